@@ -1,0 +1,231 @@
+// Package report defines what the guard tells its readers. The API, the pages,
+// the commands and the guard's own metrics all show these types.
+package report
+
+import "time"
+
+// DefaultLimit is the length of a list when the reader names none.
+const DefaultLimit = 50
+
+// Source is a running guard, as its readers see it. Every method is cheap, safe
+// for concurrent use, and changes nothing. An unknown tenant gets empty answers.
+type Source interface {
+	// Tenants lists every tenant, largest first.
+	Tenants() []Tenant
+	Report(q Query) Report
+	Metric(q Query, name string) MetricDetail
+	History(q Query) History
+	// Explain fails only if selector is not one full label set.
+	Explain(tenant, selector string) (Explanation, error)
+	RulesStatus() RulesStatus
+	Stats() Stats
+}
+
+// Query selects what a reader sees.
+type Query struct {
+	Tenant string
+	// Limit is the greatest length of each list.
+	Limit int
+	// Search keeps the metrics whose name contains it, in any letter case.
+	Search string
+}
+
+// Tenant is one tenant's totals.
+type Tenant struct {
+	Tenant           string  `json:"tenant"`
+	OfferedSeries    int     `json:"offered_series"`
+	ForwardedSeries  int     `json:"forwarded_series"`
+	SamplesPerSecond float64 `json:"samples_per_second"`
+	Findings         int     `json:"findings"`
+}
+
+// Report is the state of one tenant. Lists come largest, or fullest, first.
+type Report struct {
+	Tenant          string  `json:"tenant"`
+	WindowSeconds   float64 `json:"window_seconds"`
+	OfferedSeries   int     `json:"offered_series"`
+	ForwardedSeries int     `json:"forwarded_series"`
+	// Exact is false while some series pass untracked.
+	Exact         bool      `json:"exact"`
+	LearningUntil time.Time `json:"learning_until,omitzero"`
+	// Warnings are sentences about whatever weakens the guard right now.
+	Warnings []string  `json:"warnings,omitempty"`
+	Metrics  []Metric  `json:"metrics"`
+	Drivers  []Driver  `json:"drivers"`
+	Rules    []Rule    `json:"rules"`
+	Findings []Finding `json:"findings"`
+}
+
+// Metric is one metric name's totals.
+type Metric struct {
+	Name             string  `json:"name"`
+	OfferedSeries    int     `json:"offered_series"`
+	ForwardedSeries  int     `json:"forwarded_series"`
+	SamplesPerSecond float64 `json:"samples_per_second"`
+}
+
+// Driver is a label that gained values within the window.
+type Driver struct {
+	Metric    string `json:"metric"`
+	Label     string `json:"label"`
+	NewValues int    `json:"new_values"`
+}
+
+// RuleKind says what a rule does.
+type RuleKind string
+
+// The kinds of rule.
+const (
+	Rewrite     RuleKind = "rewrite"
+	SeriesLimit RuleKind = "series_limit"
+	ValueLimit  RuleKind = "value_limit"
+)
+
+// Rule is what one rule has done or, in a dry run, would have done.
+type Rule struct {
+	Name   string   `json:"name"`
+	Kind   RuleKind `json:"kind"`
+	DryRun bool     `json:"dry_run"`
+	// MatchedSeries counts the offered series that a rewrite changes or drops,
+	// or the forwarded series that a limit covers.
+	MatchedSeries  int      `json:"matched_series"`
+	SeriesSaved    int      `json:"series_saved"`
+	DroppedSamples uint64   `json:"dropped_samples"`
+	MergedSamples  uint64   `json:"merged_samples"`
+	Budgets        []Budget `json:"budgets"`
+}
+
+// Budget is how full one budget of a limit is.
+type Budget struct {
+	By   map[string]string `json:"by"`
+	Used int               `json:"used"`
+	Max  int               `json:"max"`
+}
+
+// Finding is one explosion, with its cause and its fix.
+type Finding struct {
+	ID           string    `json:"id"`
+	Metrics      []string  `json:"metrics"`
+	Labels       []string  `json:"labels"`
+	Scope        string    `json:"scope"`
+	Since        time.Time `json:"since"`
+	SeriesBefore int       `json:"series_before"`
+	SeriesNow    int       `json:"series_now"`
+	// SeriesAfter is how many series Rule is expected to leave.
+	SeriesAfter int                 `json:"series_after"`
+	Examples    map[string][]string `json:"examples"`
+	Summary     string              `json:"summary"`
+	Rule        string              `json:"rule"`
+	// Lossless is true if Rule merges and drops nothing, so that autopilot may apply it.
+	Lossless bool `json:"lossless"`
+	// Autopilot is true while autopilot applies Rule.
+	Autopilot bool `json:"autopilot"`
+	// SourceJob and SourceNamespace are set where the new series share one.
+	SourceJob       string `json:"source_job,omitempty"`
+	SourceNamespace string `json:"source_namespace,omitempty"`
+}
+
+// MetricDetail is one metric with its labels.
+type MetricDetail struct {
+	Metric
+	// Type is how the metric would be merged, and TypeSource is "merges", "metadata" or "name".
+	Type       string   `json:"type,omitempty"`
+	TypeSource string   `json:"type_source,omitempty"`
+	Warnings   []string `json:"warnings,omitempty"`
+	Labels     []Label  `json:"labels"`
+}
+
+// Label is one label of a metric.
+type Label struct {
+	Name   string `json:"name"`
+	Values int    `json:"values"`
+	// SeriesWithout is how many series would be left if the label were dropped.
+	SeriesWithout int `json:"series_without"`
+	// Hidden is true if a rewrite removes values of this label, which are then not shown.
+	Hidden    bool    `json:"hidden,omitempty"`
+	TopValues []Value `json:"top_values"`
+}
+
+// Value is a label value and the series that have it.
+type Value struct {
+	Value  string `json:"value"`
+	Series int    `json:"series"`
+}
+
+// History is the recent past of a tenant, oldest first. Every curve has one point for each time.
+type History struct {
+	Times []time.Time `json:"times"`
+	Total Curve       `json:"total"`
+	// Metrics holds the largest and the fastest-growing metrics.
+	Metrics []Curve `json:"metrics"`
+	// Findings holds the metrics of each open finding together, named by its id.
+	Findings []Curve `json:"findings"`
+}
+
+// Curve is offered and forwarded series over time.
+type Curve struct {
+	Name      string `json:"name"`
+	Offered   []int  `json:"offered"`
+	Forwarded []int  `json:"forwarded"`
+}
+
+// Verdict is what becomes of a series.
+type Verdict string
+
+// The verdicts.
+const (
+	Forwarded Verdict = "forwarded"
+	Dropped   Verdict = "dropped"
+	Merged    Verdict = "merged"
+)
+
+// Explanation answers "where did my series go?".
+type Explanation struct {
+	Verdict Verdict `json:"verdict"`
+	Rule    string  `json:"rule"`
+	Reason  string  `json:"reason"`
+	// As is the series that reaches the storage, if any does.
+	As   string `json:"as"`
+	Seen bool   `json:"seen"`
+	// UsualLabels names the labels of this metric's series, when this one was not seen.
+	UsualLabels []string `json:"usual_labels,omitempty"`
+}
+
+// RulesStatus is the outcome of the last load of the rules files.
+type RulesStatus struct {
+	Files    []string  `json:"files"`
+	LoadedAt time.Time `json:"loaded_at,omitzero"`
+	// Error is why the last reload left the old rules in place.
+	Error string `json:"error,omitempty"`
+}
+
+// Stats is the health of the whole guard, across tenants.
+type Stats struct {
+	Samples Samples
+	// InvalidSeries counts entries left out for their labels; their samples are among the dropped.
+	InvalidSeries uint64
+	// MemoryFull is true while the memory limit makes the guard leave something untracked.
+	MemoryFull bool
+	Memory     []MemoryShare
+	// StateFailing is true while the state folder can't be written.
+	StateFailing bool
+	// MergedPending counts merged samples that wait for the upstream.
+	MergedPending int
+	// Cluster is nil for a guard that works alone.
+	Cluster *Cluster
+}
+
+// Samples counts each sample received once, by what became of it.
+type Samples struct{ Forwarded, Dropped, Merged, Failed uint64 }
+
+// MemoryShare is one share of the memory limit.
+type MemoryShare struct {
+	Name       string
+	Used, Size int64
+}
+
+// Cluster is a guard's view of the guards that share its Valkey.
+type Cluster struct {
+	Up      bool
+	Members int
+}
