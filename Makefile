@@ -1,0 +1,44 @@
+# The programs that the targets below need are built into .tools/ on first use.
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+FUZZ     ?= .
+FUZZTIME ?= 30s
+
+.PHONY: build test unit e2e tools lint fuzz bench dist clean
+.NOTPARALLEL:
+
+build:
+	go build -o bin/cardguard ./cmd/cardguard
+
+test: unit e2e
+
+unit: tools
+	go test -race -timeout 20m $$(go list ./... | grep -v '/e2e$$')
+
+# The tests run a binary that Go's test cache knows nothing about.
+e2e: tools
+	go test -count 1 -timeout 20m ./e2e $(ARGS)
+
+tools:
+	@scripts/tools.sh prometheus promtool vmagent victoria-metrics alertmanager valkey-server chromium
+
+lint:
+	@scripts/tools.sh golangci-lint
+	go vet ./...
+	.tools/bin/golangci-lint run --allow-parallel-runners ./...
+	GOOS=darwin go vet ./...
+
+# make fuzz FUZZ=Decode FUZZTIME=10m
+fuzz:
+	scripts/fuzz.sh '$(FUZZTIME)' '$(FUZZ)'
+
+# make bench CORPUS=folder-of-scrape-bodies ARGS=-help
+bench:
+	@scripts/tools.sh vmagent promtool valkey-server
+	go run ./bench $(if $(CORPUS),-corpus '$(CORPUS)') $(ARGS)
+
+dist:
+	scripts/dist.sh
+
+clean:
+	rm -rf bin dist .tools
