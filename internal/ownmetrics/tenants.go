@@ -1,0 +1,123 @@
+package ownmetrics
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cardguard/cardguard/internal/report"
+)
+
+// The greatest number of series in each family, across all tenants.
+const (
+	maxTenants  = 1000
+	maxMetrics  = 100
+	maxBudgets  = 200
+	maxRules    = 500
+	maxFindings = 100
+)
+
+const (
+	// maxReports bounds the work of a scrape, and listRoom the length of all the
+	// lists that it reads: with many tenants, each list is short.
+	maxReports = 2000
+	listRoom   = 10_000
+)
+
+var (
+	tenantCount     = describe("tenants", "Tenants that the guard knows.")
+	offeredSeries   = describe("offered_series", "Series that arrived within the window, estimated.", "tenant")
+	forwardedSeries = describe("forwarded_series", "Series that were sent on within the window.", "tenant")
+	metricOffered   = describe("metric_offered_series", "Offered series of the largest metrics, estimated.", "tenant", "metric")
+	budgetUsed      = describe("budget_used", "Series or values in the fullest budgets of live limits.", "tenant", "rule", "budget")
+	budgetMax       = describe("budget_max", "The maximum of the fullest budgets of live limits.", "tenant", "rule", "budget")
+	seriesSaved     = describe("rule_series_saved", "Series that a rule keeps from the storage or, in a dry run, would.", "tenant", "rule", "dry_run")
+	finding         = describe("finding", "1 for each open explosion.", "tenant", "id", "metric", "label", "source_job", "source_namespace")
+)
+
+type ruleBudget struct {
+	rule string
+	report.Budget
+}
+
+// collectTenants takes tenants largest first.
+func collectTenants(out sink, source report.Source, tenants []report.Tenant) {
+	out.gauge(tenantCount, float64(len(tenants)))
+	for _, t := range tenants[:min(len(tenants), maxTenants)] {
+		out.gauge(offeredSeries, float64(t.OfferedSeries), t.Tenant)
+		out.gauge(forwardedSeries, float64(t.ForwardedSeries), t.Tenant)
+	}
+
+	metrics := ranking[report.Metric]{size: maxMetrics}
+	budgets := ranking[ruleBudget]{size: maxBudgets}
+	rules := ranking[report.Rule]{size: maxRules}
+	findings := ranking[report.Finding]{size: maxFindings}
+	tenants = tenants[:min(len(tenants), maxReports)]
+	for _, t := range tenants {
+		r := source.Report(report.Query{Tenant: t.Tenant, Limit: listRoom / len(tenants)})
+		for _, m := range r.Metrics {
+			metrics.add(t.Tenant, m, float64(m.OfferedSeries))
+		}
+		for _, f := range r.Findings {
+			findings.add(t.Tenant, f, float64(f.SeriesNow-f.SeriesBefore))
+		}
+		for _, rule := range r.Rules {
+			rules.add(t.Tenant, rule, float64(rule.SeriesSaved))
+			if rule.DryRun {
+				continue
+			}
+			for _, b := range rule.Budgets {
+				budgets.add(t.Tenant, ruleBudget{rule.Name, b}, float64(b.Used)/float64(max(b.Max, 1)))
+			}
+		}
+	}
+
+	for _, m := range metrics.top() {
+		out.gauge(metricOffered, float64(m.item.OfferedSeries), m.tenant, m.item.Name)
+	}
+	for _, b := range budgets.top() {
+		name := budgetName(b.item.By)
+		out.gauge(budgetUsed, float64(b.item.Used), b.tenant, b.item.rule, name)
+		out.gauge(budgetMax, float64(b.item.Max), b.tenant, b.item.rule, name)
+	}
+	for _, r := range rules.top() {
+		out.gauge(seriesSaved, float64(r.item.SeriesSaved), r.tenant, r.item.Name, strconv.FormatBool(r.item.DryRun))
+	}
+	for _, ranked := range findings.top() {
+		f, metric := ranked.item, ""
+		if len(f.Metrics) > 0 {
+			metric = f.Metrics[0]
+		}
+		out.gauge(finding, 1, ranked.tenant, f.ID, metric, strings.Join(f.Labels, ","), f.SourceJob, f.SourceNamespace)
+	}
+}
+
+// A ranking keeps the items with the highest scores; of equals, the earliest.
+type ranking[T any] struct {
+	size  int
+	items []ranked[T]
+	// cut is true once items has been cut to size: items[size-1] is then the score to beat.
+	cut bool
+}
+
+type ranked[T any] struct {
+	tenant string
+	item   T
+	score  float64
+}
+
+func (r *ranking[T]) add(tenant string, item T, score float64) {
+	if r.cut && score <= r.items[r.size-1].score {
+		return
+	}
+	r.items = append(r.items, ranked[T]{tenant, item, score})
+	if len(r.items) == 2*r.size {
+		r.items, r.cut = r.top(), true
+	}
+}
+
+func (r *ranking[T]) top() []ranked[T] {
+	slices.SortStableFunc(r.items, func(a, b ranked[T]) int { return cmp.Compare(b.score, a.score) })
+	return r.items[:min(len(r.items), r.size)]
+}

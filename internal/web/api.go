@@ -1,0 +1,105 @@
+package web
+
+import (
+	"encoding/json"
+	"fmt"
+	"net/http"
+
+	"github.com/cardguard/cardguard/internal/report"
+)
+
+// envelope is Prometheus's.
+type envelope[T any] struct {
+	Status    string `json:"status"`
+	Data      *T     `json:"data,omitempty"`
+	ErrorType string `json:"errorType,omitempty"`
+	Error     string `json:"error,omitempty"`
+}
+
+func (s *server) routeAPI(mux *http.ServeMux) {
+	mux.Handle("/api/v1/tenants", endpoint(s, getTenants))
+	mux.Handle("/api/v1/report", endpoint(s, getReport))
+	mux.Handle("/api/v1/report/metric", endpoint(s, getMetric))
+	mux.Handle("/api/v1/history", endpoint(s, getHistory))
+	mux.Handle("/api/v1/explain", endpoint(s, getExplanation))
+	mux.Handle("/api/v1/rules/status", endpoint(s, getRulesStatus))
+	for _, path := range []string{"/api/v1/write", "/api/v1/push", "/api/v1/receive"} {
+		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) {
+			// 503, so that a misdirected sender keeps its samples until its URL is fixed.
+			writeError(w, http.StatusServiceUnavailable, "unavailable", "this is the web listener; send writes to --write.listen-address")
+		})
+	}
+	mux.HandleFunc("/api/", func(w http.ResponseWriter, r *http.Request) {
+		writeError(w, http.StatusNotFound, "not_found", fmt.Sprintf("there is no endpoint %.80q", r.URL.Path))
+	})
+}
+
+// endpoint serves what get returns. Any error of get is the reader's mistake.
+func endpoint[T any](s *server, get func(question) (T, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.Method != http.MethodGet && r.Method != http.MethodHead {
+			w.Header().Set("Allow", "GET, HEAD")
+			writeError(w, http.StatusMethodNotAllowed, "bad_data", "this endpoint takes GET")
+			return
+		}
+		var data T
+		q, err := s.questionOf(r)
+		if err == nil {
+			data, err = get(q)
+		}
+		if err != nil {
+			writeError(w, http.StatusBadRequest, "bad_data", err.Error())
+			return
+		}
+		writeJSON(w, http.StatusOK, envelope[T]{Status: "success", Data: &data})
+	}
+}
+
+func writeError(w http.ResponseWriter, status int, kind, cause string) {
+	writeJSON(w, status, envelope[struct{}]{Status: "error", ErrorType: kind, Error: cause})
+}
+
+func writeJSON[T any](w http.ResponseWriter, status int, body envelope[T]) {
+	encoded, err := json.Marshal(body)
+	if err != nil {
+		writeError(w, http.StatusInternalServerError, "internal", err.Error())
+		return
+	}
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(append(encoded, '\n')) // fails only if the reader has left
+}
+
+func getTenants(q question) ([]report.Tenant, error) {
+	return list(first(q.tenants(), q.query.Limit)), nil
+}
+
+func getReport(q question) (report.Report, error) {
+	return filledReport(q.source.Report(q.query)), nil
+}
+
+func getMetric(q question) (report.MetricDetail, error) {
+	name, err := q.required("name", "http_requests_total")
+	if err != nil {
+		return report.MetricDetail{}, err
+	}
+	return filledMetric(q.source.Metric(q.query, name)), nil
+}
+
+func getHistory(q question) (report.History, error) {
+	return filledHistory(q.source.History(q.query)), nil
+}
+
+func getExplanation(q question) (report.Explanation, error) {
+	selector, err := q.required("series", `up{job="api",instance="10.0.0.1:80"}`)
+	if err != nil {
+		return report.Explanation{}, err
+	}
+	return q.source.Explain(q.query.Tenant, selector)
+}
+
+func getRulesStatus(q question) (report.RulesStatus, error) {
+	status := q.rulesStatus()
+	status.Files = list(status.Files)
+	return status, nil
+}

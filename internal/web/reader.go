@@ -1,0 +1,119 @@
+package web
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cardguard/cardguard/internal/report"
+)
+
+// A reader is the guard as one request may see it. Whatever spans tenants is
+// read through its methods, so that confinement is decided in one place.
+type reader struct {
+	source report.Source
+	// confined is true if a header names tenant, which is then all there is to see.
+	confined bool
+	tenant   string
+}
+
+// readerOf refuses tenant headers that disagree, since one of them may be the
+// reader's own, sent past a proxy that sets only the other. An empty header
+// confines too: a proxy that lost the name must not open every tenant.
+func (s *server) readerOf(r *http.Request) (reader, error) {
+	rd := reader{source: s.Source}
+	for _, name := range s.TenantHeaders {
+		for _, tenant := range r.Header.Values(name) {
+			if rd.confined && tenant != rd.tenant {
+				return reader{}, fmt.Errorf("the tenant headers (%s) name more than one tenant", strings.Join(s.TenantHeaders, ", "))
+			}
+			rd.confined, rd.tenant = true, tenant
+		}
+	}
+	return rd, nil
+}
+
+func (rd reader) tenants() []report.Tenant {
+	all := rd.source.Tenants()
+	if !rd.confined {
+		return all
+	}
+	i := slices.IndexFunc(all, func(t report.Tenant) bool { return t.Tenant == rd.tenant })
+	if i < 0 {
+		return nil
+	}
+	return all[i : i+1]
+}
+
+func (rd reader) rulesStatus() report.RulesStatus {
+	status := rd.source.RulesStatus()
+	if rd.confined {
+		status.Files = nil
+	}
+	if status.Error != "" {
+		status.Error = rd.reloadError(status.Error)
+	}
+	return status
+}
+
+// reloadError hides the cause from a confined reader: it may quote any tenant's rules.
+func (rd reader) reloadError(cause string) string {
+	if rd.confined {
+		return "the rules files have a mistake, which the guard's log names"
+	}
+	return cause
+}
+
+// A question is a reader and what it asks for.
+type question struct {
+	reader
+	query  report.Query
+	params url.Values
+}
+
+func (s *server) questionOf(r *http.Request) (question, error) {
+	rd, err := s.readerOf(r)
+	if err != nil {
+		return question{}, err
+	}
+	params, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return question{}, fmt.Errorf("the query string is not URL-encoded: %w", err)
+	}
+	query := report.Query{Tenant: rd.chooseTenant(params), Limit: report.DefaultLimit, Search: strings.TrimSpace(params.Get("search"))}
+	if text := params.Get("limit"); text != "" {
+		limit, err := strconv.ParseInt(text, 10, 32)
+		if err != nil || limit < 1 {
+			return question{}, fmt.Errorf("limit is %.40q, but must be a whole number from 1 to 2147483647", text)
+		}
+		query.Limit = int(limit)
+	}
+	return question{reader: rd, query: query, params: params}, nil
+}
+
+// chooseTenant tells "tenant=", which is the tenant "", from no parameter at all.
+func (rd reader) chooseTenant(params url.Values) string {
+	if rd.confined {
+		return rd.tenant
+	}
+	if params.Has("tenant") {
+		return params.Get("tenant")
+	}
+	if all := rd.tenants(); len(all) > 0 {
+		return all[0].Tenant
+	}
+	return ""
+}
+
+func (q question) required(param, example string) (string, error) {
+	value := q.params.Get(param)
+	if value == "" {
+		return "", fmt.Errorf("the parameter %q is missing, as in %s=%s", param, param, example)
+	}
+	return value, nil
+}
+
+func first[T any](list []T, n int) []T { return list[:min(n, len(list))] }
