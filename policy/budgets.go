@@ -1,0 +1,147 @@
+package policy
+
+import (
+	"slices"
+
+	"github.com/cardguard/cardguard/series"
+)
+
+// neverLimited is the metric that tells whether a target is there at all.
+const neverLimited = "up"
+
+// maxScannedOverrides is how many overrides are quicker to try than to look up.
+const maxScannedOverrides = 8
+
+// The names that the parts of a histogram get when their metric name is folded.
+var overflowNames = [...]string{
+	series.NotAPart: Overflow,
+	series.Quantile: Overflow,
+	series.Bucket:   Overflow + "_bucket",
+	series.Sum:      Overflow + "_sum",
+	series.Count:    Overflow + "_count",
+}
+
+func (p *Planner) addBudgets(plan *Plan, limits []candidate) {
+	if plan.metric == neverLimited {
+		return
+	}
+	for i := range limits {
+		limit := &limits[i]
+		if !limit.covers(plan.Labels) {
+			continue
+		}
+		var by, values []string
+		if limit.Kind == ValueLimit {
+			if values = plan.valuesOf(limit.Labels); !slices.ContainsFunc(values, takesRoom) {
+				continue
+			}
+		}
+		if len(limit.By) > 0 {
+			by = plan.valuesOf(limit.By)
+		}
+		maximum := limit.max
+		if len(limit.overrides) > 0 {
+			maximum = p.rememberedMax(limit, by)
+		}
+		plan.Budgets = append(plan.Budgets, Budget{})
+		b := &plan.Budgets[len(plan.Budgets)-1]
+		b.Rule, b.By, b.Values, b.Max = limit.Rule, by, values, maximum
+	}
+}
+
+func takesRoom(value string) bool { return value != "" && value != Overflow }
+
+func (plan *Plan) valuesOf(names []string) []string {
+	start := len(plan.values)
+	for _, name := range names {
+		value := plan.Part.Family
+		if name != series.NameLabel {
+			value = plan.Labels.Get(name)
+		}
+		plan.values = append(plan.values, value)
+	}
+	return slices.Clip(plan.values[start:])
+}
+
+// Fold is for when plan.Budgets[i], of a value limit, has no room. It sets that
+// limit's labels to [Overflow] where the series has them, removes the budget,
+// and works out those after it anew. Budgets[:i] stay.
+func (p *Planner) Fold(plan *Plan, i int) {
+	rule := plan.Budgets[i].Rule
+	folded := plan.keep(plan.Labels)
+	for j, l := range folded {
+		if !slices.Contains(rule.Labels, l.Name) {
+			continue
+		}
+		folded[j] = series.Label{Name: l.Name, Value: Overflow}
+		if l.Name == series.NameLabel {
+			folded[j].Value = overflowNames[plan.Part.Kind]
+		}
+	}
+	plan.setLabels(folded)
+	plan.Budgets = plan.Budgets[:i]
+	p.addBudgets(plan, after(p.shortlistFor(plan.metric, &plan.Part).limits, rule))
+}
+
+// after returns the candidates that are applied later than rule.
+func after(candidates []candidate, rule *Rule) []candidate {
+	for len(candidates) > 0 && candidates[0].rank() <= rule.rank() {
+		candidates = candidates[1:]
+	}
+	return candidates
+}
+
+// Max returns the maximum of a budget that is known only by its rule's name and
+// its values of By. ok is false if the tenant has no such limit.
+func (p *Planner) Max(rule string, by []string) (max int, ok bool) {
+	limit := p.rules.byName[rule]
+	if limit == nil {
+		if i := slices.IndexFunc(p.index.anyMetric, func(r *Rule) bool { return r.Name == rule }); i >= 0 {
+			limit = p.index.anyMetric[i]
+		}
+	}
+	if limit == nil || limit.Kind == Rewrite || len(by) != len(limit.By) || !limit.scope.tenants.include(p.tenant) {
+		return 0, false
+	}
+	return limit.maxOf(p.index.overrides[limit], by), true
+}
+
+func (p *Planner) rememberedMax(limit *candidate, by []string) int {
+	if len(limit.overrides) <= maxScannedOverrides {
+		return limit.maxOf(limit.overrides, by)
+	}
+	p.text = reuse(p.text)
+	for _, value := range by {
+		p.text = append(append(p.text, value...), 0xff) // which UTF-8 never holds
+	}
+	key := keyOf(p.index.id+uint64(limit.order), p.text)
+	if known := p.rules.memos.maxima.get(key); known != nil {
+		return *known
+	}
+	maximum := limit.maxOf(limit.overrides, by)
+	p.rules.memos.maxima.offer(key, &p.misses, func() int { return maximum })
+	return maximum
+}
+
+func (r *Rule) maxOf(overrides []override, by []string) int {
+	for i := range overrides {
+		if overrides[i].fits(r.By, by) {
+			return overrides[i].max
+		}
+	}
+	return r.max
+}
+
+func (o *override) fits(names, values []string) bool {
+	for _, m := range o.match.labels {
+		if !m.Matches(values[slices.Index(names, m.Name)]) {
+			return false
+		}
+	}
+	if len(o.match.names) == 0 {
+		return true
+	}
+	// A budget stands for a whole family, so the name of any part selects it.
+	family := values[slices.Index(names, series.NameLabel)]
+	return o.match.acceptsName(family, series.Part{Kind: series.Count, Family: family})
+}

@@ -1,0 +1,203 @@
+package policy
+
+import (
+	"slices"
+
+	"github.com/cardguard/cardguard/series"
+)
+
+// effect is what one rewrite does to one series.
+type effect uint8
+
+const (
+	unchanged effect = iota
+	changed
+	dropped
+)
+
+// rewrite applies the rewrites to plan.Labels.
+func (p *Planner) rewrite(plan *Plan) {
+	offered := plan.Labels
+	plan.DroppedBy = p.applyLive(plan, p.shortlistFor(plan.metric, &plan.Part).rewrites, false, func(rule *Rule, e effect, result series.Labels) {
+		if rule.DryRun {
+			plan.DryRuns = append(plan.DryRuns, DryRun{Rule: rule, Dropped: e == dropped, Labels: result})
+			return
+		}
+		plan.Rewrites = append(plan.Rewrites, rule)
+		if !rule.Suggested {
+			plan.hide(offered, result)
+		}
+	})
+	if plan.DroppedBy == nil && len(plan.DryRuns) > 0 {
+		p.finishDryRuns(plan)
+	}
+}
+
+// applyLive takes plan.Labels through the live ones among rewrites, and returns
+// the one that drops it, if any does. note, if not nil, hears of each change
+// before it is made, and of what the dry runs would do.
+func (p *Planner) applyLive(plan *Plan, rewrites []candidate, boundKept bool, note func(*Rule, effect, series.Labels)) (droppedBy *Rule) {
+	for len(rewrites) > 0 {
+		rule, covered := rewrites[0].Rule, rewrites[0].covers(plan.Labels)
+		rewrites = rewrites[1:]
+		if !covered || rule.DryRun && note == nil {
+			continue
+		}
+		var result series.Labels
+		e := p.try(rule, plan, boundKept)
+		switch {
+		case e == unchanged:
+			continue
+		case e == changed:
+			result = plan.keep(p.editor.labels)
+		case !rule.DryRun:
+			return rule
+		}
+		if note != nil {
+			note(rule, e, result)
+		}
+		if rule.DryRun {
+			continue
+		}
+		boundKept = boundKept || rule.readsBound
+		metric, kind := plan.metric, plan.Part.Kind
+		if plan.setLabels(result); plan.metric != metric || plan.Part.Kind != kind {
+			rewrites = after(p.shortlistFor(plan.metric, &plan.Part).rewrites, rule)
+		}
+	}
+	return nil
+}
+
+// finishDryRuns takes each dry run's result through the live rewrites after it,
+// since those decide how much it would really save.
+func (p *Planner) finishDryRuns(plan *Plan) {
+	live := plan.Labels
+	boundKept := slices.ContainsFunc(plan.Rewrites, func(r *Rule) bool { return r.readsBound })
+	for i := range plan.DryRuns {
+		dry := &plan.DryRuns[i]
+		if dry.Dropped {
+			continue
+		}
+		plan.setLabels(dry.Labels)
+		later := after(p.shortlistFor(plan.metric, &plan.Part).rewrites, dry.Rule)
+		if p.applyLive(plan, later, boundKept || dry.Rule.readsBound, nil) != nil {
+			dry.Dropped, dry.Labels = true, nil
+		} else {
+			dry.Labels = plan.Labels
+		}
+	}
+	plan.setLabels(live)
+}
+
+// try applies one rewrite to plan.Labels, and leaves a changed series in the editor.
+func (p *Planner) try(rule *Rule, plan *Plan, boundKept bool) effect {
+	if rule.drop {
+		return dropped
+	}
+	ed := &p.editor
+	ed.start(plan.Labels)
+	for _, name := range rule.dropLabels {
+		ed.set(name, "")
+	}
+	for _, s := range rule.steps {
+		if !p.relabel(s) {
+			return dropped
+		}
+	}
+	if !ed.differsFrom(plan.Labels) {
+		return unchanged
+	}
+	// The empty name sorts first.
+	storable := ed.labels.Metric() != "" && ed.labels[0].Name != ""
+	if storable && (boundKept || rule.readsBound || !losesBound(plan.Part.Kind, ed.labels)) {
+		return changed
+	}
+	if rule.Suggested { // autopilot loses nothing
+		return unchanged
+	}
+	return dropped
+}
+
+// losesBound reports whether a bucket or quantile can no longer be told from its
+// siblings. Their sum would be a number without meaning.
+func losesBound(was series.PartKind, now series.Labels) bool {
+	return was == series.Bucket && now.Get(series.BucketLabel) == "" ||
+		was == series.Quantile && now.Get(series.QuantileLabel) == ""
+}
+
+// hide notes the offered labels that are about to lose their values.
+func (plan *Plan) hide(offered, result series.Labels) {
+	for _, l := range offered {
+		for len(result) > 0 && result[0].Name != l.Name && result[0].Name < l.Name {
+			result = result[1:]
+		}
+		if len(result) > 0 && result[0].Name == l.Name && result[0].Value == l.Value {
+			result = result[1:]
+		} else if !slices.Contains(plan.Hidden, l.Name) {
+			plan.Hidden = append(plan.Hidden, l.Name)
+		}
+	}
+}
+
+// editor changes a sorted label set, and copies it only once something changes.
+type editor struct {
+	labels series.Labels
+	copied bool
+	// added names the labels that were set, oldest first. Prometheus visits them
+	// last and in that order, which decides between labels mapped to one name.
+	added []string
+
+	buffer, snapshot series.Labels
+}
+
+func (e *editor) start(ls series.Labels) {
+	e.labels, e.copied, e.added = ls, false, e.added[:0]
+}
+
+// set sets a label, or removes it if the value is empty.
+func (e *editor) set(name, value string) {
+	if at := slices.Index(e.added, name); at < 0 && value != "" {
+		e.added = append(e.added, name)
+	} else if at >= 0 && value == "" {
+		e.added = slices.Delete(e.added, at, at+1)
+	}
+	i := slices.IndexFunc(e.labels, func(l series.Label) bool { return l.Name == name })
+	if i < 0 && value == "" || i >= 0 && e.labels[i].Value == value {
+		return
+	}
+	if !e.copied {
+		e.labels, e.copied = append(e.buffer[:0], e.labels...), true
+	}
+	switch label := (series.Label{Name: name, Value: value}); {
+	case value == "":
+		e.labels = slices.Delete(e.labels, i, i+1)
+	case i >= 0:
+		e.labels[i] = label
+	default:
+		for i = len(e.labels); i > 0 && e.labels[i-1].Name > name; {
+			i--
+		}
+		e.labels = slices.Insert(e.labels, i, label)
+	}
+	e.buffer = e.labels
+}
+
+// inVisitingOrder returns a copy of the labels that later edits don't disturb.
+func (e *editor) inVisitingOrder() series.Labels {
+	e.snapshot = e.snapshot[:0]
+	for _, l := range e.labels {
+		if !slices.Contains(e.added, l.Name) {
+			e.snapshot = append(e.snapshot, l)
+		}
+	}
+	for _, name := range e.added {
+		e.snapshot = append(e.snapshot, series.Label{Name: name, Value: e.labels.Get(name)})
+	}
+	return e.snapshot
+}
+
+func (e *editor) differsFrom(ls series.Labels) bool {
+	return e.copied && !slices.EqualFunc(e.labels, ls, func(a, b series.Label) bool {
+		return a.Name == b.Name && a.Value == b.Value
+	})
+}

@@ -1,0 +1,187 @@
+// Package policy reads rules files, and works out what they make of a series:
+// whether it is dropped, what its labels become, and which budgets it needs room
+// in. It keeps no counts, so the server, dry runs and offline analysis all get
+// their answers from the same [Planner.Plan].
+package policy
+
+import (
+	"slices"
+
+	"github.com/zeebo/xxh3"
+
+	"github.com/cardguard/cardguard/series"
+)
+
+// Overflow replaces the label values that a fold has no room for.
+const Overflow = "__overflow__"
+
+// Kind says what a rule does.
+type Kind uint8
+
+// The kinds of rule.
+const (
+	Rewrite Kind = iota
+	SeriesLimit
+	ValueLimit
+)
+
+// Rule is one rewrite or limit. It never changes once loaded.
+type Rule struct {
+	Name string
+	Kind Kind
+	// DryRun is true if the rule only reports what it would do.
+	DryRun bool
+	// Fold is true for a value limit with "overflow: fold".
+	Fold bool
+	// Suggested is true for a rule that autopilot applies.
+	Suggested bool
+	// By names the labels whose values each get a budget. Labels names those
+	// whose values a value limit counts.
+	By, Labels []string
+
+	at    position
+	order int // rises along Planner.Rules
+	scope scope
+
+	drop       bool
+	dropLabels []string
+	steps      []*step
+	readsBound bool // a step reads le or quantile, and so may keep it under another name
+
+	max       int
+	overrides []override
+}
+
+// override replaces a limit's maximum for some of its budgets.
+type override struct {
+	match   selector
+	tenants tenants
+	max     int
+}
+
+// MergeAs says how the sources of a merged series are combined.
+type MergeAs uint8
+
+// The ways to merge.
+const (
+	AsCounter MergeAs = iota
+	AsSum
+	AsMin
+	AsMax
+)
+
+var mergeAsNames = []string{AsCounter: "counter", AsSum: "sum", AsMin: "min", AsMax: "max"}
+
+// String returns the word that a rules file uses.
+func (as MergeAs) String() string { return mergeAsNames[as] }
+
+type merge struct {
+	match selector
+	as    MergeAs
+}
+
+type autopilot struct {
+	at     position
+	scope  scope
+	dryRun bool
+}
+
+// Rules is the content of a set of rules files. It is safe for concurrent use.
+type Rules struct {
+	files     []string
+	rules     []*Rule
+	byName    map[string]*Rule
+	merges    []merge
+	autopilot *autopilot
+
+	mentions      []mention
+	replicaLabels []string
+
+	digest, rewritesDigest uint64
+
+	// byMetric finds the rules that can only match certain metric names.
+	byMetric map[string][]*Rule
+	// singledOut holds the tenants that some rule or override lists. All others share common.
+	singledOut map[string]bool
+	common     *index
+	memos      *memos
+}
+
+// mention is a place where a file names a label.
+type mention struct {
+	label string
+	at    position
+}
+
+// Files returns the names of the files that the rules came from.
+func (r *Rules) Files() []string { return r.files }
+
+// All returns the rewrites and limits of every tenant, in the order of the files.
+func (r *Rules) All() []*Rule { return r.rules }
+
+// Digest identifies what the rules say. File names, comments and layout don't enter it.
+func (r *Rules) Digest() uint64 { return r.digest }
+
+// RewritesDigest is like [Rules.Digest], for the rewrites that are not dry runs.
+func (r *Rules) RewritesDigest() uint64 { return r.rewritesDigest }
+
+// Autopilot reports whether autopilot is on for a tenant, and whether as a dry run.
+func (r *Rules) Autopilot(tenant string) (on, dryRun bool) {
+	if r.autopilot == nil || !r.autopilot.scope.tenants.include(tenant) {
+		return false, false
+	}
+	return true, r.autopilot.dryRun
+}
+
+// MergeAs returns what the first matching entry under "merges" says, if there is one.
+func (r *Rules) MergeAs(ls series.Labels) (MergeAs, bool) {
+	for i := range r.merges {
+		m := &r.merges[i]
+		if m.match.acceptsName(ls.Metric(), series.Part{}) && matchAll(m.match.labels, ls) {
+			return m.as, true
+		}
+	}
+	return 0, false
+}
+
+// WithReplicaLabels returns the rules for a caller that takes these labels out
+// before planning and puts them back afterwards. It fails if a rule names one.
+// A relabelling that arrives at such a name through a pattern sets nothing.
+func (r *Rules) WithReplicaLabels(names ...string) (*Rules, error) {
+	for _, m := range r.mentions {
+		if slices.Contains(names, m.label) {
+			return nil, m.at.errorf("%q is a replica label (--ha.replica-label), which rules neither see nor change", m.label)
+		}
+	}
+	out := *r
+	out.replicaLabels = slices.Clone(names)
+	return &out, nil
+}
+
+// finish derives what planning needs from the rules that were read.
+func (r *Rules) finish() {
+	r.byMetric, r.singledOut, r.memos = map[string][]*Rule{}, map[string]bool{}, new(memos)
+	var forAll []*Rule
+	for i, rule := range r.rules {
+		rule.order = i
+		for _, metric := range rule.scope.match.onlyNames() {
+			r.byMetric[metric] = append(r.byMetric[metric], rule)
+		}
+		for _, tenant := range rule.scope.tenants {
+			r.singledOut[tenant] = true
+		}
+		for _, o := range rule.overrides {
+			for _, tenant := range o.tenants {
+				r.singledOut[tenant] = true
+			}
+		}
+		if rule.scope.tenants == nil {
+			forAll = append(forAll, rule)
+		}
+	}
+	r.common = newIndex(forAll, func(t tenants) bool { return t == nil })
+
+	all, rewrites := xxh3.New(), xxh3.New()
+	r.describe(all, rewrites)
+	r.digest, r.rewritesDigest = all.Sum64(), rewrites.Sum64()
+}
