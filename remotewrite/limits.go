@@ -1,0 +1,129 @@
+package remotewrite
+
+import (
+	"fmt"
+	"math/bits"
+	"unsafe"
+)
+
+// DefaultMaxDecodedBytes is the default of [Options.MaxDecodedBytes].
+const DefaultMaxDecodedBytes = 32 << 20
+
+const (
+	sizeFlag = "--write.max-request-size"
+
+	// maxDecodedBytes keeps offsets within 32 bits.
+	maxDecodedBytes = 1 << 30
+	// maxLabels bounds the labels of one series or exemplar.
+	maxLabels = 4096
+	// maxStringBytes is the longest string that Prometheus's labels package takes without a panic.
+	maxStringBytes = 1<<24 - 1
+	// spareItems lets a request have this many series or symbols, however small they are.
+	spareItems = 1024
+
+	// Buffers come in powers of two between these sizes. Larger ones are not pooled.
+	minPooledBytes = 4 << 10
+	maxPooledBytes = 4 << 20
+)
+
+var errTooManyLabels = fmt.Errorf("a series or exemplar has more than %d labels, which is a fixed limit", maxLabels)
+
+// LimitError says that a request is past a limit that follows from [Options.MaxDecodedBytes].
+type LimitError struct {
+	// What names the unit of Value and Limit.
+	What string
+	// Value is how far reading got: the request has at least so many.
+	Value, Limit int
+}
+
+func (e *LimitError) Error() string {
+	return fmt.Sprintf("the request has at least %d %s, and the limit is %d: send smaller requests, or raise %s", e.Value, e.What, e.Limit, sizeFlag)
+}
+
+// bounds says what one request may hold and use. It is known before the body is decompressed.
+type bounds struct {
+	version  Version
+	size     int // of the decompressed body
+	maxBytes int
+}
+
+// quota bounds a count both by the size limit, and by what a body of this size
+// can hold unless it is padded with empty items.
+type quota struct {
+	what            string
+	bySize, byLimit int
+}
+
+func (b bounds) entries() quota {
+	// The smallest series that has a name and a sample of this century takes 26 and 15 bytes.
+	return b.quota("series", [...]int{V1: 24, V2: 12}[b.version], 128)
+}
+
+func (b bounds) symbols() quota {
+	if b.version == V1 {
+		return quota{}
+	}
+	return b.quota("symbols", 6, 64)
+}
+
+func (b bounds) quota(what string, smallest, usual int) quota {
+	return quota{what, min(b.size/2, spareItems+b.size/smallest), spareItems + b.maxBytes/usual}
+}
+
+func (q quota) max() int { return min(q.bySize, q.byLimit) }
+
+func (q quota) check(count int) error {
+	if count > q.byLimit {
+		return &LimitError{q.what, count, q.byLimit}
+	}
+	if count > q.bySize {
+		return fmt.Errorf("the request has %d %s, and the limit for its size is %d: most of them must be empty", count, q.what, q.bySize)
+	}
+	return nil
+}
+
+// checkTotals bounds what the readers of a request can be made to build.
+func (b bounds) checkTotals(t totals) error {
+	if limit := spareItems + b.maxBytes/16; t.samples > limit {
+		return &LimitError{"samples", t.samples, limit}
+	}
+	if limit := spareItems + b.maxBytes/64; t.objects > limit {
+		return &LimitError{"histograms, exemplars and exemplar labels", t.objects, limit}
+	}
+	if t.labelBytes > b.maxBytes {
+		return &LimitError{"bytes of labels once its symbols are written out", t.labelBytes, b.maxBytes}
+	}
+	return nil
+}
+
+// totals is what Decode has met so far.
+type totals struct {
+	samples, objects int
+	labelBytes       int // only in 2.0, where it can exceed the size of the body
+}
+
+// buffer is the size of the buffer to decompress into.
+func (b bounds) buffer() int {
+	if b.size > maxPooledBytes {
+		return b.size
+	}
+	return 1 << bits.Len(uint(max(b.size, minPooledBytes)-1))
+}
+
+// output is the room for one compressed body. It suffices for data that doesn't
+// compress at all, which 2.0 needs twice over to put its symbols first.
+func (b bounds) output() int {
+	return minPooledBytes + (b.size+b.size/16)*[...]int{V1: 1, V2: 2}[b.version]
+}
+
+func (b bounds) footprint() int {
+	// A writer's two chunks, the families of a translation, and the copy that a Client sends.
+	const fixed = 3*chunkBytes + maxFamilies*64 + maxCopiedBytes
+	// Lists of labels: as read, as edited, and of an exemplar or the entry before. Each grows by doubling.
+	labels := min(maxLabels, b.size/2) * 4 * int(unsafe.Sizeof(wireLabel{}))
+	// A 2.0 request may be encoded in both versions, and each buffer starts at a quarter.
+	outputs := (b.output() + b.output()/4) * [...]int{V1: 1, V2: 2}[b.version]
+	return fixed + labels + outputs + b.buffer() +
+		b.entries().max()*int(unsafe.Sizeof(Entry{})) +
+		b.symbols().max()*int(unsafe.Sizeof(symbol{})+unsafe.Sizeof(""))
+}

@@ -1,0 +1,159 @@
+package remotewrite
+
+import "github.com/cardguard/cardguard/series"
+
+// Entry is one series in a request. A series may have several entries.
+type Entry struct {
+	// ID leaves out replica labels and labels with empty values. An invalid
+	// series never has the id of a valid one.
+	ID series.ID
+	// Replica is the sum of the terms of its replica labels, or zero.
+	Replica                        uint64
+	Samples, Histograms, Exemplars uint32
+
+	// Offsets in the request: of the message, and of its first field that is no label.
+	start, labelsEnd, end uint32
+	edit                  *series.Edit
+	headBytes             uint8 // of the tag and length before start
+	dropped               bool
+	untidy                bool // its labels are out of order, or one has no value
+	scattered             bool // it has labels after labelsEnd
+	dangling              bool // it refers to a symbol that is not there
+}
+
+// Request is a decoded body, and what is to become of each entry. It is for one
+// goroutine at a time.
+type Request struct {
+	Version Version
+	Entries []Entry
+
+	decoder *Decoder // nil once released
+	bounds  bounds
+	contents
+
+	// What follows is kept for the next request.
+	buffer         []byte
+	symbols        []symbol
+	recent         []recentLabel
+	refs, moreRefs []uint32
+	lists          labelLists
+	table          symbolTable
+	outputs        [2][]byte // by version
+}
+
+// contents is the part of a request that Release forgets.
+type contents struct {
+	data             string // the decompressed body
+	original         []byte // the body as it came, if that was snappy
+	soundMetadata    string // the 2.0 metadata that was checked last
+	totals           totals
+	hasMetadata      bool
+	hasUnknownFields bool // at the top of a 2.0 request
+	changed          bool
+	outsize          bool // it holds the decoder's turn
+}
+
+// Release gives the request's memory back. Its strings and encoded bodies are
+// void from then on; in builds with the race detector they are overwritten.
+func (r *Request) Release() {
+	d := r.decoder
+	if d == nil {
+		return
+	}
+	if scribbleOnRelease {
+		for _, b := range [][]byte{r.buffer[:len(r.data)], r.outputs[V1], r.outputs[V2]} {
+			scribble(b)
+		}
+	}
+	if r.outsize {
+		r.outputs, r.table = [2][]byte{}, symbolTable{}
+		d.outsize.Unlock()
+	}
+	if r.changed {
+		// An idle request must not keep edits alive.
+		clear(r.Entries)
+		r.table.reset()
+	}
+	r.decoder, r.contents, r.Entries, r.recent = nil, contents{}, r.Entries[:0], r.recent[:0]
+	if r.bounds.size <= maxPooledBytes {
+		d.pool(r.bounds).Put(r)
+	}
+}
+
+func scribble(b []byte) {
+	if len(b) == 0 {
+		return
+	}
+	b[0] = '#'
+	for done := 1; done < len(b); done *= 2 {
+		copy(b[done:], b[:done])
+	}
+}
+
+// Drop leaves entry i out of the output.
+func (r *Request) Drop(i int) { r.Entries[i].dropped, r.changed = true, true }
+
+// Edit changes the labels of entry i in the output, in place of an earlier edit.
+// It leaves replica labels as they are. The edit must not change before Release.
+func (r *Request) Edit(i int, e *series.Edit) {
+	if e == nil || e.IsEmpty() {
+		r.Entries[i].edit = nil
+		return
+	}
+	r.Entries[i].edit, r.changed = e, true
+}
+
+// Counts is how much a request holds, or a receiver wrote.
+type Counts struct{ Samples, Histograms, Exemplars int }
+
+// Plus returns the sum of two counts.
+func (c Counts) Plus(d Counts) Counts {
+	return Counts{c.Samples + d.Samples, c.Histograms + d.Histograms, c.Exemplars + d.Exemplars}
+}
+
+// Kept counts what is in the entries that are not dropped.
+func (r *Request) Kept() Counts {
+	if !r.changed && r.totals.objects == 0 {
+		return Counts{Samples: r.totals.samples}
+	}
+	return r.count(false)
+}
+
+// Removed counts what is in the dropped entries. A 2.0 entry with a reference
+// out of range is dropped from the start.
+func (r *Request) Removed() Counts {
+	if !r.changed {
+		return Counts{}
+	}
+	return r.count(true)
+}
+
+func (r *Request) count(dropped bool) (c Counts) {
+	for i := range r.Entries {
+		if e := &r.Entries[i]; e.dropped == dropped {
+			c = c.Plus(Counts{int(e.Samples), int(e.Histograms), int(e.Exemplars)})
+		}
+	}
+	return c
+}
+
+// IsEmpty reports whether no entry and no metadata is left to send.
+func (r *Request) IsEmpty() bool {
+	for i := range r.Entries {
+		if !r.Entries[i].dropped {
+			return false
+		}
+	}
+	return !r.hasMetadata
+}
+
+// labelFields returns the part of an entry that has its labels.
+func (r *Request) labelFields(e *Entry) string {
+	if e.scattered {
+		return r.data[e.start:e.end]
+	}
+	return r.data[e.start:e.labelsEnd]
+}
+
+// dataFields steps through the part of an entry that has all but its labels.
+func (r *Request) dataFields(e *Entry) fields { return fields{rest: r.data[e.labelsEnd:e.end]} }

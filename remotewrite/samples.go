@@ -1,0 +1,165 @@
+package remotewrite
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/prometheus/prometheus/model/histogram"
+	"github.com/prometheus/prometheus/model/value"
+	"github.com/prometheus/prometheus/prompb"
+
+	"github.com/cardguard/cardguard/series"
+)
+
+// Sample is a float sample.
+type Sample struct {
+	Timestamp int64
+	Value     float64
+}
+
+// Histogram is a native histogram sample.
+type Histogram struct {
+	Timestamp int64
+	Value     *histogram.FloatHistogram
+}
+
+// Exemplar is an example of what a series measures.
+type Exemplar struct {
+	Labels    series.Labels
+	Timestamp int64
+	Value     float64
+}
+
+// readPoint reads the value and timestamp of a sample, exemplar or histogram.
+func readPoint(message string, valueField, timestampField uint32) (s Sample) {
+	for f := (fields{rest: message}); f.next(); {
+		switch f.number {
+		case valueField:
+			s.Value = math.Float64frombits(f.value)
+		case timestampField:
+			s.Timestamp = int64(f.value)
+		}
+	}
+	return s
+}
+
+// Samples appends the float samples of entry i.
+func (r *Request) Samples(dst []Sample, i int) []Sample {
+	for f := r.dataFields(&r.Entries[i]); f.next(); {
+		if f.number == seriesSamples {
+			dst = append(dst, readPoint(f.bytes, sampleValue, sampleTimestamp))
+		}
+	}
+	return dst
+}
+
+// eachPoint visits the samples of entry i, and the sums of its histograms.
+func (r *Request) eachPoint(i int, visit func(Sample)) {
+	for f := r.dataFields(&r.Entries[i]); f.next(); {
+		switch f.number {
+		case seriesSamples:
+			visit(readPoint(f.bytes, sampleValue, sampleTimestamp))
+		case r.Version.histogramsField():
+			visit(readPoint(f.bytes, histogramSum, histogramTimestamp))
+		}
+	}
+}
+
+// Timestamp returns the time of the newest sample or histogram of entry i, or
+// zero if it has none.
+func (r *Request) Timestamp(i int) int64 {
+	if e := &r.Entries[i]; e.Samples+e.Histograms == 0 {
+		return 0
+	}
+	newest := int64(math.MinInt64)
+	r.eachPoint(i, func(s Sample) { newest = max(newest, s.Timestamp) })
+	return newest
+}
+
+// OnlyStale reports whether entry i has samples or histograms, and all are stale markers.
+func (r *Request) OnlyStale(i int) bool {
+	e := &r.Entries[i]
+	stale := e.Samples+e.Histograms > 0
+	r.eachPoint(i, func(s Sample) { stale = stale && value.IsStaleNaN(s.Value) })
+	return stale
+}
+
+const (
+	// maxHistogramBytes bounds what one call of Histograms reads, since a byte on
+	// the wire can become twenty in memory.
+	maxHistogramBytes = 4 << 20
+	// emptyHistogramBytes is what each histogram counts for, on top of its size.
+	emptyHistogramBytes = 32
+)
+
+// Histograms appends the native histograms of entry i, which borrow nothing. If
+// one is invalid it returns dst as it was, and an error.
+func (r *Request) Histograms(dst []Histogram, i int) ([]Histogram, error) {
+	e := &r.Entries[i]
+	if e.Histograms == 0 {
+		return dst, nil
+	}
+	if size := int(e.end-e.labelsEnd) + int(e.Histograms)*emptyHistogramBytes; size > maxHistogramBytes {
+		return dst, fmt.Errorf("the histograms of one series take %d bytes, and the fixed limit is %d", size, maxHistogramBytes)
+	}
+	out := dst
+	for f := r.dataFields(e); f.next(); {
+		if f.number == r.Version.histogramsField() {
+			h, err := parseHistogram(f.bytes)
+			if err != nil {
+				return dst, fmt.Errorf("invalid native histogram: %w", err)
+			}
+			out = append(out, h)
+		}
+	}
+	return out, nil
+}
+
+// parseHistogram serves both versions, which number a histogram's fields alike.
+func parseHistogram(message string) (Histogram, error) {
+	var wire prompb.Histogram
+	if err := wire.Unmarshal([]byte(message)); err != nil {
+		return Histogram{}, err
+	}
+	h := wire.ToFloatHistogram()
+	if value.IsStaleNaN(h.Sum) {
+		return Histogram{wire.Timestamp, &histogram.FloatHistogram{Sum: h.Sum}}, nil
+	}
+	// Prometheus takes finer buckets than it can store, and joins them.
+	if h.Schema > histogram.ExponentialSchemaMax && histogram.IsExponentialSchemaReserved(h.Schema) {
+		if err := h.ReduceResolution(histogram.ExponentialSchemaMax); err != nil {
+			return Histogram{}, err
+		}
+	}
+	return Histogram{wire.Timestamp, h}, h.Validate()
+}
+
+// Exemplars appends the exemplars of entry i, each with sorted labels. They lack
+// the labels that have the name or the value of one that edit, which may be nil,
+// removes or replaces. An exemplar with a reference out of range is left out.
+func (r *Request) Exemplars(dst []Exemplar, i int, edit *series.Edit) []Exemplar {
+	e := &r.Entries[i]
+	if e.Exemplars == 0 {
+		return dst
+	}
+	r.editedLabels(e, edit)
+	for f := r.dataFields(e); f.next(); {
+		if f.number != r.Version.exemplarsField() {
+			continue
+		}
+		visible, ok := r.visibleLabels(f.bytes)
+		if !ok {
+			continue
+		}
+		ls := make(series.Labels, 0, len(visible))
+		for _, l := range visible {
+			if l.value != "" {
+				ls = append(ls, series.Label{Name: l.name, Value: l.value})
+			}
+		}
+		ls.Sort()
+		point := readPoint(f.bytes, exemplarValue, exemplarTimestamp)
+		dst = append(dst, Exemplar{Labels: ls, Timestamp: point.Timestamp, Value: point.Value})
+	}
+	return dst
+}

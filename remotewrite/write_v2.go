@@ -1,0 +1,153 @@
+package remotewrite
+
+import "encoding/binary"
+
+// symbolTable is the table of a 2.0 output. It holds only what the output refers
+// to, so nothing that was dropped or removed stays behind in it.
+type symbolTable struct {
+	texts []string
+	// ofEdits has the reference of each string that an edit sets, or zero until it is used.
+	ofEdits map[string]uint32
+	// The packed references of the entry and the exemplar being written.
+	seriesRefs, exemplarRefs []byte
+}
+
+func (t *symbolTable) reset() {
+	clear(t.texts)
+	t.texts = t.texts[:0]
+	if len(t.ofEdits) > spareItems {
+		t.ofEdits = nil
+	}
+	clear(t.ofEdits)
+}
+
+// add returns the reference for a string that is new to the output, unless an edit sets it too.
+func (t *symbolTable) add(text string) uint32 {
+	ref, ofEdit := t.ofEdits[text]
+	if ref != 0 || text == "" {
+		return ref
+	}
+	t.texts = append(t.texts, text)
+	ref = uint32(len(t.texts) - 1)
+	if ofEdit {
+		t.ofEdits[text] = ref
+	}
+	return ref
+}
+
+// renumber returns the reference that a symbol of the request has in the output.
+func (r *Request) renumber(ref uint32) uint32 {
+	s := &r.symbols[ref]
+	if s.renumbered == 0 {
+		s.renumbered = r.table.add(r.text(ref))
+	}
+	return s.renumbered
+}
+
+func (r *Request) startTable() {
+	t := &r.table
+	t.reset()
+	if cap(t.texts) < len(r.symbols) {
+		t.texts = make([]string, 0, cap(r.symbols))
+	}
+	t.texts = append(t.texts, "")
+	for i := range r.symbols {
+		r.symbols[i].renumbered = 0
+	}
+	if t.ofEdits == nil {
+		t.ofEdits = make(map[string]uint32)
+	}
+	for i := range r.Entries {
+		if e := &r.Entries[i]; e.edit != nil && (i == 0 || e.edit != r.Entries[i-1].edit) {
+			for _, l := range e.edit.Set {
+				t.ofEdits[l.Name], t.ofEdits[l.Value] = 0, 0
+			}
+		}
+	}
+}
+
+func (r *Request) writeV2(w *writer) {
+	r.startTable()
+	for i := range r.Entries {
+		if e := &r.Entries[i]; !e.dropped && !w.overLimit() {
+			r.table.seriesRefs = r.packRefs(r.table.seriesRefs[:0], r.editedLabels(e, e.edit))
+			var measure sink
+			r.writeV2Series(&measure, e)
+			w.open(v2RequestSeries, measure.size)
+			r.writeV2Series(&sink{w: w}, e)
+		}
+	}
+	if r.hasUnknownFields {
+		(&sink{w: w}).copyIf(r.data, func(number uint32) bool { return number != v2RequestSymbols && number != v2RequestSeries })
+	}
+	// The table is known only now, but a receiver that reads as it goes needs it first.
+	mark := w.mark()
+	for _, text := range r.table.texts {
+		if !w.overLimit() {
+			w.text(v2RequestSymbols, text)
+		}
+	}
+	w.moveToFront(mark)
+}
+
+func (r *Request) packRefs(dst []byte, ls []wireLabel) []byte {
+	for i := range ls {
+		var name, value uint32
+		if l := &ls[i]; l.nameRef == 0 && l.valueRef == 0 {
+			name, value = r.table.add(l.name), r.table.add(l.value)
+		} else {
+			name, value = r.renumber(l.nameRef), r.renumber(l.valueRef)
+		}
+		dst = binary.AppendUvarint(binary.AppendUvarint(dst, uint64(name)), uint64(value))
+	}
+	return dst
+}
+
+func (s *sink) v2Labels(packed []byte) {
+	if len(packed) > 0 {
+		s.open(seriesLabels, len(packed))
+		s.write(asString(packed))
+	}
+}
+
+func (r *Request) writeV2Series(s *sink, e *Entry) {
+	s.v2Labels(r.table.seriesRefs)
+	for f := r.dataFields(e); f.next(); {
+		switch f.number {
+		case seriesLabels:
+		case v2SeriesExemplars:
+			r.writeV2Exemplar(s, f.bytes)
+		case v2SeriesMetadata:
+			var measure sink
+			r.writeV2Metadata(&measure, f.bytes)
+			s.open(v2SeriesMetadata, measure.size)
+			r.writeV2Metadata(s, f.bytes)
+		default:
+			s.write(f.raw)
+		}
+	}
+}
+
+func (r *Request) writeV2Exemplar(s *sink, message string) {
+	ls, ok := r.visibleLabels(message)
+	if !ok {
+		return
+	}
+	r.table.exemplarRefs = r.packRefs(r.table.exemplarRefs[:0], ls)
+	var measure sink
+	measure.v2Labels(r.table.exemplarRefs)
+	measure.copyIf(message, notLabels)
+	s.open(v2SeriesExemplars, measure.size)
+	s.v2Labels(r.table.exemplarRefs)
+	s.copyIf(message, notLabels)
+}
+
+func (r *Request) writeV2Metadata(s *sink, message string) {
+	for f := (fields{rest: message}); f.next(); {
+		if f.number == v2MetadataHelp || f.number == v2MetadataUnit {
+			s.varint(byte(f.number<<3|wireVarint), uint64(r.renumber(uint32(f.value))))
+		} else {
+			s.write(f.raw)
+		}
+	}
+}
