@@ -43,6 +43,7 @@ func New(opts Options) http.Handler {
 
 	mux := http.NewServeMux()
 	s.routeAPI(mux)
+	s.routePages(mux)
 	mux.HandleFunc("GET /metrics", s.serveMetrics)
 	mux.HandleFunc("POST /-/reload", s.serveReload)
 	mux.HandleFunc("PUT /-/reload", s.serveReload)
