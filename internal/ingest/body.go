@@ -1,0 +1,93 @@
+package ingest
+
+import (
+	"errors"
+	"io"
+	"math/bits"
+	"net/http"
+	"sync"
+)
+
+// Buffers come in powers of two up to largestPooled. Larger ones are rare, and made to measure.
+const (
+	firstBuffer   = 8 << 10
+	largestPooled = 2 << 20
+	bufferGrowth  = 4
+)
+
+type buffer struct{ bytes []byte }
+
+// bufferPools is indexed by the logarithm of the capacity.
+type bufferPools [bits.UintSize]sync.Pool
+
+func capacityFor(n int) int {
+	if n > largestPooled {
+		return n
+	}
+	return 1 << bits.Len(uint(max(n, firstBuffer)-1))
+}
+
+func (p *bufferPools) get(capacity int) *buffer {
+	if capacity <= largestPooled {
+		if b, ok := p[bits.TrailingZeros(uint(capacity))].Get().(*buffer); ok {
+			return b
+		}
+	}
+	return &buffer{bytes: make([]byte, 0, capacity)}
+}
+
+func (p *bufferPools) put(b *buffer) {
+	if b != nil && cap(b.bytes) <= largestPooled {
+		b.bytes = b.bytes[:0]
+		p[bits.TrailingZeros(uint(cap(b.bytes)))].Put(b)
+	}
+}
+
+// readBody takes memory as bytes arrive, since a Content-Length is only a promise.
+// The buffer goes back to h.buffers afterwards, also with a refusal.
+func (h *Handler) readBody(r *http.Request, t *ticket) (*buffer, *refusal) {
+	if r.ContentLength > int64(h.maxBody) {
+		return nil, h.bodyTooLarge(r.ContentLength, "")
+	}
+	expected := h.maxBody + 1
+	if r.ContentLength >= 0 {
+		expected = int(r.ContentLength)
+	}
+
+	var body *buffer
+	for capacity := firstBuffer; ; capacity = capacityFor(min(capacity*bufferGrowth, expected)) {
+		if refused := h.gate.take(r.Context(), t, claim{lobby: capacity}); refused != nil {
+			return body, refused
+		}
+		larger := h.buffers.get(capacity)
+		if body != nil {
+			larger.bytes = append(larger.bytes, body.bytes...)
+			h.gate.shrink(t, cap(body.bytes))
+			h.buffers.put(body)
+		}
+		body = larger
+
+		err := body.fill(r.Body, min(capacity, expected))
+		switch {
+		case len(body.bytes) > h.maxBody:
+			return body, h.bodyTooLarge(int64(len(body.bytes)), "at least ")
+		case len(body.bytes) == expected || errors.Is(err, io.EOF):
+			return body, nil
+		case err != nil:
+			return body, incompleteBody(len(body.bytes))
+		}
+	}
+}
+
+// fill reads until b holds n bytes. Unlike io.ReadFull, it tells the body's end (io.EOF)
+// from a connection that broke off (io.ErrUnexpectedEOF).
+func (b *buffer) fill(r io.Reader, n int) error {
+	for len(b.bytes) < n {
+		read, err := r.Read(b.bytes[len(b.bytes):n])
+		b.bytes = b.bytes[:len(b.bytes)+read]
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

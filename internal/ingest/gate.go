@@ -1,0 +1,228 @@
+package ingest
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// patience is how long a request waits for memory before it gets a 503.
+	patience = 2 * time.Second
+	// grace is how long a request is safe from eviction: a healthy upload takes less.
+	grace        = 250 * time.Millisecond
+	pollInterval = 25 * time.Millisecond
+	// greed is how many times the free work memory one tenant may hold: alone, three quarters.
+	greed = 3
+)
+
+// gate bounds the memory of requests in flight, in two stages.
+//
+// A request is in the lobby while its body arrives. There it holds memory only for
+// the bytes that have come, and when the lobby is full, whoever has held the most for
+// the longest is evicted. So stalled senders can't keep healthy ones out.
+//
+// It then trades that for work memory, enough to be decoded and forwarded, which it
+// keeps until the upstream answers. No tenant gets all of it, so one whose writes hang
+// leaves room for the others.
+type gate struct {
+	lobbySize, workSize int
+
+	mu        sync.Mutex
+	lobby     map[*ticket]struct{}
+	lobbyUsed int
+	// lobbyLeaving is the part of lobbyUsed that evicted requests are about to return.
+	lobbyLeaving int
+	workUsed     int
+	workByTenant map[string]int
+	waiting      []*ticket
+	// closed is set once no more requests may start work.
+	closed bool
+}
+
+// ticket is one request's place in a gate. The gate's lock guards its fields.
+type ticket struct {
+	tenant  string
+	arrived time.Time
+	// interrupt makes a blocked read of the body fail.
+	interrupt func()
+
+	lobby, work int
+	evicted     bool
+
+	want claim
+	// wake is set while the ticket waits.
+	wake chan struct{}
+}
+
+// claim asks for bytes of one stage.
+type claim struct{ lobby, work int }
+
+func newGate(size int64) *gate {
+	return &gate{
+		lobbySize:    int(size / 4),
+		workSize:     int(size - size/4),
+		lobby:        map[*ticket]struct{}{},
+		workByTenant: map[string]int{},
+	}
+}
+
+// maxBody is the largest body that can arrive. A growing buffer briefly exists twice.
+func (g *gate) maxBody() int { return g.lobbySize / 2 }
+
+// maxWork is the largest claim that has a fair chance beside other traffic.
+func (g *gate) maxWork() int { return g.workSize / 4 * 3 }
+
+// take gives t what it claims, after a short wait if need be. A claim for work ends
+// t's stay in the lobby. The result is nil, or the reason for a 503.
+func (g *gate) take(ctx context.Context, t *ticket, c claim) *refusal {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	t.want = c
+	if !g.grantLocked(t) {
+		return g.waitLocked(ctx, t)
+	}
+	if c.work > 0 {
+		g.wakeLocked()
+	}
+	return nil
+}
+
+func (g *gate) waitLocked(ctx context.Context, t *ticket) *refusal {
+	t.wake = make(chan struct{}, 1)
+	g.waiting = append(g.waiting, t)
+	defer func() { g.waiting = slices.DeleteFunc(g.waiting, func(w *ticket) bool { return w == t }) }()
+	// Polling notices an upload that has become old enough to evict.
+	poll := time.NewTicker(pollInterval)
+	defer poll.Stop()
+
+	for start := time.Now(); t.want != (claim{}) && !g.grantLocked(t); {
+		now := time.Now()
+		switch {
+		case g.closed:
+			return stopping
+		case t.evicted || ctx.Err() != nil || now.Sub(start) >= patience:
+			return overloaded
+		case t.want.lobby > 0:
+			g.makeRoomLocked(t, now)
+		}
+		g.mu.Unlock()
+		select {
+		case <-t.wake:
+		case <-poll.C:
+		}
+		g.mu.Lock()
+	}
+	return nil
+}
+
+// grantLocked gives t what it wants, if there is room.
+func (g *gate) grantLocked(t *ticket) bool {
+	switch {
+	case t.evicted || g.closed || t.want == (claim{}):
+		return false
+	case t.want.lobby > 0:
+		if g.lobbyUsed+t.want.lobby > g.lobbySize {
+			return false
+		}
+		g.lobby[t] = struct{}{}
+		g.lobbyUsed += t.want.lobby
+		t.lobby += t.want.lobby
+	default:
+		held, free := g.workByTenant[t.tenant], g.workSize-g.workUsed-t.want.work
+		if free < 0 || (held > 0 && held+t.want.work > greed*free) {
+			return false
+		}
+		g.workByTenant[t.tenant] += t.want.work
+		g.workUsed += t.want.work
+		t.work = t.want.work
+		g.shrinkLocked(t, t.lobby)
+	}
+	t.want = claim{}
+	return true
+}
+
+// wakeLocked serves those who wait and now fit, in order of arrival.
+func (g *gate) wakeLocked() {
+	for _, t := range g.waiting {
+		if g.grantLocked(t) {
+			t.signal()
+		}
+	}
+}
+
+func (t *ticket) signal() {
+	select {
+	case t.wake <- struct{}{}:
+	default:
+	}
+}
+
+// makeRoomLocked evicts others until what t wants will fit, or all that are left are young.
+func (g *gate) makeRoomLocked(t *ticket, now time.Time) {
+	for g.lobbyUsed-g.lobbyLeaving+t.want.lobby > g.lobbySize {
+		var worst *ticket
+		var worstCost float64
+		for other := range g.lobby {
+			age := now.Sub(other.arrived)
+			if cost := float64(other.lobby) * age.Seconds(); other != t && !other.evicted && age >= grace && cost > worstCost {
+				worst, worstCost = other, cost
+			}
+		}
+		if worst == nil {
+			return
+		}
+		worst.evicted = true
+		g.lobbyLeaving += worst.lobby
+		worst.interrupt()
+		worst.signal()
+	}
+}
+
+// shrink returns n bytes of t's lobby memory.
+func (g *gate) shrink(t *ticket, n int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.shrinkLocked(t, n)
+	g.wakeLocked()
+}
+
+func (g *gate) shrinkLocked(t *ticket, n int) {
+	t.lobby -= n
+	g.lobbyUsed -= n
+	if t.evicted {
+		g.lobbyLeaving -= n
+	}
+	if t.lobby == 0 {
+		delete(g.lobby, t)
+	}
+}
+
+// leave returns all that t holds.
+func (g *gate) leave(t *ticket) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.shrinkLocked(t, t.lobby)
+	if t.work > 0 {
+		g.workUsed -= t.work
+		if g.workByTenant[t.tenant] -= t.work; g.workByTenant[t.tenant] == 0 {
+			delete(g.workByTenant, t.tenant)
+		}
+	}
+	g.wakeLocked()
+}
+
+// drain gives the lobby a moment to empty, then lets no more work start, and waits
+// for the work in progress. It reports whether that ended before ctx did.
+func (g *gate) drain(ctx context.Context) bool {
+	for start := time.Now(); ; time.Sleep(pollInterval) {
+		g.mu.Lock()
+		g.closed = g.closed || len(g.lobby) == 0 || time.Since(start) >= patience || ctx.Err() != nil
+		done := g.closed && g.workUsed == 0
+		g.mu.Unlock()
+		if done || ctx.Err() != nil {
+			return done
+		}
+	}
+}

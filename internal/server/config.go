@@ -1,0 +1,112 @@
+// Package server wires the guard to its listeners, its upstream and its rules files.
+package server
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/prometheus/common/model"
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/remotewrite"
+)
+
+// MinWindow is the shortest --window.
+const MinWindow = 2 * time.Second
+
+// Config is what the flags of "cardguard serve" say. Start from DefaultConfig.
+type Config struct {
+	// Give either UpstreamURL or Storage.
+	UpstreamURL        string
+	UpstreamConfigFile string
+	Storage            upstream.Storage
+
+	Write, Web Listener
+	// ExternalURL is where people reach the web listener, for links in alerts.
+	ExternalURL string
+	EnablePprof bool
+
+	// RulesFiles holds names and globs. Without any, Rules applies, if it is set.
+	RulesFiles []string
+	Rules      *policy.Rules
+
+	Window time.Duration
+	// StoragePath "" keeps no state.
+	StoragePath string
+	MemoryLimit int64
+	// MaxRequestSize bounds a request's body, both as sent and decompressed.
+	MaxRequestSize   int64
+	TenantHeaders    []string
+	ReplicaLabels    []string
+	AlertmanagerURLs []string
+
+	Logger *slog.Logger
+	// Reload, if set, reloads the rules files at each signal.
+	Reload <-chan os.Signal
+	// OnReady, if set, is called once both listeners serve.
+	OnReady func(Addresses)
+}
+
+// Listener is where to listen, and how.
+type Listener struct {
+	// Address is HOST:PORT. Port 0 picks a free one.
+	Address string
+	// ConfigFile is a file in exporter-toolkit's format, or "".
+	ConfigFile string
+}
+
+// Addresses are the HOST:PORT that the listeners really have.
+type Addresses struct{ Write, Web string }
+
+// DefaultConfig returns the flags' defaults. It lacks an upstream, and logs nothing.
+func DefaultConfig() Config {
+	return Config{
+		Write:          Listener{Address: "127.0.0.1:9201"},
+		Web:            Listener{Address: "127.0.0.1:9202"},
+		Window:         20 * time.Minute,
+		StoragePath:    "cardguard-data",
+		MemoryLimit:    defaultMemoryLimit(),
+		MaxRequestSize: remotewrite.DefaultMaxDecodedBytes,
+		TenantHeaders:  []string{"X-Scope-OrgID", "THANOS-TENANT"},
+		ReplicaLabels:  []string{"__replica__", "prometheus_replica"},
+		Logger:         slog.New(slog.DiscardHandler),
+	}
+}
+
+func (c *Config) validate() error {
+	switch {
+	case c.UpstreamURL == "" && c.Storage == nil:
+		return errors.New(`give --upstream.url, the storage's remote-write URL, or --upstream.none to only analyse; or try "cardguard demo"`)
+	case c.UpstreamURL != "" && c.Storage != nil:
+		return errors.New("give either --upstream.url or --upstream.none, not both")
+	case c.UpstreamURL == "" && c.UpstreamConfigFile != "":
+		return errors.New("--upstream.config.file needs --upstream.url")
+	case c.Window < MinWindow:
+		return fmt.Errorf("--window is %s, and must be at least %s", c.Window, MinWindow)
+	case c.MemoryLimit < minMemoryLimit:
+		return fmt.Errorf("--memory.limit, which defaults to the container's limit, is %d bytes and must be at least %dMiB", c.MemoryLimit, minMemoryLimit>>20)
+	case c.MaxRequestSize < 1<<10 || c.MaxRequestSize > 1<<30:
+		return fmt.Errorf("--write.max-request-size is %d bytes, and must be between 1KiB and 1GiB", c.MaxRequestSize)
+	}
+	for _, name := range c.TenantHeaders {
+		if !httpguts.ValidHeaderFieldName(name) {
+			return fmt.Errorf("--tenant.header: %q is not a header's name; repeat the flag to give several", name)
+		}
+		if strings.EqualFold(name, "Authorization") {
+			return fmt.Errorf("--tenant.header: %s holds a secret, and tenants are shown in reports", name)
+		}
+	}
+	for _, name := range c.ReplicaLabels {
+		if name == model.MetricNameLabel || name == model.BucketLabel || name == model.QuantileLabel ||
+			!model.UTF8Validation.IsValidLabelName(name) || strings.ContainsAny(name, ", ") {
+			return fmt.Errorf("--ha.replica-label: %q can't name a replica; repeat the flag to give several labels", name)
+		}
+	}
+	return nil
+}
