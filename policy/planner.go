@@ -15,7 +15,7 @@ import (
 // when it is used again.
 type Plan struct {
 	// DroppedBy is the live rewrite that drops the series. The other fields are
-	// then void, except Hidden.
+	// then void, except Rewrites and Hidden.
 	DroppedBy *Rule
 	// Labels is the series after live rewrites and folds. It is the offered
 	// slice itself if nothing changed, and unchanged labels keep their Term.
