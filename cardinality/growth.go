@@ -1,0 +1,156 @@
+package cardinality
+
+import (
+	"iter"
+	"slices"
+)
+
+// Unlisted stands, in place of a metric's name, for the series whose names found
+// no room. Their sample has only the labels __name__, job and namespace.
+const Unlisted = ""
+
+// Growth says when the series of a metric arrived. Ages are in ticks, and the current tick is age 0.
+type Growth struct {
+	Metric string
+	Series int
+	// Age is how long ago the metric was first met, up to [MaxAge].
+	Age int
+	// Births counts the series within the window by the age of their first sample.
+	// Those of [MaxAge] are left out.
+	Births []int
+}
+
+// Started returns the tick of the first series that the tracker was given.
+func (t *Tracker) Started() (tick uint64, ok bool) {
+	started := t.started.Load()
+	return started - min(started, 1), started > 0
+}
+
+// Growing yields the metrics that gained a series within the last ticks, in no
+// order. Births is valid only until the next one.
+func (t *Tracker) Growing(ticks int) iter.Seq[Growth] {
+	return func(yield func(Growth) bool) {
+		var births [MaxAge + 1]int
+		for _, m := range t.all() {
+			var g Growth
+			if m.lastBirth.Load()+uint64(ticks) >= t.tick.Load() {
+				t.visit(m, func(m *metric) { g = m.growth(births[:]) })
+			}
+			if g.Series > 0 && !yield(g) {
+				return
+			}
+			clear(g.Births)
+		}
+	}
+}
+
+func (m *metric) age() int { return int(min(m.tick-m.met, MaxAge)) }
+
+func (m *metric) growth(births []int) Growth {
+	ages := 0
+	for _, r := range m.table.rows {
+		if age := r.age(m.tick); age < MaxAge {
+			births[age] += r.weight()
+			ages = max(ages, age+1)
+		}
+	}
+	return Growth{Metric: m.name, Series: m.series(), Age: m.age(), Births: births[:ages]}
+}
+
+// Name is a listed metric, and how many ticks ago it was first met, up to [MaxAge].
+type Name struct {
+	MetricCount
+	Age int
+}
+
+// Names returns every listed metric, in no order.
+func (t *Tracker) Names() []Name {
+	var names []Name
+	t.visitAll(func(m *metric) {
+		if m != t.unlisted {
+			names = append(names, Name{MetricCount{m.name, m.series()}, m.age()})
+		}
+	})
+	return names
+}
+
+// Sample holds series of one metric: all of them if it is small, else a choice
+// by hash in which every age is represented.
+type Sample struct {
+	Series []SampledSeries
+	Labels []SampledLabel // in order of name
+}
+
+// SampledSeries is one series of a [Sample].
+type SampledSeries struct {
+	// Key is a sum of one term for each label.
+	Key uint32
+	// Weight is how many series it stands for.
+	Weight int
+	// Age is the ticks since its first sample, and Silent the slices since its last.
+	Age, Silent int
+}
+
+// SampledLabel is one label of a [Sample].
+type SampledLabel struct {
+	Name string
+	// Values, Gains and SeriesWithout hold for the whole metric. Gains counts values
+	// by their age, for a window and a quarter. SeriesWithout is 0 if the sample
+	// has every series, or memory is short.
+	Values        int
+	Gains         []int
+	SeriesWithout int
+	// Codes has, for each series, the place of its value in Texts and Terms. Code 0
+	// is a series without the label. The text of a hidden value is empty.
+	Codes []uint16
+	Texts []string
+	Terms []uint32
+}
+
+// Sample returns series of a metric, or of [Unlisted].
+func (t *Tracker) Sample(name string) Sample {
+	m := t.unlisted
+	if name != Unlisted {
+		m = t.named(name)
+	}
+	if m = t.snapshot(m); m == nil {
+		return Sample{}
+	}
+	s := Sample{Series: make([]SampledSeries, len(m.table.rows))}
+	for i, r := range m.table.rows {
+		s.Series[i] = SampledSeries{m.table.ids.keys[i], r.weight(), r.age(m.tick), r.silentSlices(m.tick)}
+	}
+	m.eachLabel(func(name string, values int, byAge *gains) {
+		at, found := slices.BinarySearchFunc(m.table.columns, name, compareColumn)
+		if !found {
+			return
+		}
+		l := m.table.columns[at].sampled(len(s.Series))
+		l.Values = values
+		for _, n := range byAge {
+			l.Gains = append(l.Gains, int(n))
+		}
+		if m.hasLabelSketches() {
+			at, _ = m.sketches.find(name)
+			l.SeriesWithout = m.sketches.labels[at].without.Count()
+		}
+		s.Labels = append(s.Labels, l)
+	})
+	return s
+}
+
+func (c *column) sampled(rows int) SampledLabel {
+	l := SampledLabel{
+		Name:  c.name,
+		Codes: make([]uint16, rows),
+		Texts: make([]string, c.values()+1),
+		Terms: append([]uint32{0}, c.terms.keys...),
+	}
+	for row := range l.Codes {
+		l.Codes[row] = uint16(c.code(row))
+	}
+	for code := 1; code < len(l.Texts); code++ {
+		l.Texts[code] = c.textOf(code)
+	}
+	return l
+}

@@ -1,0 +1,262 @@
+package cardinality
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"math/bits"
+	"slices"
+)
+
+// A sketch of precision p has 2^p registers, and a standard error of 1.04/√2^p.
+const (
+	MinPrecision     = 8
+	MaxPrecision     = 16
+	DefaultPrecision = 14 // 0.81%, in 8 KiB
+
+	maxRank          = 15 // what four bits hold
+	registersPerCell = 8
+	minCells         = 4
+)
+
+// HyperLogLog estimates how many distinct hashes it was given, up to about
+// 2^(precision+15): 500 million by default. A small set is kept as a list, and
+// counted exactly. The zero value is empty and has [DefaultPrecision]. It is not
+// safe for concurrent use.
+type HyperLogLog struct {
+	// cells is a hash table of the hashes' upper halves, until that would be larger
+	// than the registers. From then on it is the registers.
+	cells     []uint32
+	listed    int32
+	precision uint8
+	dense     bool
+}
+
+// NewHyperLogLog returns an empty sketch of the given precision.
+func NewHyperLogLog(precision int) (*HyperLogLog, error) {
+	if precision < MinPrecision || precision > MaxPrecision {
+		return nil, fmt.Errorf("precision is %d, and must be from %d to %d", precision, MinPrecision, MaxPrecision)
+	}
+	return &HyperLogLog{precision: uint8(precision)}, nil
+}
+
+func (h *HyperLogLog) indexBits() uint8 { return cmp.Or(h.precision, DefaultPrecision) }
+
+func (h *HyperLogLog) denseCells() int { return 1 << h.indexBits() / registersPerCell }
+
+// Add counts a hash.
+func (h *HyperLogLog) Add(hash uint64) { h.add(entryOf(hash)) }
+
+// entryOf keeps the bits that a register can depend on. It is never 0, which marks a free cell.
+func entryOf(hash uint64) uint32 { return uint32(hash>>32) | 1 }
+
+// register returns where an entry's register is, and the rank that the entry gives it.
+func (h *HyperLogLog) register(entry uint32) (cell *uint32, shift, rank uint32) {
+	p := h.precision & 31
+	index := entry >> ((32 - p) & 31)
+	rank = uint32(bits.LeadingZeros32(entry<<p|1<<(32-maxRank))) + 1
+	return &h.cells[index/registersPerCell], index % registersPerCell * 4, rank
+}
+
+func (h *HyperLogLog) add(entry uint32) (changed bool) {
+	if !h.dense {
+		return h.list(entry)
+	}
+	cell, shift, rank := h.register(entry)
+	old := *cell >> shift & maxRank
+	if rank <= old {
+		return false
+	}
+	*cell += (rank - old) << shift
+	return true
+}
+
+// find returns the cell that lists entry, or the free one where it belongs.
+func (h *HyperLogLog) find(entry uint32) *uint32 {
+	mask := uint32(len(h.cells) - 1)
+	for i := entry >> 1; ; i++ {
+		if cell := &h.cells[i&mask]; *cell == entry || *cell == 0 {
+			return cell
+		}
+	}
+}
+
+func (h *HyperLogLog) list(entry uint32) (changed bool) {
+	if h.cells == nil {
+		h.cells = make([]uint32, minCells)
+	}
+	cell := h.find(entry)
+	if *cell == entry {
+		return false
+	}
+	*cell = entry
+	if h.listed++; int(h.listed)*4 > len(h.cells)*3 {
+		h.resize(2 * len(h.cells))
+	}
+	return true
+}
+
+// resize moves the list into a larger table, or into registers if those are smaller.
+func (h *HyperLogLog) resize(cells int) {
+	entries := h.cells
+	*h = HyperLogLog{
+		cells:     make([]uint32, min(cells, h.denseCells())),
+		precision: h.indexBits(),
+		dense:     cells > h.denseCells(),
+	}
+	h.addAll(entries)
+}
+
+func (h *HyperLogLog) addAll(entries []uint32) {
+	for _, entry := range entries {
+		if entry != 0 {
+			h.add(entry)
+		}
+	}
+}
+
+// Merge adds everything that other has counted.
+func (h *HyperLogLog) Merge(other *HyperLogLog) error {
+	if h.indexBits() != other.indexBits() {
+		return fmt.Errorf("%w: precision %d and %d", ErrMismatch, h.indexBits(), other.indexBits())
+	}
+	h.merge(other)
+	return nil
+}
+
+func (h *HyperLogLog) merge(other *HyperLogLog) {
+	switch {
+	case h.isEmpty():
+		*h = other.clone()
+	case !other.dense:
+		h.addAll(other.cells)
+	default:
+		if !h.dense {
+			h.resize(math.MaxInt)
+		}
+		for i, cell := range other.cells {
+			h.cells[i] = maxRegisters(h.cells[i], cell)
+		}
+	}
+}
+
+// maxRegisters takes the greater of each pair of registers in two cells.
+func maxRegisters(a, b uint32) uint32 {
+	const low, carry = 0x0f0f0f0f, 0x10101010
+	half := func(a, b uint32) uint32 {
+		aWins := ((a | carry) - b) & carry >> 4 * maxRank
+		return a&aWins | b&^aWins
+	}
+	return half(a&low, b&low) | half(a>>4&low, b>>4&low)<<4
+}
+
+// covers reports whether merging other would change nothing.
+func (h *HyperLogLog) covers(other *HyperLogLog) bool {
+	if h.isEmpty() || other.dense && !h.dense {
+		return other.isEmpty()
+	}
+	for i, cell := range other.cells {
+		if other.dense && maxRegisters(h.cells[i], cell) != h.cells[i] || !other.dense && cell != 0 && !h.has(cell) {
+			return false
+		}
+	}
+	return true
+}
+
+func (h *HyperLogLog) has(entry uint32) bool {
+	if !h.dense {
+		return *h.find(entry) == entry
+	}
+	cell, shift, rank := h.register(entry)
+	return rank <= *cell>>shift&maxRank
+}
+
+func (h *HyperLogLog) isEmpty() bool { return h.cells == nil }
+
+func (h *HyperLogLog) clone() HyperLogLog {
+	out := *h
+	out.cells = slices.Clone(h.cells)
+	return out
+}
+
+// Bytes returns the memory that the sketch holds beyond its struct.
+func (h *HyperLogLog) Bytes() int { return 4 * cap(h.cells) }
+
+// Count returns the estimate. It uses the improved estimator of Otmar Ertl, "New
+// cardinality estimation algorithms for HyperLogLog sketches", which needs no
+// table of corrections.
+func (h *HyperLogLog) Count() int {
+	if !h.dense {
+		return int(h.listed)
+	}
+	var pairs [256]int32
+	for _, cell := range h.cells {
+		pairs[byte(cell)]++
+		pairs[byte(cell>>8)]++
+		pairs[byte(cell>>16)]++
+		pairs[cell>>24]++
+	}
+	var ranks [maxRank + 1]float64
+	for pair, n := range pairs {
+		ranks[pair&maxRank] += float64(n)
+		ranks[pair>>4] += float64(n)
+	}
+	m := float64(len(h.cells) * registersPerCell)
+	sum := m * tau(1-min(ranks[maxRank], m-1)/m)
+	for rank := maxRank - 1; rank > 0; rank-- {
+		sum = (sum + ranks[rank]) / 2
+	}
+	sum += m * sigma(ranks[0]/m)
+	return int(math.Round(m * m / (2 * math.Ln2 * sum)))
+}
+
+// sigma corrects for the share x of registers that are empty.
+func sigma(x float64) float64 {
+	sum := x
+	for weight, before := 1.0, -1.0; sum != before; weight *= 2 {
+		x *= x
+		before, sum = sum, sum+x*weight
+	}
+	return sum
+}
+
+// tau corrects for the share 1-x of registers that are at their greatest rank.
+func tau(x float64) float64 {
+	sum := 1 - x
+	for weight, before := 0.5, -1.0; sum != before; weight /= 2 {
+		x = math.Sqrt(x)
+		before, sum = sum, sum-(1-x)*(1-x)*weight
+	}
+	return sum / 3
+}
+
+// AppendBinary appends the serialised sketch to b.
+func (h *HyperLogLog) AppendBinary(b []byte) ([]byte, error) { return h.append(b), nil }
+
+// MarshalBinary serialises the sketch.
+func (h *HyperLogLog) MarshalBinary() ([]byte, error) { return h.AppendBinary(nil) }
+
+// UnmarshalBinary replaces the sketch with a serialised one.
+func (h *HyperLogLog) UnmarshalBinary(data []byte) error { return unmarshal(h, data, readHyperLogLog) }
+
+func (h *HyperLogLog) append(b []byte) []byte {
+	b = appendBool(appendInt(b, h.indexBits()), h.dense)
+	if h.dense {
+		return appendWords(b, h.cells)
+	}
+	return appendWords(b, slices.DeleteFunc(slices.Clone(h.cells), func(cell uint32) bool { return cell == 0 }))
+}
+
+func readHyperLogLog(r *reader) HyperLogLog {
+	h := HyperLogLog{precision: uint8(r.int(MaxPrecision))}
+	dense, cells := r.bool(), r.words()
+	if !r.check(h.precision >= MinPrecision && (!dense || len(cells) == h.denseCells())) {
+		return HyperLogLog{}
+	}
+	if dense {
+		h.cells, h.dense = cells, true
+	} else {
+		h.addAll(cells)
+	}
+	return h
+}

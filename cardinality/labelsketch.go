@@ -1,0 +1,236 @@
+package cardinality
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"unsafe"
+)
+
+const (
+	// MaxTopValues is how many values of a label are counted in a metric too large to be held whole.
+	MaxTopValues = 16
+
+	labelPrecision = 11 // 2.3%
+)
+
+// gains counts a label's new values by their age in ticks.
+type gains [liveTicks]int32
+
+// labelSketch estimates the figures of one label of a large metric.
+type labelSketch struct {
+	// The last value, and its place in top or -1. The next series often has it too.
+	lastTerm uint32
+	lastTop  int32
+	name     string
+	// without counts ids less this label's term.
+	without Window
+	values  Window
+	// top holds the values whose series are counted, and topTerms their terms.
+	top      []topValue
+	topTerms [MaxTopValues]uint32
+	hidden   bool
+	// changed is set while values may have risen above counted, unknown to gains.
+	changed bool
+	counted int
+	gains   gains
+}
+
+type topValue struct {
+	series Window
+	text   string
+	// missed estimates the series that came in this slice before the value was
+	// promoted. floor keeps the count up through the next, in which they come again.
+	missed, floor int
+}
+
+func (v *topValue) count() int { return max(v.series.Count()+v.missed, v.floor) }
+
+// add counts a series with this label, given the sketch entry of its id.
+func (s *labelSketch) add(l *label, id, entry uint32) {
+	s.without.Add(spread(id - l.term))
+	if l.term != s.lastTerm {
+		s.changed = s.values.now.add(entryOf(spread(l.term))) || s.changed
+		s.hidden = s.hidden || l.text == ""
+		s.lastTerm, s.lastTop = l.term, int32(s.topOf(l.term, l.text))
+	}
+	if s.lastTop >= 0 {
+		s.top[s.lastTop].series.now.add(entry)
+	}
+}
+
+// topOf returns a value's place in top, giving it a free one if need be, or -1.
+func (s *labelSketch) topOf(term uint32, text string) int {
+	i := slices.Index(s.topTerms[:len(s.top)], term)
+	if i < 0 {
+		if i = len(s.top); i == MaxTopValues {
+			return -1
+		}
+		s.top = append(withRoom(s.top, 1), topValue{series: newWindow(labelPrecision, s.values.slice*TicksPerSlice)})
+		s.topTerms[i] = term
+	}
+	if v := &s.top[i]; v.text == "" {
+		v.text = strings.Clone(cutText(text))
+	}
+	return i
+}
+
+func (s *labelSketch) removeTop(i int) {
+	copy(s.topTerms[i:], s.topTerms[i+1:])
+	s.top, s.lastTerm = slices.Delete(s.top, i, i+1), 0
+}
+
+// weakest returns the top value with the fewest series.
+func (s *labelSketch) weakest() (at, series int) {
+	series = math.MaxInt
+	for i := range s.top {
+		if n := s.top[i].count(); n < series {
+			at, series = i, n
+		}
+	}
+	return at, series
+}
+
+// promote makes room in top for the values that the sample shows to be surely heavier.
+func (s *labelSketch) promote(t *table, c *column) {
+	const minRows, deviations = 8, 3
+	if len(s.top) < MaxTopValues {
+		return
+	}
+	rows, series := t.tally(c)
+	at, least := -1, 0
+	for code := 1; code < len(rows); code++ {
+		if rows[code] < minRows || slices.Contains(s.topTerms[:], c.term(code)) {
+			continue
+		}
+		if at < 0 {
+			at, least = s.weakest()
+		}
+		if float64(series[code])*(1-deviations/math.Sqrt(float64(rows[code]+deviations))) > 1.25*float64(least) {
+			s.removeTop(at)
+			at = s.topOf(c.term(code), c.textOf(code))
+			s.top[at].missed, at = series[code], -1
+		}
+	}
+}
+
+// countGains credits the current tick with the values that came since the last call.
+func (s *labelSketch) countGains() {
+	if s.changed {
+		values := s.values.Count()
+		s.gains[0] += int32(max(values-s.counted, 0))
+		s.counted, s.changed = values, false
+	}
+}
+
+func (s *labelSketch) advance(from, to uint64) {
+	s.countGains()
+	passed := int(min(to-from, liveTicks))
+	copy(s.gains[passed:], s.gains[:])
+	clear(s.gains[:passed])
+	if from/TicksPerSlice == to/TicksPerSlice {
+		return
+	}
+	s.without.Advance(to)
+	s.values.Advance(to)
+	s.counted, s.lastTerm = s.values.Count(), 0
+	for i := len(s.top) - 1; i >= 0; i-- {
+		v := &s.top[i]
+		if v.floor = 0; v.missed > 0 {
+			v.floor, v.missed = v.count(), 0
+		}
+		if v.series.Advance(to); v.series.isEmpty() && v.floor == 0 {
+			s.removeTop(i)
+		}
+	}
+}
+
+// merge adds a sketch that is at the same tick, and takes it apart.
+func (s *labelSketch) merge(other *labelSketch) {
+	s.countGains()
+	other.countGains()
+	s.without.merge(&other.without)
+	s.values.merge(&other.values)
+	// New values are taken to overlap as much as all values do.
+	apart := max(s.counted+other.counted, 1)
+	s.counted = s.values.Count()
+	for age, n := range other.gains {
+		s.gains[age] = int32(math.Round(float64(s.gains[age]+n) * float64(s.counted) / float64(apart)))
+	}
+	s.hidden, s.lastTerm = s.hidden || other.hidden, 0
+	var newcomers []int
+	for i, term := range other.topTerms[:len(other.top)] {
+		if at := s.topOf(term, other.top[i].text); at >= 0 {
+			s.top[at].merge(&other.top[i])
+		} else {
+			newcomers = append(newcomers, i)
+		}
+	}
+	for _, i := range newcomers {
+		if at, least := s.weakest(); other.top[i].count() > least {
+			s.removeTop(at)
+			at = s.topOf(other.topTerms[i], other.top[i].text)
+			s.top[at].merge(&other.top[i])
+		}
+	}
+}
+
+func (v *topValue) merge(other *topValue) {
+	v.series.merge(&other.series)
+	v.missed, v.floor = max(v.missed, other.missed), max(v.floor, other.floor)
+}
+
+func (s *labelSketch) forgetText() {
+	s.hidden, s.lastTerm = false, 0
+	for i := range s.top {
+		s.top[i].text = ""
+	}
+}
+
+func (s *labelSketch) bytes() int {
+	bytes := len(s.name) + s.without.Bytes() + s.values.Bytes() + cap(s.top)*int(unsafe.Sizeof(topValue{}))
+	for i := range s.top {
+		bytes += len(s.top[i].text) + s.top[i].series.Bytes()
+	}
+	return bytes
+}
+
+func (s *labelSketch) append(b []byte) []byte {
+	s.countGains()
+	b = s.values.append(s.without.append(appendBool(appendBytes(b, s.name), s.hidden)))
+	for _, n := range s.gains {
+		b = appendInt(b, n)
+	}
+	b = appendInt(b, len(s.top))
+	for i := range s.top {
+		v := &s.top[i]
+		b = appendInt(appendInt(appendBytes(v.series.append(appendInt(b, s.topTerms[i])), v.text), v.missed), v.floor)
+	}
+	return appendInt(b, s.counted)
+}
+
+func readLabelSketch(r *reader, tick uint64) labelSketch {
+	s := labelSketch{name: string(r.bytes()), hidden: r.bool()}
+	s.without, s.values = readWindowAt(r, labelPrecision, tick), readWindowAt(r, labelPrecision, tick)
+	for age := range s.gains {
+		s.gains[age] = int32(r.int(math.MaxInt32))
+	}
+	s.top = make([]topValue, r.int(MaxTopValues))
+	for i := range s.top {
+		s.topTerms[i] = uint32(r.uint64())
+		s.top[i] = topValue{
+			series: readWindowAt(r, labelPrecision, tick),
+			text:   string(r.bytes()),
+			missed: r.int(math.MaxInt32),
+			floor:  r.int(math.MaxInt32),
+		}
+	}
+	s.counted = r.int(math.MaxInt32)
+	return s
+}
+
+func readWindowAt(r *reader, precision uint8, tick uint64) Window {
+	w := readWindow(r)
+	r.check(w.now.precision == precision && w.slice == tick/TicksPerSlice)
+	return w
+}

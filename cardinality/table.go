@@ -1,0 +1,272 @@
+package cardinality
+
+import (
+	"slices"
+	"strings"
+	"unsafe"
+)
+
+const (
+	// MaxLabels is how many label names are tracked for one metric.
+	MaxLabels = 128
+	// MaxAge is the age, in ticks, from which a series is simply old.
+	MaxAge = 10 * TicksPerWindow
+
+	maxNameLength = 1024
+	maxLevel      = 24
+)
+
+// label is one label of a series that is being counted.
+type label struct {
+	name string
+	// text is empty if the value is hidden.
+	text string
+	term uint32
+}
+
+// row is what a table knows of a series besides its labels. Times wrap around,
+// which is harmless since every slice moves those of old rows forward.
+type row struct {
+	born uint16 // the tick of its first sample
+	seen uint8  // the slice of its last sample
+	// level says that the row stands for 2^level series.
+	level uint8
+}
+
+func (r row) age(tick uint64) int { return min(int(uint16(tick)-r.born), MaxAge) }
+
+func (r row) silentSlices(tick uint64) int { return int(uint8(tick/TicksPerSlice) - r.seen) }
+
+func (r row) weight() int { return 1 << r.level }
+
+// table holds series of one metric, by the lower half of their ids, in about 20
+// bytes each and with no pointer for any of them.
+type table struct {
+	ids     keySet
+	rows    []row
+	columns []column // in order of name
+}
+
+// column finds or adds a column, looking first at position from. It returns -1
+// if there is no room for it.
+func (t *table) column(name string, from int) int {
+	if from < len(t.columns) && t.columns[from].name == name {
+		return from
+	}
+	i, found := slices.BinarySearchFunc(t.columns, name, compareColumn)
+	if !found {
+		if len(t.columns) >= MaxLabels || len(name) > maxNameLength {
+			return -1
+		}
+		t.columns = slices.Insert(withRoom(t.columns, 1), i, column{name: strings.Clone(name)})
+	}
+	return i
+}
+
+// add appends a series that the table lacks, and reports whether all its labels had room.
+func (t *table) add(id uint32, r row, labels []label) (whole bool) {
+	n := t.addRow(id, r)
+	whole = true
+	at := -1
+	for _, l := range labels {
+		if at = t.column(l.name, at+1); at < 0 {
+			whole = false
+			continue
+		}
+		c := &t.columns[at]
+		c.hidden = c.hidden || l.text == ""
+		c.put(n, c.intern(l.term, cutText(l.text)))
+	}
+	return whole
+}
+
+func (t *table) addRow(id uint32, r row) int {
+	t.rows = append(withRoom(t.rows, 1), r)
+	return t.ids.add(id)
+}
+
+// describe restores the text of a known series' values.
+func (t *table) describe(labels []label) {
+	for _, l := range labels {
+		if at, found := slices.BinarySearchFunc(t.columns, l.name, compareColumn); found {
+			c := &t.columns[at]
+			c.hidden = c.hidden || l.text == ""
+			if c.terms.find(l.term) >= 0 {
+				c.intern(l.term, cutText(l.text))
+			}
+		}
+	}
+}
+
+// copyRows appends rows of another table, which this one lacks.
+func (t *table) copyRows(from *table, rows []int) (whole bool) {
+	first := len(t.rows)
+	t.rows, t.ids.keys = withRoom(t.rows, len(rows)), withRoom(t.ids.keys, len(rows))
+	for _, i := range rows {
+		t.rows, t.ids.keys = append(t.rows, from.rows[i]), append(t.ids.keys, from.ids.keys[i])
+	}
+	if len(rows) > 0 {
+		t.ids.index()
+	}
+	whole = true
+	for i := range from.columns {
+		source := &from.columns[i]
+		if !slices.ContainsFunc(rows, func(row int) bool { return source.code(row) != 0 }) {
+			continue
+		}
+		if at := t.column(source.name, i); at >= 0 {
+			t.columns[at].copyCodes(source, rows, first)
+		} else {
+			whole = false
+		}
+	}
+	return whole
+}
+
+func (c *column) copyCodes(from *column, rows []int, first int) {
+	c.hidden = c.hidden || from.hidden
+	recoded := make([]int, from.values()+1)
+	for n, row := range rows {
+		code := from.code(row)
+		if code == 0 {
+			continue
+		}
+		if recoded[code] == 0 {
+			recoded[code] = c.intern(from.term(code), from.textOf(code))
+		}
+		c.put(first+n, recoded[code])
+	}
+}
+
+// keep drops the rows that fail a test, with the values and labels that only they had.
+func (t *table) keep(test func(row) bool) {
+	if !slices.ContainsFunc(t.rows, func(r row) bool { return !test(r) }) {
+		return
+	}
+	kept := make([]int, 0, len(t.rows))
+	for i, r := range t.rows {
+		if test(r) {
+			kept = append(kept, i)
+		}
+	}
+	old := *t
+	*t = table{}
+	t.copyRows(&old, kept)
+}
+
+// labelsOf appends the labels of a row to dst.
+func (t *table) labelsOf(dst []label, row int) []label {
+	for i := range t.columns {
+		c := &t.columns[i]
+		if code := c.code(row); code != 0 {
+			dst = append(dst, label{name: c.name, text: c.textOf(code), term: c.term(code)})
+		}
+	}
+	return dst
+}
+
+// tally returns, for each code of a column, its rows and the series that they stand for.
+func (t *table) tally(c *column) (rows, series []int) {
+	rows, series = make([]int, c.values()+1), make([]int, c.values()+1)
+	for i, r := range t.rows {
+		code := c.code(i)
+		rows[code]++
+		series[code] += r.weight()
+	}
+	return rows, series
+}
+
+// gains counts a column's values by the age of their oldest row.
+func (t *table) gains(c *column, tick uint64) (byAge gains) {
+	ages := make([]int, c.values()+1)
+	for i, r := range t.rows {
+		code := c.code(i)
+		ages[code] = max(ages[code], r.age(tick))
+	}
+	for _, age := range ages[1:] {
+		if age < len(byAge) {
+			byAge[age]++
+		}
+	}
+	return byAge
+}
+
+// without counts the rows that would be left if a column were dropped.
+func (t *table) without(c *column) int {
+	if c.width == 0 && int(c.coded) == len(t.rows) {
+		return len(t.rows)
+	}
+	var left keySet
+	for i, id := range t.ids.keys {
+		if key := id - c.term(c.code(i)); left.find(key) < 0 {
+			left.add(key)
+		}
+	}
+	return len(left.keys)
+}
+
+func (t *table) mostValues() (most int) {
+	for i := range t.columns {
+		most = max(most, t.columns[i].values())
+	}
+	return most
+}
+
+func (t *table) clone() table {
+	out := table{ids: t.ids.clone(), rows: slices.Clone(t.rows), columns: slices.Clone(t.columns)}
+	for i := range out.columns {
+		c := &out.columns[i]
+		c.terms, c.spans, c.codes = c.terms.clone(), slices.Clone(c.spans), slices.Clone(c.codes)
+		c.text = slices.Clip(c.text) // only ever appended to
+	}
+	return out
+}
+
+func (t *table) bytes() int {
+	bytes := t.ids.bytes() + cap(t.rows)*int(unsafe.Sizeof(row{})) + cap(t.columns)*int(unsafe.Sizeof(column{}))
+	for i := range t.columns {
+		bytes += t.columns[i].bytes()
+	}
+	return bytes
+}
+
+// Rows that arrived together are alike, so they are written as runs.
+func (t *table) append(b []byte) []byte {
+	b = appendWords(b, t.ids.keys)
+	for rows := t.rows; len(rows) > 0; {
+		run := 1
+		for run < len(rows) && rows[run] == rows[0] {
+			run++
+		}
+		b = appendInt(appendInt(appendInt(appendInt(b, run), rows[0].born), rows[0].seen), rows[0].level)
+		rows = rows[run:]
+	}
+	b = appendInt(b, len(t.columns))
+	for i := range t.columns {
+		b = t.columns[i].append(b)
+	}
+	return b
+}
+
+func readTable(r *reader) table {
+	t := table{ids: keySet{keys: r.words()}}
+	size := len(t.ids.keys)
+	if !r.check(size <= maxExactRows) {
+		return table{}
+	}
+	t.ids.index()
+	t.rows = make([]row, 0, size)
+	for len(t.rows) < size && !r.failed {
+		run := r.int(size - len(t.rows))
+		next := row{born: uint16(r.int(0xffff)), seen: uint8(r.int(0xff)), level: uint8(r.int(maxLevel))}
+		for range run {
+			t.rows = append(t.rows, next)
+		}
+	}
+	t.columns = make([]column, r.int(MaxLabels))
+	for i := range t.columns {
+		t.columns[i] = readColumn(r, size)
+		r.check(i == 0 || t.columns[i-1].name < t.columns[i].name)
+	}
+	return t
+}
