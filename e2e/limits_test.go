@@ -1,0 +1,172 @@
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/cardguard/cardguard/e2e/harness"
+	"github.com/cardguard/cardguard/internal/report"
+)
+
+func TestExplosionIsNamedAndHeldAtItsLimit(t *testing.T) {
+	t.Parallel()
+	storage := harness.StartStorage(t)
+	guard := harness.StartGuard(t, harness.GuardOptions{Upstream: storage.WriteURL, Window: 8 * time.Second, Rules: `
+limits:
+  - {name: per-metric, by: [__name__], max_series: 500}
+`})
+	target := harness.StartTarget(t, nil)
+	sender := harness.StartSender(t, harness.SenderOptions{
+		Jobs:   []harness.Job{harness.JobOf("shop", target)},
+		Writes: []harness.RemoteWrite{{URL: guard.WriteURL}},
+	})
+	shop := &shop{regulars: 100}
+	launch(t, shop.app, []*harness.Target{target}, storage)
+	awaitLearned(t, guard)
+
+	shop.newcomers.Store(150)
+	finding := awaitFinding(t, guard)
+	expect(t, equal("the finding", fmt.Sprint(finding.Metrics, finding.Labels), "[http_requests_total] [user_id]"))
+	drivers := guard.Report().Drivers
+	if len(drivers) == 0 || drivers[0].Metric != "http_requests_total" || drivers[0].Label != "user_id" {
+		t.Errorf("the drivers are %+v, want user_id of http_requests_total first", drivers)
+	}
+	shop.newcomers.Store(0)
+	target.AwaitScrapes(2)
+
+	awaitAdmitted(t, storage, sender, "http_requests_total", 500)
+	awaitSame(t, storage, sender, `{__name__=~"shop_.*"}`)
+	expect(t, equal("series by PromQL", storage.Value("count(last_over_time(http_requests_total[1h]))", time.Now()), 500))
+	expect(t, equal("regular users by PromQL",
+		storage.Value(`count(last_over_time(http_requests_total{user_id=~"customer-000.."}[1h]))`, time.Now()), 100))
+	expectNoneFailed(t, sender)
+
+	scraped, stored := sender.Read("http_requests_total"), storage.Read("http_requests_total")
+	harness.Eventually(t, "the report agrees with the storage", func() error {
+		r := guard.Report()
+		rule := ruleNamed(t, r, "per-metric")
+		return errors.Join(
+			equal("the largest metric", r.Metrics[0].Name, "http_requests_total"),
+			near("offered series", r.Metrics[0].OfferedSeries, len(scraped), 0.05),
+			equal("forwarded series", r.Metrics[0].ForwardedSeries, 500),
+			equal("all forwarded series", r.ForwardedSeries, len(storage.Read(`{job="shop"}`))),
+			equal("the budget", fullest(rule), "500/500"),
+			near("series saved", rule.SeriesSaved, len(scraped)-500, 0.05),
+			equal("exact", r.Exact, true),
+		)
+	})
+	for key := range scraped {
+		if _, admitted := stored[key]; !admitted {
+			explanation := guard.Explain(key)
+			expect(t, equal("a refused series' verdict", explanation.Verdict, report.Dropped))
+			expect(t, equal("a refused series' rule", explanation.Rule, "per-metric"))
+			break
+		}
+	}
+}
+
+func TestHistogramsAreAdmittedWhole(t *testing.T) {
+	t.Parallel()
+	const limit, parts = 200, 7 // four buckets, +Inf, _sum and _count
+	storage := harness.StartStorage(t)
+	guard := harness.StartGuard(t, harness.GuardOptions{Upstream: storage.WriteURL, Rules: fmt.Sprintf(`
+limits:
+  - {name: per-metric, by: [__name__], max_series: %d}
+`, limit)})
+	target := harness.StartTarget(t, nil)
+	sender := harness.StartSender(t, harness.SenderOptions{
+		Jobs:   []harness.Job{harness.JobOf("shop", target)},
+		Writes: []harness.RemoteWrite{{URL: guard.WriteURL}},
+	})
+	launch(t, func(metrics promauto.Factory) func() {
+		latency := metrics.NewHistogramVec(prometheus.HistogramOpts{Name: "latency_seconds", Buckets: []float64{1, 2, 4, 8}}, []string{"user_id"})
+		users := 0
+		return func() {
+			users += 5
+			for user := range users {
+				latency.WithLabelValues(userID(user)).Observe(float64(user % 10))
+			}
+		}
+	}, []*harness.Target{target}, storage)
+	target.AwaitScrapes(12)
+
+	const selector = `{__name__=~"latency_seconds_.*"}`
+	now := time.Now()
+	awaitSeries(t, storage, selector, limit/parts*parts)
+	awaitNewer(t, storage, selector, now)
+	stored := storage.Read(selector)
+	expect(t, equal("stored series", len(stored), limit/parts*parts))
+	partsAt := map[string]int{}
+	for _, series := range stored.Between(time.Time{}, now) {
+		for _, sample := range series.Samples {
+			partsAt[fmt.Sprint(series.Labels.Get("user_id"), " at ", sample.Timestamp)]++
+		}
+	}
+	for scrape, n := range partsAt {
+		harness.Check(t, equal("parts of "+scrape, n, parts))
+	}
+	expectNoneFailed(t, sender)
+}
+
+func TestSilentSeriesGiveUpTheirPlaces(t *testing.T) {
+	t.Parallel()
+	const window = 4 * time.Second
+	storage := harness.StartStorage(t)
+	guard := harness.StartGuard(t, harness.GuardOptions{Upstream: storage.WriteURL, Window: window, Rules: `
+limits:
+  - {name: sessions, match: sessions, max_series: 10}
+`})
+	var clock scrapeClock
+	silentSince := clock.next()
+	harness.Write(t, guard.WriteURL, nil, perUser(silentSince, 1, "sessions", 0, 10)...)
+
+	harness.Eventually(t, "ten other series are admitted", func() error {
+		harness.Write(t, guard.WriteURL, nil, perUser(clock.next(), 1, "sessions", 10, 30)...)
+		stored := len(storage.Read("sessions"))
+		if stored > 10 && time.Since(silentSince) < window {
+			t.Fatalf("a place was given up after %v of silence", time.Since(silentSince))
+		}
+		return equal("stored series", stored, 20)
+	})
+}
+
+func TestRemovedValuesStayOutOfSight(t *testing.T) {
+	t.Parallel()
+	storage := harness.StartStorage(t)
+	guard := harness.StartGuard(t, harness.GuardOptions{Upstream: storage.WriteURL, Window: 8 * time.Second, Rules: `
+rewrites:
+  - {name: no-user-id, drop_labels: [user_id]}
+`})
+	header := harness.TenantHeader("shop")
+	header.Set("Authorization", "Bearer customer-token")
+	var clock scrapeClock
+	harness.Eventually(t, "the users are merged and counted", func() error {
+		harness.Write(t, guard.WriteURL, header, perUser(clock.next(), 1, "sessions", 0, 50)...)
+		labels := guard.MetricDetail("sessions").Labels
+		if len(labels) != 1 {
+			return fmt.Errorf("the labels are %+v", labels)
+		}
+		return errors.Join(near("values of user_id", labels[0].Values, 50, 0.08),
+			equal("the merged gauge", storage.Value("sessions", time.Now()), 50))
+	})
+
+	places := map[string]string{"the storage": fmt.Sprint(storage.Query(`{__name__!=""}`))}
+	for _, path := range []string{"/", "/api/v1/report", "/api/v1/report/metric?name=sessions", "/metrics"} {
+		places[path] = string(harness.Get(t, guard.URL+path, nil))
+	}
+	places["the running guard's state"] = stateOf(t, guard)
+	guard.Stop()
+	places["the saved state"] = stateOf(t, guard)
+	places["the log"] = guard.Log()
+	for place, text := range places {
+		if strings.Contains(text, "customer-") {
+			t.Errorf("%s shows a removed value or the sender's token", place)
+		}
+	}
+}
