@@ -45,6 +45,12 @@ func newApp() *kingpin.Application {
 	app.Version(versionText())
 
 	addServeCommand(app)
+	addCheckCommand(app)
+	addAnalyzeCommand(app)
+	addTopCommand(app)
+	addExplainCommand(app)
+	addCompletionCommand(app)
+	showLongHelp(app)
 	return app
 }
 

@@ -1,0 +1,172 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/alecthomas/kingpin/v2"
+	"github.com/alecthomas/units"
+
+	"github.com/cardguard/cardguard/internal/analyze"
+	"github.com/cardguard/cardguard/internal/fetch"
+	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/terminal"
+	"github.com/cardguard/cardguard/internal/textreport"
+)
+
+const analyzeHelp = `Count the series in scrape bodies exactly, and try rules on them.`
+
+const analyzeExamples = `Reads the Prometheus text format and OpenMetrics. Exits 1 where a limit is exceeded or
+the series grew too much, and 2 on bad or empty input.
+
+Examples:
+
+  # Which metrics are large, and because of which labels?
+  cardguard analyze http://localhost:9100/metrics
+
+  # What would these rules do to this target?
+  cardguard analyze --rules.file=rules.yaml --label=job=api metrics.txt
+
+  # In CI: fail when a change adds more than 5% of series.
+  curl -s localhost:8080/metrics | cardguard analyze --baseline=main.txt --max-growth=5% -`
+
+const (
+	exitExceeded = 1
+	exitBadInput = 2
+	// labelsPerMetric is how many labels fit beside a metric in the table.
+	labelsPerMetric = 3
+)
+
+type analyzeCommand struct {
+	rules  rulesFlags
+	http   httpFlags
+	output outputFlags
+
+	sources, labels                     []string
+	tenant, metric, baseline, maxGrowth string
+	hasMaxGrowth                        bool
+	maxSize                             units.Base2Bytes
+}
+
+// analyzed is what the command has to show. growth is nil without a baseline.
+type analyzed struct {
+	*analyze.Analysis
+	growth *analyze.Comparison
+}
+
+func addAnalyzeCommand(app *kingpin.Application) {
+	var c analyzeCommand
+	cmd := app.Command("analyze", analyzeHelp).HelpLong(analyzeExamples)
+	cmd.Arg("source", "Files, URLs, or - for standard input.").StringsVar(&c.sources)
+	cmd.Flag("rules.file", "Rules to apply. Repeatable, and may be a glob.").PlaceHolder("FILE").StringsVar(&c.rules.patterns)
+	cmd.Flag("label", "A label that Prometheus would add to this target. Repeatable.").PlaceHolder("NAME=VALUE").StringsVar(&c.labels)
+	cmd.Flag("tenant", "The tenant whose rules apply.").StringVar(&c.tenant)
+	cmd.Flag("metric", "Show the labels of this metric, instead of the overview.").StringVar(&c.metric)
+	cmd.Flag("baseline", "An earlier scrape body, or an earlier --output=json, to compare with.").PlaceHolder("FILE").StringVar(&c.baseline)
+	cmd.Flag("max-growth", "How far the offered series may exceed the baseline's.").Default("10%").IsSetByUser(&c.hasMaxGrowth).StringVar(&c.maxGrowth)
+	c.output.addFormat(cmd)
+	c.output.addLimit(cmd)
+	cmd.Flag("max-size", "The largest body to read into memory.").Default("2GiB").BytesVar(&c.maxSize)
+	c.rules.addReplicaLabels(cmd)
+	c.http.add(cmd)
+	cmd.Action(func(*kingpin.ParseContext) error {
+		exceeded, err := c.run()
+		if err == nil && len(exceeded) > 0 {
+			return fail(exitExceeded, errors.New(strings.Join(exceeded, "; ")))
+		}
+		return fail(exitBadInput, err)
+	})
+}
+
+// run prints the report, and returns a sentence for each bound that was exceeded.
+func (c *analyzeCommand) run() (exceeded []string, err error) {
+	switch {
+	case len(c.sources) == 0:
+		return nil, errors.New("name a file or URL to analyze, or - for standard input")
+	case c.hasMaxGrowth && c.baseline == "":
+		return nil, errors.New("--max-growth needs a --baseline to compare with")
+	}
+	maxGrowth, err := analyze.ParseGrowth(c.maxGrowth)
+	if err != nil {
+		return nil, fmt.Errorf("--max-growth: %w", err)
+	}
+	limit, err := c.output.listLength()
+	if err != nil {
+		return nil, err
+	}
+	result, err := c.analyze(limit)
+	if err != nil {
+		return nil, err
+	}
+
+	for _, name := range result.Exceeded() {
+		exceeded = append(exceeded, fmt.Sprintf("the limit %q is exceeded", name))
+	}
+	if g := result.growth; g != nil && g.Total.Exceeds(maxGrowth) {
+		exceeded = append(exceeded, fmt.Sprintf("series grew from %s to %s (%s), past --max-growth=%s",
+			terminal.Count(g.Total.Before), terminal.Count(g.Total.Now), g.Total.Percent(), c.maxGrowth))
+	}
+	return exceeded, c.print(result, limit)
+}
+
+func (c *analyzeCommand) analyze(limit int) (result analyzed, err error) {
+	progress := terminal.NewProgress(os.Stderr, time.Now)
+	defer progress.Clear()
+	opts := analyze.Options{
+		Tenant: c.tenant, Metric: c.metric, ReplicaLabels: c.rules.replicaLabels,
+		Progress: func(work string, percent int) { progress.Show("%3d%% %s", percent, work) },
+	}
+	reader := fetch.Reader{
+		Stdin: os.Stdin, MaxBytes: int64(c.maxSize),
+		Progress: func(name string, bytes int) { progress.Show("%d MiB read from %s", bytes>>20, name) },
+	}
+	if opts.Labels, err = analyze.ParseLabels(c.labels); err != nil {
+		return result, fmt.Errorf("--label: %w", err)
+	}
+	if opts.Rules, err = c.rules.load(); err != nil {
+		return result, err
+	}
+	if reader.Client, err = c.http.client(); err != nil {
+		return result, err
+	}
+
+	var baseline *analyze.Baseline
+	if c.baseline != "" {
+		body, err := reader.Read(c.baseline)
+		if err == nil {
+			baseline, err = analyze.ReadBaseline(opts, body)
+		}
+		if err != nil {
+			return result, fmt.Errorf("--baseline: %w", err)
+		}
+	}
+	bodies := make([]fetch.Body, len(c.sources))
+	for i, source := range c.sources {
+		if bodies[i], err = reader.Read(source); err != nil {
+			return result, err
+		}
+	}
+	if result.Analysis, err = analyze.Run(opts, bodies...); err == nil && baseline != nil {
+		result.growth = new(result.Compare(baseline, limit))
+	}
+	return result, err
+}
+
+func (c *analyzeCommand) print(result analyzed, limit int) error {
+	if c.metric != "" {
+		return printReport(&c.output, result.Metric(limit), textreport.Metric)
+	}
+	overview := result.Report(limit)
+	if result.growth != nil {
+		overview.Drivers = result.growth.Drivers
+	}
+	return printReport(&c.output, overview, func(p *terminal.Printer, r report.Report) {
+		textreport.Report(p, r, result.WidestLabels(r.Metrics, labelsPerMetric))
+		if result.growth != nil {
+			textreport.Growth(p, *result.growth)
+		}
+	})
+}

@@ -1,0 +1,82 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/alecthomas/kingpin/v2"
+
+	"github.com/cardguard/cardguard/internal/server"
+	"github.com/cardguard/cardguard/internal/terminal"
+	"github.com/cardguard/cardguard/policy"
+)
+
+const checkHelp = `Validate rules files, together as a guard would load them.`
+
+const checkExamples = `A mistake is printed as FILE:LINE: cause, and the exit code is then 1.
+
+Examples:
+
+  cardguard check rules.yaml
+  cardguard check rules.yaml 'rules.d/*.yaml'`
+
+// rulesFlags say which rules to load, for the commands that work without a guard.
+type rulesFlags struct {
+	patterns, replicaLabels []string
+}
+
+func addCheckCommand(app *kingpin.Application) {
+	var flags rulesFlags
+	cmd := app.Command("check", checkHelp).HelpLong(checkExamples)
+	cmd.Arg("file", "Rules files, or globs.").Required().StringsVar(&flags.patterns)
+	flags.addReplicaLabels(cmd)
+	cmd.Action(func(*kingpin.ParseContext) error {
+		rules, err := flags.load()
+		if err != nil {
+			// With no prefix, so that editors and CI can link to the line.
+			fmt.Fprintln(os.Stderr, terminal.Escape(err.Error()))
+			return exitError{code: 1}
+		}
+		return printChecked(rules)
+	})
+}
+
+func (f *rulesFlags) addReplicaLabels(cmd *kingpin.CmdClause) {
+	cmd.Flag("ha.replica-label", "As for serve: a label that tells replicas apart, which rules can't use. Repeatable.").
+		Default(server.DefaultConfig().ReplicaLabels...).StringsVar(&f.replicaLabels)
+}
+
+// load reads the rules as a starting guard would, except that finding no file
+// at all is a mistake: the command would succeed without having checked anything.
+func (f *rulesFlags) load() (*policy.Rules, error) {
+	rules, empty, err := policy.LoadAtStart(f.patterns...)
+	if err != nil {
+		return nil, err
+	}
+	if len(f.patterns) > 0 && len(rules.Files()) == 0 {
+		return nil, fmt.Errorf("%s: no file matches", strings.Join(f.patterns, ", "))
+	}
+	for _, name := range empty {
+		fmt.Fprintf(os.Stderr, "%s: warning: a guard starts with a file of no bytes, but refuses to reload; put a comment in it\n", terminal.Escape(name))
+	}
+	return rules.WithReplicaLabels(f.replicaLabels...)
+}
+
+func printChecked(rules *policy.Rules) error {
+	rewrites, dryRuns := 0, 0
+	for _, rule := range rules.All() {
+		if rule.Kind == policy.Rewrite {
+			rewrites++
+		}
+		if rule.DryRun {
+			dryRuns++
+		}
+	}
+	p := stdoutPrinter()
+	for _, file := range rules.Files() {
+		p.Line(terminal.Good, "%s: OK", file)
+	}
+	p.Line(terminal.Plain, "rewrites: %d, limits: %d, dry runs among them: %d", rewrites, len(rules.All())-rewrites, dryRuns)
+	return p.Flush()
+}

@@ -1,0 +1,152 @@
+// Package analyze reports on scrape bodies with exact figures, as a guard with
+// no state would after one scrape of each.
+package analyze
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/cardguard/cardguard/internal/fetch"
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/scrape"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
+)
+
+// progressEvery is how many series go by between reports of progress.
+const progressEvery = 1 << 13
+
+// Options say how to read the bodies.
+type Options struct {
+	Rules  *policy.Rules
+	Tenant string
+	// Labels are a target's. As in Prometheus, a scraped label of the same name
+	// becomes exported_<name>.
+	Labels        series.Labels
+	ReplicaLabels []string
+	// Metric, unless "", is the one whose labels are described in detail.
+	Metric string
+	// Progress hears what is being done, and how far along that is.
+	Progress func(work string, percent int)
+}
+
+// Analysis holds the figures of some bodies.
+type Analysis struct {
+	opts    Options
+	hasher  series.Hasher
+	planner *policy.Planner
+
+	offered idtable.Table
+	// repeated counts the lines whose series had come before.
+	repeated int
+	census   census
+	detail   detail
+	tallies  tallies
+	limiter  limiter
+
+	labels series.Labels
+	plan   policy.Plan
+}
+
+// Run analyses bodies together. A series that is in several counts once.
+func Run(opts Options, bodies ...fetch.Body) (*Analysis, error) {
+	a := &Analysis{opts: opts, hasher: series.NewHasher(0), planner: opts.Rules.For(opts.Tenant)}
+	a.census.metrics = map[string]*metric{}
+	a.detail.labels = map[string]*labelDetail{}
+	a.tallies = newTallies(a.planner.Rules())
+	for _, body := range bodies {
+		samples := 0
+		for line := range scrape.Lines(body.Text) {
+			if err := a.offer(line); err != nil {
+				return nil, fmt.Errorf("%s:%d: %w", body.Name, line.Number, err)
+			}
+			if samples++; samples%progressEvery == 0 {
+				opts.Progress("analysing "+body.Name, 100*line.End/len(body.Text))
+			}
+		}
+		if samples == 0 {
+			return nil, fmt.Errorf("%s: holds no series", body.Name)
+		}
+	}
+	if err := a.applyLimits(); err != nil {
+		return nil, err
+	}
+	a.tallies.finishDryRuns()
+	return a, nil
+}
+
+// read puts a line's series into a.labels, as a guard's rules would be shown it.
+func (a *Analysis) read(line scrape.Line) error {
+	ls, err := line.Labels(a.labels)
+	if err != nil {
+		return err
+	}
+	if len(a.opts.Labels) > 0 {
+		ls = withTargetLabels(ls, a.opts.Labels)
+	}
+	a.labels = slices.DeleteFunc(ls, func(l series.Label) bool { return slices.Contains(a.opts.ReplicaLabels, l.Name) })
+	for i := range a.labels {
+		a.labels[i].Term = a.hasher.TermOf(&a.labels[i])
+	}
+	return nil
+}
+
+func withTargetLabels(ls, target series.Labels) series.Labels {
+	for i := range ls {
+		name := ls[i].Name
+		if target.Get(name) == "" {
+			continue
+		}
+		for target.Get(name) != "" || ls.Get(name) != "" {
+			name = "exported_" + name
+		}
+		ls[i].Name = name
+	}
+	ls = append(ls, target...)
+	ls.Sort()
+	return ls
+}
+
+func (a *Analysis) offer(line scrape.Line) error {
+	if err := a.read(line); err != nil {
+		return err
+	}
+	id := a.hasher.ID(a.labels)
+	if a.offered.Put(id.Mixed(), 1) != 0 {
+		a.repeated++
+		return nil
+	}
+	plan := &a.plan
+	a.planner.Plan(a.labels, plan)
+
+	// A renamed series is listed under its new name.
+	name := a.labels.Metric()
+	if plan.DroppedBy == nil {
+		name = plan.Labels.Metric()
+	}
+	m := a.census.count(a.hasher, name, a.labels)
+	if name == a.opts.Metric {
+		a.detail.count(id, a.labels, plan)
+	}
+
+	a.tallies.noteRewrites(a.hasher, plan)
+	if plan.DroppedBy != nil {
+		return nil
+	}
+	out := a.outputOf(m, nil)
+	if len(plan.Budgets) == 0 {
+		a.tallies.forward(out)
+	} else {
+		a.limiter.enqueue(a.hasher.FamilyID(out.id, plan.Labels, plan.Part), plan.Part, waiting{line: line, metric: m})
+	}
+	return nil
+}
+
+// outputOf describes the series in a.plan. foldedBy may be nil.
+func (a *Analysis) outputOf(m *metric, foldedBy *tally) output {
+	out := output{id: a.hasher.ID(a.plan.Labels), metric: m, changedBy: foldedBy, isQuantile: a.plan.Part.Kind == series.Quantile}
+	if n := len(a.plan.Rewrites); n > 0 && foldedBy == nil {
+		out.changedBy = a.tallies.of[a.plan.Rewrites[n-1]]
+	}
+	return out
+}

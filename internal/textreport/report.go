@@ -1,0 +1,187 @@
+// Package textreport lays out reports for a terminal. The figures of a running
+// guard and those of an offline analysis look the same.
+package textreport
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/cardguard/cardguard/internal/analyze"
+	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/terminal"
+	"github.com/cardguard/cardguard/series"
+)
+
+const (
+	// maxNameLength is above any sane metric name, and keeps an insane one from stretching its table.
+	maxNameLength  = 120
+	maxValueLength = 40
+	nearlyFull     = 0.8
+)
+
+func text(title string) terminal.Column   { return terminal.Column{Title: title} }
+func number(title string) terminal.Column { return terminal.Column{Title: title, Number: true} }
+func name(s string) string                { return terminal.Shorten(s, maxNameLength) }
+func count(n int) string                  { return terminal.Count(n) }
+
+// Report prints a report. widest holds labels to show beside each metric, and may be nil.
+func Report(p *terminal.Printer, r report.Report, widest map[string][]report.Label) {
+	headline := totals(r.OfferedSeries, r.ForwardedSeries)
+	if r.WindowSeconds > 0 {
+		headline += " in the last " + window(r.WindowSeconds)
+	}
+	if r.Tenant != "" {
+		headline = fmt.Sprintf("Tenant %q: %s", r.Tenant, headline)
+	}
+	p.Line(terminal.Bold, "%s", headline)
+	if r.OfferedSeries == 0 {
+		p.Line(terminal.Plain, "Nothing has arrived for this tenant. Senders write to /api/v1/write on the guard's write listener.")
+	}
+	if !r.LearningUntil.IsZero() {
+		p.Line(terminal.Faint, "Still learning what is normal, until %s.", clock(r.LearningUntil))
+	}
+	warnings(p, r.Warnings)
+	for _, f := range r.Findings {
+		finding(p, f)
+	}
+	metrics(p, r, widest)
+	drivers(p, r.Drivers)
+	rules(p, r.Rules)
+}
+
+func totals(offered, forwarded int) string {
+	return fmt.Sprintf("%s series offered, %s forwarded", count(offered), count(forwarded))
+}
+
+func warnings(p *terminal.Printer, sentences []string) {
+	for _, sentence := range sentences {
+		p.Line(terminal.Warning, "Warning: %s", sentence)
+	}
+}
+
+func finding(p *terminal.Printer, f report.Finding) {
+	p.Blank()
+	p.Line(terminal.Bad, "Finding %s: %s", f.ID, f.Summary)
+	for _, label := range slices.Sorted(maps.Keys(f.Examples)) {
+		var quoted []string
+		for _, example := range f.Examples[label] {
+			quoted = append(quoted, value(example))
+		}
+		if len(quoted) > 0 {
+			p.Line(terminal.Plain, "Examples of %s: %s", name(label), strings.Join(quoted, ", "))
+		}
+	}
+	if f.Rule == "" {
+		return
+	}
+	if f.Autopilot {
+		p.Line(terminal.Good, "Autopilot is applying this rule:")
+	} else {
+		p.Line(terminal.Plain, "This rule would leave about %s series:", count(f.SeriesAfter))
+	}
+	p.Blank()
+	for line := range strings.SplitSeq(strings.TrimRight(f.Rule, "\n"), "\n") {
+		p.Line(terminal.Plain, "    %s", line)
+	}
+}
+
+func value(v string) string { return strconv.Quote(terminal.Shorten(v, maxValueLength)) }
+
+func metrics(p *terminal.Printer, r report.Report, widest map[string][]report.Label) {
+	var rows []terminal.Row
+	for _, m := range r.Metrics {
+		var labels []string
+		for _, l := range widest[m.Name] {
+			labels = append(labels, fmt.Sprintf("%s (%s)", terminal.Shorten(l.Name, maxValueLength), count(l.Values)))
+		}
+		// A metric's estimate can lie a little above that of the total.
+		share := fmt.Sprintf("%.1f%%", 100*float64(m.OfferedSeries)/float64(max(r.OfferedSeries, m.OfferedSeries, 1)))
+		perSecond := ""
+		if r.WindowSeconds > 0 {
+			perSecond = rate(m.SamplesPerSecond)
+		}
+		rows = append(rows, terminal.Row{Cells: []string{
+			name(m.Name), count(m.OfferedSeries), share, count(m.ForwardedSeries), perSecond, strings.Join(labels, ", "),
+		}})
+	}
+	p.Table([]terminal.Column{
+		text("METRIC"), number("OFFERED"), number("SHARE"), number("FORWARDED"), number("SAMPLES/S"), text("LABELS WITH MOST VALUES"),
+	}, rows)
+}
+
+func drivers(p *terminal.Printer, drivers []report.Driver) {
+	var rows []terminal.Row
+	for _, d := range drivers {
+		rows = append(rows, terminal.Row{Cells: []string{name(d.Label), name(d.Metric), count(d.NewValues)}})
+	}
+	p.Table([]terminal.Column{text("GROWING LABEL"), text("OF METRIC"), number("NEW VALUES")}, rows)
+}
+
+func rules(p *terminal.Printer, rules []report.Rule) {
+	var rows []terminal.Row
+	for _, r := range rules {
+		kind := strings.ReplaceAll(string(r.Kind), "_", " ")
+		if r.DryRun {
+			kind += ", dry run"
+		}
+		row := terminal.Row{Cells: []string{
+			r.Name, kind, count(r.MatchedSeries), count(r.SeriesSaved), terminal.Count(r.DroppedSamples), terminal.Count(r.MergedSamples), "",
+		}}
+		if len(r.Budgets) > 0 {
+			row.Cells[len(row.Cells)-1], row.Style = budget(r.Budgets[0], r.DryRun)
+		}
+		rows = append(rows, row)
+	}
+	p.Table([]terminal.Column{
+		text("RULE"), text("KIND"), number("MATCHED"), number("SERIES SAVED"), number("SAMPLES DROPPED"), number("MERGED"), text("FULLEST BUDGET"),
+	}, rows)
+}
+
+func budget(b report.Budget, dryRun bool) (string, terminal.Style) {
+	words := []string{count(b.Used), "of", count(b.Max)}
+	for _, label := range slices.Sorted(maps.Keys(b.By)) {
+		if label == series.NameLabel {
+			words = append(words, name(b.By[label]))
+		} else {
+			words = append(words, label+"="+value(b.By[label]))
+		}
+	}
+	style := terminal.Plain
+	if b.Used >= b.Max && !dryRun {
+		style = terminal.Bad
+	} else if float64(b.Used) >= nearlyFull*float64(b.Max) {
+		style = terminal.Warning
+	}
+	return strings.Join(words, " "), style
+}
+
+// Tenants prints the tenants, if there are several.
+func Tenants(p *terminal.Printer, tenants []report.Tenant) {
+	if len(tenants) < 2 {
+		return
+	}
+	var rows []terminal.Row
+	for _, t := range tenants {
+		row := terminal.Row{Cells: []string{
+			strconv.Quote(name(t.Tenant)), count(t.OfferedSeries), count(t.ForwardedSeries), rate(t.SamplesPerSecond), count(t.Findings),
+		}}
+		if t.Findings > 0 {
+			row.Style = terminal.Bad
+		}
+		rows = append(rows, row)
+	}
+	p.Table([]terminal.Column{text("TENANT"), number("OFFERED"), number("FORWARDED"), number("SAMPLES/S"), number("FINDINGS")}, rows)
+}
+
+// Growth prints what has grown since a baseline.
+func Growth(p *terminal.Printer, c analyze.Comparison) {
+	c.Total.Metric = "all metrics"
+	var rows []terminal.Row
+	for _, change := range append([]analyze.Change{c.Total}, c.Metrics...) {
+		rows = append(rows, terminal.Row{Cells: []string{name(change.Metric), count(change.Before), count(change.Now), change.Percent()}})
+	}
+	p.Table([]terminal.Column{text("GROWTH"), number("BASELINE"), number("NOW"), number("CHANGE")}, rows)
+}
