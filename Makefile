@@ -15,9 +15,10 @@ test: unit e2e
 unit: tools
 	go test -race -timeout 20m $$(go list ./... | grep -v '/e2e$$')
 
-# The tests run a binary that Go's test cache knows nothing about.
+# The tests run a binary that Go's test cache knows nothing about. They mostly
+# wait, so more of them than there are cores can run at once.
 e2e: tools
-	go test -count 1 -timeout 20m ./e2e $(ARGS)
+	go test -count 1 -parallel 4 -timeout 20m ./e2e $(ARGS)
 
 tools:
 	@scripts/tools.sh prometheus promtool vmagent victoria-metrics alertmanager valkey-server chromium
