@@ -7,20 +7,18 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/prometheus/common/model"
-	"golang.org/x/text/language"
-	"golang.org/x/text/message"
 
 	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/terminal"
 )
 
 var templateFuncs = template.FuncMap{
 	"value":    func(s string) string { return visible(s, 200) },
 	"prose":    func(s string) string { return visible(s, 4000) },
-	"count":    count[int],
-	"total":    count[uint64],
+	"count":    terminal.Count[int],
+	"total":    terminal.Count[uint64],
 	"rate":     rate,
 	"share":    share,
 	"width":    func(part, whole int) percent { return percent(100 * min(1, fraction(part, whole))) },
@@ -35,32 +33,13 @@ var templateFuncs = template.FuncMap{
 // visible spells out what would not show or would disturb its neighbours, such
 // as terminal escapes and changes of writing direction, and cuts what is too
 // long to read. Markup is the templates' concern.
-func visible(s string, maxRunes int) string {
-	var text strings.Builder
-	for n := 0; s != ""; n++ {
-		if n == maxRunes {
-			return text.String() + "…"
-		}
-		r, size := utf8.DecodeRuneInString(s)
-		if strconv.IsGraphic(r) && r != utf8.RuneError {
-			text.WriteRune(r)
-		} else {
-			text.WriteString(strings.Trim(strconv.Quote(s[:size]), `"`))
-		}
-		s = s[size:]
-	}
-	return text.String()
-}
-
-var english = message.NewPrinter(language.English)
-
-func count[N int | uint64](n N) string { return english.Sprintf("%d", n) }
+func visible(s string, maxRunes int) string { return terminal.Escape(terminal.Shorten(s, maxRunes)) }
 
 func rate(perSecond float64) string {
 	if perSecond > 0 && perSecond < 10 {
 		return fmt.Sprintf("%.1f", perSecond)
 	}
-	return english.Sprintf("%.0f", perSecond)
+	return terminal.Count(int(math.Round(perSecond)))
 }
 
 // compact is for the round numbers of an axis.
@@ -85,7 +64,7 @@ func share(part, whole int) string {
 	case percentage < 100:
 		percentage = min(99, math.Round(percentage))
 	}
-	return english.Sprintf("%.0f%%", percentage)
+	return fmt.Sprintf("%.0f%%", percentage)
 }
 
 // fullness is a budget's style, at the levels of the shipped alerts.
@@ -107,5 +86,5 @@ func subject(metrics []string) string {
 	case 1:
 		return metrics[0]
 	}
-	return fmt.Sprintf("%s and %s more", metrics[0], count(len(metrics)-1))
+	return fmt.Sprintf("%s and %s more", metrics[0], terminal.Count(len(metrics)-1))
 }

@@ -16,14 +16,23 @@ type overviewView struct {
 	Window           time.Duration
 	SamplesPerSecond float64
 	// Saved is what live rules keep from the storage.
-	Saved   int
-	Cards   []findingCard
+	Saved int
+	Cards []findingCard
+	// Elsewhere holds other tenants that have findings.
+	Elsewhere []report.Tenant
+	// Full holds the fullest budget of the first few live limits that have no room.
+	Full    []fullBudget
 	Plot    *plot
 	Search  string
 	Largest []withTrend[report.Metric]
 	Growing []withTrend[report.Driver]
 	// More links to longer lists, if one may have been cut.
 	More string
+}
+
+type fullBudget struct {
+	Rule string
+	report.Budget
 }
 
 type withTrend[T any] struct {
@@ -56,9 +65,16 @@ func viewOverview(q question, f *frame) overviewView {
 			return withTrend[report.Driver]{d, trend(d.Metric)}
 		}),
 	}
-	for _, t := range f.Tenants {
+	for _, t := range q.tenants() {
 		if t.Tenant == f.Tenant {
 			v.SamplesPerSecond = t.SamplesPerSecond
+		} else if t.Findings > 0 && len(v.Elsewhere) < limit {
+			v.Elsewhere = append(v.Elsewhere, t)
+		}
+	}
+	for _, rule := range r.Rules {
+		if !rule.DryRun && len(rule.Budgets) > 0 && rule.Budgets[0].Used >= rule.Budgets[0].Max && len(v.Full) < 3 {
+			v.Full = append(v.Full, fullBudget{rule.Name, rule.Budgets[0]})
 		}
 	}
 	// Without a rule at work, the difference is only the estimate's error.

@@ -34,7 +34,7 @@ function patchChildren(parent, fresh) {
   });
   for (const node of [...unpaired.values()].flat()) node.remove();
 
-  // Whitespace is what moves when it can: an element loses its scroll position.
+  // Where the order differs, text gives way: an element that moves loses its scroll position.
   let next = parent.firstChild;
   for (const child of children) {
     while (next && next !== child && next.nodeType === Node.TEXT_NODE && child.nodeType !== Node.TEXT_NODE) {

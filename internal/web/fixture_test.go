@@ -1,0 +1,75 @@
+package web
+
+import (
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"time"
+
+	"github.com/cardguard/cardguard/internal/report"
+)
+
+var tenantHeaders = []string{"X-Scope-OrgID", "THANOS-TENANT"}
+
+// tenantOf fills every text of a tenant's answers with word, so that a test can
+// tell whose they are, or what becomes of hostile text.
+func tenantOf(name, word string, size int) fakeTenant {
+	start := time.Date(2027, 1, 2, 10, 0, 0, 0, time.UTC)
+	curve := report.Curve{Name: word, Offered: []int{900, 900, size}, Forwarded: []int{900, 900, 1000}}
+	metric := report.Metric{Name: word, OfferedSeries: size, ForwardedSeries: 1000}
+	return fakeTenant{
+		report: report.Report{
+			Tenant: name, WindowSeconds: 1200, OfferedSeries: size, ForwardedSeries: 1000, Exact: true,
+			Warnings: []string{word},
+			Metrics:  []report.Metric{metric, {Name: "up", OfferedSeries: 3, ForwardedSeries: 3}},
+			Drivers:  []report.Driver{{Metric: word, Label: word, NewValues: size}},
+			Rules: []report.Rule{{Name: word, Kind: report.SeriesLimit, SeriesSaved: size - 1000,
+				Budgets: []report.Budget{{By: map[string]string{word: word}, Used: 1000, Max: 1000}}}},
+			Findings: []report.Finding{{
+				ID: word, Metrics: []string{word}, Labels: []string{word}, Scope: word, Since: start.Add(time.Minute),
+				SeriesBefore: 900, SeriesNow: size, SeriesAfter: 950, Examples: map[string][]string{word: {word}},
+				Summary: word, Rule: "rewrites:\n  - name: " + strings.Map(printable, word), SourceJob: word, SourceNamespace: word,
+			}},
+		},
+		history: report.History{
+			Times: []time.Time{start, start.Add(time.Minute), start.Add(2 * time.Minute)},
+			Total: curve, Metrics: []report.Curve{curve}, Findings: []report.Curve{curve},
+		},
+		metric: report.MetricDetail{Metric: metric, Type: "counter", TypeSource: "name", Warnings: []string{word},
+			Labels: []report.Label{{Name: word, Values: size, SeriesWithout: 12, TopValues: []report.Value{{Value: word, Series: 4}}}}},
+		answer: report.Explanation{Verdict: report.Dropped, Rule: word, Reason: word, As: word, UsualLabels: []string{word}},
+	}
+}
+
+// printable keeps what a YAML file would hold unescaped.
+func printable(r rune) rune {
+	if r < ' ' || r > '~' {
+		return -1
+	}
+	return r
+}
+
+type response struct {
+	status int
+	header http.Header
+	body   string
+}
+
+// ask takes headers as name, value, name, value.
+func ask(h http.Handler, method, target string, headers ...string) response {
+	r := httptest.NewRequest(method, target, nil)
+	for i := 0; i < len(headers); i += 2 {
+		r.Header.Add(headers[i], headers[i+1])
+	}
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, r)
+	return response{w.Code, w.Header(), w.Body.String()}
+}
+
+func get(h http.Handler, target string, headers ...string) response {
+	return ask(h, http.MethodGet, target, headers...)
+}
+
+func handlerOf(tenants ...fakeTenant) http.Handler {
+	return New(Options{Source: &fakeSource{tenants: tenants}, TenantHeaders: tenantHeaders})
+}
