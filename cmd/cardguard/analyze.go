@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -47,7 +48,7 @@ type analyzeCommand struct {
 
 	sources, labels                     []string
 	tenant, metric, baseline, maxGrowth string
-	hasMaxGrowth                        bool
+	hasBaseline, hasMaxGrowth           bool
 	maxSize                             units.Base2Bytes
 }
 
@@ -65,7 +66,8 @@ func addAnalyzeCommand(app *kingpin.Application) {
 	cmd.Flag("label", "A label that Prometheus would add to this target. Repeatable.").PlaceHolder("NAME=VALUE").StringsVar(&c.labels)
 	cmd.Flag("tenant", "The tenant whose rules apply.").StringVar(&c.tenant)
 	cmd.Flag("metric", "Show the labels of this metric, instead of the overview.").StringVar(&c.metric)
-	cmd.Flag("baseline", "An earlier scrape body, or an earlier --output=json, to compare with.").PlaceHolder("FILE").StringVar(&c.baseline)
+	cmd.Flag("baseline", "An earlier scrape body, or an earlier --output=json, to compare with.").
+		PlaceHolder("FILE").IsSetByUser(&c.hasBaseline).StringVar(&c.baseline)
 	cmd.Flag("max-growth", "How far the offered series may exceed the baseline's.").Default("10%").IsSetByUser(&c.hasMaxGrowth).StringVar(&c.maxGrowth)
 	c.output.addFormat(cmd)
 	c.output.addLimit(cmd)
@@ -86,7 +88,9 @@ func (c *analyzeCommand) run() (exceeded []string, err error) {
 	switch {
 	case len(c.sources) == 0:
 		return nil, errors.New("name a file or URL to analyze, or - for standard input")
-	case c.hasMaxGrowth && c.baseline == "":
+	case c.hasBaseline && c.baseline == "":
+		return nil, errors.New("--baseline needs a file's name")
+	case c.hasMaxGrowth && !c.hasBaseline:
 		return nil, errors.New("--max-growth needs a --baseline to compare with")
 	}
 	maxGrowth, err := analyze.ParseGrowth(c.maxGrowth)
@@ -145,7 +149,8 @@ func (c *analyzeCommand) analyze(limit int) (result analyzed, err error) {
 	}
 	bodies := make([]fetch.Body, len(c.sources))
 	for i, source := range c.sources {
-		if bodies[i], err = reader.Read(source); err != nil {
+		// kingpin hands a lone "-" over as "".
+		if bodies[i], err = reader.Read(cmp.Or(source, "-")); err != nil {
 			return result, err
 		}
 	}

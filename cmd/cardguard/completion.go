@@ -10,22 +10,44 @@ const completionExamples = `Examples:
   source <(cardguard completion zsh)
   cardguard completion fish | source`
 
-// Like kingpin's scripts, this asks the program itself. Flags are offered only
-// for a word that starts with "--".
-const fishCompletionTemplate = `function __{{.App.Name}}_complete
+// The scripts ask the program through kingpin's --completion-bash. They list the
+// commands themselves, since kingpin takes a first word for the default command's.
+const (
+	commandNames = `{{range .App.Commands}}{{if not .Hidden}} {{.Name}}{{end}}{{end}}`
+
+	bashCompletion = `_cardguard() {
+    local current=${COMP_WORDS[COMP_CWORD]} options="` + commandNames + `"
+    if [[ $COMP_CWORD -gt 1 || $current == -* ]]; then
+        options=$("${COMP_WORDS[0]}" --completion-bash "${COMP_WORDS[@]:1:COMP_CWORD}" 2>/dev/null)
+    fi
+    COMPREPLY=($(compgen -W "$options" -- "$current"))
+}
+complete -o default -F _cardguard cardguard
+`
+	zshCompletion = `_cardguard() {
+    local -a choices=(` + commandNames + ` )
+    if [[ $CURRENT -gt 2 || $words[CURRENT] == -* ]]; then
+        choices=($($words[1] --completion-bash "${(@)words[2,CURRENT]}" 2>/dev/null))
+    fi
+    compadd -a choices || { compset -P '--*='; _files }
+}
+compdef _cardguard cardguard
+`
+	fishCompletion = `function __cardguard_complete
     set -l words (commandline -opc)
     set -l current (commandline -ct)
-    $words[1] --completion-bash $words[2..] "$current" 2>/dev/null
+    if test (count $words) -gt 1; or string match -q -- '-*' "$current"
+        $words[1] --completion-bash $words[2..] "$current" 2>/dev/null
+    else
+        printf '%s\n'` + commandNames + `
+    end
 end
-complete -c {{.App.Name}} -a '(__{{.App.Name}}_complete)'
+complete -c cardguard -a '(__cardguard_complete)'
 `
+)
 
 func addCompletionCommand(app *kingpin.Application) {
-	templates := map[string]string{
-		"bash": kingpin.BashCompletionTemplate,
-		"zsh":  kingpin.ZshCompletionTemplate,
-		"fish": fishCompletionTemplate,
-	}
+	templates := map[string]string{"bash": bashCompletion, "zsh": zshCompletion, "fish": fishCompletion}
 	shells := []string{"bash", "zsh", "fish"}
 	cmd := app.Command("completion", completionHelp).HelpLong(completionExamples)
 	shell := cmd.Arg("shell", "bash, zsh or fish.").Required().HintOptions(shells...).Enum(shells...)

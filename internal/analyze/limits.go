@@ -116,7 +116,7 @@ func (a *Analysis) ask(unit uint32, m *metric) {
 			b.newSeries++
 		}
 		if rule := b.limit.rule; rule.Fold && rule.DryRun && !l.hasRoom(b) {
-			b.limit.after[a.foldedID(rule.Labels)]++
+			b.limit.imagine(a.foldedID(rule.Labels), plan.Part)
 		}
 	}
 }

@@ -15,10 +15,19 @@ type tally struct {
 	// exceeded is true once a budget of this limit had no room.
 	exceeded bool
 
-	// For a dry run: the series that it would change, and the number of sources
-	// of each series that they would become.
+	// For a dry run: the series that it would change, and those that they would become.
 	before map[series.ID]bool
-	after  map[series.ID]int
+	after  map[series.ID]imagined
+}
+
+// imagined is a series that a dry run would make.
+type imagined struct {
+	sources    int
+	isQuantile bool
+}
+
+func (t *tally) imagine(id series.ID, part series.Part) {
+	t.after[id] = imagined{sources: t.after[id].sources + 1, isQuantile: part.Kind == series.Quantile}
 }
 
 // tallies follows series to the storage, and credits each one that doesn't get there to a rule.
@@ -52,7 +61,7 @@ func newTallies(rules []*policy.Rule) tallies {
 	for i, rule := range rules {
 		t := &tally{rule: rule, place: uint32(i)}
 		if rule.DryRun {
-			t.before, t.after = map[series.ID]bool{}, map[series.ID]int{}
+			t.before, t.after = map[series.ID]bool{}, map[series.ID]imagined{}
 			ts.rewritten = new(idtable.Table)
 		}
 		ts.list, ts.of[rule] = append(ts.list, t), t
@@ -83,7 +92,7 @@ func (ts *tallies) noteRewrites(hasher series.Hasher, plan *policy.Plan) {
 		if dry.Dropped {
 			t.dropped++
 		} else {
-			t.after[hasher.ID(dry.Labels)]++
+			t.imagine(hasher.ID(dry.Labels), series.PartOf(dry.Labels))
 		}
 	}
 }
@@ -121,14 +130,17 @@ func (ts *tallies) forward(out output) {
 func (ts *tallies) finishDryRuns() {
 	for _, t := range ts.list {
 		t.saved += len(t.before)
-		for id, sources := range t.after {
+		for id, out := range t.after {
 			if ts.rewritten.Get(id.Mixed()) != 0 && !t.before[id] {
-				sources++ // it joins a series that is there anyway
+				out.sources++ // it joins a series that is there anyway
 			} else {
 				t.saved--
 			}
-			if sources > 1 {
-				t.merged += sources
+			if out.sources > 1 && out.isQuantile {
+				t.saved++
+				t.dropped += out.sources
+			} else if out.sources > 1 {
+				t.merged += out.sources
 			}
 		}
 	}
