@@ -63,7 +63,7 @@ func (s *keySet) slot(key uint32) *uint16 {
 // add numbers a key that is not in the set.
 func (s *keySet) add(key uint32) int {
 	s.keys = append(withRoom(s.keys, 1), key)
-	if len(s.keys)*4 > len(s.slots)*3 {
+	if len(s.keys)*5 > len(s.slots)*3 {
 		s.index()
 	} else {
 		*s.slot(key) = uint16(len(s.keys))
@@ -75,7 +75,7 @@ func (s *keySet) index() {
 	if len(s.keys) <= keysWithoutSlots {
 		return
 	}
-	s.slots = make([]uint16, 2*len(s.keys))
+	s.slots = make([]uint16, len(s.keys)*5/2)
 	for i, key := range s.keys {
 		*s.slot(key) = uint16(i + 1)
 	}

@@ -74,7 +74,8 @@ func readTracker(r *reader) savedTracker {
 }
 
 // Merge adds the series of a tracker with the same seed, and moves to the later
-// of the two ticks. A series that both have counts once.
+// of the two ticks. A series that both have counts once. In a large metric, the
+// series of a value that only one had among its top values are extrapolated.
 func (t *Tracker) Merge(other *Tracker) error {
 	if t.hasher != other.hasher {
 		return fmt.Errorf("%w: another seed", ErrMismatch)
@@ -142,45 +143,6 @@ func (m *metric) adopt(other *metric) {
 	m.level, m.formerLevel, m.maxRows = other.level, other.formerLevel, other.maxRows
 	m.wholeAt, m.incompleteUntil = other.wholeAt, other.incompleteUntil
 	m.lastBirth.Store(other.lastBirth.Load())
-}
-
-func (m *metric) merge(other *metric) {
-	m.unmeasured += measureEvery
-	if m.isEmpty() {
-		m.adopt(other)
-		return
-	}
-	if m.sketches != nil || other.sketches != nil {
-		for _, side := range []*metric{m, other} {
-			if side.sketches == nil {
-				side.sketches = sketchTable(&side.table, m.tick, m.name == Unlisted)
-			}
-		}
-		m.noteWhole(m.sketches.merge(other.sketches))
-		m.maxRows, m.wholeAt = min(m.maxRows, other.maxRows, maxSampleRows), 0
-	}
-	var missing []int
-	for i, theirs := range other.table.rows {
-		at := m.table.ids.find(other.table.ids.keys[i])
-		if at < 0 {
-			missing = append(missing, i)
-			continue
-		}
-		mine := &m.table.rows[at]
-		if theirs.age(m.tick) > mine.age(m.tick) {
-			mine.born = theirs.born
-		}
-		if theirs.silentSlices(m.tick) < mine.silentSlices(m.tick) {
-			mine.seen = theirs.seen
-		}
-		mine.level = min(mine.level, theirs.level)
-	}
-	m.noteWhole(m.table.copyRows(&other.table, missing))
-	m.met, m.level = min(m.met, other.met), max(m.level, other.level)
-	m.describeUntil = max(m.describeUntil, other.describeUntil)
-	m.incompleteUntil = max(m.incompleteUntil, other.incompleteUntil)
-	raise(&m.lastBirth, other.lastBirth.Load())
-	m.fit()
 }
 
 func (m *metric) append(b []byte) []byte {

@@ -50,24 +50,32 @@ func (h *HyperLogLog) Add(hash uint64) { h.add(entryOf(hash)) }
 // entryOf keeps the bits that a register can depend on. It is never 0, which marks a free cell.
 func entryOf(hash uint64) uint32 { return uint32(hash>>32) | 1 }
 
-// register returns where an entry's register is, and the rank that the entry gives it.
-func (h *HyperLogLog) register(entry uint32) (cell *uint32, shift, rank uint32) {
-	p := h.precision & 31
-	index := entry >> ((32 - p) & 31)
-	rank = uint32(bits.LeadingZeros32(entry<<p|1<<(32-maxRank))) + 1
-	return &h.cells[index/registersPerCell], index % registersPerCell * 4, rank
+// register returns the cell of an entry's register, and its place there.
+func (h *HyperLogLog) register(entry uint32) (cell *uint32, shift uint32) {
+	index := uint32(uint64(entry) << (h.precision & 31) >> 32)
+	return &h.cells[index/registersPerCell], index % registersPerCell * 4
+}
+
+// outranks reports whether an entry's rank, which is one more than the zeros after
+// its index, is above that of its register. It is cheaper than counting them.
+func (h *HyperLogLog) outranks(entry uint32) bool {
+	cell, shift := h.register(entry)
+	return h.rankBits(entry)<<(*cell>>shift&maxRank) < 1<<32
+}
+
+func (h *HyperLogLog) rankBits(entry uint32) uint64 {
+	return uint64(entry<<(h.precision&31) | 1<<(32-maxRank))
 }
 
 func (h *HyperLogLog) add(entry uint32) (changed bool) {
 	if !h.dense {
 		return h.list(entry)
 	}
-	cell, shift, rank := h.register(entry)
-	old := *cell >> shift & maxRank
-	if rank <= old {
+	if !h.outranks(entry) {
 		return false
 	}
-	*cell += (rank - old) << shift
+	cell, shift := h.register(entry)
+	*cell = *cell&^(maxRank<<shift) | uint32(33-bits.Len64(h.rankBits(entry)))<<shift
 	return true
 }
 
@@ -165,10 +173,9 @@ func (h *HyperLogLog) covers(other *HyperLogLog) bool {
 
 func (h *HyperLogLog) has(entry uint32) bool {
 	if !h.dense {
-		return *h.find(entry) == entry
+		return !h.isEmpty() && *h.find(entry) == entry
 	}
-	cell, shift, rank := h.register(entry)
-	return rank <= *cell>>shift&maxRank
+	return !h.outranks(entry)
 }
 
 func (h *HyperLogLog) isEmpty() bool { return h.cells == nil }

@@ -59,9 +59,12 @@ func (s *labelSketch) add(l *label, id, entry uint32) {
 	}
 }
 
-// topOf returns a value's place in top, giving it a free one if need be, or -1.
+// place returns a value's place in top, or -1.
+func (s *labelSketch) place(term uint32) int { return slices.Index(s.topTerms[:len(s.top)], term) }
+
+// topOf is like place, and gives the value a free one if there is any.
 func (s *labelSketch) topOf(term uint32, text string) int {
-	i := slices.Index(s.topTerms[:len(s.top)], term)
+	i := s.place(term)
 	if i < 0 {
 		if i = len(s.top); i == MaxTopValues {
 			return -1
@@ -100,7 +103,7 @@ func (s *labelSketch) promote(t *table, c *column) {
 	rows, series := t.tally(c)
 	at, least := -1, 0
 	for code := 1; code < len(rows); code++ {
-		if rows[code] < minRows || slices.Contains(s.topTerms[:], c.term(code)) {
+		if rows[code] < minRows || s.place(c.term(code)) >= 0 {
 			continue
 		}
 		if at < 0 {
@@ -143,41 +146,6 @@ func (s *labelSketch) advance(from, to uint64) {
 			s.removeTop(i)
 		}
 	}
-}
-
-// merge adds a sketch that is at the same tick, and takes it apart.
-func (s *labelSketch) merge(other *labelSketch) {
-	s.countGains()
-	other.countGains()
-	s.without.merge(&other.without)
-	s.values.merge(&other.values)
-	// New values are taken to overlap as much as all values do.
-	apart := max(s.counted+other.counted, 1)
-	s.counted = s.values.Count()
-	for age, n := range other.gains {
-		s.gains[age] = int32(math.Round(float64(s.gains[age]+n) * float64(s.counted) / float64(apart)))
-	}
-	s.hidden, s.lastTerm = s.hidden || other.hidden, 0
-	var newcomers []int
-	for i, term := range other.topTerms[:len(other.top)] {
-		if at := s.topOf(term, other.top[i].text); at >= 0 {
-			s.top[at].merge(&other.top[i])
-		} else {
-			newcomers = append(newcomers, i)
-		}
-	}
-	for _, i := range newcomers {
-		if at, least := s.weakest(); other.top[i].count() > least {
-			s.removeTop(at)
-			at = s.topOf(other.topTerms[i], other.top[i].text)
-			s.top[at].merge(&other.top[i])
-		}
-	}
-}
-
-func (v *topValue) merge(other *topValue) {
-	v.series.merge(&other.series)
-	v.missed, v.floor = max(v.missed, other.missed), max(v.floor, other.floor)
 }
 
 func (s *labelSketch) forgetText() {

@@ -193,31 +193,6 @@ func (s *sketches) makeLean() {
 	s.lean, s.labels, s.coarse = true, nil, newWindow(labelPrecision, s.coarse.slice*TicksPerSlice)
 }
 
-// merge adds sketches that are at the same tick, and takes them apart.
-func (s *sketches) merge(other *sketches) (whole bool) {
-	s.series.merge(&other.series)
-	s.count = 0
-	if s.lean || other.lean {
-		s.makeLean()
-		return false
-	}
-	whole = true
-	for i := range s.labels {
-		if _, found := other.find(s.labels[i].name); !found {
-			s.labels[i].without.merge(&other.coarse)
-		}
-	}
-	for i := range other.labels {
-		if at := s.label(other.labels[i].name, i); at >= 0 {
-			s.labels[at].merge(&other.labels[i])
-		} else {
-			whole = false
-		}
-	}
-	s.coarse.merge(&other.coarse)
-	return whole
-}
-
 func (s *sketches) clone() *sketches {
 	out := *s
 	out.series, out.coarse, out.labels = s.series.clone(), s.coarse.clone(), slices.Clone(s.labels)

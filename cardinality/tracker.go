@@ -140,9 +140,9 @@ func (t *Tracker) observeRun(m *metric, run []Observation, labels []label) {
 	for i := range run {
 		if o := &run[i]; !m.touch(uint32(o.ID)) {
 			if m == t.unlisted {
-				labels = t.unlistedLabels(labels[:0], o)
+				labels = t.unlistedLabels(labels, o)
 			} else {
-				labels = t.labelsOf(labels[:0], o)
+				labels = t.labelsOf(labels, o)
 			}
 			m.observe(uint32(o.ID), labels)
 		}
@@ -175,11 +175,15 @@ func (t *Tracker) lockNamed(name string, gone *metric) *metric {
 	}
 }
 
-// labelsOf appends the labels to count. The name is one only if a rewrite changes it.
+// labelsOf writes the labels to count over dst. The name is one only if a rewrite changes it.
 func (t *Tracker) labelsOf(dst []label, o *Observation) []label {
+	dst = slices.Grow(dst[:0], len(o.Labels))
 	for i := range o.Labels {
 		if l := &o.Labels[i]; l.Name != series.NameLabel || l.Value != o.Metric {
-			dst = append(dst, label{name: l.Name, text: l.Value, term: uint32(t.hasher.TermOf(l))})
+			// Filled in place, which is much faster here than append.
+			dst = dst[:len(dst)+1]
+			to := &dst[len(dst)-1]
+			to.name, to.text, to.term = l.Name, l.Value, uint32(t.hasher.TermOf(l))
 		}
 	}
 	if o.AllHidden || len(o.Hidden) > 0 {

@@ -40,6 +40,9 @@ func (w *Window) Advance(tick uint64) {
 		w.past = append(w.past, pastSlice{w.now, w.slice})
 	}
 	w.past = slices.DeleteFunc(w.past, func(p pastSlice) bool { return slice-p.slice >= liveSlices })
+	if len(w.past) == 0 {
+		w.past = nil
+	}
 	w.now, w.slice = HyperLogLog{precision: w.now.precision}, slice
 }
 
@@ -84,6 +87,11 @@ func (w *Window) mergeSlice(h *HyperLogLog, slice uint64) {
 	} else {
 		w.past = append(w.past, pastSlice{h.clone(), slice})
 	}
+}
+
+// mayHave is false only for a hash that was not added.
+func (w *Window) mayHave(hash uint64) bool {
+	return w.now.has(entryOf(hash)) || slices.ContainsFunc(w.past, func(p pastSlice) bool { return p.has(entryOf(hash)) })
 }
 
 func (w *Window) isEmpty() bool { return w.now.isEmpty() && len(w.past) == 0 }
