@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+	"strings"
 )
 
 var redactions = []struct {
@@ -29,12 +30,12 @@ func Redact(message string) string {
 	return message
 }
 
-var located = regexp.MustCompile(`^yaml: (?:unmarshal errors:\s+)?line (\d+): ((?s).*)`)
+var located = regexp.MustCompile(`^(?:unmarshal errors:\s+)?line (\d+): ((?s).*)`)
 
 // Error returns err as "FILE:LINE: cause", redacted. The line is the one that err
 // names, else the one given; 0 leaves it out.
 func Error(file string, line int, err error) error {
-	cause := err.Error()
+	cause := strings.TrimPrefix(err.Error(), "yaml: ")
 	if m := located.FindStringSubmatch(cause); m != nil {
 		line, _ = strconv.Atoi(m[1])
 		cause = m[2]

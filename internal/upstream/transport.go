@@ -37,7 +37,6 @@ func newTransport(c *fileConfig, idleConnections int) (http.RoundTripper, error)
 	transport, err := config.NewRoundTripperFromConfig(config.HTTPClientConfig{
 		BasicAuth:     c.BasicAuth,
 		Authorization: c.Authorization,
-		OAuth2:        c.OAuth2,
 		TLSConfig:     c.TLS,
 		ProxyConfig:   c.ProxyConfig,
 		EnableHTTP2:   c.EnableHTTP2,
@@ -45,12 +44,15 @@ func newTransport(c *fileConfig, idleConnections int) (http.RoundTripper, error)
 	if err != nil {
 		return nil, err
 	}
-	// The library hides its transport once it adds credentials, and then keeps up to 1,000 connections.
+	// The library hides its transport once it adds credentials or reloads certificates, and then keeps up to 1,000 connections.
 	if plain, ok := transport.(*http.Transport); ok {
 		plain.WriteBufferSize = writeBufferSize
 		if idleConnections > 0 {
 			plain.MaxIdleConnsPerHost = idleConnections
 		}
+	}
+	if c.OAuth2 != nil {
+		transport = withOAuth2(c.OAuth2, time.Duration(c.RemoteTimeout), transport)
 	}
 	if c.SigV4 != nil {
 		if transport, err = sigv4.NewSigV4RoundTripper(c.SigV4, transport); err != nil {
