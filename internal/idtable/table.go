@@ -17,6 +17,8 @@ const (
 
 	shardBits = 8
 	minSlots  = 8
+	// A table starts as one shard, so that a thousand small tenants cost little.
+	splitAt = 8192
 )
 
 // slot splits the id, since a uint64 would pad it to 16 bytes. Value 0 marks it empty.
@@ -32,11 +34,13 @@ type shard struct {
 // Table maps well-mixed ids to values other than 0. The zero Table is empty.
 // Reads may run side by side, but not beside a write.
 type Table struct {
-	shards [Shards]shard
+	shards []shard // none, one, or Shards
 	used   int
 }
 
-func (t *Table) shardOf(id uint64) *shard { return &t.shards[id>>(64-shardBits)] }
+func (t *Table) shardOf(id uint64) *shard {
+	return &t.shards[int(id>>(64-shardBits))&(len(t.shards)-1)]
+}
 
 func (s *shard) home(lo uint32) int { return int(uint64(lo) * uint64(len(s.slots)) >> 32) }
 
@@ -57,6 +61,9 @@ func (t *Table) Len() int { return t.used }
 
 // Get returns the value of id, or 0.
 func (t *Table) Get(id uint64) uint32 {
+	if t.used == 0 {
+		return 0
+	}
 	s := t.shardOf(id)
 	if s.used == 0 {
 		return 0
@@ -91,6 +98,11 @@ func (t *Table) GetAll(ids []uint64, values []uint32) {
 
 // Put sets the value of id, which must not be 0, and returns the old one, or 0.
 func (t *Table) Put(id uint64, value uint32) (old uint32) {
+	if len(t.shards) == 0 {
+		t.shards = make([]shard, 1)
+	} else if len(t.shards) == 1 && t.used == splitAt {
+		t.split()
+	}
 	s := t.shardOf(id)
 	if s.used*5 >= len(s.slots)*4 {
 		s.resize()
@@ -104,15 +116,19 @@ func (t *Table) Put(id uint64, value uint32) (old uint32) {
 	return old
 }
 
+func (t *Table) split() {
+	whole := *t
+	*t = Table{shards: make([]shard, Shards)}
+	for id, value := range whole.Shard(0) {
+		t.Put(id, value)
+	}
+}
+
 // Delete removes id, and returns its value, or 0.
 func (t *Table) Delete(id uint64) (old uint32) {
-	s := t.shardOf(id)
-	if s.used == 0 {
-		return 0
-	}
-	i := s.find(id)
-	if old = s.slots[i].value; old != 0 {
-		s.remove(i)
+	if old = t.Get(id); old != 0 {
+		s := t.shardOf(id)
+		s.remove(s.find(id))
 		t.used--
 	}
 	return old
@@ -152,8 +168,13 @@ func (s *shard) resize() {
 }
 
 // Shard yields the entries of one shard. The table must not change meanwhile.
+// Going through the shards in order yields every entry that stays throughout,
+// and may yield one twice if the table grows in between.
 func (t *Table) Shard(n int) iter.Seq2[uint64, uint32] {
 	return func(yield func(uint64, uint32) bool) {
+		if n >= len(t.shards) {
+			return
+		}
 		for _, entry := range t.shards[n].slots {
 			if entry.value != 0 && !yield(entry.id(), entry.value) {
 				return
@@ -171,6 +192,9 @@ func (t *Table) DeleteFunc(n int, remove func(id uint64, value uint32) bool) {
 			doomed = append(doomed, id)
 		}
 	}
+	if len(doomed) == 0 {
+		return
+	}
 	for _, id := range doomed {
 		t.Delete(id)
 	}
@@ -179,17 +203,4 @@ func (t *Table) DeleteFunc(n int, remove func(id uint64, value uint32) bool) {
 	} else if s.used*2 < len(s.slots) && len(s.slots) > minSlots {
 		s.resize()
 	}
-}
-
-// Clear removes every entry, and keeps the memory for the next ones.
-func (t *Table) Clear() {
-	for n := range t.shards {
-		s := &t.shards[n]
-		if s.used == 0 {
-			s.slots = nil
-		}
-		clear(s.slots)
-		s.used = 0
-	}
-	t.used = 0
 }

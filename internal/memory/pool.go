@@ -27,11 +27,30 @@ type Account struct {
 // NewAccount opens an empty account.
 func (p *Pool) NewAccount() *Account { return &Account{pool: p} }
 
-// An account may hold this many times what is still free. One tenant alone gets
-// seven eighths of a pool, and whoever comes after a flood still finds room.
-const greed = 7
+// Priority says how much of a pool a claim may use up. An account may hold only
+// a multiple of what is still free, so a flood stops the tenant that sends it
+// first, and whoever comes after still finds room.
+type Priority struct {
+	timesFree       int64
+	heldBackPercent int64
+}
 
-// Take claims n bytes, or reports that there is no room for them.
+// The priorities. One tenant alone gets two thirds, four fifths and seven eighths of a pool.
+var (
+	Low    = Priority{timesFree: 2, heldBackPercent: 10}
+	Medium = Priority{timesFree: 4, heldBackPercent: 5}
+	High   = Priority{timesFree: 7}
+)
+
+// AtMost returns the lower of two priorities.
+func (p Priority) AtMost(other Priority) Priority {
+	if other.timesFree < p.timesFree {
+		return other
+	}
+	return p
+}
+
+// Take claims n bytes at High priority, or reports that there is no room for them.
 func (a *Account) Take(n int) bool {
 	if !a.HasRoom(n) {
 		return false
@@ -41,9 +60,12 @@ func (a *Account) Take(n int) bool {
 }
 
 // HasRoom reports whether Take(n) would succeed.
-func (a *Account) HasRoom(n int) bool {
+func (a *Account) HasRoom(n int) bool { return a.HasRoomAt(High, n) }
+
+// HasRoomAt reports whether a claim of that priority may have n bytes.
+func (a *Account) HasRoomAt(p Priority, n int) bool {
 	free := a.pool.size - a.pool.used.Load() - int64(n)
-	return a.used.Load()+int64(n) <= greed*free
+	return a.used.Load()+int64(n) <= p.timesFree*free && free*100 >= p.heldBackPercent*a.pool.size
 }
 
 // Force claims n bytes for something that can't be turned away.

@@ -1,0 +1,182 @@
+package admission
+
+import (
+	"slices"
+
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/series"
+)
+
+// admitLocked gives a series' output its places, and returns the class of the series.
+func (l *Ledger) admitLocked(o *offer, r *ruling) *Class {
+	old := l.classes.of(r.held)
+	action := Forward
+	if r.output != o.id || old != nil && old.Action == Route {
+		action = Route
+	}
+	output := old
+	if old == nil || old.validFor != l.generation || old.Action != action || old.recheck && r.held.age(l.slice) > 0 {
+		output = l.outputClassLocked(r, action, old)
+	}
+	l.assignLocked(&l.outputs, uint64(r.output), output)
+	if old == nil {
+		o.batch.added = append(o.batch.added, addition{&l.outputs, uint64(r.output)})
+		output.dateNewValues(o)
+	}
+	if r.plan.Part.Kind != series.NotAPart {
+		l.admitPartLocked(o, r, output)
+	}
+	if action == Forward {
+		l.releaseLocked(l.sources.delete(uint64(o.id)))
+		return output
+	}
+	return l.sourceClassLocked(o, r, output)
+}
+
+// outputClassLocked returns the class of a forwarded series, which had class old, if any.
+func (l *Ledger) outputClassLocked(r *ruling, action Action, old *Class) *Class {
+	k := &l.key
+	k.reset(action, l.generation, l.ensureMetricLocked(r.plan.Labels, l.Series))
+	k.isOutput = true
+	k.Shared = action == Route && old != nil && (old.Shared || old.Action == Forward)
+	for i := range r.demands {
+		d := &r.demands[i]
+		if d.Rule.DryRun && !d.hasRoom(1) && !old.isChargedTo(d.budget) {
+			l.tryLimitLocked(r, d)
+			continue
+		}
+		k.charges = append(k.charges, l.chargeLocked(d))
+	}
+	l.tryRewritesLocked(r)
+	k.recheck = len(k.effects) > 0
+	k.familySalt = familySalt(k.charges)
+	return l.internLocked(l.Series)
+}
+
+func (c *Class) isChargedTo(b *budget) bool {
+	return c != nil && b != nil && b.values == nil &&
+		slices.ContainsFunc(c.charges, func(ch charge) bool { return ch.budget == b })
+}
+
+// dateNewValues notes the scrape at which each of the class's values won its place.
+func (c *Class) dateNewValues(o *offer) {
+	for _, ch := range c.charges {
+		if value, held := ch.budget.values[ch.value]; held && value.classes == 1 && c.series == 1 {
+			value.since = o.timestamp()
+			ch.budget.values[ch.value] = value
+		}
+	}
+}
+
+// sourceClassLocked returns the class of a series that goes through the merger,
+// and remembers it if there is room. output is nil if the output is untracked.
+func (l *Ledger) sourceClassLocked(o *offer, r *ruling, output *Class) *Class {
+	k := &l.key
+	k.reset(Route, l.generation, l.metricIfRoomLocked(r.plan.Labels))
+	l.noteAlteredLocked(k.metric)
+	l.edit.Diff(o.labels, r.plan.Labels)
+	k.Edit, k.EditID, k.Hidden = &l.edit, l.Hasher.EditID(&l.edit), r.plan.Hidden
+	for _, rule := range r.plan.Rewrites {
+		k.effects, k.Rule = append(k.effects, effect{l.tallyLocked(rule), changes}), rule.Name
+	}
+	for i := range r.folds {
+		d := &r.folds[i]
+		k.effects, k.Rule = append(k.effects, effect{d.tally, changes}), d.tally.name
+		if r.plan.Part.Kind != series.NotAPart && d.budget != nil {
+			d.budget.barrier.raise(o.timestamp())
+		}
+	}
+	k.folded = len(r.folds) > 0
+	// A histogram stays folded: its parts would leave the fold at different scrapes.
+	k.recheck = k.folded && r.plan.Part.Kind == series.NotAPart
+	if output == nil {
+		return l.copyOfKeyLocked()
+	}
+	k.Shared, k.recheck = output.Shared, k.recheck || output.recheck
+	k.effects = append(k.effects, output.effects...)
+
+	c, id := l.internIfRoomLocked(l.Series), uint64(o.id)
+	isNew := l.sources.get(id) == 0
+	if c.slot == 0 || isNew && !l.Series.HasRoomAt(memory.Low, idtable.BytesPerEntry) {
+		l.releaseLocked(l.sources.delete(id))
+		return c
+	}
+	l.assignLocked(&l.sources, id, c)
+	if isNew {
+		o.batch.added = append(o.batch.added, addition{&l.sources, id})
+	}
+	return c
+}
+
+func (l *Ledger) passUntrackedLocked(o *offer, r *ruling) *Class {
+	if !o.fleeting {
+		l.inexactUntil, l.fullUntil = l.slice+lifetime, l.slice+shortLifetime
+	}
+	if r.output != o.id {
+		return l.sourceClassLocked(o, r, nil)
+	}
+	return untracked
+}
+
+// maxRefusalsCached keeps an explosion from filling memory, and the CPU's caches,
+// with series that never come again. A large tenant gets half its forwarded series.
+const maxRefusalsCached = 256 << 10
+
+// refuseLocked returns the class of a series that is dropped or refused, and
+// caches it if the verdict will hold until a budget gains room.
+func (l *Ledger) refuseLocked(o *offer, r *ruling) *Class {
+	k, id := &l.key, uint64(o.id)
+	labels, rule := r.plan.Labels, (*tally)(nil)
+	if r.outcome == dropped {
+		labels, rule = o.labels, l.tallyLocked(r.plan.DroppedBy)
+	} else if r.by != nil {
+		rule = r.by.tally
+	} else {
+		rule = l.tallyLocked(r.plan.Rewrites[len(r.plan.Rewrites)-1])
+	}
+	k.reset(Drop, l.refusalEpoch, l.metricIfRoomLocked(labels))
+	k.Rule, k.Hidden, k.AllHidden = rule.name, r.plan.Hidden, r.outcome == dropped
+	k.effects = append(k.effects, effect{rule, drops})
+	if !o.fleeting {
+		rule.dropped.Add(r.output.Mixed())
+		l.noteAlteredLocked(k.metric)
+	}
+	lasting := r.outcome == dropped || l.noteRefusalLocked(o, r)
+	c := l.internIfRoomLocked(l.Cache)
+
+	l.releaseLocked(l.sources.delete(id))
+	if lasting && c.slot != 0 && (l.canCacheRefusalLocked() || l.refusals.get(id) != 0) {
+		l.assignLocked(&l.refusals, id, c)
+	}
+	return c
+}
+
+func (l *Ledger) canCacheRefusalLocked() bool {
+	return l.refusals.ids.Len() < max(maxRefusalsCached, l.outputs.ids.Len()/2) &&
+		l.Cache.HasRoomAt(memory.Low, idtable.BytesPerEntry)
+}
+
+// noteRefusalLocked tells the budget that refused a series, and reports whether
+// only room in it would change the verdict.
+func (l *Ledger) noteRefusalLocked(o *offer, r *ruling) (lasting bool) {
+	if r.cause == noMemory {
+		l.fullUntil = l.slice + shortLifetime
+	}
+	if r.cause != noRoom {
+		return false
+	}
+	b := r.by.budget
+	if b != nil {
+		b.refusedAbove = b.taken()
+	}
+	if r.part.shape != nil {
+		l.key.barrier = &r.part.shape.barrier
+	} else if b != nil && r.by.countsValues() && r.plan.Part.Kind != series.NotAPart {
+		l.key.barrier = &b.barrier
+	}
+	if l.key.barrier != nil {
+		l.key.barrier.raise(o.timestamp())
+	}
+	return r.part.shape == nil || r.part.shape.known
+}

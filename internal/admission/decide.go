@@ -1,0 +1,135 @@
+package admission
+
+import (
+	"github.com/cardguard/cardguard/series"
+)
+
+// Decide gives a class to each of b's misses, charges the budgets of those that
+// it admits, and journals that before it returns.
+func (l *Ledger) Decide(b *Batch) {
+	if len(b.Misses) == 0 {
+		return
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for kind := known; kind <= fleeting; kind++ {
+		for i := range b.Misses {
+			if m := &b.Misses[i]; m.kind == kind {
+				b.Classes[m.Entry] = l.decideLocked(b, m)
+			}
+		}
+	}
+	l.flushJournalLocked()
+}
+
+func (l *Ledger) decideLocked(b *Batch, m *Miss) *Class {
+	o := offer{id: m.ID, labels: m.Labels, batch: b, entry: m.Entry}
+	m.Sighting = MaybeCounted
+	if m.kind == known {
+		if c := l.renewLocked(m, &o); c != nil {
+			return c
+		}
+	}
+	o.fleeting = m.kind == fleeting || m.kind == known && !b.hasLiveSample(m.Entry)
+	r := l.judgeLocked(&o)
+	if r.outcome != admitted {
+		m.Rewritten = r.outcome == refused && r.output != o.id
+		if o.fleeting {
+			m.Sighting = AlreadyCounted
+		}
+	}
+	switch r.outcome {
+	case admitted:
+		return l.admitLocked(&o, r)
+	case passedUntracked:
+		return l.passUntrackedLocked(&o, r)
+	default:
+		return l.refuseLocked(&o, r)
+	}
+}
+
+// renewLocked stamps a flowing series whose plan still holds, and returns its
+// class. It returns nil if the series must be planned again.
+func (l *Ledger) renewLocked(m *Miss, o *offer) *Class {
+	t, action := &l.sources, Route
+	e := t.get(uint64(o.id))
+	if e == 0 {
+		t, action = &l.outputs, Forward
+		e = t.get(uint64(o.id))
+	}
+	c := l.classes.of(e)
+	if c == nil || c.Action != action {
+		return nil
+	}
+	current := e.age(l.slice) == 0
+	if !current && l.refusals.get(uint64(o.id)) == 0 {
+		m.Sighting = FirstInSlice
+	}
+	if c.validFor != l.generation || c.recheck && !current {
+		return nil
+	}
+
+	output, outputClass, labels := o.id, c, o.labels
+	if action == Route {
+		l.labels = c.Edit.Apply(l.labels[:0], labels)
+		labels = l.labels
+		output = l.outputID(o, labels)
+		if outputClass = l.classes.of(l.outputs.get(uint64(output))); outputClass == nil {
+			return nil
+		}
+		l.assignLocked(&l.sources, uint64(o.id), c)
+		l.noteAlteredLocked(c.metric)
+	}
+	if current {
+		m.Sighting = AlreadyCounted
+	}
+	l.assignLocked(&l.outputs, uint64(output), outputClass)
+	if outputClass.familySalt != 0 {
+		l.renewFamilyLocked(o, output, labels, outputClass.familySalt)
+	}
+	return c
+}
+
+// outputID is the id of an offered series under new labels. It is worked out as a
+// difference, since a replica label past the cap is in the id but not in the labels.
+func (l *Ledger) outputID(o *offer, labels series.Labels) series.ID {
+	return o.id + l.Hasher.ID(labels) - l.Hasher.ID(o.labels)
+}
+
+// Withdraw takes back the places that Decide gave to b's new series, when the
+// upstream turns out not to know the sender.
+func (l *Ledger) Withdraw(b *Batch) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, a := range b.added {
+		l.removeLocked(a.table, a.id)
+		if a.table.kind != 0 {
+			l.journal.delete(a.table.kind, a.id)
+		}
+	}
+	l.flushJournalLocked()
+}
+
+func (l *Ledger) removeLocked(t *table, id uint64) {
+	old := t.delete(id)
+	if t == &l.histograms.families {
+		l.closeReservationLocked(id)
+	} else {
+		l.releaseLocked(old)
+	}
+}
+
+// CountSamples adds b's samples to their metrics and rules, once the sender won't send them again.
+func (l *Ledger) CountSamples(b *Batch) {
+	class, samples, total := untracked, uint64(0), uint64(0)
+	for i, c := range b.Classes {
+		if c != class {
+			class.countSamples(samples)
+			class, samples, total = c, 0, total+samples
+		}
+		e := &b.Request.Entries[i]
+		samples += uint64(e.Samples + e.Histograms)
+	}
+	class.countSamples(samples)
+	l.total.samples.Add(total + samples)
+}

@@ -1,0 +1,90 @@
+package admission
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
+)
+
+// trial counts, exactly, the series that a dry-run rewrite or fold would leave.
+// A saving is a difference of two counts, which estimates would drown in their errors.
+type trial struct {
+	// outputs holds a fingerprint of the one series that would lead to an output, or coincides.
+	outputs table
+	lone    int
+	// samples counts the samples of changed series since the last tick.
+	samples atomic.Uint64
+}
+
+const coincides = 1
+
+func (t *trial) expire(shard int, slice uint64) {
+	t.outputs.expire(shard, slice, func(e entry) {
+		if e.payload() != coincides {
+			t.lone--
+		}
+	})
+}
+
+// wouldMerge returns the share of the changed series' samples that would be merged.
+func (t *tally) wouldMerge(samples uint64) uint64 {
+	if t.changed <= t.trial.lone {
+		return 0
+	}
+	return uint64(float64(samples)*float64(t.changed-t.trial.lone)/float64(t.changed) + 0.5)
+}
+
+// tryRewritesLocked adds to l.key what the dry-run rewrites would do.
+func (l *Ledger) tryRewritesLocked(r *ruling) {
+	for _, dry := range r.plan.DryRuns {
+		if t := l.tallyLocked(dry.Rule); dry.Dropped {
+			l.key.effects = append(l.key.effects, effect{t, wouldDrop})
+		} else {
+			l.tryChangeLocked(t, r.output, l.Hasher.ID(dry.Labels))
+		}
+	}
+}
+
+// tryLimitLocked adds to l.key what a dry-run limit that has no room would do.
+func (l *Ledger) tryLimitLocked(r *ruling, d *demand) {
+	if !d.Rule.Fold {
+		l.key.effects = append(l.key.effects, effect{d.tally, wouldDrop})
+		return
+	}
+	folded := r.output
+	for i := range r.plan.Labels {
+		if label := &r.plan.Labels[i]; slices.Contains(d.Rule.Labels, label.Name) {
+			folded += series.ID(l.Hasher.Term(label.Name, policy.Overflow) - l.Hasher.TermOf(label))
+		}
+	}
+	l.tryChangeLocked(d.tally, r.output, folded)
+}
+
+func (l *Ledger) tryChangeLocked(t *tally, from, to series.ID) {
+	old := t.trial.outputs.get(uint64(to))
+	if old == 0 && !l.Cache.HasRoomAt(memory.Medium, idtable.BytesPerEntry) {
+		// Counted as unchanged, so that the saving errs on the low side.
+		l.inexactUntil = l.slice + lifetime
+		return
+	}
+	l.key.effects = append(l.key.effects, effect{t, wouldChange})
+	if l.outputs.get(uint64(to)) != 0 {
+		return // it would join a series that flows anyway
+	}
+	payload := coincides + 1 + uint32(from.Mixed()%(maxPayload-coincides))
+	switch old.payload() {
+	case 0:
+		t.trial.lone++
+	case payload:
+	case coincides:
+		payload = coincides
+	default:
+		t.trial.lone--
+		payload = coincides
+	}
+	l.setLocked(&t.trial.outputs, uint64(to), payload)
+}

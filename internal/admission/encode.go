@@ -1,0 +1,193 @@
+package admission
+
+import (
+	"encoding/binary"
+	"math"
+
+	"github.com/cardguard/cardguard/internal/idtable"
+)
+
+// A stored record is the tenant's clock followed by operations. Changing any of
+// this needs a new state.FormatVersion and a migration.
+const (
+	// opClass defines a slot for the operations after it: flags, metric name and charges.
+	opClass = iota + 1
+	// opPut has a table, an id and an entry.
+	opPut
+	// opDelete has a table and an id.
+	opDelete
+	// opReserve has a family, a slot, a timestamp and the room that is left.
+	opReserve
+)
+
+// Flags of a stored class, and of its charges.
+const (
+	flagRoute = 1 << iota
+	flagShared
+)
+
+const (
+	flagValues = 1 << iota
+	flagReserves
+)
+
+// encoder builds records. Within one pass it defines each class once.
+type encoder struct {
+	record []byte
+	pass   uint64
+	// A journal's pass is one record, so that each stands alone. A snapshot is one pass.
+	isSnapshot   bool
+	reservations []*reservation
+}
+
+const headerBytes = 8
+
+func (e *encoder) op(code byte) {
+	if len(e.record) == 0 {
+		e.record = append(e.record, make([]byte, headerBytes)...)
+	}
+	e.record = append(e.record, code)
+}
+
+func (e *encoder) number(n uint64) { e.record = binary.AppendUvarint(e.record, n) }
+
+func (e *encoder) word(w uint64) { e.record = binary.LittleEndian.AppendUint64(e.record, w) }
+
+func (e *encoder) text(s string) {
+	e.number(uint64(len(s)))
+	e.record = append(e.record, s...)
+}
+
+func flag(set bool, bit uint64) uint64 {
+	if set {
+		return bit
+	}
+	return 0
+}
+
+func (e *encoder) define(c *Class) {
+	last := &c.inJournal
+	if e.isSnapshot {
+		last = &c.inSnapshot
+	}
+	if *last == e.pass+1 {
+		return
+	}
+	*last = e.pass + 1
+	e.op(opClass)
+	e.number(uint64(c.slot))
+	e.number(flag(c.Action == Route, flagRoute) | flag(c.Shared, flagShared))
+	e.text(c.metric.name)
+	e.number(uint64(len(c.charges)))
+	for _, ch := range c.charges {
+		b := ch.budget
+		e.number(flag(b.values != nil, flagValues) | flag(ch.reserves, flagReserves))
+		e.text(b.rule)
+		e.word(b.definition)
+		e.word(ch.value)
+		e.number(uint64(len(b.by)))
+		for _, value := range b.by {
+			e.text(value)
+		}
+	}
+}
+
+func (e *encoder) put(kind tableKind, id uint64, value entry) {
+	e.op(opPut)
+	e.record = append(e.record, byte(kind))
+	e.word(id)
+	e.number(uint64(value))
+}
+
+func (e *encoder) putOutput(id uint64, value entry, c *Class) {
+	e.define(c)
+	e.put(outputsTable, id, value)
+}
+
+func (e *encoder) delete(kind tableKind, id uint64) {
+	e.op(opDelete)
+	e.record = append(e.record, byte(kind))
+	e.word(id)
+}
+
+// noteReservation has the reservation written, as it then stands, with the next record.
+func (e *encoder) noteReservation(r *reservation) {
+	if n := len(e.reservations); n == 0 || e.reservations[n-1] != r {
+		e.reservations = append(e.reservations, r)
+	}
+}
+
+// flush passes on the record, if it holds anything.
+func (e *encoder) flush(now float64, emit func([]byte)) {
+	for _, r := range e.reservations {
+		if r.left > 0 {
+			e.define(r.class)
+		}
+		e.op(opReserve)
+		e.word(r.family)
+		e.number(uint64(r.class.slot))
+		e.word(uint64(r.scrapes.newest))
+		e.number(uint64(r.left))
+	}
+	clear(e.reservations)
+	e.reservations = e.reservations[:0]
+	if len(e.record) == 0 {
+		return
+	}
+	binary.LittleEndian.PutUint64(e.record, math.Float64bits(now))
+	if emit != nil {
+		emit(e.record)
+	}
+	e.record = e.record[:0]
+}
+
+// Each of a thousand tenants has a journal buffer, so a large one is not kept.
+const maxIdleJournalBytes = 64 << 10
+
+func (l *Ledger) flushJournalLocked() {
+	l.journal.flush(l.now, l.Journal)
+	l.journal.pass++
+	if cap(l.journal.record) > maxIdleJournalBytes {
+		l.journal.record = nil
+	}
+}
+
+func clockRecord(now float64) []byte {
+	return binary.LittleEndian.AppendUint64(nil, math.Float64bits(now))
+}
+
+// Save emits records from which Load rebuilds the ledger, if the journal's records
+// since the start of Save follow them. Writes go on meanwhile. It must not run
+// beside itself.
+func (l *Ledger) Save(emit func(record []byte)) {
+	l.snapshots++
+	e := encoder{isSnapshot: true, pass: l.snapshots}
+	emit(clockRecord(l.Now()))
+	for shard := range idtable.Shards {
+		l.mu.RLock()
+		for id, value := range l.outputs.ids.Shard(shard) {
+			e.putOutput(id, entry(value), l.classes.of(entry(value)))
+		}
+		for _, t := range [...]*table{&l.histograms.families, &l.replicas} {
+			for id, value := range t.ids.Shard(shard) {
+				e.put(t.kind, id, entry(value))
+			}
+		}
+		now := l.now
+		l.mu.RUnlock()
+		e.flush(now, emit)
+	}
+
+	var last []byte
+	l.mu.RLock()
+	for _, r := range l.histograms.reservations {
+		if r.left > 0 {
+			e.noteReservation(r)
+		}
+	}
+	e.flush(l.now, func(record []byte) { last = record })
+	l.mu.RUnlock()
+	if last != nil {
+		emit(last)
+	}
+}

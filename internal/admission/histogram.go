@@ -1,0 +1,170 @@
+package admission
+
+import (
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
+)
+
+// histograms keeps classic histograms and summaries, here both called families,
+// whole. The first part to arrive reserves room for all, and the other parts of
+// that scrape then pass without asking.
+type histograms struct {
+	// families holds the flowing families under limits, with the timestamp of their first scrape.
+	families table
+	// births holds the same for families just admitted, under any rules, with
+	// the generation. A limit added in the middle of that scrape lets the rest in.
+	births       table
+	shapes       map[uint64]*shape
+	reservations map[uint64]*reservation
+	lookAhead    ruling
+}
+
+func (h *histograms) init() {
+	h.shapes, h.reservations = map[uint64]*shape{}, map[uint64]*reservation{}
+}
+
+// A family's payload is the low bits of a timestamp, with the top bit set if they are known.
+const (
+	bornLongAgo   = 1
+	birthKnownBit = (maxPayload + 1) >> 1
+)
+
+func bornAt(timestamp int64) uint32 { return birthKnownBit | uint32(timestamp)&(birthKnownBit-1) }
+
+const generationMask = 0xff
+
+func (l *Ledger) birthPayload(timestamp int64) uint32 {
+	return bornAt(timestamp<<8) | l.generation&generationMask
+}
+
+// familySalt is 0 if no budget needs a reservation.
+func familySalt(charges []charge) uint64 {
+	var salt uint64
+	for _, ch := range charges {
+		if ch.reserves {
+			salt += ch.budget.key
+		}
+	}
+	return salt
+}
+
+// partRuling is what a ruling on a new part adds.
+type partRuling struct {
+	// promised is true for a part of the scrape at which its family was admitted.
+	promised bool
+	// shape is set for the first part of a family, which needs room for size parts.
+	shape  *shape
+	size   int
+	barred bool
+}
+
+// familyKeysLocked returns the id of a part's family, and the salt of its budgets.
+func (l *Ledger) familyKeysLocked(r *ruling) (family series.ID, salt uint64) {
+	for i := range r.demands {
+		if r.demands[i].reserves() {
+			salt += r.demands[i].key
+		}
+	}
+	return l.Hasher.FamilyID(r.output, r.plan.Labels, r.plan.Part), salt
+}
+
+// judgePartLocked returns how much room a new part needs.
+func (l *Ledger) judgePartLocked(o *offer, r *ruling) int {
+	h := &l.histograms
+	family, salt := l.familyKeysLocked(r)
+	if salt == 0 {
+		return 1
+	}
+	key, timestamp := uint64(family)+salt, o.timestamp()
+	born, reserved := h.families.get(key), h.reservations[key]
+	birth, now := h.births.get(uint64(family)).payload(), l.birthPayload(timestamp)
+	sameScrape := born.payload() == bornAt(timestamp) || birth != now && birth&^generationMask == now&^generationMask
+	if sameScrape && (reserved == nil || reserved.parts < maxParts) || reserved != nil && reserved.left > 0 {
+		r.part.promised = true
+		return 0
+	}
+	if born != 0 {
+		return 1
+	}
+	if o.batch == nil {
+		return h.shapes[l.shapeKey(r.plan.Part, salt)].size()
+	}
+	l.lookAheadLocked(o.batch)
+	s := l.learnLocked(r.plan.Part, salt, key, timestamp)
+	r.part.shape, r.part.size = s, s.size()
+	r.part.barred = s != nil && r.part.size > 1 && s.barrier.bars(timestamp)
+	return r.part.size
+}
+
+// lookAheadLocked learns from all the new parts of a request before the first is decided.
+func (l *Ledger) lookAheadLocked(b *Batch) {
+	if b.lookedAhead {
+		return
+	}
+	b.lookedAhead = true
+	r := &l.histograms.lookAhead
+	for i := range b.Misses {
+		m := &b.Misses[i]
+		if m.kind != unknown || b.Classes[m.Entry] != nil || series.PartOf(m.Labels).Kind == series.NotAPart {
+			continue
+		}
+		o := offer{id: m.ID, labels: m.Labels, batch: b, entry: m.Entry}
+		if l.planner.Plan(m.Labels, &r.plan); !isForwardedPart(&r.plan) {
+			continue
+		}
+		r.output, r.demands = l.outputID(&o, r.plan.Labels), l.demandsLocked(r.demands[:0], &r.plan)
+		if family, salt := l.familyKeysLocked(r); salt != 0 && l.histograms.families.get(uint64(family)+salt) == 0 {
+			l.learnLocked(r.plan.Part, salt, uint64(family)+salt, o.timestamp())
+		}
+	}
+}
+
+func isForwardedPart(plan *policy.Plan) bool {
+	return plan.DroppedBy == nil && plan.Part.Kind != series.NotAPart
+}
+
+// admitPartLocked notes that a part has its place in class c.
+func (l *Ledger) admitPartLocked(o *offer, r *ruling, c *Class) {
+	h := &l.histograms
+	family, timestamp := l.Hasher.FamilyID(r.output, r.plan.Labels, r.plan.Part), o.timestamp()
+	isNew := r.held == 0
+	if isNew && h.births.get(uint64(family)) == 0 && l.Cache.HasRoomAt(memory.Low, idtable.BytesPerEntry) {
+		l.setLocked(&h.births, uint64(family), l.birthPayload(timestamp))
+	}
+	if c.familySalt == 0 {
+		return
+	}
+	key := uint64(family) + c.familySalt
+	switch {
+	case r.part.size > 0:
+		l.setLocked(&h.families, key, bornAt(timestamp))
+		o.batch.added = append(o.batch.added, addition{&h.families, key})
+		l.reserveLocked(key, r.part.shape, c, timestamp, r.part.size)
+	case r.part.promised && h.reservations[key] == nil:
+		l.reserveLocked(key, nil, c, timestamp, 0)
+	}
+	if r.part.size > 0 || r.part.promised {
+		l.useReservationLocked(key, r.plan.Part)
+	}
+	l.stampFamilyLocked(key, timestamp)
+}
+
+// renewFamilyLocked keeps a flowing part's family flowing.
+func (l *Ledger) renewFamilyLocked(o *offer, output series.ID, labels series.Labels, salt uint64) {
+	if part := series.PartOf(labels); part.Kind != series.NotAPart {
+		l.stampFamilyLocked(uint64(l.Hasher.FamilyID(output, labels, part))+salt, o.timestamp())
+	}
+}
+
+func (l *Ledger) stampFamilyLocked(key uint64, timestamp int64) {
+	h := &l.histograms
+	if e := h.families.get(key); e == 0 || e.age(l.slice) > 0 {
+		l.setLocked(&h.families, key, max(e.payload(), bornLongAgo))
+	}
+	if reserved := h.reservations[key]; reserved != nil && reserved.left > 0 && reserved.scrapes.hasEnded(timestamp) {
+		l.returnRoomLocked(reserved, 0)
+		l.shapeIsKnownLocked(reserved.shape)
+	}
+}

@@ -1,0 +1,116 @@
+// Package admission decides, exactly, which series of one tenant are forwarded.
+//
+// It remembers an id, a stamp and a class for each series, and nothing else. A
+// class is what many series have in common: their metric, their budgets and what
+// the rules do to them. [Ledger.LookUp] answers for the series that it has seen
+// in this slice; [Ledger.Decide] takes the rest, and is the only place where
+// rules run and budgets are charged.
+package admission
+
+import (
+	"sync"
+
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
+)
+
+// A tenant's clock counts ticks.
+const (
+	TicksPerSlice   = 10
+	SlicesPerWindow = 4
+	TicksPerWindow  = TicksPerSlice * SlicesPerWindow
+)
+
+// Options configure a Ledger.
+type Options struct {
+	Hasher series.Hasher
+	// Series pays for what admission must know, Cache for what only saves work or feeds reports.
+	Series, Cache *memory.Account
+	// Journal receives each change before it takes effect, for [Ledger.Load]. It is
+	// nil in a ledger that keeps no state, or is yet to be loaded.
+	Journal func(record []byte)
+	// IsMerged tells whether a rewritten series is merged with others, rather
+	// than forwarded as a series of its own.
+	IsMerged func(id series.ID, editID uint64) bool
+}
+
+// Ledger holds one tenant's series and budgets. It is safe for concurrent use.
+type Ledger struct {
+	Options
+
+	mu      sync.RWMutex
+	planner *policy.Planner
+	// generation rises with every change of rules, refusalEpoch also whenever a
+	// refusal may no longer hold. A class made under another is out of date.
+	generation, refusalEpoch uint32
+	now                      float64 // in ticks
+	slice                    uint64
+
+	outputs  table // forwarded series, by the id under which they leave
+	sources  table // series that go through the merger, by the id under which they arrive
+	refusals table // a bounded cache of series that were dropped or refused
+	replicas table // values of the replica labels
+
+	classes    classSet
+	metrics    map[uint64]*metric
+	total      metric
+	budgets    map[uint64]*budget
+	tallies    map[string]*tally
+	dryRuns    []*tally
+	histograms histograms
+
+	recentTallies [4]ruleTally
+
+	// inexactUntil and fullUntil are the slices until which a lack of memory shows in reports.
+	inexactUntil, fullUntil uint64
+
+	snapshots uint64
+	journal   encoder
+	loader    decoder
+	ruling    ruling // scratch, as is the rest
+	key       classKey
+	edit      series.Edit
+	labels    series.Labels
+}
+
+// New returns an empty ledger that applies planner's rules.
+func New(opts Options, planner *policy.Planner) *Ledger {
+	l := &Ledger{
+		Options: opts,
+		metrics: map[uint64]*metric{},
+		budgets: map[uint64]*budget{},
+		tallies: map[string]*tally{},
+	}
+	l.classes.init()
+	l.histograms.init()
+	l.outputs = table{kind: outputsTable, account: opts.Series, lifetime: lifetime}
+	l.sources = table{account: opts.Series, lifetime: lifetime}
+	l.refusals = table{account: opts.Cache, lifetime: shortLifetime}
+	l.replicas = table{kind: replicasTable, account: opts.Series, lifetime: lifetime}
+	l.histograms.families = table{kind: familiesTable, account: opts.Series, lifetime: lifetime}
+	l.histograms.births = table{account: opts.Cache, lifetime: shortLifetime}
+	l.SetPlanner(planner)
+	return l
+}
+
+// SetPlanner changes the rules. Each known series is planned again at its next
+// sample, and until then keeps the places that it has.
+func (l *Ledger) SetPlanner(planner *policy.Planner) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.planner = planner
+	l.generation++
+	l.refusalEpoch++
+	l.dropOutdatedTalliesLocked()
+}
+
+// IsEmpty reports whether no series is forwarded or was lately refused.
+func (l *Ledger) IsEmpty() bool {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return len(l.metrics) == 0
+}
+
+// mix folds one more word into a key.
+func mix(key, word uint64) uint64 { return series.ID(key*0x9e3779b97f4a7c15 + word).Mixed() }

@@ -1,0 +1,146 @@
+package admission
+
+import (
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/series"
+)
+
+const (
+	// guessedParts is reserved for a family until a whole scrape of its metric has been seen.
+	guessedParts = 64
+	// maxParts bounds what one scrape of one family may bring in without asking.
+	maxParts = 1024
+
+	shapeBytes = 256
+	partBytes  = 40
+)
+
+// shape is what is known of the parts of one metric's families, within one set of budgets.
+type shape struct {
+	// parts holds the slice in which each part was last seen in a new family.
+	parts map[uint64]uint64
+	known bool
+	// probe is a family whose next scrape will show that the first is complete.
+	probe      uint64
+	scrapes    scrapes
+	unknownFor int // slices
+	barrier    barrier
+	// guessed are the reservations that were made while the shape was not known.
+	guessed []*reservation
+}
+
+// size returns how many parts to reserve room for. A nil shape is an unknown one.
+func (s *shape) size() int {
+	switch {
+	case s == nil:
+		return guessedParts
+	case s.known:
+		return len(s.parts)
+	default:
+		return max(guessedParts, 2*len(s.parts))
+	}
+}
+
+// scrapes watches the parts of a family for the end of its first scrape.
+type scrapes struct {
+	newest int64
+	later  int
+
+	hasBucket, hasLastBucket, hasSum, hasCount bool
+}
+
+func (s *scrapes) see(part series.Part) {
+	s.hasBucket = s.hasBucket || part.Kind == series.Bucket
+	s.hasLastBucket = s.hasLastBucket || part.Kind == series.Bucket && part.Bound == "+Inf"
+	s.hasSum = s.hasSum || part.Kind == series.Sum
+	s.hasCount = s.hasCount || part.Kind == series.Count
+}
+
+// hasEnded takes the timestamp of a sample of the family. One later scrape ends
+// the first, unless parts are plainly missing: a shard of the sender may lag.
+func (s *scrapes) hasEnded(timestamp int64) bool {
+	if timestamp > s.newest {
+		s.newest = timestamp
+		s.later++
+	}
+	if s.hasBucket && (!s.hasLastBucket || !s.hasSum || !s.hasCount) {
+		return s.later >= 3
+	}
+	return s.later >= 1
+}
+
+func (l *Ledger) shapeKey(part series.Part, salt uint64) uint64 {
+	return mix(salt, l.Hasher.Text(part.Family))
+}
+
+// learnLocked notes a part of a family that is not flowing, and returns its
+// shape, or nil if there is no memory for one.
+func (l *Ledger) learnLocked(part series.Part, salt, family uint64, timestamp int64) *shape {
+	key := l.shapeKey(part, salt)
+	s := l.histograms.shapes[key]
+	if s == nil {
+		if !l.Series.HasRoomAt(memory.Medium, shapeBytes+partBytes) {
+			return nil
+		}
+		l.Series.Force(shapeBytes)
+		s = &shape{parts: map[uint64]uint64{}}
+		s.barrier.init(key)
+		l.histograms.shapes[key] = s
+	}
+	l.addPartLocked(s, part)
+	if s.probe == 0 {
+		s.probe, s.scrapes.newest = family, timestamp
+	}
+	if !s.known && family == s.probe && s.scrapes.hasEnded(timestamp) {
+		l.shapeIsKnownLocked(s)
+	}
+	return s
+}
+
+func (l *Ledger) addPartLocked(s *shape, part series.Part) {
+	key := mix(uint64(part.Kind), l.Hasher.Text(part.Bound))
+	if seen, has := s.parts[key]; has && seen == l.slice {
+		return
+	} else if !has {
+		if len(s.parts) >= maxParts || len(s.parts) >= guessedParts && !l.Series.HasRoom(partBytes) {
+			return
+		}
+		l.Series.Force(partBytes)
+	}
+	s.parts[key] = l.slice
+	s.scrapes.see(part)
+}
+
+// shapeIsKnownLocked returns the room that was reserved on a guess.
+func (l *Ledger) shapeIsKnownLocked(s *shape) {
+	if s == nil || s.known {
+		return
+	}
+	s.known = true
+	for _, r := range s.guessed {
+		l.returnRoomLocked(r, max(0, len(s.parts)-r.parts))
+	}
+	s.guessed = nil
+}
+
+// ageShapesLocked runs once a slice. It forgets parts that no new family has had for a window.
+func (l *Ledger) ageShapesLocked() {
+	for key, s := range l.histograms.shapes {
+		s.barrier.lowerIfIdle()
+		// Where every family lasts one scrape, none ever shows a second.
+		if s.unknownFor++; s.unknownFor >= shortLifetime {
+			l.shapeIsKnownLocked(s)
+		}
+		for part, seen := range s.parts {
+			if l.slice-seen >= lifetime {
+				delete(s.parts, part)
+				l.Series.Give(partBytes)
+				s.known, s.unknownFor, s.probe, s.scrapes = false, 0, 0, scrapes{}
+			}
+		}
+		if len(s.parts) == 0 {
+			delete(l.histograms.shapes, key)
+			l.Series.Give(shapeBytes)
+		}
+	}
+}

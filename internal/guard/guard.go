@@ -1,0 +1,153 @@
+// Package guard is the pipeline. It takes each write through admission, the merger
+// and the upstream, keeps every tenant's clock, and answers for the reports.
+// [Guard.Write] is the place to start reading.
+package guard
+
+import (
+	"context"
+	"log/slog"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/state"
+	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
+)
+
+// Options configure a Guard.
+type Options struct {
+	Window      time.Duration
+	MemoryLimit int64
+	// StoragePath is the state folder. Without one, nothing outlives the guard.
+	StoragePath string
+	Storage     upstream.Storage
+	// Rules may be nil, for none.
+	Rules *policy.Rules
+	// ReplicaLabels are left out of a series that Explain is asked about.
+	ReplicaLabels []string
+	// Logger and Now may be nil.
+	Logger *slog.Logger
+	Now    func() time.Time
+}
+
+// Guard is safe for concurrent use.
+type Guard struct {
+	opts   Options
+	hasher series.Hasher
+	store  *state.Store // nil without a state folder
+	pools  pools
+
+	mu      sync.RWMutex
+	tenants map[string]*tenant
+	rules   *policy.Rules
+	status  report.RulesStatus
+
+	flushDue chan *tenant
+
+	samples       sampleCounts
+	invalidSeries atomic.Uint64
+	// tenantsFullAt is when a tenant last found no room, in Unix nanoseconds.
+	tenantsFullAt atomic.Int64
+	// purge asks for a snapshot, so that values that rewrites now hide leave the folder.
+	purge      atomic.Bool
+	snapshotMu sync.Mutex
+}
+
+type sampleCounts struct{ forwarded, dropped, merged, failed atomic.Uint64 }
+
+// pools are the guard's shares of the memory limit. Bodies in flight have another
+// quarter, and the rest is for the runtime and the collector.
+type pools struct{ series, merging, sketches, cache, tenants *memory.Pool }
+
+func newPools(limit int64) pools {
+	share := func(percent int64) *memory.Pool { return memory.NewPool(limit / 100 * percent) }
+	return pools{series: share(18), merging: share(12), sketches: share(9), cache: share(4), tenants: share(2)}
+}
+
+// Open returns a guard with the state in opts.StoragePath, which it keeps locked until Close.
+func Open(opts Options) (*Guard, error) {
+	if opts.Logger == nil {
+		opts.Logger = slog.New(slog.DiscardHandler)
+	}
+	if opts.Now == nil {
+		opts.Now = time.Now
+	}
+	if opts.Rules == nil {
+		var err error
+		if opts.Rules, err = policy.Parse(); err != nil {
+			return nil, err
+		}
+	}
+	g := &Guard{
+		opts:     opts,
+		hasher:   series.NewHasher(rand.Uint64()),
+		pools:    newPools(opts.MemoryLimit),
+		tenants:  map[string]*tenant{},
+		flushDue: make(chan *tenant, 64),
+		rules:    opts.Rules,
+		status:   report.RulesStatus{Files: opts.Rules.Files(), LoadedAt: opts.Now()},
+	}
+	if opts.StoragePath != "" {
+		if err := g.openState(); err != nil {
+			return nil, err
+		}
+	}
+	return g, nil
+}
+
+// Hasher returns the hasher that requests must be decoded with.
+func (g *Guard) Hasher() series.Hasher { return g.hasher }
+
+func (g *Guard) tickLength() time.Duration { return g.opts.Window / admission.TicksPerWindow }
+
+// SetRules puts new rules in place.
+func (g *Guard) SetRules(rules *policy.Rules) {
+	g.mu.Lock()
+	old := g.rules
+	g.rules, g.status = rules, report.RulesStatus{Files: rules.Files(), LoadedAt: g.opts.Now()}
+	g.mu.Unlock()
+	if rules.Digest() == old.Digest() {
+		return
+	}
+	rewritesChanged := rules.RewritesDigest() != old.RewritesDigest()
+	for _, t := range g.allTenants() {
+		t.applyRules()
+		if rewritesChanged {
+			t.forgetValues()
+		}
+	}
+	if rewritesChanged {
+		g.purge.Store(true)
+	}
+}
+
+// RejectRules notes why a reload left the old rules in place.
+func (g *Guard) RejectRules(err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.status.Error = err.Error()
+}
+
+func (g *Guard) currentRules() *policy.Rules {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	return g.rules
+}
+
+// Close sends what is merged and saves the state. Writes and Run must have ended.
+func (g *Guard) Close(ctx context.Context) error {
+	var draining sync.WaitGroup
+	for _, t := range g.allTenants() {
+		if t.hasSources.Load() {
+			draining.Go(func() { t.merger.Drain(ctx) })
+		}
+	}
+	draining.Wait()
+	return g.closeState()
+}

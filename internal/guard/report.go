@@ -1,0 +1,228 @@
+package guard
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
+)
+
+var _ report.Source = (*Guard)(nil)
+
+func head[T any](all []T, limit int) []T { return all[:min(len(all), limit)] }
+
+func matchesSearch(name, search string) bool {
+	return search == "" || strings.Contains(strings.ToLower(name), strings.ToLower(search))
+}
+
+// figures joins the estimate of offered series with what is counted exactly. Where
+// the exact count says more, it wins: a reader would take a difference for a loss.
+func (g *Guard) figures(offered int, usage admission.Usage) report.Metric {
+	withinError := offered < usage.Forwarded && offered*100 >= usage.Forwarded*97
+	if usage.Unaltered || withinError {
+		offered = usage.Forwarded
+	}
+	return report.Metric{
+		Name: usage.Name, OfferedSeries: offered, ForwardedSeries: usage.Forwarded,
+		SamplesPerSecond: usage.SamplesPerTick / g.tickLength().Seconds(),
+	}
+}
+
+func (t *tenant) total() report.Metric { return t.guard.figures(t.tracker.Total(), t.ledger.Total()) }
+
+// metrics returns every metric, largest first.
+func (t *tenant) metrics() []report.Metric {
+	counts := t.tracker.Metrics()
+	offered := make(map[string]int, len(counts))
+	for _, m := range counts {
+		offered[m.Name] = m.Series
+	}
+	all := make([]report.Metric, 0, len(counts))
+	for _, usage := range t.ledger.Metrics() {
+		if m := t.guard.figures(offered[usage.Name], usage); m.OfferedSeries+m.ForwardedSeries > 0 {
+			all = append(all, m)
+		}
+		delete(offered, usage.Name)
+	}
+	for name, n := range offered {
+		all = append(all, report.Metric{Name: name, OfferedSeries: n})
+	}
+	slices.SortFunc(all, func(a, b report.Metric) int {
+		if order := cmp.Or(b.OfferedSeries-a.OfferedSeries, b.ForwardedSeries-a.ForwardedSeries); order != 0 {
+			return order
+		}
+		return strings.Compare(a.Name, b.Name)
+	})
+	return all
+}
+
+// Tenants implements report.Source.
+func (g *Guard) Tenants() []report.Tenant {
+	var all []report.Tenant
+	for _, t := range g.allTenants() {
+		total := t.total()
+		all = append(all, report.Tenant{
+			Tenant: t.name, OfferedSeries: total.OfferedSeries, ForwardedSeries: total.ForwardedSeries,
+			SamplesPerSecond: total.SamplesPerSecond, Findings: len(t.detector.Findings()),
+		})
+	}
+	slices.SortFunc(all, func(a, b report.Tenant) int {
+		return cmp.Or(b.OfferedSeries-a.OfferedSeries, b.ForwardedSeries-a.ForwardedSeries, strings.Compare(a.Tenant, b.Tenant))
+	})
+	return all
+}
+
+// Report implements report.Source.
+func (g *Guard) Report(q report.Query) report.Report {
+	r := report.Report{Tenant: q.Tenant, WindowSeconds: g.opts.Window.Seconds(), Exact: !g.tenantsFull()}
+	t := g.tenant(q.Tenant)
+	if t == nil {
+		return r
+	}
+	total, health, merging := t.total(), t.ledger.Health(), t.merger.Status()
+	r.OfferedSeries, r.ForwardedSeries, r.Exact = total.OfferedSeries, total.ForwardedSeries, health.Exact
+	r.LearningUntil, r.Warnings = t.detector.LearningUntil(), t.warnings()
+	r.Metrics = head(slices.DeleteFunc(t.metrics(), func(m report.Metric) bool { return !matchesSearch(m.Name, q.Search) }), q.Limit)
+	for _, d := range t.tracker.Drivers(q.Limit) {
+		r.Drivers = append(r.Drivers, report.Driver(d))
+	}
+	r.Rules = t.ledger.Rules(q.Limit)
+	for i := range r.Rules {
+		r.Rules[i].SeriesSaved += merging.Saved[r.Rules[i].Name]
+	}
+	slices.SortStableFunc(r.Rules, func(a, b report.Rule) int { return b.SeriesSaved - a.SeriesSaved })
+	r.Rules, r.Findings = head(r.Rules, q.Limit), head(t.findings(), q.Limit)
+	return r
+}
+
+// Metric implements report.Source.
+func (g *Guard) Metric(q report.Query, name string) report.MetricDetail {
+	t := g.tenant(q.Tenant)
+	if t == nil {
+		return report.MetricDetail{Metric: report.Metric{Name: name}}
+	}
+	offered, labels := t.tracker.Labels(name, q.Limit)
+	d := report.MetricDetail{Metric: g.figures(offered, t.ledger.Metric(name)), Warnings: t.merger.Status().Warnings[name]}
+	if d.OfferedSeries+d.ForwardedSeries == 0 {
+		return d
+	}
+	// A merges entry may select on a label that all the metric's series share.
+	typical := series.FromStrings(series.NameLabel, name)
+	for _, l := range labels {
+		if l.Values == 1 && len(l.TopValues) == 1 || l.Name == series.BucketLabel && len(l.TopValues) > 0 {
+			typical = append(typical, series.Label{Name: l.Name, Value: l.TopValues[0].Value})
+		}
+	}
+	typical.Sort()
+	as, source := t.types.Of(g.currentRules(), typical)
+	d.Type, d.TypeSource = as.String(), source
+
+	for _, l := range head(labels, q.Limit) {
+		label := report.Label{Name: l.Name, Values: l.Values, SeriesWithout: min(l.SeriesWithout, d.OfferedSeries), Hidden: l.Hidden}
+		for _, v := range l.TopValues {
+			label.TopValues = append(label.TopValues, report.Value(v))
+		}
+		d.Labels = append(d.Labels, label)
+	}
+	return d
+}
+
+// History implements report.Source.
+func (g *Guard) History(q report.Query) report.History {
+	t := g.tenant(q.Tenant)
+	if t == nil {
+		return report.History{}
+	}
+	return t.history.report(q, t.detector.Findings())
+}
+
+// Explain implements report.Source.
+func (g *Guard) Explain(tenantName, selector string) (report.Explanation, error) {
+	ls, err := policy.ParseSeries(selector)
+	if err != nil {
+		return report.Explanation{}, err
+	}
+	ls = slices.DeleteFunc(ls, func(l series.Label) bool { return slices.Contains(g.opts.ReplicaLabels, l.Name) })
+	t := g.tenant(tenantName)
+	if t == nil {
+		account := g.pools.series.NewAccount()
+		defer account.Close()
+		opts := admission.Options{Hasher: g.hasher, Series: account, Cache: account}
+		return admission.New(opts, g.currentRules().For(tenantName)).Explain(ls), nil
+	}
+	e := t.ledger.Explain(ls)
+	if !e.Seen {
+		_, labels := t.tracker.Labels(ls.Metric(), 0)
+		for _, l := range labels {
+			e.UsualLabels = append(e.UsualLabels, series.QuoteName(l.Name))
+		}
+		if slices.Sort(e.UsualLabels); len(labels) > 0 {
+			e.Reason += " Series of this metric usually have the labels " + strings.Join(e.UsualLabels, ", ") + "."
+		}
+	}
+	return e, nil
+}
+
+// RulesStatus implements report.Source.
+func (g *Guard) RulesStatus() report.RulesStatus {
+	g.mu.RLock()
+	defer g.mu.RUnlock()
+	return g.status
+}
+
+// Stats implements report.Source.
+func (g *Guard) Stats() report.Stats {
+	share := func(name string, pool *memory.Pool) report.MemoryShare {
+		return report.MemoryShare{Name: name, Used: pool.Used(), Size: pool.Size()}
+	}
+	s := report.Stats{
+		Samples: report.Samples{
+			Forwarded: g.samples.forwarded.Load(), Dropped: g.samples.dropped.Load(),
+			Merged: g.samples.merged.Load(), Failed: g.samples.failed.Load(),
+		},
+		InvalidSeries: g.invalidSeries.Load(),
+		MemoryFull:    g.tenantsFull(),
+		StateFailing:  g.stateFailing(),
+		Memory: []report.MemoryShare{
+			share("series", g.pools.series), share("merging", g.pools.merging), share("sketches", g.pools.sketches),
+			share("cache", g.pools.cache), share("tenants", g.pools.tenants),
+		},
+	}
+	for _, t := range g.allTenants() {
+		merging := t.merger.Status()
+		s.MergedPending += merging.Pending
+		s.MemoryFull = s.MemoryFull || merging.MemoryFull || t.ledger.Health().MemoryFull
+	}
+	return s
+}
+
+func (g *Guard) stateFailing() bool { return g.store != nil && g.store.Failing() }
+
+func (g *Guard) tenantsFull() bool {
+	at := g.tenantsFullAt.Load()
+	return at != 0 && g.opts.Now().Sub(time.Unix(0, at)).Abs() < g.opts.Window/admission.SlicesPerWindow
+}
+
+// warnings says what weakens the guard for this tenant right now.
+func (t *tenant) warnings() (all []string) {
+	warn := func(when bool, sentence string) {
+		if when {
+			all = append(all, sentence)
+		}
+	}
+	merging := t.merger.Status()
+	warn(t.clock.failing.Load() || merging.Failing,
+		"The upstream is failing. Senders keep their samples and retry, and no series expires meanwhile.")
+	warn(t.ledger.Health().MemoryFull,
+		"The guard is at --memory.limit. Flowing series still pass; new ones pass untracked, or are refused where a rule needs to count them.")
+	warn(merging.MemoryFull, "Merging has used up its share of --memory.limit, so new sources are dropped.")
+	warn(!t.tracker.Complete(), "The sketches have used up their share of --memory.limit, so some metrics and labels are not listed.")
+	warn(t.guard.stateFailing(), "The state folder can't be written. After a restart, limits would admit in order of arrival.")
+	return all
+}

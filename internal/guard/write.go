@@ -1,0 +1,138 @@
+package guard
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync"
+
+	"github.com/cardguard/cardguard/cardinality"
+	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/merge"
+	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/remotewrite"
+)
+
+// write is one request on its way through the guard.
+type write struct {
+	admitted     admission.Batch
+	routed       merge.Batch
+	offered      remotewrite.Counts
+	observations []cardinality.Observation
+}
+
+var writes = sync.Pool{New: func() any { return new(write) }}
+
+// Write takes one request to the upstream, and returns the answer for its sender.
+func (g *Guard) Write(ctx context.Context, req *remotewrite.Request, from upstream.Sender) remotewrite.Answer {
+	if refusal, ok := g.opts.Storage.Authorize(ctx, from); !ok {
+		return g.turnAway(req, from, refusal)
+	}
+	t := g.acquire(from.Tenant)
+	if t == nil {
+		return g.writeWithoutTenant(ctx, req, from)
+	}
+	defer t.writers.Add(-1)
+	w := writes.Get().(*write)
+	defer w.release()
+	w.offered = req.Kept().Plus(req.Removed())
+
+	t.ledger.LookUp(&w.admitted, req)
+	t.ledger.Decide(&w.admitted)
+	if err := t.edit(w, from); err != nil {
+		return g.turnAway(req, from, unavailable(err.Error()))
+	}
+	answer := t.forward(ctx, req, from)
+	return t.commit(w, answer)
+}
+
+// A write that held an unusually large request is left to the collector.
+const maxPooledEntries = 16 << 10
+
+func (w *write) release() {
+	if len(w.admitted.Classes) > maxPooledEntries {
+		return
+	}
+	w.admitted.Clear()
+	clear(w.observations)
+	w.routed.Request, w.routed.From, w.routed.Sources = nil, upstream.Sender{}, w.routed.Sources[:0]
+	w.observations = w.observations[:0]
+	writes.Put(w)
+}
+
+// edit leaves in the request what is forwarded at once, under its new labels.
+func (t *tenant) edit(w *write, from upstream.Sender) error {
+	req := w.admitted.Request
+	for i, class := range w.admitted.Classes {
+		switch class.Action {
+		case admission.Forward:
+		case admission.Drop:
+			req.Drop(i)
+		case admission.Route:
+			w.routed.Sources = append(w.routed.Sources, merge.Source{
+				Entry: i, Edit: class.Edit, EditID: class.EditID, Rule: class.Rule, Shared: class.Shared,
+			})
+		}
+	}
+	if len(w.routed.Sources) == 0 {
+		return nil
+	}
+
+	t.hasSources.Store(true)
+	t.learnInlineTypes(w)
+	w.routed.Request, w.routed.From = req, from
+	if err := t.merger.Route(&w.routed); err != nil {
+		return err
+	}
+	for i := range w.routed.Sources {
+		if source := &w.routed.Sources[i]; source.Route != merge.Pass {
+			req.Drop(source.Entry)
+		} else if source.EditID != 0 {
+			req.Edit(source.Entry, source.Edit)
+		}
+	}
+	return nil
+}
+
+func (t *tenant) forward(ctx context.Context, req *remotewrite.Request, from upstream.Sender) remotewrite.Answer {
+	if req.IsEmpty() {
+		t.clock.answered(false)
+		return remotewrite.Answer{Status: http.StatusNoContent}
+	}
+	answer := t.guard.opts.Storage.Send(ctx, req, from)
+	t.clock.answered(answer.Retryable())
+	return answer
+}
+
+// turnAway answers a request of which nothing was forwarded.
+func (g *Guard) turnAway(req *remotewrite.Request, from upstream.Sender, answer remotewrite.Answer) remotewrite.Answer {
+	g.samples.failed.Add(samplesIn(req.Kept().Plus(req.Removed())))
+	if t := g.tenant(from.Tenant); t != nil && answer.Retryable() {
+		t.clock.answered(true)
+	}
+	return answer
+}
+
+// writeWithoutTenant serves a tenant that there is no memory for. Its request
+// passes untracked if no rule applies to it, and must wait otherwise.
+func (g *Guard) writeWithoutTenant(ctx context.Context, req *remotewrite.Request, from upstream.Sender) remotewrite.Answer {
+	g.tenantsFullAt.Store(g.opts.Now().UnixNano())
+	if len(g.currentRules().For(from.Tenant).Rules()) > 0 {
+		return g.turnAway(req, from, unavailable(fmt.Sprintf(
+			"no room for a new tenant: the guard holds %d, the most that --memory.limit allows",
+			g.pools.tenants.Size()/tenantBytes)))
+	}
+	answer := g.opts.Storage.Send(ctx, req, from)
+	if !answer.OK() {
+		return g.turnAway(req, from, answer)
+	}
+	g.samples.forwarded.Add(samplesIn(req.Kept()))
+	g.samples.dropped.Add(samplesIn(req.Removed()))
+	return answer
+}
+
+func unavailable(reason string) remotewrite.Answer {
+	return remotewrite.Answer{Status: http.StatusServiceUnavailable, Body: []byte(reason + "\n")}
+}
+
+func samplesIn(c remotewrite.Counts) uint64 { return uint64(c.Samples + c.Histograms) }
