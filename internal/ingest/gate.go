@@ -71,9 +71,6 @@ func newGate(size int64) *gate {
 // maxBody is the largest body that can arrive. A growing buffer briefly exists twice.
 func (g *gate) maxBody() int { return g.lobbySize / 2 }
 
-// maxWork is the largest claim that has a fair chance beside other traffic.
-func (g *gate) maxWork() int { return g.workSize / 4 * 3 }
-
 // take gives t what it claims, after a short wait if need be. A claim for work ends
 // t's stay in the lobby. The result is nil, or the reason for a 503.
 func (g *gate) take(ctx context.Context, t *ticket, c claim) *refusal {

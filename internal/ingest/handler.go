@@ -151,8 +151,8 @@ func (h *Handler) write(w http.ResponseWriter, r *http.Request, format remotewri
 		return none, undecodable(err)
 	}
 	need := requestCost + cap(body.bytes) + footprint
-	if need > h.gate.maxWork() {
-		return none, workTooLarge(need, h.gate.maxWork())
+	if need > h.gate.workSize {
+		return none, workTooLarge(need, h.gate.workSize)
 	}
 	if refused := h.gate.take(r.Context(), t, claim{work: need}); refused != nil {
 		return none, refused

@@ -104,7 +104,7 @@ func TestStatuses(t *testing.T) {
 		"promises too much": {promising(1 << 40), 400, "1099511627776 bytes, and the limit is 6291456: send smaller requests, or raise --memory.limit"},
 		"never ends":        {request(rand.NewChaCha8([32]byte{})), 400, "at least 6291457 bytes"},
 		"bomb":              {claiming(33 << 20), 400, "--write.max-request-size"},
-		"could never fit":   {claiming(20 << 20), 400, "the limit is 28311552: send smaller requests, or raise --memory.limit"},
+		"could never fit":   {claiming(20 << 20), 400, "the limit is 37748736: send smaller requests, or raise --memory.limit"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h := New(options(accept))
