@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"regexp"
 	"runtime/debug"
 
 	"github.com/alecthomas/kingpin/v2"
@@ -74,9 +75,19 @@ func printError(err error) int {
 	exit := exitError{code: 1, err: err}
 	errors.As(err, &exit)
 	if exit.err != nil {
-		fmt.Fprintln(os.Stderr, "cardguard:", err)
+		fmt.Fprintln(os.Stderr, "cardguard:", withoutURLSecrets(err.Error()))
 	}
 	return exit.code
+}
+
+var (
+	urlUser  = regexp.MustCompile(`://[^\s/]*@`)
+	urlQuery = regexp.MustCompile(`(://[^\s?]*)\?[^\s"']*`)
+)
+
+// withoutURLSecrets is for the flag parser, which quotes a stray argument whole.
+func withoutURLSecrets(message string) string {
+	return urlQuery.ReplaceAllString(urlUser.ReplaceAllString(message, "://"), "$1")
 }
 
 // addLogFlags gives cmd --log.level and --log.format. Call the result in its action.

@@ -3,7 +3,6 @@ package server
 import (
 	"log/slog"
 	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 
@@ -29,20 +28,6 @@ func limits(names ...string) string {
 		text += "  - {name: " + name + ", max_series: 2}\n"
 	}
 	return text
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func writeFile(t *testing.T, path, content string) string {
-	t.Helper()
-	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	must(t, os.WriteFile(path, []byte(content), 0o600))
-	return path
 }
 
 func TestPollingFollowsTheFiles(t *testing.T) {
