@@ -46,6 +46,7 @@ func newApp() *kingpin.Application {
 	app.Version(versionText())
 
 	addServeCommand(app)
+	addDemoCommand(app)
 	addCheckCommand(app)
 	addAnalyzeCommand(app)
 	addTopCommand(app)

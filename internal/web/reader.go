@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/cardguard/cardguard/internal/report"
 )
@@ -18,13 +19,15 @@ type reader struct {
 	// confined is true if a header names tenant, which is then all there is to see.
 	confined bool
 	tenant   string
+	// allTenants asks the source at most once.
+	allTenants func() []report.Tenant
 }
 
 // readerOf refuses tenant headers that disagree, since one of them may be the
 // reader's own, sent past a proxy that sets only the other. An empty header
 // confines too: a proxy that lost the name must not open every tenant.
 func (s *server) readerOf(r *http.Request) (reader, error) {
-	rd := reader{source: s.Source}
+	rd := reader{source: s.Source, allTenants: sync.OnceValue(s.Source.Tenants)}
 	for _, name := range s.TenantHeaders {
 		for _, tenant := range r.Header.Values(name) {
 			if rd.confined && tenant != rd.tenant {
@@ -37,7 +40,7 @@ func (s *server) readerOf(r *http.Request) (reader, error) {
 }
 
 func (rd reader) tenants() []report.Tenant {
-	all := rd.source.Tenants()
+	all := rd.allTenants()
 	if !rd.confined {
 		return all
 	}

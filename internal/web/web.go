@@ -84,7 +84,7 @@ func (s *server) serveReload(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if s.Reload == nil {
-		http.Error(w, "this guard has no rules files to reload", http.StatusNotImplemented)
+		http.Error(w, "nothing to reload: this guard has no --rules.file", http.StatusOK)
 		return
 	}
 	if err := s.Reload(); err != nil {

@@ -1,0 +1,20 @@
+# The demo's rules. Edit them, or put another file beside this one: the guard loads it.
+rewrites:
+  - name: no-debug
+    match: '{__name__=~"debug_.*"}'
+    drop: true
+  - name: no-customer-id
+    match: checkout_steps_total
+    drop_labels: [customer_id]
+
+limits:
+  - name: per-metric
+    by: [__name__]
+    max_series: 4000
+  - name: per-namespace
+    by: [namespace]
+    max_series: 6000
+    dry_run: true
+
+autopilot:
+  tenants: [ci]
