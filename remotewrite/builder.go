@@ -69,15 +69,9 @@ func (b *Builder) Encode(Version) Body {
 	return Body{Version: V1, Snappy: b.w.finish(), Counts: b.counts}
 }
 
-func appendHead(dst []byte, number uint32, length int) []byte {
-	return binary.AppendUvarint(append(dst, bytesTag(number)), uint64(length))
-}
-
 func appendLabelFields(dst []byte, ls series.Labels) []byte {
 	for _, l := range ls {
-		dst = appendHead(dst, seriesLabels, v1LabelSize(l.Name, l.Value))
-		dst = append(appendHead(dst, labelName, len(l.Name)), l.Name...)
-		dst = append(appendHead(dst, labelValue, len(l.Value)), l.Value...)
+		dst = appendV1Label(dst, l.Name, l.Value)
 	}
 	return dst
 }

@@ -5,7 +5,6 @@ import (
 	"math/bits"
 	"slices"
 	"sync"
-	"unicode/utf8"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -27,7 +26,8 @@ type Decoder struct {
 	replicaLabels []string
 	maxBytes      int
 	// pools holds requests by version and size, so that a small one never pins a large buffer.
-	pools [2][32]sync.Pool
+	pools        [2][32]sync.Pool
+	arrangements arrangements
 	// outsize is held by the one request whose output has outgrown its footprint.
 	outsize sync.Mutex
 }
@@ -103,7 +103,7 @@ func (d *Decoder) newRequest(b bounds) *Request {
 		r, _ = d.pool(b).Get().(*Request)
 	}
 	if r == nil {
-		r = &Request{Version: b.version, buffer: make([]byte, b.buffer())}
+		r = &Request{Version: b.version, buffer: make([]byte, b.buffer()), scanned: make(series.Labels, 0, usualLabels)}
 	}
 	r.decoder, r.bounds = d, b
 	r.Entries = emptied(r.Entries, b.entries().max())
@@ -126,7 +126,8 @@ func emptied[T any](used []T, limit int) []T {
 // reserve returns items with room for all the fields of this number in the request.
 func reserve[T any](items []T, r *Request, number uint32, q quota) ([]T, error) {
 	count := 0
-	for f := (fields{rest: r.data}); f.next(); {
+	f := fields{rest: r.data}
+	for f.next() {
 		if f.number == number {
 			count++
 		}
@@ -156,6 +157,19 @@ func (r *Request) addEntry(f *fields) (*Entry, error) {
 	e.start = e.end - uint32(len(f.bytes))
 	e.headBytes = uint8(len(f.raw) - len(f.bytes))
 	return e, nil
+}
+
+// skipPlainSamples counts the plain samples at the start of s, and returns what follows them.
+func (e *Entry) skipPlainSamples(s string) string {
+	for s != "" {
+		size := plainSampleSize(s)
+		if size == 0 {
+			break
+		}
+		e.Samples++
+		s = s[size:]
+	}
+	return s
 }
 
 // readData checks and counts a field of a series that is not its labels.
@@ -197,22 +211,18 @@ func (r *Request) malformed(what string) error {
 	return fmt.Errorf("the body is not remote write %s: malformed %s at or after series %d", r.Version, what, len(r.Entries))
 }
 
-// replicaBit returns zero for an ordinary label name, and a bit of its own for a replica label.
-func (d *Decoder) replicaBit(name string) uint32 {
-	for i, replica := range d.replicaLabels {
-		if name == replica {
-			return 1 << (i % 32)
+// identify completes the entry whose labels are loaded, given the sum of their terms.
+func (r *Request) identify(e *Entry, sum, layout uint64) {
+	e.layout = layout
+	a := r.arrange(e, nil)
+	if !a.tidy {
+		e.untidy, r.changed = true, true
+	}
+	for _, position := range a.replicas {
+		// An invalid one stays in the id, or the entry would pass for a valid series.
+		if _, value, term := r.loaded(position); a.invalid == nil && isStorable(value) {
+			e.Replica += term
 		}
 	}
-	return 0
-}
-
-// addReplica adds the term of a replica label to an entry that has met those in
-// seen. An invalid one goes into the id, or the entry would pass for a valid series.
-func (e *Entry) addReplica(term uint64, value string, bit, seen uint32) {
-	if seen&bit == 0 && len(value) <= maxStringBytes && utf8.ValidString(value) {
-		e.Replica += term
-	} else {
-		e.ID += series.ID(term)
-	}
+	e.ID = series.ID(sum - e.Replica)
 }

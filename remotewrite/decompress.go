@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/golang/snappy"
+	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
 )
 
@@ -89,7 +90,7 @@ var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 // decompress fills dst, whose capacity is at least [decodedSize].
 func decompress(dst, body []byte, encoding Encoding, limit int) ([]byte, error) {
 	if encoding == Snappy {
-		out, err := snappy.Decode(dst[:cap(dst)], body)
+		out, err := s2.Decode(dst[:cap(dst)], body)
 		if err != nil {
 			return nil, errNotSnappy
 		}

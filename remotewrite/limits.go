@@ -15,15 +15,19 @@ const (
 	// maxDecodedBytes keeps offsets within 32 bits.
 	maxDecodedBytes = 1 << 30
 	// maxLabels bounds the labels of one series or exemplar.
-	maxLabels = 4096
+	maxLabels = 1024
+	// usualLabels is more than nearly every series has.
+	usualLabels = 64
 	// maxStringBytes is the longest string that Prometheus's labels package takes without a panic.
 	maxStringBytes = 1<<24 - 1
+	// maxMetadataBytes bounds the metadata of a 2.0 series, which is three numbers today.
+	maxMetadataBytes = 4096
 	// spareItems lets a request have this many series or symbols, however small they are.
 	spareItems = 1024
 
 	// Buffers come in powers of two between these sizes. Larger ones are not pooled.
 	minPooledBytes = 4 << 10
-	maxPooledBytes = 4 << 20
+	maxPooledBytes = 8 << 20
 )
 
 var errTooManyLabels = fmt.Errorf("a series or exemplar has more than %d labels, which is a fixed limit", maxLabels)
@@ -113,14 +117,14 @@ func (b bounds) buffer() int {
 // output is the room for one compressed body. It suffices for data that doesn't
 // compress at all, which 2.0 needs twice over to put its symbols first.
 func (b bounds) output() int {
-	return minPooledBytes + (b.size+b.size/16)*[...]int{V1: 1, V2: 2}[b.version]
+	return chunkBytes/2 + (b.size+b.size/16)*[...]int{V1: 1, V2: 2}[b.version]
 }
 
 func (b bounds) footprint() int {
 	// A writer's two chunks, the families of a translation, and the copy that a Client sends.
-	const fixed = 3*chunkBytes + maxFamilies*64 + maxCopiedBytes
-	// Lists of labels: as read, as edited, and of an exemplar or the entry before. Each grows by doubling.
-	labels := min(maxLabels, b.size/2) * 4 * int(unsafe.Sizeof(wireLabel{}))
+	const fixed = chunkBytes*9/4 + maxFamilies*64 + maxCopiedBytes
+	// The lists of one entry's labels take about this much for each, and grow by doubling.
+	labels := min(maxLabels, b.size/2) * 2 * 160
 	// A 2.0 request may be encoded in both versions, and each buffer starts at a quarter.
 	outputs := (b.output() + b.output()/4) * [...]int{V1: 1, V2: 2}[b.version]
 	return fixed + labels + outputs + b.buffer() +

@@ -27,7 +27,8 @@ func numberOf(t model.MetricType) uint32 { return uint32(max(0, slices.Index(met
 // request. In 2.0, use [Request.Type].
 func (r *Request) Metadata() iter.Seq2[string, model.MetricType] {
 	return func(yield func(string, model.MetricType) bool) {
-		for f := (fields{rest: r.data}); r.hasMetadata && f.next(); {
+		f := fields{rest: r.data}
+		for r.hasMetadata && f.next() {
 			if f.number == v1RequestMetadata && !yield(parseV1Metadata(f.bytes)) {
 				return
 			}
@@ -37,7 +38,8 @@ func (r *Request) Metadata() iter.Seq2[string, model.MetricType] {
 
 func parseV1Metadata(message string) (family string, _ model.MetricType) {
 	var number uint32
-	for f := (fields{rest: message}); f.next(); {
+	f := fields{rest: message}
+	for f.next() {
 		switch f.number {
 		case metadataType:
 			number = uint32(f.value)
@@ -60,11 +62,13 @@ func (r *Request) Type(i int) model.MetricType {
 type inlineMetadata struct{ typeNumber, helpRef, unitRef uint32 }
 
 func (r *Request) inlineMetadata(e *Entry) (m inlineMetadata) {
-	for f := r.dataFields(e); f.next(); {
+	f := fields{rest: r.dataFields(e)}
+	for f.next() {
 		if f.number != v2SeriesMetadata {
 			continue
 		}
-		for inner := (fields{rest: f.bytes}); inner.next(); {
+		inner := fields{rest: f.bytes}
+		for inner.next() {
 			switch inner.number {
 			case metadataType:
 				m.typeNumber = uint32(inner.value)

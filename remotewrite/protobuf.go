@@ -1,6 +1,7 @@
 package remotewrite
 
 import (
+	"encoding/binary"
 	"math/bits"
 	"unsafe"
 )
@@ -34,6 +35,13 @@ func (f *fields) next() bool {
 	if s == "" {
 		return false
 	}
+	if tag := s[0]; tag&0x87 == wireBytes && tag >= 8 {
+		if start, end := shortField(s, 0, uint32(tag>>3)); end <= len(s) {
+			f.number, f.wire = uint32(tag>>3), wireBytes
+			f.bytes, f.raw, f.rest = s[start:end], s[:end], s[end:]
+			return true
+		}
+	}
 	tag, head := uvarint(s)
 	if head == 0 || tag>>3 == 0 || tag>>3 > maxFieldNumber {
 		f.malformed = true
@@ -62,6 +70,22 @@ func (f *fields) next() bool {
 	return true
 }
 
+// shortField finds the content of the length-delimited field at s[at:], if it has
+// this number, a tag of one byte and a length of one or two. Else both results
+// are past the end of s. For a field that is cut short, the second is.
+func shortField(s string, at int, number uint32) (start, end int) {
+	if at+2 < len(s) && s[at] == byte(number<<3|wireBytes) {
+		length := int(s[at+1])
+		if length < 0x80 {
+			return at + 2, at + 2 + length
+		}
+		if high := int(s[at+2]); high < 0x80 {
+			return at + 3, at + 3 + length - 0x80 + high<<7
+		}
+	}
+	return maxDecodedBytes + 1, maxDecodedBytes + 1
+}
+
 // uvarint reads a varint and returns its size, or 0 if it is malformed.
 func uvarint(s string) (value uint64, size int) {
 	for i := 0; i < len(s) && i < 10; i++ {
@@ -73,11 +97,7 @@ func uvarint(s string) (value uint64, size int) {
 	return 0, 0
 }
 
-func load64(s string) uint64 {
-	_ = s[7]
-	return uint64(s[0]) | uint64(s[1])<<8 | uint64(s[2])<<16 | uint64(s[3])<<24 |
-		uint64(s[4])<<32 | uint64(s[5])<<40 | uint64(s[6])<<48 | uint64(s[7])<<56
-}
+func load64(s string) uint64 { return binary.LittleEndian.Uint64([]byte(s[:8])) }
 
 func varintSize(value uint64) int { return (bits.Len64(value|1) + 6) / 7 }
 

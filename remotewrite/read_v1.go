@@ -1,21 +1,6 @@
 package remotewrite
 
-import (
-	"strings"
-
-	"github.com/cardguard/cardguard/series"
-)
-
-// recentLabel is the label last met at one position of a series. Neighbouring
-// series share most labels, and comparing bytes is cheaper than reading and hashing them.
-type recentLabel struct {
-	raw, name, value string
-	nameHash, term   uint64
-	replicaBit       uint32
-	// plain says that it has a value, is no replica label, and sorts after the
-	// recent label before it. False may also mean that nobody has checked.
-	plain bool
-}
+import "github.com/cardguard/cardguard/series"
 
 func (r *Request) readV1() error {
 	f := fields{rest: r.data}
@@ -42,107 +27,83 @@ func (r *Request) readV1() error {
 	return r.bounds.checkTotals(r.totals)
 }
 
-func (r *Request) readV1Series(e *Entry, rest string) error {
-	var (
-		sum      uint64
-		position int
-		replicas uint32
-	)
-	e.labelsEnd = e.start
-	for rest != "" {
-		if position >= len(r.recent) || !strings.HasPrefix(rest, r.recent[position].raw) {
-			if size := plainSampleSize(rest); size > 0 {
-				e.Samples++
-				rest = rest[size:]
-				continue
+func (r *Request) readV1Series(e *Entry, message string) error {
+	sum, layout, rest := r.scanV1Labels(message)
+	e.labelsEnd = e.end - uint32(len(rest))
+	for rest = e.skipPlainSamples(rest); rest != ""; rest = e.skipPlainSamples(rest) {
+		f := fields{rest: rest}
+		switch {
+		case !f.next() || f.number == seriesLabels && !labelField.fits(&f):
+			return r.malformed("label or sample")
+		case f.number != seriesLabels:
+			if err := r.readData(e, &f); err != nil {
+				return err
 			}
-			raw, name, value := cutPlainLabel(rest)
-			if raw == "" {
-				f := fields{rest: rest}
-				if !f.next() || f.number == seriesLabels && !labelField.fits(&f) {
-					return r.malformed("label or sample")
-				}
-				if f.number != seriesLabels {
-					if err := r.readData(e, &f); err != nil {
-						return err
-					}
-					rest = f.rest
-					continue
-				}
-				raw = f.raw
-				name, value = parseLabel(f.bytes)
-			}
-			if position == maxLabels {
-				return errTooManyLabels
-			}
-			r.remember(position, raw, name, value)
+		case len(r.scanned) == maxLabels:
+			return errTooManyLabels
+		default:
+			term, nameHash := r.scanV1Field(&f)
+			sum, layout, e.scattered = sum+term, extend(layout, nameHash), true
 		}
-		l := &r.recent[position]
-		if l.plain {
-			sum += l.term
-		} else {
-			tidy := l.value != "" && (position == 0 || r.recent[position-1].name < l.name)
-			l.plain = tidy && l.replicaBit == 0
-			if !tidy {
-				e.untidy, r.changed = true, true
-			}
-			if l.replicaBit == 0 {
-				sum += l.term
-			} else if l.value != "" {
-				e.addReplica(l.term, l.value, l.replicaBit, replicas)
-				replicas |= l.replicaBit
-			}
-		}
-		if e.labelsEnd != e.end-uint32(len(rest)) {
-			e.scattered = true
-		} else {
-			e.labelsEnd += uint32(len(l.raw))
-		}
-		rest = rest[len(l.raw):]
-		position++
+		rest = f.rest
 	}
-	e.ID += series.ID(sum)
 	r.totals.samples += int(e.Samples)
+	r.identify(e, sum, layout)
 	return nil
 }
 
-// remember makes a label the recent one at its position.
-func (r *Request) remember(position int, raw, name, value string) {
-	hasher := r.decoder.hasher
-	isNew := position == len(r.recent)
-	if isNew {
-		r.recent = append(r.recent, recentLabel{})
-	}
-	l := &r.recent[position]
-	if isNew || l.name != name {
-		l.name, l.nameHash, l.replicaBit, l.plain = name, hasher.Text(name), r.decoder.replicaBit(name), false
-		if position+1 < len(r.recent) {
-			r.recent[position+1].plain = false
+// scanV1Labels reads and hashes the plain labels at the start of a series into
+// r.scanned, and returns what follows them. A plain label is a name and then a
+// value, and nothing else. This is the loop that most time is spent in. Hashing
+// every label measures faster than comparing it with that of the series before.
+func (r *Request) scanV1Labels(s string) (sum, layout uint64, rest string) {
+	hasher := &r.decoder.hasher
+	scanned := r.scanned[:usualLabels]
+	count, at := 0, 0
+	for ; count < usualLabels; count++ {
+		start, end := shortField(s, at, seriesLabels)
+		nameStart, nameEnd := shortField(s, start, labelName)
+		valueStart, valueEnd := shortField(s, nameEnd, labelValue)
+		if end > len(s) || valueEnd != end || valueStart >= end || nameStart >= nameEnd {
+			break
 		}
+		l := &scanned[count]
+		l.Name, l.Value, at = s[nameStart:nameEnd], s[valueStart:end], end
+		nameHash := hasher.Text(l.Name)
+		l.Term = hasher.Pair(nameHash, hasher.Text(l.Value))
+		sum, layout = sum+l.Term, extend(layout, nameHash)
 	}
-	l.raw, l.value = raw, value
-	if value == "" {
-		l.term, l.plain = 0, false
-	} else {
-		l.term = hasher.Pair(l.nameHash, hasher.Text(value))
-	}
+	r.scanned = r.scanned[:count]
+	return sum, layout, s[at:]
 }
 
-// cutPlainLabel reads the label field at the start of s, if it is a name and then
-// a value, in under 128 bytes. Otherwise raw is empty.
-func cutPlainLabel(s string) (raw, name, value string) {
-	if len(s) < 6 || s[0] != seriesLabels<<3|wireBytes || s[1] >= 0x80 || s[2] != labelName<<3|wireBytes {
-		return "", "", ""
+// scanV1Field goes on where scanV1Labels stopped: at a label in another spelling
+// or place, or past the usual number. For a label without a
+// value it returns zeros.
+func (r *Request) scanV1Field(f *fields) (term, nameHash uint64) {
+	name, value := parseLabel(f.bytes)
+	if hasher := &r.decoder.hasher; value != "" {
+		nameHash = hasher.Text(name)
+		term = hasher.Pair(nameHash, hasher.Text(value))
 	}
-	end, nameEnd := 2+int(s[1]), 4+int(s[3])
-	if end > len(s) || nameEnd+2 > end || s[nameEnd] != labelValue<<3|wireBytes || nameEnd+2+int(s[nameEnd+1]) != end {
-		return "", "", ""
+	r.scanned = append(r.scanned, series.Label{Name: name, Value: value, Term: term})
+	return term, nameHash
+}
+
+// loadV1 puts an entry's labels in r.scanned again.
+func (r *Request) loadV1(e *Entry) {
+	_, _, rest := r.scanV1Labels(r.labelFields(e))
+	f := fields{rest: rest}
+	for f.next() {
+		if f.number == seriesLabels {
+			r.scanV1Field(&f)
+		}
 	}
-	return s[:end], s[4:nameEnd], s[nameEnd+2 : end]
 }
 
 func parseLabel(message string) (name, value string) {
-	for f := (fields{rest: message}); f.next(); {
+	f := fields{rest: message}
+	for f.next() {
 		switch f.number {
 		case labelName:
 			name = f.bytes
@@ -151,24 +112,4 @@ func parseLabel(message string) (name, value string) {
 		}
 	}
 	return name, value
-}
-
-// appendV1Labels appends the labels of a series or exemplar as they stand. It
-// stops at one more than [maxLabels].
-func appendV1Labels(dst []wireLabel, message string) []wireLabel {
-	for message != "" && len(dst) <= maxLabels {
-		raw, name, value := cutPlainLabel(message)
-		if raw == "" {
-			f := fields{rest: message}
-			if f.next(); f.number != seriesLabels {
-				message = f.rest
-				continue
-			}
-			raw = f.raw
-			name, value = parseLabel(f.bytes)
-		}
-		dst = append(dst, wireLabel{name: name, value: value, raw: raw})
-		message = message[len(raw):]
-	}
-	return dst
 }

@@ -2,6 +2,7 @@ package remotewrite
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -10,9 +11,6 @@ import (
 type symbol struct {
 	hash          uint64
 	start, length uint32
-	// follows is one more than the reference of a name that this one is known to
-	// sort after. It stays zero for replica labels, which need a closer look.
-	follows uint32
 	// renumbered is its reference in the output, or zero while that lacks it.
 	renumbered uint32
 }
@@ -81,12 +79,7 @@ func (r *Request) readV2Series(e *Entry) error {
 	e.labelsEnd = e.start
 	f := fields{rest: r.data[e.start:e.end]}
 	for {
-		if size := plainSampleSize(f.rest); size > 0 {
-			e.Samples++
-			f.rest = f.rest[size:]
-			continue
-		}
-		if !f.next() {
+		if f.rest = e.skipPlainSamples(f.rest); !f.next() {
 			break
 		}
 		switch f.number {
@@ -117,16 +110,7 @@ func (r *Request) readV2Series(e *Entry) error {
 		return errTooManyLabels
 	}
 	r.totals.samples += int(e.Samples)
-	r.identify(e, refs)
-	if r.totals.labelBytes > r.bounds.maxBytes {
-		return r.bounds.checkTotals(r.totals)
-	}
-	if e.dangling {
-		// No valid series has this id, and no symbol table can be written for the entry.
-		e.ID = series.ID(r.decoder.hasher.Term("", ""))
-		e.dropped, r.changed = true, true
-	}
-	return nil
+	return r.identifyV2(e, refs)
 }
 
 func (r *Request) checkV2Metadata(e *Entry, f *fields) error {
@@ -137,62 +121,56 @@ func (r *Request) checkV2Metadata(e *Entry, f *fields) error {
 	if f.bytes == r.soundMetadata {
 		return nil
 	}
-	if !v2MetadataSchema.fits(f.bytes) {
-		return r.malformed("metadata")
+	if len(f.bytes) > maxMetadataBytes {
+		return fmt.Errorf("the metadata of a series has %d bytes, and the fixed limit is %d", len(f.bytes), maxMetadataBytes)
 	}
-	for m := (fields{rest: f.bytes}); m.next(); {
+	m := fields{rest: f.bytes}
+	for m.next() {
+		if v2MetadataSchema.has(m.number) && !v2MetadataSchema[m.number].fits(&m) {
+			return r.malformed("metadata")
+		}
 		if (m.number == v2MetadataHelp || m.number == v2MetadataUnit) && int(uint32(m.value)) >= len(r.symbols) {
 			e.dangling = true
-			return nil
 		}
 	}
-	r.soundMetadata = f.bytes
+	if m.malformed {
+		return r.malformed("metadata")
+	}
+	if !e.dangling {
+		r.soundMetadata = f.bytes
+	}
 	return nil
 }
 
-// identify works out an entry's id, and whether its labels are tidy.
-func (r *Request) identify(e *Entry, refs []uint32) {
-	const first = ^uint32(0)
+func (r *Request) identifyV2(e *Entry, refs []uint32) error {
 	var (
-		hasher, symbols = r.decoder.hasher, r.symbols
-		sum             uint64
+		hasher, symbols = &r.decoder.hasher, r.symbols
+		sum, layout     uint64
 		bytes           = r.totals.labelBytes
-		previous        = first
-		replicas        uint32
 	)
-	for ; len(refs) >= 2 && int(max(refs[0], refs[1])) < len(symbols); refs = refs[2:] {
+	for len(refs) >= 2 && int(refs[0]) < len(symbols) && int(refs[1]) < len(symbols) {
 		name, value := &symbols[refs[0]], &symbols[refs[1]]
-		term := hasher.Pair(name.hash, value.hash)
+		nameHash := uint64(0)
+		if value.length > 0 {
+			nameHash = name.hash
+			sum += hasher.Pair(nameHash, value.hash)
+		}
+		layout = extend(layout, nameHash)
 		bytes += int(name.length) + int(value.length)
-		if name.follows == previous && value.length > 0 {
-			sum += term
-			previous = refs[0] + 1
-			continue
-		}
-		if bytes > r.bounds.maxBytes {
-			break
-		}
-		text := r.text(refs[0])
-		tidy := value.length > 0 && (previous == first || r.text(previous-1) < text)
-		if !tidy {
-			e.untidy, r.changed = true, true
-		}
-		switch bit := r.decoder.replicaBit(text); {
-		case value.length == 0:
-		case bit != 0:
-			e.addReplica(term, r.text(refs[1]), bit, replicas)
-			replicas |= bit
-		default:
-			sum += term
-			if tidy {
-				name.follows = previous
-			}
-		}
-		previous = refs[0] + 1
+		refs = refs[2:]
 	}
-	e.ID += series.ID(sum)
-	e.dangling = e.dangling || len(refs) > 0
-	r.totals.labelBytes = bytes
+	// Checked before any work that grows with the length of the strings.
+	if r.totals.labelBytes = bytes; bytes > r.bounds.maxBytes {
+		return r.bounds.checkTotals(r.totals)
+	}
+	if e.dangling || len(refs) > 0 || len(symbols) == 0 {
+		// No valid series has this id, and no symbol table can be written for the entry.
+		e.ID = series.ID(hasher.Term("", ""))
+		e.dangling, e.dropped, r.changed = true, true, true
+		return nil
+	}
+	r.identify(e, sum, layout)
+	return nil
 }
 
 // appendRefs appends the references in a field, packed or not. It stops once
@@ -205,28 +183,34 @@ func appendRefs(refs []uint32, f *fields) (_ []uint32, ok bool) {
 	if f.wire != wireBytes {
 		return refs, f.wire == wireVarint
 	}
-	for s := f.bytes; s != "" && len(refs) < enough; {
-		ref, n := uvarint(s)
-		if n == 0 {
-			return refs, false
+	for s, i := f.bytes, 0; i < len(s); {
+		switch b := s[i]; {
+		case len(refs) >= enough:
+			return refs, true
+		case b < 0x80:
+			refs, i = append(refs, uint32(b)), i+1
+		case i+1 < len(s) && s[i+1] < 0x80:
+			refs, i = append(refs, uint32(b)-0x80+uint32(s[i+1])<<7), i+2
+		default:
+			ref, n := uvarint(s[i:])
+			if n == 0 {
+				return refs, false
+			}
+			refs, i = append(refs, uint32(ref)), i+n
 		}
-		refs, s = append(refs, uint32(ref)), s[n:]
 	}
 	return refs, true
 }
 
-// appendV2Labels appends the labels of a series or exemplar as they stand. It
-// reports whether their references pair up and are all in range.
-func (r *Request) appendV2Labels(dst []wireLabel, message string) (_ []wireLabel, ok bool) {
-	refs := r.moreRefs[:0]
-	for f := (fields{rest: message}); f.next(); {
+func refsOf(dst []uint32, message string) []uint32 {
+	f := fields{rest: message}
+	for f.next() {
 		if f.number == seriesLabels {
-			refs, _ = appendRefs(refs, &f)
+			dst, _ = appendRefs(dst, &f)
 		}
 	}
-	r.moreRefs = refs
-	for ; len(refs) >= 2 && int(max(refs[0], refs[1])) < len(r.symbols); refs = refs[2:] {
-		dst = append(dst, wireLabel{name: r.text(refs[0]), value: r.text(refs[1]), nameRef: refs[0], valueRef: refs[1]})
-	}
-	return dst, len(refs) == 0
+	return dst
 }
+
+// loadV2 puts the label references of an entry in r.refs again.
+func (r *Request) loadV2(e *Entry) { r.refs = refsOf(r.refs[:0], r.labelFields(e)) }

@@ -11,13 +11,14 @@ type Entry struct {
 	Replica                        uint64
 	Samples, Histograms, Exemplars uint32
 
-	// Offsets in the request: of the message, and of its first field that is no label.
+	// Offsets in the request: of the message, and of the end of the plain labels that it starts with.
 	start, labelsEnd, end uint32
+	layout                uint64 // the hash of its label names in their order
 	edit                  *series.Edit
 	headBytes             uint8 // of the tag and length before start
 	dropped               bool
 	untidy                bool // its labels are out of order, or one has no value
-	scattered             bool // it has labels after labelsEnd
+	scattered             bool // it may have labels after labelsEnd
 	dangling              bool // it refers to a symbol that is not there
 }
 
@@ -32,25 +33,36 @@ type Request struct {
 	contents
 
 	// What follows is kept for the next request.
-	buffer         []byte
-	symbols        []symbol
-	recent         []recentLabel
-	refs, moreRefs []uint32
-	lists          labelLists
-	table          symbolTable
-	outputs        [2][]byte // by version
+	buffer    []byte
+	symbols   []symbol
+	scanned   series.Labels // of the 1.0 entry that was loaded last
+	refs      []uint32      // of the 2.0 entry that was loaded last
+	lists     lists
+	described map[string]struct{} // the families of a translation
+	table     symbolTable
+	outputs   [2][]byte // by version
 }
 
 // contents is the part of a request that Release forgets.
 type contents struct {
 	data             string // the decompressed body
 	original         []byte // the body as it came, if that was snappy
+	arranged         arranged
 	soundMetadata    string // the 2.0 metadata that was checked last
 	totals           totals
 	hasMetadata      bool
 	hasUnknownFields bool // at the top of a 2.0 request
 	changed          bool
 	outsize          bool // it holds the decoder's turn
+}
+
+// lists is working space. Each is valid until it is asked for again.
+type lists struct {
+	sorted                    []placedName
+	spans                     []span
+	exemplar                  []exemplarLabel
+	exemplarRefs              []uint32
+	hiddenNames, hiddenValues []string
 }
 
 // Release gives the request's memory back. Its strings and encoded bodies are
@@ -74,7 +86,7 @@ func (r *Request) Release() {
 		clear(r.Entries)
 		r.table.reset()
 	}
-	r.decoder, r.contents, r.Entries, r.recent = nil, contents{}, r.Entries[:0], r.recent[:0]
+	r.decoder, r.contents, r.Entries = nil, contents{}, r.Entries[:0]
 	if r.bounds.size <= maxPooledBytes {
 		d.pool(r.bounds).Put(r)
 	}
@@ -155,5 +167,5 @@ func (r *Request) labelFields(e *Entry) string {
 	return r.data[e.start:e.labelsEnd]
 }
 
-// dataFields steps through the part of an entry that has all but its labels.
-func (r *Request) dataFields(e *Entry) fields { return fields{rest: r.data[e.labelsEnd:e.end]} }
+// dataFields returns the part of an entry that has all but its labels.
+func (r *Request) dataFields(e *Entry) string { return r.data[e.labelsEnd:e.end] }

@@ -7,8 +7,6 @@ import (
 	"github.com/prometheus/prometheus/model/histogram"
 	"github.com/prometheus/prometheus/model/value"
 	"github.com/prometheus/prometheus/prompb"
-
-	"github.com/cardguard/cardguard/series"
 )
 
 // Sample is a float sample.
@@ -23,16 +21,10 @@ type Histogram struct {
 	Value     *histogram.FloatHistogram
 }
 
-// Exemplar is an example of what a series measures.
-type Exemplar struct {
-	Labels    series.Labels
-	Timestamp int64
-	Value     float64
-}
-
 // readPoint reads the value and timestamp of a sample, exemplar or histogram.
 func readPoint(message string, valueField, timestampField uint32) (s Sample) {
-	for f := (fields{rest: message}); f.next(); {
+	f := fields{rest: message}
+	for f.next() {
 		switch f.number {
 		case valueField:
 			s.Value = math.Float64frombits(f.value)
@@ -45,7 +37,8 @@ func readPoint(message string, valueField, timestampField uint32) (s Sample) {
 
 // Samples appends the float samples of entry i.
 func (r *Request) Samples(dst []Sample, i int) []Sample {
-	for f := r.dataFields(&r.Entries[i]); f.next(); {
+	f := fields{rest: r.dataFields(&r.Entries[i])}
+	for f.next() {
 		if f.number == seriesSamples {
 			dst = append(dst, readPoint(f.bytes, sampleValue, sampleTimestamp))
 		}
@@ -55,7 +48,8 @@ func (r *Request) Samples(dst []Sample, i int) []Sample {
 
 // eachPoint visits the samples of entry i, and the sums of its histograms.
 func (r *Request) eachPoint(i int, visit func(Sample)) {
-	for f := r.dataFields(&r.Entries[i]); f.next(); {
+	f := fields{rest: r.dataFields(&r.Entries[i])}
+	for f.next() {
 		switch f.number {
 		case seriesSamples:
 			visit(readPoint(f.bytes, sampleValue, sampleTimestamp))
@@ -103,7 +97,8 @@ func (r *Request) Histograms(dst []Histogram, i int) ([]Histogram, error) {
 		return dst, fmt.Errorf("the histograms of one series take %d bytes, and the fixed limit is %d", size, maxHistogramBytes)
 	}
 	out := dst
-	for f := r.dataFields(e); f.next(); {
+	f := fields{rest: r.dataFields(e)}
+	for f.next() {
 		if f.number == r.Version.histogramsField() {
 			h, err := parseHistogram(f.bytes)
 			if err != nil {
@@ -132,34 +127,4 @@ func parseHistogram(message string) (Histogram, error) {
 		}
 	}
 	return Histogram{wire.Timestamp, h}, h.Validate()
-}
-
-// Exemplars appends the exemplars of entry i, each with sorted labels. They lack
-// the labels that have the name or the value of one that edit, which may be nil,
-// removes or replaces. An exemplar with a reference out of range is left out.
-func (r *Request) Exemplars(dst []Exemplar, i int, edit *series.Edit) []Exemplar {
-	e := &r.Entries[i]
-	if e.Exemplars == 0 {
-		return dst
-	}
-	r.editedLabels(e, edit)
-	for f := r.dataFields(e); f.next(); {
-		if f.number != r.Version.exemplarsField() {
-			continue
-		}
-		visible, ok := r.visibleLabels(f.bytes)
-		if !ok {
-			continue
-		}
-		ls := make(series.Labels, 0, len(visible))
-		for _, l := range visible {
-			if l.value != "" {
-				ls = append(ls, series.Label{Name: l.name, Value: l.value})
-			}
-		}
-		ls.Sort()
-		point := readPoint(f.bytes, exemplarValue, exemplarTimestamp)
-		dst = append(dst, Exemplar{Labels: ls, Timestamp: point.Timestamp, Value: point.Value})
-	}
-	return dst
 }

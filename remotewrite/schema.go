@@ -37,10 +37,6 @@ const (
 	v2MetadataUnit   = 4
 )
 
-func (v Version) seriesField() uint32 {
-	return [...]uint32{V1: v1RequestSeries, V2: v2RequestSeries}[v]
-}
-
 func (v Version) exemplarsField() uint32 {
 	return [...]uint32{V1: v1SeriesExemplars, V2: v2SeriesExemplars}[v]
 }

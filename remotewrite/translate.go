@@ -8,17 +8,24 @@ const maxFamilies = 512
 
 // writeTranslated writes a 2.0 request as 1.0.
 func (r *Request) writeTranslated(w *writer) {
-	described := make(map[string]struct{})
+	if r.described == nil {
+		r.described = make(map[string]struct{})
+	}
+	described := r.described
+	defer clear(described)
 	var previous string
 	for i := range r.Entries {
 		e := &r.Entries[i]
 		if e.dropped || w.overLimit() {
 			continue
 		}
-		ls := r.editedLabels(e, e.edit)
-		r.writeV1Series(w, e, ls)
-
-		metric := metricOf(ls)
+		r.loadV2(e)
+		a := r.arrange(e, e.edit)
+		r.hide(e, a, e.edit)
+		var measure sink
+		r.translateSeries(&measure, e, a)
+		w.open(v1RequestSeries, measure.size)
+		metric := r.translateSeries(&sink{w: w}, e, a)
 		if metric == previous || metric == "" {
 			continue
 		}
@@ -39,19 +46,28 @@ func (r *Request) writeTranslated(w *writer) {
 	}
 }
 
-func metricOf(ls []wireLabel) string {
-	for i := range ls {
-		if ls[i].name == series.NameLabel {
-			return ls[i].value
+// translateSeries writes the entry whose references are loaded, and returns its metric name.
+func (r *Request) translateSeries(s *sink, e *Entry, a *arrangement) (metric string) {
+	for _, p := range a.order {
+		var name, value string
+		if p.from == fromEdit {
+			name, value = e.edit.Set[p.index].Name, e.edit.Set[p.index].Value
+		} else {
+			name, value = r.text(r.refs[2*p.index]), r.text(r.refs[2*p.index+1])
+		}
+		if s.v1Label(name, value); name == series.NameLabel {
+			metric = value
 		}
 	}
-	return ""
+	r.translateData(s, e)
+	return metric
 }
 
 // translateData writes the samples, histograms and exemplars of a 2.0 entry.
 // Their fields are copied, not re-encoded, which keeps −0 and every NaN.
 func (r *Request) translateData(s *sink, e *Entry) {
-	for f := r.dataFields(e); f.next(); {
+	f := fields{rest: r.dataFields(e)}
+	for f.next() {
 		switch f.number {
 		case seriesSamples:
 			if plainSampleSize(f.raw) > 0 {

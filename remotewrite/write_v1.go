@@ -1,5 +1,8 @@
 package remotewrite
 
+// span is a range of the request's bytes.
+type span struct{ start, end uint32 }
+
 // writeV1 copies a 1.0 request, but for the entries that change.
 func (r *Request) writeV1(w *writer) {
 	var copied uint32
@@ -8,47 +11,75 @@ func (r *Request) writeV1(w *writer) {
 		if !e.dropped && !e.untidy && e.edit == nil {
 			continue
 		}
-		w.write(r.data[copied : e.start-uint32(e.headBytes)])
-		copied = e.end
-		if !e.dropped && !w.overLimit() {
-			r.writeV1Series(w, e, r.editedLabels(e, e.edit))
+		if start := e.start - uint32(e.headBytes); start > copied {
+			w.write(r.data[copied:start])
+		}
+		if copied = e.end; !e.dropped && !w.overLimit() {
+			r.writeV1Series(w, e)
 		}
 	}
 	w.write(r.data[copied:])
 }
 
-// writeV1Series writes an entry of either version as 1.0, under the given labels.
-func (r *Request) writeV1Series(w *writer, e *Entry, ls []wireLabel) {
-	var measure sink
-	measure.v1Labels(ls)
-	r.writeV1Data(&measure, e)
-	w.open(v1RequestSeries, measure.size)
-	out := sink{w: w}
-	out.v1Labels(ls)
-	r.writeV1Data(&out, e)
-}
+func (r *Request) writeV1Series(w *writer, e *Entry) {
+	a, spans := r.arrange(e, e.edit), r.labelSpans(e)
+	r.hide(e, a, e.edit)
 
-func (s *sink) v1Labels(ls []wireLabel) {
-	for i := range ls {
-		if l := &ls[i]; l.raw != "" {
-			s.write(l.raw)
-		} else if s.size += fieldSize(v1LabelSize(l.name, l.value)); s.w != nil {
-			s.w.v1Label(l.name, l.value)
+	var measure sink
+	r.writeV1Data(&measure, e)
+	for _, p := range a.order {
+		if p.from == fromEdit {
+			l := &e.edit.Set[p.index]
+			measure.size += fieldSize(v1LabelSize(l.Name, l.Value))
+		} else {
+			measure.size += int(spans[p.index].end - spans[p.index].start)
 		}
 	}
+	w.open(v1RequestSeries, measure.size)
+
+	var run span // Labels that stay side by side are copied at once.
+	for _, p := range a.order {
+		if p.from != fromEdit && spans[p.index].start == run.end {
+			run.end = spans[p.index].end
+			continue
+		}
+		w.write(r.data[run.start:run.end])
+		if p.from == fromEdit {
+			l := &e.edit.Set[p.index]
+			w.v1Label(l.Name, l.Value)
+			run = span{}
+		} else {
+			run = spans[p.index]
+		}
+	}
+	w.write(r.data[run.start:run.end])
+	r.writeV1Data(&sink{w: w}, e)
+}
+
+// labelSpans returns where each label field of an entry is.
+func (r *Request) labelSpans(e *Entry) []span {
+	spans := r.lists.spans[:0]
+	for at := int(e.start); at < int(e.labelsEnd); {
+		_, end := shortField(r.data, at, seriesLabels)
+		spans, at = append(spans, span{uint32(at), uint32(end)}), end
+	}
+	f := fields{rest: r.dataFields(e)}
+	for e.scattered && f.next() {
+		if end := e.end - uint32(len(f.rest)); f.number == seriesLabels {
+			spans = append(spans, span{end - uint32(len(f.raw)), end})
+		}
+	}
+	r.lists.spans = spans
+	return spans
 }
 
 func (r *Request) writeV1Data(s *sink, e *Entry) {
-	if r.Version == V2 {
-		r.translateData(s, e)
-		return
-	}
-	f := r.dataFields(e)
 	hides := len(r.lists.hiddenNames) > 0
 	if !hides && !e.scattered {
-		s.write(f.rest)
+		s.write(r.dataFields(e))
 		return
 	}
+	f := fields{rest: r.dataFields(e)}
 	for f.next() {
 		if f.number == v1SeriesExemplars && hides {
 			r.writeV1Exemplar(s, f.bytes, notLabels)
@@ -58,17 +89,25 @@ func (r *Request) writeV1Data(s *sink, e *Entry) {
 	}
 }
 
-// writeV1Exemplar writes the visible labels of an exemplar, and those of its
-// other fields that pass a test.
+// writeV1Exemplar writes the visible labels of an exemplar of either version, and
+// those of its other fields that pass a test.
 func (r *Request) writeV1Exemplar(s *sink, message string, keep func(number uint32) bool) {
 	ls, ok := r.visibleLabels(message)
 	if !ok {
 		return
 	}
+	content := func(s *sink) {
+		for i := range ls {
+			if l := &ls[i]; l.raw != "" {
+				s.write(l.raw)
+			} else {
+				s.v1Label(l.name, l.value)
+			}
+		}
+		s.copyIf(message, keep)
+	}
 	var measure sink
-	measure.v1Labels(ls)
-	measure.copyIf(message, keep)
+	content(&measure)
 	s.open(v1SeriesExemplars, measure.size)
-	s.v1Labels(ls)
-	s.copyIf(message, keep)
+	content(s)
 }

@@ -10,11 +10,14 @@ type symbolTable struct {
 	ofEdits map[string]uint32
 	// The packed references of the entry and the exemplar being written.
 	seriesRefs, exemplarRefs []byte
+	// metadataOut is the field for metadataIn, which neighbouring series mostly share.
+	metadataIn  string
+	metadataOut []byte
 }
 
 func (t *symbolTable) reset() {
 	clear(t.texts)
-	t.texts = t.texts[:0]
+	t.texts, t.metadataOut = t.texts[:0], t.metadataOut[:0]
 	if len(t.ofEdits) > spareItems {
 		t.ofEdits = nil
 	}
@@ -37,11 +40,15 @@ func (t *symbolTable) add(text string) uint32 {
 
 // renumber returns the reference that a symbol of the request has in the output.
 func (r *Request) renumber(ref uint32) uint32 {
-	s := &r.symbols[ref]
-	if s.renumbered == 0 {
-		s.renumbered = r.table.add(r.text(ref))
+	if known := r.symbols[ref].renumbered; known != 0 {
+		return known
 	}
-	return s.renumbered
+	return r.carryOver(ref)
+}
+
+func (r *Request) carryOver(ref uint32) uint32 {
+	r.symbols[ref].renumbered = r.table.add(r.text(ref))
+	return r.symbols[ref].renumbered
 }
 
 func (r *Request) startTable() {
@@ -70,7 +77,10 @@ func (r *Request) writeV2(w *writer) {
 	r.startTable()
 	for i := range r.Entries {
 		if e := &r.Entries[i]; !e.dropped && !w.overLimit() {
-			r.table.seriesRefs = r.packRefs(r.table.seriesRefs[:0], r.editedLabels(e, e.edit))
+			r.loadV2(e)
+			a := r.arrange(e, e.edit)
+			r.hide(e, a, e.edit)
+			r.packSeriesRefs(e, a)
 			var measure sink
 			r.writeV2Series(&measure, e)
 			w.open(v2RequestSeries, measure.size)
@@ -90,17 +100,21 @@ func (r *Request) writeV2(w *writer) {
 	w.moveToFront(mark)
 }
 
-func (r *Request) packRefs(dst []byte, ls []wireLabel) []byte {
-	for i := range ls {
-		var name, value uint32
-		if l := &ls[i]; l.nameRef == 0 && l.valueRef == 0 {
-			name, value = r.table.add(l.name), r.table.add(l.value)
+func (r *Request) packSeriesRefs(e *Entry, a *arrangement) {
+	packed := r.table.seriesRefs[:0]
+	for _, p := range a.order {
+		if p.from == fromEdit {
+			l := &e.edit.Set[p.index]
+			packed = appendRefPair(packed, r.table.add(l.Name), r.table.add(l.Value))
 		} else {
-			name, value = r.renumber(l.nameRef), r.renumber(l.valueRef)
+			packed = appendRefPair(packed, r.renumber(r.refs[2*p.index]), r.renumber(r.refs[2*p.index+1]))
 		}
-		dst = binary.AppendUvarint(binary.AppendUvarint(dst, uint64(name)), uint64(value))
 	}
-	return dst
+	r.table.seriesRefs = packed
+}
+
+func appendRefPair(dst []byte, name, value uint32) []byte {
+	return binary.AppendUvarint(binary.AppendUvarint(dst, uint64(name)), uint64(value))
 }
 
 func (s *sink) v2Labels(packed []byte) {
@@ -112,16 +126,14 @@ func (s *sink) v2Labels(packed []byte) {
 
 func (r *Request) writeV2Series(s *sink, e *Entry) {
 	s.v2Labels(r.table.seriesRefs)
-	for f := r.dataFields(e); f.next(); {
+	f := fields{rest: r.dataFields(e)}
+	for f.next() {
 		switch f.number {
 		case seriesLabels:
 		case v2SeriesExemplars:
 			r.writeV2Exemplar(s, f.bytes)
 		case v2SeriesMetadata:
-			var measure sink
-			r.writeV2Metadata(&measure, f.bytes)
-			s.open(v2SeriesMetadata, measure.size)
-			r.writeV2Metadata(s, f.bytes)
+			s.write(r.renumberMetadata(f.bytes))
 		default:
 			s.write(f.raw)
 		}
@@ -133,7 +145,10 @@ func (r *Request) writeV2Exemplar(s *sink, message string) {
 	if !ok {
 		return
 	}
-	r.table.exemplarRefs = r.packRefs(r.table.exemplarRefs[:0], ls)
+	r.table.exemplarRefs = r.table.exemplarRefs[:0]
+	for i := range ls {
+		r.table.exemplarRefs = appendRefPair(r.table.exemplarRefs, r.renumber(ls[i].nameRef), r.renumber(ls[i].valueRef))
+	}
 	var measure sink
 	measure.v2Labels(r.table.exemplarRefs)
 	measure.copyIf(message, notLabels)
@@ -142,12 +157,20 @@ func (r *Request) writeV2Exemplar(s *sink, message string) {
 	s.copyIf(message, notLabels)
 }
 
-func (r *Request) writeV2Metadata(s *sink, message string) {
-	for f := (fields{rest: message}); f.next(); {
-		if f.number == v2MetadataHelp || f.number == v2MetadataUnit {
-			s.varint(byte(f.number<<3|wireVarint), uint64(r.renumber(uint32(f.value))))
-		} else {
-			s.write(f.raw)
+// renumberMetadata returns the field to write for a metadata message.
+func (r *Request) renumberMetadata(message string) string {
+	t := &r.table
+	if len(t.metadataOut) == 0 || message != t.metadataIn {
+		content := make([]byte, 0, 32)
+		f := fields{rest: message}
+		for f.next() {
+			if f.number == v2MetadataHelp || f.number == v2MetadataUnit {
+				content = binary.AppendUvarint(append(content, byte(f.number<<3|wireVarint)), uint64(r.renumber(uint32(f.value))))
+			} else {
+				content = append(content, f.raw...)
+			}
 		}
+		t.metadataIn, t.metadataOut = message, append(appendHead(t.metadataOut[:0], v2SeriesMetadata, len(content)), content...)
 	}
+	return asString(t.metadataOut)
 }

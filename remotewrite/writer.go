@@ -8,7 +8,7 @@ import (
 
 const (
 	// chunkBytes is how much is compressed at once.
-	chunkBytes = 64 << 10
+	chunkBytes = 128 << 10
 	// prefixBytes is the room at the start of the output for its decompressed length.
 	prefixBytes = binary.MaxVarintLen32
 )
@@ -109,9 +109,24 @@ func v1LabelSize(name, value string) int { return fieldSize(len(name)) + fieldSi
 
 // v1Label writes a label of a series or an exemplar.
 func (w *writer) v1Label(name, value string) {
-	w.open(seriesLabels, v1LabelSize(name, value))
+	size := v1LabelSize(name, value)
+	if len(w.chunk)+fieldSize(size) <= chunkBytes {
+		w.chunk = appendV1Label(w.chunk, name, value)
+		return
+	}
+	w.open(seriesLabels, size)
 	w.text(labelName, name)
 	w.text(labelValue, value)
+}
+
+func appendV1Label(dst []byte, name, value string) []byte {
+	dst = appendHead(dst, seriesLabels, v1LabelSize(name, value))
+	dst = append(appendHead(dst, labelName, len(name)), name...)
+	return append(appendHead(dst, labelValue, len(value)), value...)
+}
+
+func appendHead(dst []byte, number uint32, length int) []byte {
+	return binary.AppendUvarint(append(dst, bytesTag(number)), uint64(length))
 }
 
 func (w *writer) v1Metadata(family string, typeNumber uint32, help, unit string) {
@@ -144,17 +159,22 @@ func (s *sink) write(raw string) {
 	}
 }
 
-func (s *sink) varint(tag byte, value uint64) {
-	if s.size += 1 + varintSize(value); s.w != nil {
-		s.w.varint(tag, value)
+func (s *sink) open(number uint32, length int) {
+	if s.size += 1 + varintSize(uint64(length)); s.w != nil {
+		s.w.open(number, length)
 	}
 }
 
-func (s *sink) open(number uint32, length int) { s.varint(bytesTag(number), uint64(length)) }
+func (s *sink) v1Label(name, value string) {
+	if s.size += fieldSize(v1LabelSize(name, value)); s.w != nil {
+		s.w.v1Label(name, value)
+	}
+}
 
 // copyIf copies the fields of a message whose numbers pass a test.
 func (s *sink) copyIf(message string, keep func(number uint32) bool) {
-	for f := (fields{rest: message}); f.next(); {
+	f := fields{rest: message}
+	for f.next() {
 		if keep(f.number) {
 			s.write(f.raw)
 		}

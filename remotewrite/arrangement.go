@@ -1,0 +1,185 @@
+package remotewrite
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/cardguard/cardguard/series"
+)
+
+// arrangement says how a series' labels are sorted and edited. That depends only
+// on the layout, which is the sequence of label names, and on the names in the
+// edit. A fleet has few layouts, so each is worked out once. An arrangement never
+// changes, and borrows nothing.
+type arrangement struct {
+	key uint64
+	// tidy says that the labels as offered are in order, and all have values.
+	tidy bool
+	// replicas and hidden are the positions of the replica labels, and of those
+	// that the edit removes or replaces. Both go by name.
+	replicas, hidden []uint16
+	// invalid is what is wrong with the names as offered.
+	invalid error
+	// order lists the labels of the output.
+	order []pick
+}
+
+// pick is a label of the output.
+type pick struct {
+	index uint16
+	from  origin
+}
+
+type origin uint8
+
+const (
+	fromSeries  origin = iota // index is a position in the series
+	fromReplica               // the same, for a replica label
+	fromEdit                  // index is a position in Edit.Set
+)
+
+// extend adds a label to the hash of a layout. Without a value, its nameHash is zero.
+func extend(layout, nameHash uint64) uint64 { return layout*0x9e3779b97f4a7c15 + nameHash + 1 }
+
+// arrangements is a cache for those of usual width, which holds about 2 MB at
+// worst. A key has two slots, so that two common layouts don't push each other out.
+type arrangements [1024][2]atomic.Pointer[arrangement]
+
+// arranged is what a request asked for last.
+type arranged struct {
+	last    *arrangement
+	edit    *series.Edit
+	editKey uint64
+}
+
+// arrange returns the arrangement of an entry under an edit, which may be nil.
+// It may load the entry.
+func (r *Request) arrange(e *Entry, edit *series.Edit) *arrangement {
+	memo := &r.arranged
+	if edit != memo.edit {
+		memo.edit, memo.editKey = edit, editKey(r.decoder.hasher, edit)
+	}
+	key := e.layout + memo.editKey
+	slots := &r.decoder.arrangements[key%uint64(len(r.decoder.arrangements))]
+	for i := range slots {
+		if a := slots[i].Load(); a != nil && a.key == key {
+			return a
+		}
+	}
+	if memo.last == nil || memo.last.key != key {
+		memo.last = r.workOut(key, r.load(e), edit)
+		if len(memo.last.order)+len(memo.last.hidden) <= usualLabels {
+			slots[1].Store(slots[0].Swap(memo.last))
+		}
+	}
+	return memo.last
+}
+
+func editKey(h series.Hasher, edit *series.Edit) (key uint64) {
+	if edit == nil {
+		return 0
+	}
+	for _, name := range edit.Remove {
+		key = h.Pair(key, h.Term(name, "removed"))
+	}
+	for _, l := range edit.Set {
+		if l.Value == "" {
+			key = h.Pair(key, h.Term(l.Name, "emptied"))
+		} else {
+			key = h.Pair(key, h.Term(l.Name, "set"))
+		}
+	}
+	return key
+}
+
+// workOut arranges the loaded labels, of which there are count.
+func (r *Request) workOut(key uint64, count int, edit *series.Edit) *arrangement {
+	sorted := r.lists.sorted[:0]
+	for position := range uint16(count) {
+		if name, value, _ := r.loaded(position); value != "" {
+			sorted = append(sorted, placedName{name, position})
+		}
+	}
+	r.lists.sorted = sorted
+	byName := func(a, b placedName) int { return strings.Compare(a.name, b.name) }
+	a := &arrangement{key: key, tidy: len(sorted) == count && slices.IsSortedFunc(sorted, byName)}
+	slices.SortStableFunc(sorted, byName)
+	a.invalid = checkNames(sorted)
+
+	if edit == nil {
+		edit = &series.Edit{}
+	}
+	removed := edit.Remove
+	if !slices.IsSorted(removed) {
+		removed = slices.Sorted(slices.Values(removed))
+	}
+	a.order = make([]pick, 0, len(sorted)+len(edit.Set))
+	next := 0 // in edit.Set
+	set := func() {
+		if edit.Set[next].Value != "" {
+			a.order = append(a.order, pick{uint16(next), fromEdit})
+		}
+		next++
+	}
+	for _, l := range sorted {
+		name, position := l.name, l.position
+		for next < len(edit.Set) && edit.Set[next].Name < name {
+			set()
+		}
+		replaced := next < len(edit.Set) && edit.Set[next].Name == name
+		switch {
+		case slices.Contains(r.decoder.replicaLabels, name):
+			a.replicas = append(a.replicas, position)
+			a.order = append(a.order, pick{position, fromReplica})
+			if replaced {
+				next++
+			}
+		case replaced || hasSorted(removed, name):
+			a.hidden = append(a.hidden, position)
+		default:
+			a.order = append(a.order, pick{position, fromSeries})
+		}
+	}
+	for next < len(edit.Set) {
+		set()
+	}
+	return a
+}
+
+type placedName struct {
+	name     string
+	position uint16
+}
+
+func hasSorted(sorted []string, s string) bool {
+	_, found := slices.BinarySearch(sorted, s)
+	return found
+}
+
+var (
+	errNoName    = errors.New("a series has no metric name")
+	errEmptyName = errors.New("a series has a label without a name")
+)
+
+func checkNames(sorted []placedName) error {
+	previous, named := "", false
+	for _, l := range sorted {
+		switch name := l.name; {
+		case name == "":
+			return errEmptyName
+		case name == previous:
+			return fmt.Errorf("a series has the label %.100q twice", name)
+		case !isStorable(name):
+			return notStorable("a label name", name)
+		default:
+			previous, named = name, named || name == series.NameLabel
+		}
+	}
+	if !named {
+		return errNoName
+	}
+	return nil
+}

@@ -1,0 +1,219 @@
+package remotewrite
+
+import (
+	"bytes"
+	"math"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/prometheus/common/model"
+	"github.com/prometheus/prometheus/model/histogram"
+	"github.com/prometheus/prometheus/model/value"
+	"github.com/prometheus/prometheus/prompb"
+	writev2 "github.com/prometheus/prometheus/prompb/io/prometheus/write/v2"
+
+	"github.com/cardguard/cardguard/series"
+)
+
+func TestFormatOf(t *testing.T) {
+	for _, c := range []struct {
+		contentType, encoding string
+		want                  Format
+		refusal               string
+	}{
+		{"", "", Format{V1, Snappy}, ""},
+		{"application/x-protobuf", "zstd", Format{V1, Zstd}, ""},
+		{"application/x-protobuf;proto=prometheus.WriteRequest", "Snappy", Format{V1, Snappy}, ""},
+		{"application/x-protobuf;proto=io.prometheus.write.v2.Request", "snappy", Format{V2, Snappy}, ""},
+		{`Application/X-Protobuf; charset=utf-8; Proto="io.prometheus.write.v2.Request"`, "ZSTD", Format{V2, Zstd}, ""},
+		{"application/x-protobuf;proto=io.prometheus.write.v3.Request", "", Format{}, "v3.Request"},
+		{"application/json", "", Format{}, "application/json"},
+		{"", "gzip", Format{}, "gzip"},
+	} {
+		got, err := FormatOf(http.Header{"Content-Type": {c.contentType}, "Content-Encoding": {c.encoding}})
+		if got != c.want || (err == nil) != (c.refusal == "") || err != nil && !strings.Contains(err.Error(), c.refusal) {
+			t.Errorf("%q, %q: got %v, %v", c.contentType, c.encoding, got, err)
+		}
+	}
+}
+
+func TestASeriesIsTheSameInEveryVersionOrderAndReplica(t *testing.T) {
+	want := hasher.ID(series.FromStrings("__name__", "up", "job", "api"))
+	for _, v := range versions {
+		r := decodeSeries(t, v,
+			sampled("__name__", "up", "job", "api"),
+			sampled("job", "api", "zone", "", "__name__", "up"),
+			sampled("__name__", "up", "__replica__", "a", "job", "api"),
+			sampled("__name__", "up", "job", "api", "prometheus_replica", "b"))
+		for _, e := range r.Entries {
+			same(t, "id", e.ID, want)
+		}
+		same(t, "replica", r.Entries[2].Replica, hasher.Term("__replica__", "a"))
+	}
+}
+
+func TestAnUnchangedBodyGoesOutAsItCame(t *testing.T) {
+	for _, v := range versions {
+		body := compress(marshal(v, fleet(10)...), Snappy)
+		r := must(newDecoder(0).Decode(body, Format{Version: v}))
+		r.Edit(0, &series.Edit{})
+		if out := r.Encode(v).Snappy; &out[0] != &body[0] || len(out) != len(body) {
+			t.Errorf("%s was encoded anew", v)
+		}
+	}
+}
+
+func TestWhatIsRemovedLeavesNoTrace(t *testing.T) {
+	s := sampled("__name__", "logins", "__replica__", "r1", "email", "ann@example.com", "path", "/users/8831")
+	s.Exemplars = []prompb.Exemplar{{Labels: pairs("trace_id", "abc", "email", "bob@example.com", "who", "ann@example.com", "url", "/users/8831")}}
+	edit := &series.Edit{Remove: []string{"__replica__", "email"}, Set: series.FromStrings("path", "/users/:id")}
+	for _, v := range versions {
+		r := decodeSeries(t, v, s, sampled("__name__", "logins", "phone", "5550100"))
+		r.Edit(0, edit)
+		r.Drop(1)
+		same(t, "exemplar", r.Exemplars(nil, 0, edit)[0].Labels.String(), `{trace_id="abc"}`)
+		for _, out := range versions {
+			raw := string(rawOf(r.Encode(out)))
+			for text, want := range map[string]bool{"example.com": false, "email": false, "8831": false, "5550100": false, "r1": true, "abc": true, ":id": true} {
+				if strings.Contains(raw, text) != want {
+					t.Errorf("%s to %s: %q in %q", v, out, text, raw)
+				}
+			}
+		}
+	}
+}
+
+func TestSymbolsComeFirstAndOnce(t *testing.T) {
+	r := decodeSeries(t, V2, sampled("__name__", "up", "job", "api"), sampled("__name__", "up", "team", "db"))
+	r.Edit(0, &series.Edit{Set: series.FromStrings("team", "db")})
+	r.Edit(1, &series.Edit{Set: series.FromStrings("job", "api")})
+	raw := rawOf(r.Encode(V2))
+	var request writev2.Request
+	must(0, request.Unmarshal(raw))
+	same(t, "symbols", request.Symbols, []string{"", "__name__", "up", "job", "api", "team", "db", "Help for up"})
+	same(t, "body", raw, must(request.Marshal()))
+}
+
+func TestAReferenceOutOfRangeCostsTheOthersNothing(t *testing.T) {
+	samples := []writev2.Sample{{Value: 1, Timestamp: someTime}}
+	request := writev2.Request{Symbols: []string{"", "__name__", "up"}, Timeseries: []writev2.TimeSeries{
+		{LabelsRefs: []uint32{1, 2, 1, 9}, Samples: samples},
+		{LabelsRefs: []uint32{1, 2, 1}, Samples: samples},
+		{LabelsRefs: []uint32{1, 2}, Samples: samples, Metadata: writev2.Metadata{HelpRef: 9}},
+		{LabelsRefs: []uint32{1, 2}, Samples: samples, Exemplars: []writev2.Exemplar{{LabelsRefs: []uint32{9, 9}}}},
+	}}
+	raw := must(request.Marshal())
+	same(t, "kept", decodeRaw(t, V2, raw).Kept(), Counts{Samples: 1})
+	for seed := range uint64(10) {
+		checkAgreement(t, Format{Version: V2}, raw, seed)
+	}
+}
+
+func TestTranslationDescribesEachFamilyOnce(t *testing.T) {
+	entry := func(name uint32, kind writev2.Metadata_MetricType, help uint32) writev2.TimeSeries {
+		return writev2.TimeSeries{LabelsRefs: []uint32{1, name}, Metadata: writev2.Metadata{Type: kind, HelpRef: help, UnitRef: help / 6 * 7}}
+	}
+	request := writev2.Request{
+		Symbols: []string{"", "__name__", "wait_bucket", "wait_sum", "threads_count", "bare", "Time waited.", "seconds"},
+		Timeseries: []writev2.TimeSeries{
+			entry(2, writev2.Metadata_METRIC_TYPE_HISTOGRAM, 6), entry(4, writev2.Metadata_METRIC_TYPE_GAUGE, 0),
+			entry(3, writev2.Metadata_METRIC_TYPE_HISTOGRAM, 6), entry(5, writev2.Metadata_METRIC_TYPE_UNSPECIFIED, 0),
+		},
+	}
+	got := must(parseModel(V1, rawOf(decodeRaw(t, V2, must(request.Marshal())).Encode(V1))))
+	same(t, "metadata", got.Metadata, []prompb.MetricMetadata{
+		{Type: prompb.MetricMetadata_HISTOGRAM, MetricFamilyName: "wait", Help: "Time waited.", Unit: "seconds"},
+		{Type: prompb.MetricMetadata_GAUGE, MetricFamilyName: "threads_count"},
+	})
+}
+
+var minusZero = math.Copysign(0, -1)
+
+func TestMinusZeroAndStartTimestampsSurviveAnEdit(t *testing.T) {
+	request := writev2.Request{Symbols: []string{"", "__name__", "up"}, Timeseries: []writev2.TimeSeries{
+		{LabelsRefs: []uint32{1, 2}, Samples: []writev2.Sample{{Value: -2, Timestamp: someTime, StartTimestamp: 5}}},
+	}}
+	// Generated code can't write −0, so it takes the place of −2.
+	raw := bytes.Replace(must(request.Marshal()), []byte("\x00\xc0\x10"), []byte("\x00\x80\x10"), 1)
+	r := decodeRaw(t, V2, raw)
+	r.Edit(0, &series.Edit{Set: series.FromStrings("job", "api")})
+	for v, start := range map[Version]int64{V1: 0, V2: 5} {
+		got := must(parseModel(v, rawOf(r.Encode(v))))
+		same(t, "sample", got.Series[0].Samples, []modelPoint{{Bits: math.Float64bits(minusZero), Timestamp: someTime, Start: start}})
+	}
+}
+
+func TestHistograms(t *testing.T) {
+	fine := someHistogram()
+	fine.Schema = 12
+	torn := someHistogram()
+	torn.PositiveBuckets = torn.PositiveBuckets[:1]
+	holding := func(hs ...prompb.Histogram) prompb.TimeSeries {
+		return prompb.TimeSeries{Labels: pairs("__name__", "wait"), Histograms: hs}
+	}
+	sound := prompb.FromIntHistogram(someTime, someHistogram())
+	for _, v := range versions {
+		r := decodeSeries(t, v,
+			holding(sound, prompb.FromIntHistogram(someTime, fine)),
+			holding(prompb.Histogram{Sum: math.Float64frombits(value.StaleNaN)}),
+			holding(sound, prompb.FromIntHistogram(someTime, torn)),
+			holding(prompb.Histogram{PositiveDeltas: make([]int64, maxHistogramBytes)}))
+		hs := must(r.Histograms(nil, 0))
+		if !hs[0].Value.Equals(someHistogram().ToFloat(nil)) || hs[1].Value.Schema != histogram.ExponentialSchemaMax {
+			t.Errorf("%s: got %v and %v", v, hs[0].Value, hs[1].Value)
+		}
+		if stale := must(r.Histograms(nil, 1)); !value.IsStaleNaN(stale[0].Value.Sum) || !r.OnlyStale(1) {
+			t.Errorf("%s: the stale marker became %v", v, stale[0].Value)
+		}
+		for i, want := range map[int]string{2: "invalid native histogram", 3: "the fixed limit is 4194304"} {
+			if got, err := r.Histograms(hs, i); len(got) != len(hs) || err == nil || !strings.Contains(err.Error(), want) {
+				t.Errorf("%s: got %d histograms and %v, want %q", v, len(got), err, want)
+			}
+		}
+	}
+}
+
+func TestBuilder(t *testing.T) {
+	var b Builder
+	same(t, "the empty write", b.Encode(V2), Body{Version: V1, Snappy: []byte{0}})
+
+	ls := series.FromStrings("__name__", "wait", "text", noise(1000))
+	samples := []Sample{{someTime, minusZero}, {-1, 2.5}}
+	hs := []Histogram{{someTime, someHistogram().ToFloat(nil)}}
+	exemplars := []Exemplar{{series.FromStrings("trace_id", "abc"), someTime, 3}}
+	for _, count := range []int{300, 2} {
+		b.Reset()
+		for i := range count {
+			if b.Add(ls, samples, hs, exemplars); i == 1 {
+				b.Encode(V1)
+			}
+		}
+		b.AddMetadata("wait", model.MetricTypeHistogram)
+		body := b.Encode(V1)
+		same(t, "counts", body.Counts, Counts{2 * count, count, b.Len()})
+		checkAgreement(t, Format{}, rawOf(body), 0)
+
+		r := decodeRaw(t, V1, rawOf(body))
+		last := len(r.Entries) - 1
+		same(t, "entries", last+1, count)
+		same(t, "labels", must(r.Labels(nil, last)).String(), ls.String())
+		same(t, "samples", r.Samples(nil, last), samples)
+		same(t, "exemplars", r.Exemplars(nil, last, nil), exemplars)
+		same(t, "histogram", must(r.Histograms(nil, last))[0].Value.Equals(hs[0].Value), true)
+		same(t, "metadata", must(parseModel(V1, rawOf(body))).Metadata, []prompb.MetricMetadata{{Type: prompb.MetricMetadata_HISTOGRAM, MetricFamilyName: "wait"}})
+	}
+}
+
+func TestDecodersAreForConcurrentUse(t *testing.T) {
+	for worker := range 4 {
+		t.Run("", func(t *testing.T) {
+			t.Parallel()
+			for seed := range uint64(10) {
+				v := versions[worker%2]
+				checkAgreement(t, Format{v, Encoding(seed % 2)}, marshal(v, slices.Concat(fleet(20), []prompb.TimeSeries{sampled("b", "1", "a", "2")})...), seed)
+			}
+		})
+	}
+}
