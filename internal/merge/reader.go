@@ -37,9 +37,16 @@ func (r *reader) take(n int) []byte {
 
 func (r *reader) byte() byte     { return r.take(1)[0] }
 func (r *reader) word() uint64   { return binary.LittleEndian.Uint64(r.take(8)) }
-func (r *reader) time() int64    { return int64(r.word()) }
 func (r *reader) float() float64 { return math.Float64frombits(r.word()) }
 func (r *reader) text() string   { return string(r.take(r.count(1))) }
+
+func (r *reader) time() int64 {
+	timestamp := int64(r.word())
+	if timestamp < never || timestamp > -2*never {
+		r.fail(errors.New("a timestamp is out of range"))
+	}
+	return timestamp
+}
 
 // count reads how many things follow, each of at least size bytes.
 func (r *reader) count(size int) int {

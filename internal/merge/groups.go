@@ -1,0 +1,140 @@
+package merge
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/cardguard/cardguard/series"
+)
+
+// groups holds the groups by number and by family.
+type groups struct {
+	list []*group
+	free []uint32
+	// families leads to the first of some siblings.
+	families map[series.ID]*group
+	// familyOf has the outputs that are parts.
+	familyOf map[series.ID]series.ID
+	// waiting lists the groups that may have pending samples.
+	waiting []*group
+	epochs  uint32
+}
+
+// at returns the group of a place, or nil if the place is void.
+func (gs *groups) at(p place) *group {
+	if g := gs.list[p.group]; g != nil && g.epoch == p.epoch {
+		return g
+	}
+	return nil
+}
+
+// voidPlaces makes every source of a group look for its cell again.
+func (gs *groups) voidPlaces(g *group) {
+	gs.epochs++
+	g.epoch = gs.epochs
+}
+
+// siblings yields the groups of a family, oldest first.
+func (gs *groups) siblings(family series.ID) iter.Seq[*group] {
+	return func(yield func(*group) bool) {
+		for g := gs.families[family]; g != nil && yield(g); {
+			g = g.next
+		}
+	}
+}
+
+func (gs *groups) find(a *arrival) *group {
+	for g := range gs.siblings(a.family) {
+		if g.replica == a.replica && g.lane != nil && g.lane.credentials == a.credentials {
+			return g
+		}
+	}
+	return nil
+}
+
+func (gs *groups) withOutput(output series.ID) (found []*group) {
+	family, isPart := gs.familyOf[output]
+	if !isPart {
+		family = output
+	}
+	for g := range gs.siblings(family) {
+		if g.columnOf(output) >= 0 {
+			found = append(found, g)
+		}
+	}
+	return found
+}
+
+func (gs *groups) add(g *group) {
+	if gs.families == nil {
+		gs.families, gs.familyOf = map[series.ID]*group{}, map[series.ID]series.ID{}
+	}
+	if last := len(gs.free) - 1; last >= 0 {
+		g.number, gs.free = gs.free[last], gs.free[:last]
+		gs.list[g.number] = g
+	} else {
+		g.number, gs.list = uint32(len(gs.list)), append(gs.list, g)
+	}
+	gs.voidPlaces(g)
+	last := gs.families[g.family]
+	if last == nil {
+		gs.families[g.family] = g
+		return
+	}
+	for last.next != nil {
+		last = last.next
+	}
+	last.next = g
+}
+
+func (gs *groups) remove(g *group) {
+	gs.list[g.number], gs.free = nil, append(gs.free, g.number)
+	switch before := gs.families[g.family]; {
+	case before != g:
+		for before.next != g {
+			before = before.next
+		}
+		before.next = g.next
+	case g.next != nil:
+		gs.families[g.family] = g.next
+	default:
+		delete(gs.families, g.family)
+	}
+	for _, c := range g.columns {
+		gs.forgetOutput(c.output)
+	}
+}
+
+// noteOutput lets Release find the group of a part.
+func (gs *groups) noteOutput(c *column) {
+	if c.output != c.group.family {
+		gs.familyOf[c.output] = c.group.family
+	}
+}
+
+func (gs *groups) forgetOutput(output series.ID) {
+	if _, isPart := gs.familyOf[output]; isPart && len(gs.withOutput(output)) == 0 {
+		delete(gs.familyOf, output)
+	}
+}
+
+func (gs *groups) enqueue(g *group) {
+	if !g.queued {
+		g.queued, gs.waiting = true, append(gs.waiting, g)
+	}
+}
+
+// removeGroup ends a group. Its output doesn't go back to a lone source where that could spike.
+func (m *Merger) removeGroup(g *group) {
+	m.retype(g)
+	if slices.ContainsFunc(g.columns, (*column).isCounter) {
+		m.past.remember(formerKey(g.family, g.replica), m.clock.tick, &m.memory)
+	}
+	m.discard(g)
+}
+
+func (m *Merger) discard(g *group) {
+	m.groups.remove(g)
+	m.memory.set(&g.bytes, 0)
+	g.pending = nil
+}

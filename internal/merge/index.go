@@ -1,0 +1,148 @@
+package merge
+
+import (
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/series"
+)
+
+// index finds a source without reading its labels. An expired record counts as absent,
+// so records are freed by their age alone, whatever refers to them.
+type index struct {
+	// tables is nil until the first source comes.
+	*tables
+	lones slab[lone]
+	links slab[link]
+	bytes int
+}
+
+type tables struct {
+	// sources leads to a lone or a link, and outputs to the lone that has claimed a series or a family.
+	sources, outputs idtable.Table
+}
+
+// ref is the number of a lone or a link, as the tables hold it. Zero is neither.
+type ref uint32
+
+func loneRef(n uint32) ref { return ref(n<<1) + 2 }
+func linkRef(n uint32) ref { return ref(n<<1) + 3 }
+
+func (r ref) isLink() bool   { return r&1 == 1 }
+func (r ref) number() uint32 { return uint32(r>>1) - 1 }
+
+// lone is a source that coincides with no other. The parts of a histogram also
+// have one for their family, with the newest timestamp and, as value, their number.
+type lone struct {
+	timestamp int64
+	value     float64
+	// member is [arrival.member] plus the replica. For a part it is the number of
+	// the family's lone, and above that the part's fingerprint.
+	member uint64
+	target uint32
+	seen   stamp
+	flags  loneFlags
+}
+
+// noFamily is the family of a part that was loaded. It serves only to start a column from.
+const noFamily = 1<<32 - 1
+
+// The flags of lones, rows and cells are saved, so their values must not change.
+type loneFlags uint8
+
+const (
+	loneIsPart     loneFlags = 1 << iota
+	loneIsNew                // it was surely new
+	lonePassed               // the storage may have its timestamp
+	loneHasValue             // something other than a stale marker has passed
+	loneEnded                // the last to pass was a stale marker
+	loneNative               // its values are native histograms, which are not kept
+	loneSuperseded           // its output was merged or released
+	lonePrivate              // its keys depend on credentials
+)
+
+func (l *lone) is(flags loneFlags) bool { return l.flags&flags != 0 }
+func (l *lone) family() uint32          { return uint32(l.member) }
+func (l *lone) fingerprint() uint32     { return uint32(l.member >> 32) }
+
+// link is a cache of where a merged source belongs.
+type link struct {
+	place
+	target uint32
+	seen   stamp
+}
+
+// place is a cell of a group. It is void once the group has another epoch.
+type place struct {
+	group, epoch, row uint32
+	column            uint16
+	unmergeable       bool
+}
+
+const (
+	loneBytes = 32 + 2*idtable.BytesPerEntry
+	linkBytes = 24 + idtable.BytesPerEntry
+)
+
+// key makes a table key of an id and of what keeps equal ids apart.
+func key(id series.ID, replica, credentials uint64) uint64 {
+	return (id + series.ID(replica+credentials)).Mixed()
+}
+
+func (m *Merger) openIndex() {
+	if m.index.tables == nil {
+		m.index.tables = new(tables)
+		m.chargeIndex(sizeOf[tables]())
+	}
+}
+
+func (m *Merger) chargeIndex(n int) { m.memory.set(&m.index.bytes, m.index.bytes+n) }
+
+func (x *index) size() int {
+	if x.tables == nil {
+		return 0
+	}
+	entries := x.sources.Len() + x.outputs.Len()
+	return sizeOf[tables]() + entries*idtable.BytesPerEntry + x.lones.bytes() + x.links.bytes()
+}
+
+func (x *index) seen(r ref) stamp {
+	if r.isLink() {
+		return x.links.at(r.number()).seen
+	}
+	return x.lones.at(r.number()).seen
+}
+
+// isCurrent reports whether a source's record still says where it goes.
+func (m *Merger) isCurrent(r ref) bool {
+	if r == 0 {
+		return false
+	}
+	if r.isLink() {
+		l := m.index.links.at(r.number())
+		return !m.clock.expired(l.seen) && m.groups.at(l.place) != nil
+	}
+	l := m.index.lones.at(r.number())
+	if m.clock.expired(l.seen) || l.is(loneSuperseded) {
+		return false
+	}
+	return !l.is(loneIsPart) || !m.index.lones.at(l.family()).is(loneSuperseded)
+}
+
+// claimant returns the lone that has claimed an output or a family, or nil.
+func (m *Merger) claimant(outputKey uint64) (*lone, ref) {
+	r := ref(m.index.outputs.Get(outputKey))
+	if r == 0 {
+		return nil, 0
+	}
+	if l := m.index.lones.at(r.number()); !m.clock.expired(l.seen) && !l.is(loneSuperseded) {
+		return l, r
+	}
+	return nil, 0
+}
+
+func (m *Merger) claim(outputKey uint64, l lone) ref {
+	l.seen = m.clock.stamp()
+	r := loneRef(m.index.lones.add(l))
+	m.index.outputs.Put(outputKey, uint32(r))
+	m.chargeIndex(loneBytes)
+	return r
+}
