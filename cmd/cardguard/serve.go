@@ -44,8 +44,8 @@ func addServeCommand(app *kingpin.Application) {
 	cmd.Flag("storage.path", "The folder for state that outlives a restart.").Default(c.StoragePath).StringVar(&c.StoragePath)
 	cmd.Flag("memory.limit", "Resident memory stays below this. The default is the container's limit, else 2GiB.").
 		Default(size(c.MemoryLimit).String()).SetValue((*size)(&c.MemoryLimit))
-	tenantHeaders := cmd.Flag("tenant.header", "A header that names the tenant. Repeatable; '' for none.").Default(c.TenantHeaders...).Strings()
-	replicaLabels := cmd.Flag("ha.replica-label", "A label that tells replicas apart. Repeatable; '' for none.").Default(c.ReplicaLabels...).Strings()
+	tenantHeaders := cmd.Flag("tenant.header", "A header that names the tenant. Repeatable; empty for none.").Default(c.TenantHeaders...).Strings()
+	replicaLabels := cmd.Flag("ha.replica-label", "A label that tells replicas apart. Repeatable; empty for none.").Default(c.ReplicaLabels...).Strings()
 	cmd.Flag("alertmanager.url", "An Alertmanager that gets findings and full budgets. Repeatable.").PlaceHolder("URL").StringsVar(&c.AlertmanagerURLs)
 	newLogger := addLogFlags(cmd)
 

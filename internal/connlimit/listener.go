@@ -12,6 +12,10 @@ import (
 	"sync/atomic"
 )
 
+// headAllowance is the average that connections may have sent of unfinished headers.
+// net/http parses them as they come, and short lines take fifteen times their size.
+const headAllowance = 4 << 10
+
 // Listener keeps at most a fixed number of connections open.
 type Listener struct {
 	*net.TCPListener
@@ -19,6 +23,8 @@ type Listener struct {
 	onEvict func()
 	// clock orders the connections' activity, more cheaply than the time would.
 	clock atomic.Uint64
+	// heads is the sum of the connections' head.
+	heads atomic.Int64
 
 	mu    sync.Mutex
 	conns map[*Conn]struct{}
@@ -40,8 +46,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 		conn.touch()
 		evicted := l.add(conn)
 		if evicted != nil {
-			evicted.Close()
-			l.onEvict()
+			l.evict(evicted)
 		}
 		if evicted != conn {
 			return conn, nil
@@ -57,13 +62,34 @@ func (l *Listener) add(conn *Conn) (evicted *Conn) {
 	if len(l.conns) <= l.limit {
 		return nil
 	}
-	evicted = conn
+	return l.oldestLocked(func(c *Conn) bool { return !c.held.Load() })
+}
+
+// trimHeads evicts connections with unfinished headers until the rest are within the allowance.
+func (l *Listener) trimHeads() {
+	for l.heads.Load() > int64(l.limit)*headAllowance {
+		l.mu.Lock()
+		oldest := l.oldestLocked(func(c *Conn) bool { return c.head.Load() > 0 })
+		l.mu.Unlock()
+		if oldest == nil {
+			return
+		}
+		l.evict(oldest)
+	}
+}
+
+func (l *Listener) oldestLocked(eligible func(*Conn) bool) (oldest *Conn) {
 	for c := range l.conns {
-		if !c.held.Load() && c.active.Load() < evicted.active.Load() {
-			evicted = c
+		if eligible(c) && (oldest == nil || c.active.Load() < oldest.active.Load()) {
+			oldest = c
 		}
 	}
-	return evicted
+	return oldest
+}
+
+func (l *Listener) evict(c *Conn) {
+	c.Close()
+	l.onEvict()
 }
 
 // Conn is a connection of a Listener.
@@ -72,13 +98,33 @@ type Conn struct {
 	listener *Listener
 	active   atomic.Uint64
 	held     atomic.Bool
+	// serving is true from the end of a request's headers to the end of its answer.
+	// At other times, head counts the bytes that arrive.
+	serving atomic.Bool
+	head    atomic.Int64
 }
+
+// Read implements net.Conn.
+func (c *Conn) Read(p []byte) (int, error) {
+	n, err := c.TCPConn.Read(p)
+	if n > 0 && !c.serving.Load() {
+		if c.head.Add(int64(n)) == int64(n) {
+			c.touch()
+		}
+		c.listener.heads.Add(int64(n))
+		c.listener.trimHeads()
+	}
+	return n, err
+}
+
+func (c *Conn) forgetHead() { c.listener.heads.Add(-c.head.Swap(0)) }
 
 // Close implements net.Conn.
 func (c *Conn) Close() error {
 	c.listener.mu.Lock()
 	delete(c.listener.conns, c)
 	c.listener.mu.Unlock()
+	c.forgetHead()
 	return c.TCPConn.Close()
 }
 
@@ -107,8 +153,9 @@ func Attach(server *http.Server) {
 		return context.WithValue(ctx, contextKey{}, unwrap(c))
 	}
 	server.ConnState = func(c net.Conn, state http.ConnState) {
-		if conn := unwrap(c); conn != nil && state == http.StateActive {
-			conn.touch()
+		if conn := unwrap(c); conn != nil {
+			conn.serving.Store(state == http.StateActive)
+			conn.forgetHead()
 		}
 	}
 }

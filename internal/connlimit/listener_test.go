@@ -80,3 +80,24 @@ func TestANewcomerIsTurnedAwayWhenAllAreHeld(t *testing.T) {
 		t.Errorf("the newcomer read %v, and the held connection is open: %t", err, held.open())
 	}
 }
+
+func TestUnfinishedHeadersAreBoundedTogether(t *testing.T) {
+	l := listen(t, 4)
+	idle, uploading, first, second := connect(t, l), connect(t, l), connect(t, l), connect(t, l)
+	uploading.server.serving.Store(true)
+	for _, p := range []pair{uploading, first, second} {
+		data := make([]byte, 3*headAllowance)
+		if _, err := p.client.Write(data); err != nil {
+			t.Fatal(err)
+		}
+		if _, err := io.ReadFull(p.server, data); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if !idle.open() || !uploading.open() || first.open() || !second.open() {
+		t.Errorf("open: idle %t, uploading %t, first %t, second %t", idle.open(), uploading.open(), first.open(), second.open())
+	}
+	if second.server.Close(); l.heads.Load() != 0 {
+		t.Errorf("%d bytes are still counted", l.heads.Load())
+	}
+}

@@ -10,17 +10,10 @@ import (
 	"github.com/cardguard/cardguard/internal/upstream"
 )
 
-const (
-	maxTenantLength = 256
-	// maxHeaders keeps the cost of a kept Sender near the size of its text.
-	maxHeaders = 100
-)
+const maxTenantLength = 256
 
 // senderOf says who sent r. The tenant comes only from what the storage will see.
 func (h *Handler) senderOf(r *http.Request) (upstream.Sender, error) {
-	if len(r.Header) > maxHeaders {
-		return upstream.Sender{}, fmt.Errorf("the request has %d headers, over the fixed limit of %d", len(r.Header), maxHeaders)
-	}
 	forGuard := h.checksPasswords != nil && len(r.Header["Authorization"]) > 0 && h.checksPasswords()
 	from := h.filter.Pass(r.Header, forGuard)
 

@@ -23,6 +23,7 @@ import (
 const (
 	// net/http allows 4 KiB more than it is told.
 	maxHeaderBytes    = 32<<10 - 4<<10
+	maxHeaderLines    = 100
 	readHeaderTimeout = 10 * time.Second
 	readTimeout       = time.Minute
 	// idleTimeout outlasts Prometheus's five minutes, so that the sender hangs up first.
@@ -49,7 +50,7 @@ func listen(name string, c Listener, connections int, logger *slog.Logger) (*lis
 	}
 	l := &listener{name: name, file: &listenerFile{path: c.ConfigFile}, log: throttle.NewLog(logger.With("listener", name))}
 	l.socket = connlimit.New(socket.(*net.TCPListener), connections, func() {
-		l.log.Warn(time.Now(), "Too many connections: closed the one that was unused the longest", "limit", connections)
+		l.log.Warn(time.Now(), "Too many connections, or unfinished headers: closed the connection that was unused the longest", "limit", connections)
 	})
 	l.server = &http.Server{
 		MaxHeaderBytes:    maxHeaderBytes,
@@ -73,7 +74,7 @@ func (l *listener) serve(ctx context.Context, handler http.Handler, ready *atomi
 	// Health must be outside the basic auth that the toolkit wraps around the handler,
 	// since probes have no password. This hook runs after that, and before any request.
 	l.server.BaseContext = func(net.Listener) context.Context {
-		l.server.Handler = withHealth(l.server.Handler, ready)
+		l.server.Handler = withHeaderLimit(withHealth(l.server.Handler, ready))
 		return ctx
 	}
 	toolkitLog := slog.New(slog.NewTextHandler(complaints{l.log}, &slog.HandlerOptions{Level: slog.LevelWarn}))
@@ -92,6 +93,25 @@ func (l *listener) stop() {
 		l.server.Close()
 	}
 	l.socket.Close()
+}
+
+// withHeaderLimit ends a request whose headers, once parsed, are many times their size.
+func withHeaderLimit(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		lines := len(r.Trailer)
+		for _, values := range r.Header {
+			lines += len(values)
+		}
+		if lines <= maxHeaderLines {
+			next.ServeHTTP(w, r)
+			return
+		}
+		// Or net/http would keep the headers while it waits for the body.
+		_ = http.NewResponseController(w).SetReadDeadline(time.Unix(1, 0))
+		w.Header().Set("Connection", "close")
+		http.Error(w, fmt.Sprintf("cardguard: the request has %d headers, over the fixed limit of %d", lines, maxHeaderLines),
+			http.StatusRequestHeaderFieldsTooLarge)
+	})
 }
 
 func withHealth(next http.Handler, ready *atomic.Bool) http.Handler {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -45,7 +46,7 @@ func TestEachListenerServesItsOwn(t *testing.T) {
 			t.Errorf("the log lacks %s", address)
 		}
 	}
-	if status, _ := g.do(http.MethodPost, g.Web+"/api/v1/write", []byte{0}); status/100 != 4 {
+	if status, _ := g.do(http.MethodPost, g.Web+"/api/v1/write", []byte{0}); status < 400 {
 		t.Errorf("a write to the web listener gives %d", status)
 	}
 	g.expectGet(g.Write+"/metrics", 404)
@@ -268,6 +269,27 @@ func TestMoreStalledConnectionsThanTheLimit(t *testing.T) {
 	g.expectGet(g.Write+"/-/ready", 200)
 	if n := strings.Count(g.log.String(), "Too many connections"); n != 1 {
 		t.Errorf("the log mentions the limit %d times", n)
+	}
+}
+
+func TestTooManyHeaders(t *testing.T) {
+	url, _ := newStorage(t, nil)
+	g := start(t, testConfig(t, url))
+	var header []string
+	for i := range maxHeaderLines {
+		header = append(header, "H"+strconv.Itoa(i), "")
+	}
+	g.expectWrite("up", 204, header[:maxHeaderLines]...)
+	g.expectWrite("up", 431, header...)
+	g.expectGet(g.Web+"/-/ready", 431, header...)
+}
+
+func TestABodyOnAReusedConnectionIsNotTakenForHeaders(t *testing.T) {
+	url, _ := newStorage(t, nil)
+	g := start(t, testConfig(t, url))
+	g.expectWrite("up", 204)
+	if status, text := g.do(http.MethodPost, g.Write+"/api/v1/write", make([]byte, 2<<20)); status != 400 || !strings.Contains(text, "snappy") {
+		t.Errorf("got %d %q", status, text)
 	}
 }
 

@@ -2,7 +2,9 @@
 package throttle
 
 import (
+	"context"
 	"log/slog"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -46,5 +48,12 @@ func (l *Log) Warn(now time.Time, message string, attrs ...any) {
 	if h.skipped > 0 {
 		attrs = append(attrs, "not_logged", h.skipped)
 	}
-	l.logger.Warn(message, attrs...)
+	// Logger.Warn would name this file as the source.
+	var caller [1]uintptr
+	runtime.Callers(2, caller[:])
+	record := slog.NewRecord(now, slog.LevelWarn, message, caller[0])
+	record.Add(attrs...)
+	if ctx := context.Background(); l.logger.Enabled(ctx, record.Level) {
+		_ = l.logger.Handler().Handle(ctx, record)
+	}
 }
