@@ -43,7 +43,9 @@ func fleetOf(t testing.TB, size int) workload {
 func skewed(size int) workload {
 	return workload{size, func(_ series.Labels, i int) series.Labels {
 		random := rand.New(rand.NewPCG(uint64(i), 3))
-		zipf := func(values uint64) string { return strconv.FormatUint(rand.NewZipf(random, 1.1, 1, values).Uint64(), 10) }
+		zipf := func(values uint64) string {
+			return strconv.FormatUint(rand.NewZipf(random, 1.1, 1, values).Uint64(), 10)
+		}
 		late := ""
 		if i > size/2 && i%3 == 0 {
 			late = zipf(30)

@@ -16,8 +16,9 @@ type Growth struct {
 	// Age is how long ago the metric was first met, up to [MaxAge].
 	Age int
 	// Births counts the series within the window by the age of their first sample.
-	// Those of [MaxAge] are left out.
+	// Old counts those of [MaxAge]. In a large metric both come from its sample.
 	Births []int
+	Old    int
 }
 
 // Started returns the tick of the first series that the tracker was given.
@@ -47,14 +48,16 @@ func (t *Tracker) Growing(ticks int) iter.Seq[Growth] {
 func (m *metric) age() int { return int(min(m.tick-m.met, MaxAge)) }
 
 func (m *metric) growth(births []int) Growth {
-	ages := 0
+	ages, old := 0, 0
 	for _, r := range m.table.rows {
 		if age := r.age(m.tick); age < MaxAge {
 			births[age] += r.weight()
 			ages = max(ages, age+1)
+		} else {
+			old += r.weight()
 		}
 	}
-	return Growth{Metric: m.name, Series: m.series(), Age: m.age(), Births: births[:ages]}
+	return Growth{Metric: m.name, Series: m.series(), Age: m.age(), Births: births[:ages], Old: old}
 }
 
 // Name is a listed metric, and how many ticks ago it was first met, up to [MaxAge].
@@ -94,6 +97,8 @@ type SampledSeries struct {
 // SampledLabel is one label of a [Sample].
 type SampledLabel struct {
 	Name string
+	// Hidden is true if a rewrite hides some of its values.
+	Hidden bool
 	// Values, Gains and SeriesWithout hold for the whole metric. Gains counts values
 	// by their age, for a window and a quarter. SeriesWithout is 0 if the sample
 	// has every series, or memory is short.
@@ -101,7 +106,7 @@ type SampledLabel struct {
 	Gains         []int
 	SeriesWithout int
 	// Codes has, for each series, the place of its value in Texts and Terms. Code 0
-	// is a series without the label. The text of a hidden value is empty.
+	// is a series without the label. The text of a hidden or forgotten value is empty.
 	Codes []uint16
 	Texts []string
 	Terms []uint32
@@ -141,10 +146,11 @@ func (t *Tracker) Sample(name string) Sample {
 
 func (c *column) sampled(rows int) SampledLabel {
 	l := SampledLabel{
-		Name:  c.name,
-		Codes: make([]uint16, rows),
-		Texts: make([]string, c.values()+1),
-		Terms: append([]uint32{0}, c.terms.keys...),
+		Name:   c.name,
+		Hidden: c.hidden,
+		Codes:  make([]uint16, rows),
+		Texts:  make([]string, c.values()+1),
+		Terms:  append([]uint32{0}, c.terms.keys...),
 	}
 	for row := range l.Codes {
 		l.Codes[row] = uint16(c.code(row))

@@ -1,34 +1,225 @@
 // Package findings notices explosions in a tenant's counts, names their cause,
 // and writes the rule that stops them.
+//
+// There is one method for every shape. The ages of a metric's series tell whether
+// it keeps growing beyond its own past (trend.go). A sample tells which labels
+// bring the new series (blame.go) and what those have in common (scope.go).
+// Metrics with one cause make one finding (labels.go). Names that share a stem
+// are judged as if they were the series of one metric (names.go).
 package findings
 
 import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/internal/report"
 )
 
-// Detector watches one tenant. It is safe for concurrent use.
-type Detector struct{ window time.Duration }
+const (
+	// What arrives in a tracker's first startTicks was there all along, and no
+	// finding opens in its first learningTicks.
+	startTicks    = scrapeGap + 1
+	learningTicks = window / 2
+
+	maxFindings = 100
+	stateFormat = 1
+)
+
+// Detector watches one tenant. It is safe for concurrent use, and its readers never wait for a step.
+type Detector struct {
+	tickLength time.Duration
+	published  atomic.Pointer[view]
+
+	mu     sync.Mutex
+	tenant string
+	state
+	// passedOver holds the tick at which a growing metric was last found to belong to no finding.
+	passedOver map[string]uint64
+	// stems is the history of name stems as of this slice, and lastStems as of the one before.
+	stems, lastStems history
+}
+
+// state is what outlives a restart.
+type state struct {
+	Format  int
+	Open    []*finding
+	History history
+	// Started is the first tick of the tracker that History is about, and Tick that of the last step.
+	Started, Tick uint64
+	Learning      time.Time `json:",omitzero"`
+}
+
+type view struct {
+	findings      []report.Finding
+	learningUntil time.Time
+}
+
+// moment is the time of one step.
+type moment struct {
+	tick        uint64
+	time        time.Time
+	tickLength  time.Duration
+	startsSlice bool
+	learning    bool
+	// oldest is the greatest age that doesn't belong to the tracker's start.
+	oldest int
+}
 
 // NewDetector returns a detector that has seen nothing.
-func NewDetector(window time.Duration) *Detector { return &Detector{window: window} }
+func NewDetector(windowLength time.Duration) *Detector {
+	return &Detector{tickLength: windowLength / window, passedOver: map[string]uint64{}, stems: history{}}
+}
 
-// Step looks at the tracker. Call it at every tick, after Advance.
-func (d *Detector) Step(*cardinality.Tracker, uint64, time.Time) {}
+// SetTenant confines the suggested rules to a tenant. Those for "" apply to all.
+func (d *Detector) SetTenant(tenant string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.tenant = tenant
+}
 
-// Findings returns the open findings, largest first.
-func (d *Detector) Findings() []report.Finding { return nil }
+// Step looks at the tenant's counts. Call it at every tick, after Advance. The
+// tracker need not be the same one each time.
+func (d *Detector) Step(t *cardinality.Tracker, tick uint64, now time.Time) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	at := d.beginLocked(t, tick, now)
+	if at.startsSlice && at.oldest >= 0 {
+		d.History = d.History.with(tick, t.Metrics())
+		d.stems, d.lastStems = history{}, d.stems
+		maps.DeleteFunc(d.passedOver, func(_ string, then uint64) bool { return ticksSince(then, tick) > window })
+	}
+	candidates, newNames := d.survey(t, at)
+	d.watchLabels(t, candidates, at)
+	if newNames || slices.ContainsFunc(d.Open, func(f *finding) bool { return f.Names != nil }) {
+		d.watchNames(t, at)
+	}
+	for _, f := range d.Open {
+		if f.Names == nil {
+			f.SeriesNow = 0
+			for metric := range f.Members {
+				f.SeriesNow += t.Series(metric)
+			}
+		}
+	}
+	d.Open = slices.DeleteFunc(d.Open, func(f *finding) bool { return f.isOver(at) })
+	d.publishLocked()
+}
+
+func (d *Detector) beginLocked(t *cardinality.Tracker, tick uint64, now time.Time) moment {
+	started, ok := t.Started()
+	if !ok {
+		started = tick
+	}
+	if started != d.Started || tick < d.Tick {
+		d.History, d.Started = nil, started
+	}
+	watched := ticksSince(started, tick)
+	at := moment{
+		tick:        tick,
+		time:        now,
+		tickLength:  d.tickLength,
+		startsSlice: tick/slice != d.Tick/slice,
+		learning:    watched < learningTicks,
+		oldest:      min(watched-startTicks, 2*cardinality.MaxAge),
+	}
+	for _, f := range d.Open {
+		f.LastGrowth = min(f.LastGrowth, tick)
+	}
+	if d.Tick, d.Learning = tick, (time.Time{}); at.learning {
+		d.Learning = now.Add(time.Duration(learningTicks-watched) * d.tickLength)
+	}
+	return at
+}
+
+func (d *Detector) publishLocked() {
+	v := &view{learningUntil: d.Learning}
+	for _, f := range d.Open {
+		v.findings = append(v.findings, f.report(d.tenant))
+	}
+	slices.SortFunc(v.findings, func(a, b report.Finding) int {
+		return cmp.Or((b.SeriesNow-b.SeriesBefore)-(a.SeriesNow-a.SeriesBefore), strings.Compare(a.ID, b.ID))
+	})
+	d.published.Store(v)
+}
+
+// Findings returns the open findings, largest first. The list is the caller's,
+// but the lists and maps within a finding must not be changed.
+func (d *Detector) Findings() []report.Finding {
+	if v := d.published.Load(); v != nil {
+		return slices.Clone(v.findings)
+	}
+	return nil
+}
 
 // LearningUntil returns when findings can first open, or zero once they can.
-func (d *Detector) LearningUntil() time.Time { return time.Time{} }
+func (d *Detector) LearningUntil() time.Time {
+	if v := d.published.Load(); v != nil {
+		return v.learningUntil
+	}
+	// No step has told the time yet.
+	return time.Now().Add(learningTicks * d.tickLength)
+}
 
-// ForgetValues drops every label value from the findings.
-func (d *Detector) ForgetValues() {}
+// ForgetValues drops every label value from the findings. Those that are not
+// hidden return within a few ticks. Until then a finding that has lost its scope
+// is not Lossless, since its rule is wider than it should be.
+func (d *Detector) ForgetValues() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.Open) == 0 {
+		return
+	}
+	for _, f := range d.Open {
+		f.forgetValues()
+	}
+	d.publishLocked()
+}
 
-// MarshalBinary serialises the detector.
-func (d *Detector) MarshalBinary() ([]byte, error) { return nil, nil }
+// MarshalBinary serialises the open findings, and the history of the metrics that are rising.
+func (d *Detector) MarshalBinary() ([]byte, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	saved := d.state
+	saved.Format, saved.History = stateFormat, d.History.worthSaving()
+	return json.Marshal(saved)
+}
 
-// UnmarshalBinary restores a serialised detector.
-func (d *Detector) UnmarshalBinary([]byte) error { return nil }
+// UnmarshalBinary replaces the detector's state with a serialised one. After an error nothing has changed.
+func (d *Detector) UnmarshalBinary(data []byte) error {
+	var saved state
+	if err := json.Unmarshal(data, &saved); err != nil {
+		return fmt.Errorf("reading findings: %w", err)
+	}
+	if saved.Format != stateFormat {
+		return fmt.Errorf("reading findings: format is %d, and must be %d", saved.Format, stateFormat)
+	}
+	if slices.ContainsFunc(saved.Open, func(f *finding) bool { return !f.restore() }) {
+		return errors.New("reading findings: one is malformed")
+	}
+	maps.DeleteFunc(saved.History, func(_ string, c curve) bool { return len(c) == 0 })
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.state = saved
+	d.publishLocked()
+	return nil
+}
+
+// restore makes a decoded finding ready for use, and reports whether it is sound.
+func (f *finding) restore() bool {
+	if f == nil || f.Examples == nil || len(f.metrics()) == 0 {
+		return false
+	}
+	if f.Names != nil {
+		return f.Members == nil && f.Names.compile() == nil
+	}
+	return !slices.Contains(slices.Collect(maps.Values(f.Members)), nil)
+}

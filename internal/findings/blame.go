@@ -1,0 +1,197 @@
+package findings
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/cardguard/cardguard/cardinality"
+)
+
+// diagnosis is what a sample says about the growth of one metric.
+type diagnosis struct {
+	metric string
+	trend  trend
+	sample cardinality.Sample
+	// culprits is empty if no label is to blame.
+	culprits []*suspect
+	// guilty marks the series of the sample that belong to the explosion.
+	guilty []bool
+}
+
+// suspect is a label that keeps gaining values.
+type suspect struct {
+	*cardinality.SampledLabel
+	// gained counts the values that came during the run, and isNew marks their codes.
+	gained int
+	isNew  []bool
+	// share is the part of the run's series that have such a value.
+	share float64
+}
+
+// multiplies is true if the label has gained more than a rolling deploy would give it.
+func (s *suspect) multiplies() bool { return ratio(s.gained, s.Values-s.gained) >= 1.15 }
+
+func diagnose(t *cardinality.Tracker, metric string, tr trend) *diagnosis {
+	d := &diagnosis{metric: metric, trend: tr, sample: t.Sample(metric)}
+	d.guilty = make([]bool, len(d.sample.Series))
+	suspects := d.suspects()
+	d.blame(suspects)
+	if d.share(func(i int) bool { return d.guilty[i] }) >= 0.5 {
+		return d
+	}
+	// Most new series have only known values. A label that takes its values from a
+	// limited stock is still to blame, if the growth would be gone without it.
+	d.culprits = nil
+	for _, s := range suspects {
+		if d.seriesWithout([]string{s.Name}, nil) <= tr.before+tr.added()/5 {
+			d.culprits = []*suspect{s}
+			break
+		}
+	}
+	for i := range d.guilty {
+		d.guilty[i] = d.isYoung(i)
+	}
+	return d
+}
+
+func (d *diagnosis) isYoung(i int) bool { return d.sample.Series[i].Age <= d.trend.onset() }
+
+// share returns the part of the run's series that pass a test.
+func (d *diagnosis) share(test func(i int) bool) float64 {
+	var passed, all int
+	for i, s := range d.sample.Series {
+		if d.isYoung(i) {
+			if all += s.Weight; test(i) {
+				passed += s.Weight
+			}
+		}
+	}
+	return ratio(passed, all)
+}
+
+// suspects returns the labels that keep gaining values, the likeliest first.
+func (d *diagnosis) suspects() (suspects []*suspect) {
+	for i := range d.sample.Labels {
+		l := &d.sample.Labels[i]
+		span := min(d.trend.onset(), len(l.Gains)-1)
+		gained, lately := births(l.Gains).sum(0, span), births(l.Gains).sum(0, (span+1)/2)
+		if gained < 3 || lately*6 < gained {
+			continue
+		}
+		s := &suspect{SampledLabel: l, gained: gained, isNew: slices.Repeat([]bool{true}, len(l.Terms))}
+		s.isNew[0] = false
+		for i, code := range l.Codes {
+			s.isNew[code] = s.isNew[code] && d.isYoung(i)
+		}
+		// In a sample, an old value of a large label can seem new. No more are than were gained.
+		seeming := 0
+		for _, isNew := range s.isNew {
+			if isNew {
+				seeming++
+			}
+		}
+		credible := min(ratio(gained*max(d.trend.onset(), span)/max(span, 1), seeming), 1)
+		s.share = credible * d.share(func(i int) bool { return s.isNew[l.Codes[i]] })
+		suspects = append(suspects, s)
+	}
+	rank := func(s *suspect) float64 {
+		if s.multiplies() {
+			return 1 + s.share
+		}
+		return s.share
+	}
+	slices.SortStableFunc(suspects, func(a, b *suspect) int { return cmp.Or(cmp.Compare(rank(b), rank(a)), b.gained-a.gained) })
+	return suspects
+}
+
+// blame picks the likeliest suspect, and every other that multiplies too, or
+// that gains as the first does and either goes with it or accounts for other series.
+func (d *diagnosis) blame(suspects []*suspect) {
+	for _, s := range suspects {
+		if s.share < 0.1 {
+			continue
+		}
+		hasNew := func(i int) bool { return s.isNew[s.Codes[i]] }
+		if len(d.culprits) > 0 && !s.multiplies() {
+			first := d.culprits[0]
+			isTwin := s.share >= 0.8*first.share
+			if s.gained*4 < first.gained || !isTwin && d.share(func(i int) bool { return hasNew(i) && !d.guilty[i] }) < 0.05 {
+				continue
+			}
+		}
+		d.culprits = append(d.culprits, s)
+		for i := range d.guilty {
+			d.guilty[i] = d.guilty[i] || hasNew(i)
+		}
+	}
+}
+
+// labels returns the names of the culprits, in order.
+func (d *diagnosis) labels() []string {
+	names := []string{}
+	for _, s := range d.culprits {
+		names = append(names, s.Name)
+	}
+	slices.Sort(names)
+	return names
+}
+
+// label returns a label of the sample, or nil.
+func (d *diagnosis) label(name string) *cardinality.SampledLabel {
+	if i := slices.IndexFunc(d.sample.Labels, func(l cardinality.SampledLabel) bool { return l.Name == name }); i >= 0 {
+		return &d.sample.Labels[i]
+	}
+	return nil
+}
+
+// seriesWithout estimates the series that are left if labels are dropped from
+// those that touched marks, or from all if it is nil.
+func (d *diagnosis) seriesWithout(names []string, touched []bool) int {
+	var labels []*cardinality.SampledLabel
+	for _, name := range names {
+		if l := d.label(name); l != nil {
+			labels = append(labels, l)
+		}
+	}
+	type group struct{ rows, weight int }
+	groups := map[uint32]group{}
+	untouched := 0
+	for i, s := range d.sample.Series {
+		if touched != nil && !touched[i] {
+			untouched += s.Weight
+			continue
+		}
+		for _, l := range labels {
+			s.Key -= l.Terms[l.Codes[i]]
+		}
+		groups[s.Key] = group{groups[s.Key].rows + 1, groups[s.Key].weight + s.Weight}
+	}
+	// Chao's estimate of the groups that a sample missed, from those it met once and twice.
+	var once, twice, most int
+	for _, g := range groups {
+		if most += g.weight; g.rows == 1 && g.weight > 1 {
+			once++
+		} else if g.rows == 2 {
+			twice++
+		}
+	}
+	left := min(len(groups)+once*(once-1)/(2*twice+2), most)
+	for _, l := range labels {
+		if l.SeriesWithout > 0 && (l.SeriesWithout < left || len(labels) == 1 && untouched == 0) {
+			left = l.SeriesWithout
+		}
+	}
+	return untouched + left
+}
+
+// examples returns a few of a culprit's new values, the newest last in the sample.
+func (d *diagnosis) examples(s *suspect) (values []string) {
+	for i, code := range slices.Backward(s.Codes) {
+		if text := s.Texts[code]; d.guilty[i] && s.isNew[code] && text != "" && !slices.Contains(values, text) {
+			if values = append(values, text); len(values) == maxExamples {
+				break
+			}
+		}
+	}
+	return values
+}

@@ -1,0 +1,81 @@
+package findings
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/cardguard/cardguard/cardinality"
+)
+
+// Only the largest metrics have a history. Without one, a leak is found only if it is fast.
+const (
+	maxCurves      = 10_000
+	maxSavedCurves = 500
+)
+
+type point struct {
+	Tick   uint64 `json:"t"`
+	Series int    `json:"n"`
+}
+
+// curve is a count at the start of each slice in which it changed, oldest first.
+type curve []point
+
+func (c curve) with(tick uint64, series int) curve {
+	for len(c) > 1 && c[1].Tick+cardinality.MaxAge <= tick {
+		c = c[1:]
+	}
+	if len(c) > 0 && math.Abs(ratio(series, c.latest())-1) < 0.003 {
+		return c
+	}
+	return append(c, point{tick, series})
+}
+
+func (c curve) latest() int { return c[len(c)-1].Series }
+
+// span returns how many ticks back the curve goes.
+func (c curve) span(tick uint64) int {
+	if len(c) == 0 {
+		return 0
+	}
+	return ticksSince(c[0].Tick, tick)
+}
+
+// at returns the count of some ticks ago.
+func (c curve) at(tick uint64, age int) (series int, known bool) {
+	for _, p := range slices.Backward(c) {
+		if p.Tick+uint64(age) <= tick {
+			return p.Series, true
+		}
+	}
+	return 0, false
+}
+
+func ticksSince(then, now uint64) int { return int(min(now-min(then, now), math.MaxInt32)) }
+
+// history holds the curves of metrics, by name.
+type history map[string]curve
+
+// with returns the history of the given metrics, which come largest first.
+func (h history) with(tick uint64, metrics []cardinality.MetricCount) history {
+	metrics = metrics[:min(len(metrics), maxCurves)]
+	next := make(history, len(metrics))
+	for _, m := range metrics {
+		next[m.Name] = h[m.Name].with(tick, m.Series)
+	}
+	return next
+}
+
+// worthSaving returns the curves that have risen most. A flat one is soon learned again.
+func (h history) worthSaving() history {
+	rise := func(name string) int { return h[name].latest() - h[name][0].Series }
+	names := slices.DeleteFunc(slices.Collect(maps.Keys(h)), func(name string) bool { return rise(name)*20 <= h[name].latest() })
+	slices.SortFunc(names, func(a, b string) int { return cmp.Or(rise(b)-rise(a), cmp.Compare(a, b)) })
+	saved := history{}
+	for _, name := range names[:min(len(names), maxSavedCurves)] {
+		saved[name] = h[name]
+	}
+	return saved
+}

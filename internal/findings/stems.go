@@ -1,0 +1,131 @@
+package findings
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/cardguard/cardguard/cardinality"
+	"github.com/cardguard/cardguard/heavyhitters"
+)
+
+const (
+	separators = "_:."
+	// minNames is how many new names must share a stem.
+	minNames = 6
+)
+
+func isNumber(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
+
+// prefixes returns where an id might begin in a name, shortest first: after a
+// separator, or at the number that ends a word. No prefix goes past a bare number.
+func prefixes(name string) (found []string) {
+	const most = 12
+	for start := 0; start < len(name) && len(found) < most; {
+		length := strings.IndexAny(name[start:], separators)
+		word := name[start:]
+		if length >= 0 {
+			word = word[:length]
+		}
+		letters := strings.TrimRight(word, "0123456789")
+		if letters != word && letters != "" {
+			found = append(found, name[:start+len(letters)])
+		}
+		if start += length + 1; length < 0 || isNumber(word) || start == len(name) {
+			break
+		}
+		found = append(found, name[:start])
+	}
+	return found
+}
+
+// byStem groups new names by the longest prefix that keeps gaining a good share of them.
+func byStem(names []cardinality.Name) map[string][]string {
+	type prefix struct{ names, youngest, oldest int }
+	top := heavyhitters.NewTopK(128, heavyhitters.Accuracy{Epsilon: 0.001, Delta: 0.05}, 0)
+	for _, n := range names {
+		for _, p := range prefixes(n.Name) {
+			top.Add(p, 1)
+		}
+	}
+	common := map[string]*prefix{}
+	for _, item := range top.Top() {
+		common[item.Key] = &prefix{youngest: cardinality.MaxAge}
+	}
+	for _, n := range names {
+		for _, text := range prefixes(n.Name) {
+			if p := common[text]; p != nil {
+				*p = prefix{p.names + 1, min(p.youngest, n.Age), max(p.oldest, n.Age)}
+			}
+		}
+	}
+	groups := map[string][]string{}
+	for _, n := range names {
+		stem, above := "", 0
+		for _, text := range prefixes(n.Name) {
+			p := common[text]
+			if p == nil || p.names < max(minNames, above/4) || p.oldest-p.youngest <= scrapeGap {
+				break
+			}
+			stem, above = text, p.names
+		}
+		groups[stem] = append(groups[stem], n.Name)
+	}
+	return groups
+}
+
+// shapeOf returns what names have before their id, and an expression for the id
+// and, as its one group, for what follows. Both are empty if they share nothing.
+func shapeOf(names []string) (stem, rest string) {
+	for _, p := range prefixes(names[0]) {
+		if !slices.ContainsFunc(names, func(name string) bool { return !slices.Contains(prefixes(name), p) }) {
+			stem = p
+		}
+	}
+	const mostWords, mostTails = 6, 200
+	for words := 1; words <= mostWords; words++ {
+		ids, tails := splitNames(names, len(stem), words)
+		if ids == nil {
+			break
+		}
+		if len(tails) > min(max(len(names)/3, 1), mostTails) || stem == "" && tails[0] == "" {
+			continue
+		}
+		word := "[^" + separators + "]+"
+		id := word + strings.Repeat("["+separators+"]"+word, words-1)
+		if !slices.ContainsFunc(ids, func(id string) bool { return !isNumber(id) }) {
+			id = "[0-9]+"
+		}
+		if stem == "" {
+			return stem, id + "(" + anyOf(tails) + ")"
+		}
+		return stem, id + "([" + separators + "].*)?"
+	}
+	if stem == "" {
+		return "", ""
+	}
+	return stem, ".+?(_total|_count|_sum|_bucket)?"
+}
+
+// splitNames takes the first words after a stem for the id. It returns every id
+// and the distinct tails, or nil if a name is too short.
+func splitNames(names []string, stem, words int) (ids, tails []string) {
+	for _, name := range names {
+		end := stem - 1
+		for range words {
+			if end >= len(name) {
+				return nil, nil
+			}
+			length := strings.IndexAny(name[end+1:], separators)
+			if end += length + 1; length < 0 {
+				end = len(name)
+			}
+		}
+		ids, tails = append(ids, name[stem:end]), append(tails, name[end:])
+	}
+	return ids, union(tails, nil)
+}
+
+func compileShape(stem, rest string) (*regexp.Regexp, error) {
+	return regexp.Compile("^(?s:" + regexp.QuoteMeta(stem) + rest + ")$")
+}

@@ -1,0 +1,190 @@
+package findings
+
+import (
+	"slices"
+
+	"github.com/cardguard/cardguard/cardinality"
+)
+
+// Periods, in ticks.
+const (
+	window = cardinality.TicksPerWindow
+	slice  = cardinality.TicksPerSlice
+	// scrapeGap is the longest usual time between scrapes, and longestGap the
+	// longest pause within one run of growth.
+	scrapeGap  = cardinality.MeetingTicks
+	longestGap = 12
+	// patience is how long growth must go on past the thresholds. A step is over by
+	// then, and a finding still comes within the promised quarter window.
+	patience = slice - 1
+	// recall is how far back the series within the window tell how many there were.
+	recall = window + slice - 2
+	// A rolling deploy that lasts longSpan can't nearly double what is within the
+	// window, and one that lasts leakSpan can't raise it by half.
+	longSpan = 70
+	leakSpan = 110
+)
+
+// An explosion adds this many series. The first is a little under the promised
+// thousand, for the error of a sample.
+const (
+	minAdded     = 900
+	minLeakAdded = 75
+)
+
+// births counts series by their age in ticks.
+type births []int
+
+// sum returns the series from one age up to and including another.
+func (b births) sum(youngest, oldest int) (n int) {
+	for age := youngest; age <= oldest && age < len(b); age++ {
+		n += b[age]
+	}
+	return n
+}
+
+// plus adds other to b, which it may change.
+func (b births) plus(other births) births {
+	b = append(b, make(births, max(len(other)-len(b), 0))...)
+	for age, n := range other {
+		b[age] += n
+	}
+	return b
+}
+
+// run returns the ages, youngest first, of the ticks in the latest run of growth.
+// A trickle far below the recent rate, a step far above it and a pause that is
+// out of character all end a run.
+func (b births) run(oldest int) (ages []int) {
+	const trickle, step = 8, 10
+	recent := b.sum(0, patience)
+	if recent == 0 {
+		return nil
+	}
+	peak := 0
+	for age, n := range b[:max(min(len(b), oldest+1), 0)] {
+		if n*trickle*patience < recent {
+			continue
+		}
+		if len(ages) > 0 && age-ages[len(ages)-1] > longestGap+1 || age > patience && n > step*peak {
+			break
+		}
+		ages, peak = append(ages, age), max(peak, n)
+	}
+	longest := 2*usualPause(ages) + scrapeGap
+	for i := 1; i < len(ages); i++ {
+		if ages[i]-ages[i-1]-1 > longest {
+			return ages[:i]
+		}
+	}
+	return ages
+}
+
+// usualPause returns the second-longest wait within a run: one that has recurred.
+func usualPause(ages []int) int {
+	var longest, second int
+	for i := 1; i < len(ages); i++ {
+		pause := ages[i] - ages[i-1] - 1
+		longest, second = max(longest, pause), max(second, min(longest, pause))
+	}
+	return second
+}
+
+// trend is a run of growth of one metric, or of several together.
+type trend struct {
+	// births ends at the run's first tick.
+	births births
+	// before and now are the series before the run and within the window.
+	before, now int
+	// older is how many of now are older than the run. It is below before where series have ended.
+	older int
+	// rising is true if the count is known to have risen over the last window.
+	rising bool
+	// sinceStart is true if the run may be older than the guard's view of it.
+	sinceStart bool
+}
+
+// trendOf compares a metric with its past. Ages above oldest belong to the guard's start.
+func trendOf(g cardinality.Growth, past curve, tick uint64, oldest int) (t trend, ok bool) {
+	ages := births(g.Births).run(oldest)
+	if len(ages) < 3 || ages[len(ages)-1] < patience || ages[0] > usualPause(ages)+scrapeGap {
+		return trend{}, false
+	}
+	since := func(onset int) trend {
+		t := trend{births: slices.Clone(g.Births[:onset+1]), now: g.Series, sinceStart: onset+scrapeGap >= oldest}
+		t.older = g.Old + births(g.Births).sum(onset+1, len(g.Births))
+		t.before = t.older
+		return t
+	}
+	onset := ages[len(ages)-1]
+	t = since(min(onset, max(recall, past.span(tick))))
+	if earlier, known := past.at(tick, t.onset()); known {
+		// The history is the better count, unless a step came between its point and the run.
+		if ratio(t.older, earlier) < 1.15 {
+			t.before = earlier
+		}
+		lately, _ := past.at(tick, window)
+		t.rising = ratio(past.latest(), lately) >= 1.05
+	}
+	if ratio(t.now, t.before) >= 1.25 {
+		return t, true
+	}
+	// Steady churn doesn't raise the count, but shows in how few series are old.
+	if churn := since(min(onset, recall)); onset >= window-scrapeGap && churn.hasDoubled() {
+		return churn, true
+	}
+	return t, false
+}
+
+func ratio(a, b int) float64 { return float64(a) / float64(max(b, 1)) }
+
+// onset returns the age of the run.
+func (t *trend) onset() int { return len(t.births) - 1 }
+
+func (t *trend) added() int { return t.now - t.before }
+
+func (t *trend) add(other *trend) {
+	t.births = t.births.plus(other.births)
+	t.before, t.now, t.older = t.before+other.before, t.now+other.now, t.older+other.older
+	t.rising = t.rising || other.rising
+}
+
+// earlier returns the series as they stood when the wait for more growth began.
+func (t *trend) earlier() int { return t.older + t.births.sum(patience, t.onset()) }
+
+// hasDoubled is true once the series doubled a while ago, and have passed what a
+// rolling deploy can reach by replacing each of them once.
+func (t *trend) hasDoubled() bool {
+	beyondDeploy := 2.1
+	if t.onset() >= longSpan {
+		beyondDeploy = 1.9
+	}
+	return ratio(t.earlier(), t.before) >= 1.8 && ratio(t.now, t.before) >= beyondDeploy
+}
+
+func (t *trend) leaks() bool {
+	return t.onset() >= leakSpan && t.rising && ratio(t.now, t.before) >= 1.5
+}
+
+// keepsGrowing is true if the next series are not overdue, and the growth is not dying away.
+func (t *trend) keepsGrowing() bool {
+	ages := t.births.run(t.onset())
+	if len(ages) < 3 {
+		return false
+	}
+	pause := usualPause(ages)
+	lately := max(pause+1, scrapeGap)
+	return ages[0] <= pause+1 && 3*t.births.sum(0, lately)*t.onset() >= t.births.sum(0, t.onset())*lately
+}
+
+func (t *trend) isExplosion() bool {
+	return t.keepsGrowing() && (t.hasDoubled() && t.earlier()-t.before >= minAdded || t.leaks() && t.added() >= minLeakAdded)
+}
+
+// baseline returns the series that there were, or would have been, without the run.
+func (t *trend) baseline() int {
+	if !t.sinceStart {
+		return t.before
+	}
+	return max(t.before-t.births.sum(0, t.onset())*startTicks/t.onset(), 0)
+}
