@@ -12,7 +12,7 @@ import (
 // Plan is what the rules make of one series. The zero Plan is ready for use.
 //
 // It borrows from the labels that were planned, and its slices are overwritten
-// when it is used again.
+// when it is used again. A Plan that is kept keeps the borrowed memory alive.
 type Plan struct {
 	// DroppedBy is the live rewrite that drops the series. The other fields are
 	// then void, except Rewrites and Hidden.

@@ -31,6 +31,7 @@ func (p *Planner) rewrite(plan *Plan) {
 	if plan.DroppedBy == nil && len(plan.DryRuns) > 0 {
 		p.finishDryRuns(plan)
 	}
+	p.editor.release()
 }
 
 // applyLive takes plan.Labels through the live ones among rewrites, and returns
@@ -137,67 +138,4 @@ func (plan *Plan) hide(offered, result series.Labels) {
 			plan.Hidden = append(plan.Hidden, l.Name)
 		}
 	}
-}
-
-// editor changes a sorted label set, and copies it only once something changes.
-type editor struct {
-	labels series.Labels
-	copied bool
-	// added names the labels that were set, oldest first. Prometheus visits them
-	// last and in that order, which decides between labels mapped to one name.
-	added []string
-
-	buffer, snapshot series.Labels
-}
-
-func (e *editor) start(ls series.Labels) {
-	e.labels, e.copied, e.added = ls, false, e.added[:0]
-}
-
-// set sets a label, or removes it if the value is empty.
-func (e *editor) set(name, value string) {
-	if at := slices.Index(e.added, name); at < 0 && value != "" {
-		e.added = append(e.added, name)
-	} else if at >= 0 && value == "" {
-		e.added = slices.Delete(e.added, at, at+1)
-	}
-	i := slices.IndexFunc(e.labels, func(l series.Label) bool { return l.Name == name })
-	if i < 0 && value == "" || i >= 0 && e.labels[i].Value == value {
-		return
-	}
-	if !e.copied {
-		e.labels, e.copied = append(e.buffer[:0], e.labels...), true
-	}
-	switch label := (series.Label{Name: name, Value: value}); {
-	case value == "":
-		e.labels = slices.Delete(e.labels, i, i+1)
-	case i >= 0:
-		e.labels[i] = label
-	default:
-		for i = len(e.labels); i > 0 && e.labels[i-1].Name > name; {
-			i--
-		}
-		e.labels = slices.Insert(e.labels, i, label)
-	}
-	e.buffer = e.labels
-}
-
-// inVisitingOrder returns a copy of the labels that later edits don't disturb.
-func (e *editor) inVisitingOrder() series.Labels {
-	e.snapshot = e.snapshot[:0]
-	for _, l := range e.labels {
-		if !slices.Contains(e.added, l.Name) {
-			e.snapshot = append(e.snapshot, l)
-		}
-	}
-	for _, name := range e.added {
-		e.snapshot = append(e.snapshot, series.Label{Name: name, Value: e.labels.Get(name)})
-	}
-	return e.snapshot
-}
-
-func (e *editor) differsFrom(ls series.Labels) bool {
-	return e.copied && !slices.EqualFunc(e.labels, ls, func(a, b series.Label) bool {
-		return a.Name == b.Name && a.Value == b.Value
-	})
 }

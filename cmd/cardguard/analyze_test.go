@@ -83,13 +83,14 @@ func TestAnalyzeComparesWithABaseline(t *testing.T) {
 func TestAnalyzeExitsWith2OnBadInput(t *testing.T) {
 	target := httptest.NewServer(http.NotFoundHandler())
 	defer target.Close()
-	inFolderWith(t, map[string]string{"good": scrapeBody, "empty": "", "comments": "# EOF\n", "cut": scrapeBody + "a{b=", "bad.yaml": "limit:"})
+	inFolderWith(t, map[string]string{"good": scrapeBody, "empty": "", "comments": "# EOF\n", "cut": scrapeBody + "a{b=", "cr": "# A\ra 1\r", "bad.yaml": "limit:"})
 	for args, want := range map[string]string{
 		"":                           "name a file",
 		"missing":                    "no such file",
 		".":                          "is a directory",
 		"good empty":                 "empty: holds no series",
 		"comments":                   "holds no series",
+		"cr":                         "CR alone",
 		"cut":                        "cut:6: expected a value",
 		"good --max-size=10B":        "limit of 10 bytes; raise --max-size",
 		"- --max-size=10B":           "limit of 10 bytes",

@@ -5,6 +5,7 @@ package analyze
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/cardguard/cardguard/internal/fetch"
 	"github.com/cardguard/cardguard/internal/idtable"
@@ -64,7 +65,9 @@ func Run(opts Options, bodies ...fetch.Body) (*Analysis, error) {
 				opts.Progress("analysing "+body.Name, 100*line.End/len(body.Text))
 			}
 		}
-		if samples == 0 {
+		if samples == 0 && strings.Contains(strings.TrimSpace(body.Text), "\r") && !strings.Contains(body.Text, "\n") {
+			return nil, fmt.Errorf("%s: its lines end in CR alone; save it with LF or CRLF", body.Name)
+		} else if samples == 0 {
 			return nil, fmt.Errorf("%s: holds no series", body.Name)
 		}
 	}

@@ -1,6 +1,7 @@
 package fetch
 
 import (
+	"bufio"
 	"fmt"
 	"io"
 	"net/http"
@@ -74,9 +75,10 @@ func (r *Reader) read(name string, from io.Reader, size int64) (Body, error) {
 	}
 	var text strings.Builder
 	text.Grow(int(size))
-	from = transform.NewReader(from, unicode.BOMOverride(transform.Nop))
+	from = transform.NewReader(bufio.NewReaderSize(from, 1<<20), unicode.BOMOverride(transform.Nop))
 	for buffer := make([]byte, 4096); ; {
 		n, err := from.Read(buffer)
+		text.Grow(n) // doubles, where Write would copy a large text many more times
 		text.Write(buffer[:n])
 		switch {
 		case int64(text.Len()) > r.MaxBytes:

@@ -41,11 +41,18 @@ func Lines(body string) iter.Seq[Line] {
 				if !yield(line) {
 					return
 				}
-			} else if comment := skipBlanks(line.text[1:]); strings.HasPrefix(comment, "TYPE ") || strings.HasPrefix(comment, "TYPE\t") {
-				line.bound = boundOf(comment[strings.LastIndexAny(comment, " \t")+1:])
+			} else if metricType, ok := declaredType(line.text); ok {
+				line.bound = boundOf(metricType)
 			}
 		}
 	}
+}
+
+// declaredType reads a comment of the form "# TYPE name type".
+func declaredType(comment string) (metricType string, ok bool) {
+	hash, rest := cutWord(comment)
+	keyword, rest := cutWord(rest)
+	return rest[strings.LastIndexAny(rest, " \t")+1:], hash == "#" && keyword == "TYPE" && rest != ""
 }
 
 func boundOf(metricType string) string {
