@@ -16,7 +16,7 @@ func (l *Ledger) admitLocked(o *offer, r *ruling) *Class {
 		action = Route
 	}
 	output := old
-	if old == nil || old.validFor != l.generation || old.Action != action || old.recheck && r.held.age(l.slice) > 0 {
+	if old == nil || old.validFor != l.generation || old.Action != action || old.recheck && !r.held.isCurrent(l.slice) {
 		output = l.outputClassLocked(r, action, old)
 	}
 	l.assignLocked(&l.outputs, uint64(r.output), output)
@@ -84,7 +84,7 @@ func (l *Ledger) sourceClassLocked(o *offer, r *ruling, output *Class) *Class {
 		d := &r.folds[i]
 		k.effects, k.Rule = append(k.effects, effect{d.tally, changes}), d.tally.name
 		if r.plan.Part.Kind != series.NotAPart && d.budget != nil {
-			d.budget.barrier.raise(o.timestamp())
+			l.raise(o.batch, &d.budget.barrier, o.timestamp())
 		}
 	}
 	k.folded = len(r.folds) > 0
@@ -176,7 +176,7 @@ func (l *Ledger) noteRefusalLocked(o *offer, r *ruling) (lasting bool) {
 		l.key.barrier = &b.barrier
 	}
 	if l.key.barrier != nil {
-		l.key.barrier.raise(o.timestamp())
+		l.raise(o.batch, l.key.barrier, o.timestamp())
 	}
 	return r.part.shape == nil || r.part.shape.known
 }

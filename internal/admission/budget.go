@@ -159,9 +159,14 @@ func (l *Ledger) ensureBudgetLocked(rule string, definition uint64, by []string,
 	return b
 }
 
-func (l *Ledger) dropBudgetLocked(b *budget) {
-	delete(l.budgets, b.key)
-	l.Series.Give(budgetBytes(b.by))
+// collectBudgetsLocked runs once a slice, and forgets the budgets that hold and bar nothing.
+func (l *Ledger) collectBudgetsLocked() {
+	for key, b := range l.budgets {
+		if idle := b.barrier.lowerIfIdle(); idle && b.classes == 0 {
+			delete(l.budgets, key)
+			l.Series.Give(budgetBytes(b.by))
+		}
+	}
 }
 
 // noteRoomLocked ends the cached refusals if a budget behind some has gained room.
@@ -187,19 +192,25 @@ func (b *barrier) init(key uint64) {
 
 func (b *barrier) bars(timestamp int64) bool { return timestamp <= b.timestamp.Load() }
 
-func (b *barrier) raise(timestamp int64) {
-	for {
-		old := b.timestamp.Load()
-		if timestamp <= old || b.timestamp.CompareAndSwap(old, timestamp) {
-			return
+func (b *barrier) raise(timestamp int64) (raised bool) {
+	for old := b.timestamp.Load(); timestamp > old; old = b.timestamp.Load() {
+		if b.timestamp.CompareAndSwap(old, timestamp) {
+			return true
 		}
+	}
+	return false
+}
+
+// raise needs only the read lock. Decide tells the other guards.
+func (l *Ledger) raise(batch *Batch, b *barrier, timestamp int64) {
+	if b.raise(timestamp) && l.Shared {
+		batch.raised = append(batch.raised, b)
 	}
 }
 
 // lowerIfIdle runs once a slice, so that a timestamp far in the future bars nothing for long.
-func (b *barrier) lowerIfIdle() {
-	if b.timestamp.Load() == b.lastSlice {
-		b.timestamp.Store(math.MinInt64)
-	}
+func (b *barrier) lowerIfIdle() (idle bool) {
+	b.timestamp.CompareAndSwap(b.lastSlice, math.MinInt64)
 	b.lastSlice = b.timestamp.Load()
+	return b.lastSlice == math.MinInt64
 }

@@ -50,12 +50,11 @@ type Class struct {
 	// Route if rewritten series lead there.
 	isOutput bool
 
-	key     uint64
-	slot    uint32
-	series  int
-	account *memory.Account
-	// inJournal and inSnapshot are the encoder passes that last wrote this class.
-	inJournal, inSnapshot uint64
+	key  uint64
+	slot uint32
+	// A class is kept while series or reservations have it.
+	series, reservations int
+	account              *memory.Account
 }
 
 // Classes of series that leave no trace.
@@ -235,7 +234,7 @@ func (l *Ledger) collectClassesLocked() {
 	s := &l.classes
 	s.last = untracked
 	for slot, c := range s.bySlot {
-		if c == nil || c.series > 0 {
+		if c == nil || c.series > 0 || c.reservations > 0 {
 			continue
 		}
 		s.bySlot[slot], s.free = nil, append(s.free, uint32(slot))
@@ -243,9 +242,7 @@ func (l *Ledger) collectClassesLocked() {
 		c.account.Give(c.bytes())
 		c.metric.classes--
 		for _, ch := range c.charges {
-			if ch.budget.classes--; ch.budget.classes == 0 {
-				l.dropBudgetLocked(ch.budget)
-			}
+			ch.budget.classes--
 		}
 	}
 }

@@ -7,19 +7,33 @@ import (
 // Decide gives a class to each of b's misses, charges the budgets of those that
 // it admits, and journals that before it returns.
 func (l *Ledger) Decide(b *Batch) {
-	if len(b.Misses) == 0 {
-		return
+	b.mayAdmit = true
+	l.decide(b)
+}
+
+// decide reports whether it has left no miss undecided.
+func (l *Ledger) decide(b *Batch) (done bool) {
+	if len(b.Misses)+len(b.raised) == 0 {
+		return true
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for kind := known; kind <= fleeting; kind++ {
+	done = true
+	for kind := known; kind <= fleeting && (done || kind != fleeting); kind++ {
 		for i := range b.Misses {
-			if m := &b.Misses[i]; m.kind == kind {
+			if m := &b.Misses[i]; m.kind == kind && b.Classes[m.Entry] == nil {
 				b.Classes[m.Entry] = l.decideLocked(b, m)
+				done = done && b.Classes[m.Entry] != nil
 			}
 		}
 	}
+	for _, raised := range b.raised {
+		l.journal.barrier(raised)
+	}
+	b.raised = nil
+	b.Urgent = b.Urgent || l.journal.urgent
 	l.flushJournalLocked()
+	return done
 }
 
 func (l *Ledger) decideLocked(b *Batch, m *Miss) *Class {
@@ -40,6 +54,9 @@ func (l *Ledger) decideLocked(b *Batch, m *Miss) *Class {
 	}
 	switch r.outcome {
 	case admitted:
+		if !b.mayAdmit && r.held == 0 && r.firstLiveDemand() != nil {
+			return nil
+		}
 		return l.admitLocked(&o, r)
 	case passedUntracked:
 		return l.passUntrackedLocked(&o, r)
@@ -61,7 +78,7 @@ func (l *Ledger) renewLocked(m *Miss, o *offer) *Class {
 	if c == nil || c.Action != action {
 		return nil
 	}
-	current := e.age(l.slice) == 0
+	current := e.isCurrent(l.slice)
 	if !current && l.refusals.get(uint64(o.id)) == 0 {
 		m.Sighting = FirstInSlice
 	}

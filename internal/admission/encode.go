@@ -16,8 +16,16 @@ const (
 	opPut
 	// opDelete has a table and an id.
 	opDelete
-	// opReserve has a family, a slot, a timestamp and the room that is left.
+	// opReserve has a family, a slot, a shape, a timestamp, the traits and number
+	// of the parts so far, and the room that is left.
 	opReserve
+
+	// What follows is only for other guards. opPart has a shape, a part and its traits.
+	opPart
+	// opShapeKnown has a shape.
+	opShapeKnown
+	// opBarrier has a shape or a budget, and a timestamp.
+	opBarrier
 )
 
 // Flags of a stored class, and of its charges.
@@ -31,13 +39,15 @@ const (
 	flagReserves
 )
 
-// encoder builds records. Within one pass it defines each class once.
+// encoder builds records.
 type encoder struct {
 	record []byte
-	pass   uint64
-	// A journal's pass is one record, so that each stands alone. A snapshot is one pass.
-	isSnapshot   bool
+	// defined has, by slot, the classes that the reader knows, and slots lists those slots.
+	defined      []*Class
+	slots        []uint32
 	reservations []*reservation
+	// urgent is true if the record bears on a histogram's present scrape.
+	urgent bool
 }
 
 const headerBytes = 8
@@ -66,14 +76,13 @@ func flag(set bool, bit uint64) uint64 {
 }
 
 func (e *encoder) define(c *Class) {
-	last := &c.inJournal
-	if e.isSnapshot {
-		last = &c.inSnapshot
+	if missing := int(c.slot) + 1 - len(e.defined); missing > 0 {
+		e.defined = append(e.defined, make([]*Class, missing)...)
 	}
-	if *last == e.pass+1 {
+	if e.defined[c.slot] == c {
 		return
 	}
-	*last = e.pass + 1
+	e.defined[c.slot], e.slots = c, append(e.slots, c.slot)
 	e.op(opClass)
 	e.number(uint64(c.slot))
 	e.number(flag(c.Action == Route, flagRoute) | flag(c.Shared, flagShared))
@@ -92,11 +101,19 @@ func (e *encoder) define(c *Class) {
 	}
 }
 
+// forgetClasses makes the next record stand alone.
+func (e *encoder) forgetClasses() {
+	for _, slot := range e.slots {
+		e.defined[slot] = nil
+	}
+	e.slots = e.slots[:0]
+}
+
 func (e *encoder) put(kind tableKind, id uint64, value entry) {
 	e.op(opPut)
 	e.record = append(e.record, byte(kind))
 	e.word(id)
-	e.number(uint64(value))
+	e.number(uint64(value &^ seenElsewhere))
 }
 
 func (e *encoder) putOutput(id uint64, value entry, c *Class) {
@@ -113,22 +130,53 @@ func (e *encoder) delete(kind tableKind, id uint64) {
 // noteReservation has the reservation written, as it then stands, with the next record.
 func (e *encoder) noteReservation(r *reservation) {
 	if n := len(e.reservations); n == 0 || e.reservations[n-1] != r {
-		e.reservations = append(e.reservations, r)
+		e.reservations, e.urgent = append(e.reservations, r), true
 	}
+}
+
+func (e *encoder) reservation(r *reservation) {
+	var shapeKey uint64
+	if r.shape != nil {
+		shapeKey = r.shape.barrier.key
+	}
+	e.define(r.class)
+	e.op(opReserve)
+	e.word(r.family)
+	e.number(uint64(r.class.slot))
+	e.word(shapeKey)
+	e.word(uint64(r.scrapes.newest))
+	e.number(uint64(r.scrapes.seen))
+	e.number(uint64(r.parts))
+	e.number(uint64(r.left))
+}
+
+func (e *encoder) part(s *shape, part uint64, traits traits) {
+	e.op(opPart)
+	e.word(s.barrier.key)
+	e.word(part)
+	e.number(uint64(traits))
+	e.urgent = true
+}
+
+func (e *encoder) shapeKnown(s *shape) {
+	e.op(opShapeKnown)
+	e.word(s.barrier.key)
+	e.urgent = true
+}
+
+func (e *encoder) barrier(b *barrier) {
+	e.op(opBarrier)
+	e.word(b.key)
+	e.word(uint64(b.timestamp.Load()))
+	e.urgent = true
 }
 
 // flush passes on the record, if it holds anything.
 func (e *encoder) flush(now float64, emit func([]byte)) {
 	for _, r := range e.reservations {
-		if r.left > 0 {
-			e.define(r.class)
-		}
-		e.op(opReserve)
-		e.word(r.family)
-		e.number(uint64(r.class.slot))
-		e.word(uint64(r.scrapes.newest))
-		e.number(uint64(r.left))
+		e.reservation(r)
 	}
+	e.urgent = false
 	clear(e.reservations)
 	e.reservations = e.reservations[:0]
 	if len(e.record) == 0 {
@@ -146,7 +194,7 @@ const maxIdleJournalBytes = 64 << 10
 
 func (l *Ledger) flushJournalLocked() {
 	l.journal.flush(l.now, l.Journal)
-	l.journal.pass++
+	l.journal.forgetClasses()
 	if cap(l.journal.record) > maxIdleJournalBytes {
 		l.journal.record = nil
 	}
@@ -157,11 +205,10 @@ func clockRecord(now float64) []byte {
 }
 
 // Save emits records from which Load rebuilds the ledger, if the journal's records
-// since the start of Save follow them. Writes go on meanwhile. It must not run
-// beside itself.
-func (l *Ledger) Save(emit func(record []byte)) {
-	l.snapshots++
-	e := encoder{isSnapshot: true, pass: l.snapshots}
+// since the start of Save follow them. Writes go on meanwhile. Records that
+// standAlone are larger, but may be mixed with those of other guards.
+func (l *Ledger) Save(standAlone bool, emit func(record []byte)) {
+	var e encoder
 	emit(clockRecord(l.Now()))
 	for shard := range idtable.Shards {
 		l.mu.RLock()
@@ -176,6 +223,9 @@ func (l *Ledger) Save(emit func(record []byte)) {
 		now := l.now
 		l.mu.RUnlock()
 		e.flush(now, emit)
+		if standAlone {
+			e.forgetClasses()
+		}
 	}
 
 	var last []byte

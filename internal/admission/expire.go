@@ -5,8 +5,10 @@ import (
 )
 
 // Advance moves the tenant's clock, in ticks. When a new slice begins, series that
-// have been silent for too long give up their places. It must not run beside itself.
+// have been silent for too long give up their places.
 func (l *Ledger) Advance(now float64) {
+	l.advancing.Lock()
+	defer l.advancing.Unlock()
 	l.mu.Lock()
 	if now <= l.now {
 		l.mu.Unlock()
@@ -16,7 +18,7 @@ func (l *Ledger) Advance(now float64) {
 	l.now = now
 	if newTick {
 		l.advanceTalliesLocked()
-		if l.Journal != nil {
+		if l.Journal != nil && l.outputs.ids.Len() > 0 {
 			l.Journal(clockRecord(now))
 		}
 	}
@@ -65,9 +67,7 @@ func (l *Ledger) beginSlice(slice uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.refusalEpoch++
-	for _, b := range l.budgets {
-		b.barrier.lowerIfIdle()
-	}
 	l.collectClassesLocked()
+	l.collectBudgetsLocked()
 	l.collectMetricsLocked()
 }

@@ -143,7 +143,7 @@ func (l *Ledger) admitPartLocked(o *offer, r *ruling, c *Class) {
 		o.batch.added = append(o.batch.added, addition{&h.families, key})
 		l.reserveLocked(key, r.part.shape, c, timestamp, r.part.size)
 	case r.part.promised && h.reservations[key] == nil:
-		l.reserveLocked(key, nil, c, timestamp, 0)
+		l.reserveLocked(key, l.ensureShapeLocked(l.shapeKey(r.plan.Part, c.familySalt)), c, timestamp, 0)
 	}
 	if r.part.size > 0 || r.part.promised {
 		l.useReservationLocked(key, r.plan.Part)

@@ -30,6 +30,8 @@ type Options struct {
 	// Journal receives each change before it takes effect, for [Ledger.Load]. It is
 	// nil in a ledger that keeps no state, or is yet to be loaded.
 	Journal func(record []byte)
+	// Shared is true if other guards apply the journal: see [Ledger.Apply].
+	Shared bool
 	// IsMerged tells whether a rewritten series is merged with others, rather
 	// than forwarded as a series of its own.
 	IsMerged func(id series.ID, editID uint64) bool
@@ -39,8 +41,9 @@ type Options struct {
 type Ledger struct {
 	Options
 
-	mu      sync.RWMutex
-	planner *policy.Planner
+	advancing sync.Mutex
+	mu        sync.RWMutex
+	planner   *policy.Planner
 	// generation rises with every change of rules, refusalEpoch also whenever a
 	// refusal may no longer hold. A class made under another is out of date.
 	generation, refusalEpoch uint32
@@ -65,13 +68,12 @@ type Ledger struct {
 	// inexactUntil and fullUntil are the slices until which a lack of memory shows in reports.
 	inexactUntil, fullUntil uint64
 
-	snapshots uint64
-	journal   encoder
-	loader    decoder
-	ruling    ruling // scratch, as is the rest
-	key       classKey
-	edit      series.Edit
-	labels    series.Labels
+	journal encoder
+	loader  decoder
+	ruling  ruling // scratch, as is the rest
+	key     classKey
+	edit    series.Edit
+	labels  series.Labels
 }
 
 // New returns an empty ledger that applies planner's rules.
@@ -89,7 +91,7 @@ func New(opts Options, planner *policy.Planner) *Ledger {
 	l.refusals = table{account: opts.Cache, lifetime: shortLifetime}
 	l.replicas = table{kind: replicasTable, account: opts.Series, lifetime: lifetime}
 	l.histograms.families = table{kind: familiesTable, account: opts.Series, lifetime: lifetime}
-	l.histograms.births = table{account: opts.Cache, lifetime: shortLifetime}
+	l.histograms.births = table{kind: birthsTable, account: opts.Cache, lifetime: shortLifetime}
 	l.SetPlanner(planner)
 	return l
 }

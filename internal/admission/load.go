@@ -1,87 +1,16 @@
 package admission
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"math"
 
 	"github.com/cardguard/cardguard/series"
 )
 
-var errCutShort = errors.New("admission record is cut short")
-
-// maxClock is far beyond any real clock, and small enough to count in a float64.
-const maxClock = 1 << 50
-
-// decoder reads one record after another.
-type decoder struct {
-	data []byte
-	err  error
-	// classes maps the slots of the ledger that wrote the records to this one's classes.
-	classes map[uint64]*Class
-}
-
-func (d *decoder) bytes(n uint64) []byte {
-	if n > uint64(len(d.data)) {
-		d.data, d.err = nil, errCutShort
-		return make([]byte, 8)
-	}
-	taken := d.data[:n]
-	d.data = d.data[n:]
-	return taken
-}
-
-func (d *decoder) number() uint64 {
-	n, size := binary.Uvarint(d.data)
-	if size <= 0 {
-		d.data, d.err = nil, errCutShort
-		return 0
-	}
-	d.data = d.data[size:]
-	return n
-}
-
-func (d *decoder) word() uint64 { return binary.LittleEndian.Uint64(d.bytes(8)) }
-
-func (d *decoder) text() string { return string(d.bytes(d.number())) }
-
 // Load applies a record of Save or of the journal. Call it before the ledger is
 // used, with the records in order, and then call Loaded. What it restores keeps its
 // places, and is planned again at its next sample.
-func (l *Ledger) Load(record []byte) error {
-	d := &l.loader
-	if d.classes == nil {
-		d.classes = map[uint64]*Class{}
-	}
-	d.data, d.err = record, nil
-	now := math.Float64frombits(d.word())
-	if d.err != nil || !(now >= 0 && now < maxClock) {
-		return errors.New("admission record has no valid clock")
-	}
-	l.Advance(now)
-
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for len(d.data) > 0 && d.err == nil {
-		switch op := d.bytes(1)[0]; op {
-		case opClass:
-			l.loadClassLocked(d)
-		case opPut:
-			l.loadPutLocked(d)
-		case opDelete:
-			if t, id := l.storedTable(d), d.word(); d.err == nil {
-				l.removeLocked(t, id)
-			}
-		case opReserve:
-			l.loadReservationLocked(d)
-		default:
-			d.err = fmt.Errorf("admission record has the unknown operation %d", op)
-		}
-	}
-	l.flushJournalLocked()
-	return d.err
-}
+func (l *Ledger) Load(record []byte) error { return l.apply(&l.loader, record) }
 
 // Loaded ends loading, and sends every later change to journal, which may be nil.
 func (l *Ledger) Loaded(journal func(record []byte)) {
@@ -94,6 +23,40 @@ func (l *Ledger) Loaded(journal func(record []byte)) {
 	}
 }
 
+func (l *Ledger) apply(d *decoder, record []byte) error {
+	now, err := ClockOf(record)
+	if err != nil {
+		return err
+	}
+	l.Advance(now)
+	d.data, d.err, d.slice = record[headerBytes:], nil, uint64(now)/TicksPerSlice
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for len(d.data) > 0 {
+		switch op := d.bytes(1)[0]; op {
+		case opClass:
+			d.defineClass()
+		case opPut:
+			l.loadPutLocked(d)
+		case opDelete:
+			if t, id := l.storedTable(d), d.word(); d.err == nil {
+				l.removeLocked(t, id)
+			}
+		case opReserve:
+			l.loadReservationLocked(d)
+		case opPart, opShapeKnown, opBarrier:
+			l.loadShapeLocked(d, op)
+		default:
+			d.fail(fmt.Errorf("admission record has the unknown operation %d", op))
+		}
+	}
+	// What follows from a record follows from it everywhere, and needs none of its own.
+	l.journal.flush(now, nil)
+	l.journal.forgetClasses()
+	return d.err
+}
+
 func (l *Ledger) storedTable(d *decoder) *table {
 	switch kind := tableKind(d.bytes(1)[0]); kind {
 	case outputsTable:
@@ -102,81 +65,79 @@ func (l *Ledger) storedTable(d *decoder) *table {
 		return &l.histograms.families
 	case replicasTable:
 		return &l.replicas
+	case birthsTable:
+		return &l.histograms.births
 	default:
-		d.err = fmt.Errorf("admission record names the unknown table %d", kind)
+		d.fail(fmt.Errorf("admission record names the unknown table %d", kind))
 		return nil
 	}
 }
 
-func (l *Ledger) loadClassLocked(d *decoder) {
-	type storedCharge struct {
-		flags, definition, value uint64
-		rule                     string
-		by                       []string
+// classForLocked returns this ledger's class for a stored one.
+func (l *Ledger) classForLocked(stored *storedClass, foreign bool) *Class {
+	if c := stored.class; c != nil && l.classes.bySlot[c.slot] == c {
+		return c
 	}
-	slot, flags, name := d.number(), d.number(), d.text()
-	var charges []storedCharge
-	for n := d.number(); n > 0 && d.err == nil; n-- {
-		ch := storedCharge{flags: d.number(), rule: d.text(), definition: d.word(), value: d.word()}
-		for n := d.number(); n > 0 && d.err == nil; n-- {
-			ch.by = append(ch.by, d.text())
-		}
-		charges = append(charges, ch)
+	k := &l.key
+	k.reset(stored.action(), 0, l.ensureMetricLocked(series.Labels{{Name: series.NameLabel, Value: stored.metric}}, l.Series))
+	k.isOutput, k.Shared = true, stored.flags&flagShared != 0
+	for _, ch := range stored.charges {
+		b := l.ensureBudgetLocked(ch.rule, ch.definition, ch.by, ch.flags&flagValues != 0)
+		k.charges = append(k.charges, charge{budget: b, value: ch.value, reserves: ch.flags&flagReserves != 0})
+	}
+	if !foreign || k.Action == Route {
+		// Which of its series were refused is not stored.
+		l.noteAlteredLocked(k.metric)
+	}
+	stored.class = l.internLocked(l.Series)
+	return stored.class
+}
+
+func (l *Ledger) loadPutLocked(d *decoder) {
+	t, id, e := l.storedTable(d), d.word(), entry(d.number())&^seenElsewhere
+	if e.payload() == 0 {
+		d.fail(errors.New("admission record has an empty entry"))
 	}
 	if d.err != nil {
 		return
 	}
-
-	action := Forward
-	if flags&flagRoute != 0 {
-		action = Route
+	old, age := t.get(id), l.slice-d.slice+e.age(d.slice)
+	if age >= t.lifetime || old != 0 && old.age(l.slice) < age {
+		return
 	}
-	k := &l.key
-	k.reset(action, 0, l.ensureMetricLocked(series.Labels{{Name: series.NameLabel, Value: name}}, l.Series))
-	k.isOutput, k.Shared = true, flags&flagShared != 0
-	for _, ch := range charges {
-		b := l.ensureBudgetLocked(ch.rule, ch.definition, ch.by, ch.flags&flagValues != 0)
-		k.charges = append(k.charges, charge{budget: b, value: ch.value, reserves: ch.flags&flagReserves != 0})
-	}
-	// Which of its series were refused is not stored.
-	l.noteAlteredLocked(k.metric)
-	d.classes[slot] = l.internLocked(l.Series)
-}
-
-// loadedClassLocked returns the class that the records put in a slot.
-func (l *Ledger) loadedClassLocked(d *decoder, slot uint64) *Class {
-	c := d.classes[slot]
-	if c == nil || l.classes.bySlot[c.slot] != c {
-		d.err = fmt.Errorf("admission record uses class %d before defining it", slot)
-		return nil
-	}
-	return c
-}
-
-func (l *Ledger) loadPutLocked(d *decoder) {
-	t, id, e := l.storedTable(d), d.word(), entry(d.number())
-	switch {
-	case d.err != nil:
-	case e.payload() == 0:
-		d.err = errors.New("admission record has an empty entry")
-	case t != &l.outputs:
-		t.put(id, e)
-	default:
-		if c := l.loadedClassLocked(d, uint64(e.payload())); c != nil {
-			l.placeLocked(t, id, newEntry(c.slot, uint64(e)))
+	switch t {
+	case &l.outputs:
+		if stored := d.class(uint64(e.payload())); stored == nil {
+			return
+		} else if d.foreign {
+			l.applyOutputLocked(id, old, stored, l.slice-age)
+		} else {
+			l.placeLocked(t, id, newEntry(l.classForLocked(stored, false).slot, l.slice-age))
 		}
+	case &l.histograms.births:
+		// Generations are each guard's own, and those before a start count as past.
+		payload := e.payload() &^ generationMask
+		if d.foreign {
+			payload |= l.generation & generationMask
+		}
+		t.put(id, newEntry(payload|birthKnownBit, l.slice-age))
+	default:
+		t.put(id, e)
 	}
 }
 
 func (l *Ledger) loadReservationLocked(d *decoder) {
-	family, slot, timestamp, left := d.word(), d.number(), int64(d.word()), d.number()
-	switch {
-	case d.err != nil:
-	case left == 0:
-		l.closeReservationLocked(family)
-	default:
-		if c := l.loadedClassLocked(d, slot); c != nil {
-			l.reserveLocked(family, nil, c, timestamp, int(min(left, 2*maxParts)))
-		}
+	family, stored, shapeKey, timestamp := d.word(), d.class(d.number()), d.word(), int64(d.word())
+	seen, parts, left := traits(d.number()), int(min(d.number(), maxParts)), int(min(d.number(), 2*maxParts))
+	if d.err != nil || l.slice-d.slice >= shortLifetime {
+		return
 	}
+	r := l.histograms.reservations[family]
+	if r == nil {
+		l.reserveLocked(family, l.histograms.shapes[shapeKey], l.classForLocked(stored, d.foreign), timestamp, left)
+		r = l.histograms.reservations[family]
+		r.slice = d.slice
+	}
+	r.parts, r.scrapes.seen = max(r.parts, parts), r.scrapes.seen|seen
+	l.returnRoomLocked(r, left)
 }

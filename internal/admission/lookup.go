@@ -17,13 +17,20 @@ type Batch struct {
 	// Invalid lists the entries that are no valid series, and FirstInvalid says why the first is not.
 	Invalid      []int
 	FirstInvalid error
+	// Urgent is set by Decide in a shared ledger, if it journalled something that
+	// the other guards must know for the rest of this scrape.
+	Urgent bool
 
 	labels      series.Labels
 	ids         []uint64
 	places      []int32
 	values      []uint32
 	added       []addition
+	raised      []*barrier
 	lookedAhead bool
+	hasRefusals bool
+	// mayAdmit is false while a new place in a budget must wait.
+	mayAdmit bool
 }
 
 // Miss is an entry that needs more than a look-up.
@@ -83,11 +90,15 @@ func (b *Batch) Clear() {
 // LookUp finds the class of every entry of req that was decided in this slice,
 // under the present rules. It leaves the others in b.Misses. b must be clear.
 func (l *Ledger) LookUp(b *Batch, req *remotewrite.Request) {
+	l.capReplicas(req.Entries)
+	l.lookUp(b, req)
+}
+
+func (l *Ledger) lookUp(b *Batch, req *remotewrite.Request) {
 	n := len(req.Entries)
 	b.Request = req
 	b.Classes = slices.Grow(b.Classes, n)[:n]
 	b.values = slices.Grow(b.values, n)[:n]
-	l.capReplicas(req.Entries)
 	for i := range req.Entries {
 		b.ids, b.places = append(b.ids, uint64(req.Entries[i].ID)), append(b.places, int32(i))
 	}
@@ -122,14 +133,15 @@ func (l *Ledger) findLocked(b *Batch, t *table, action Action, validFor uint32) 
 	for i, place := range previous {
 		if e := entry(b.values[i]); e != last {
 			last, class = e, l.classes.of(e)
-			settled = e != 0 && e.age(l.slice) == 0 && class.Action == action && class.validFor == validFor &&
+			settled = e.isCurrent(l.slice) && class.Action == action && class.validFor == validFor &&
 				(action == Drop || class.metric.reserving == 0)
+			b.hasRefusals = b.hasRefusals || settled && action == Drop && !class.AllHidden
 		}
 		if settled {
 			place &^= placeKnown
 			b.Classes[place] = class
 			if class.barrier != nil {
-				class.barrier.raise(b.Request.Timestamp(int(place)))
+				l.raise(b, class.barrier, b.Request.Timestamp(int(place)))
 			}
 			continue
 		}

@@ -23,6 +23,7 @@ func (l *Ledger) reserveLocked(family uint64, s *shape, c *Class, timestamp int6
 	r := &reservation{family: family, class: c, shape: s, scrapes: scrapes{newest: timestamp}, slice: l.slice}
 	l.histograms.reservations[family] = r
 	l.Series.Force(reservationBytes)
+	c.reservations++
 	if s != nil && !s.known {
 		s.guessed = append(s.guessed, r)
 	}
@@ -33,11 +34,12 @@ func (l *Ledger) reserveLocked(family uint64, s *shape, c *Class, timestamp int6
 func (l *Ledger) useReservationLocked(family uint64, part series.Part) {
 	r := l.histograms.reservations[family]
 	r.parts++
-	r.scrapes.see(part)
+	r.scrapes.seen |= traitsOf(part)
 	if r.shape != nil {
 		l.addPartLocked(r.shape, part)
 	}
 	l.returnRoomLocked(r, max(0, r.left-1))
+	l.journal.noteReservation(r)
 }
 
 // returnRoomLocked gives back what a reservation holds beyond keep.
@@ -71,6 +73,7 @@ func (l *Ledger) closeReservationLocked(family uint64) {
 		l.returnRoomLocked(r, 0)
 		delete(l.histograms.reservations, family)
 		l.Series.Give(reservationBytes)
+		r.class.reservations--
 	}
 }
 

@@ -45,15 +45,32 @@ func (s *shape) size() int {
 type scrapes struct {
 	newest int64
 	later  int
-
-	hasBucket, hasLastBucket, hasSum, hasCount bool
+	seen   traits
 }
 
-func (s *scrapes) see(part series.Part) {
-	s.hasBucket = s.hasBucket || part.Kind == series.Bucket
-	s.hasLastBucket = s.hasLastBucket || part.Kind == series.Bucket && part.Bound == "+Inf"
-	s.hasSum = s.hasSum || part.Kind == series.Sum
-	s.hasCount = s.hasCount || part.Kind == series.Count
+// traits are the kinds of part that every complete histogram has. They are stored.
+type traits uint8
+
+const (
+	hasBucket traits = 1 << iota
+	hasLastBucket
+	hasSum
+	hasCount
+)
+
+func traitsOf(part series.Part) traits {
+	switch {
+	case part.Kind == series.Sum:
+		return hasSum
+	case part.Kind == series.Count:
+		return hasCount
+	case part.Kind != series.Bucket:
+		return 0
+	case part.Bound == "+Inf":
+		return hasBucket | hasLastBucket
+	default:
+		return hasBucket
+	}
 }
 
 // hasEnded takes the timestamp of a sample of the family. One later scrape ends
@@ -63,7 +80,7 @@ func (s *scrapes) hasEnded(timestamp int64) bool {
 		s.newest = timestamp
 		s.later++
 	}
-	if s.hasBucket && (!s.hasLastBucket || !s.hasSum || !s.hasCount) {
+	if s.seen&hasBucket != 0 && s.seen != hasBucket|hasLastBucket|hasSum|hasCount {
 		return s.later >= 3
 	}
 	return s.later >= 1
@@ -76,16 +93,9 @@ func (l *Ledger) shapeKey(part series.Part, salt uint64) uint64 {
 // learnLocked notes a part of a family that is not flowing, and returns its
 // shape, or nil if there is no memory for one.
 func (l *Ledger) learnLocked(part series.Part, salt, family uint64, timestamp int64) *shape {
-	key := l.shapeKey(part, salt)
-	s := l.histograms.shapes[key]
+	s := l.ensureShapeLocked(l.shapeKey(part, salt))
 	if s == nil {
-		if !l.Series.HasRoomAt(memory.Medium, shapeBytes+partBytes) {
-			return nil
-		}
-		l.Series.Force(shapeBytes)
-		s = &shape{parts: map[uint64]uint64{}}
-		s.barrier.init(key)
-		l.histograms.shapes[key] = s
+		return nil
 	}
 	l.addPartLocked(s, part)
 	if s.probe == 0 {
@@ -97,18 +107,39 @@ func (l *Ledger) learnLocked(part series.Part, salt, family uint64, timestamp in
 	return s
 }
 
+func (l *Ledger) ensureShapeLocked(key uint64) *shape {
+	s := l.histograms.shapes[key]
+	if s == nil && l.Series.HasRoomAt(memory.Medium, shapeBytes+partBytes) {
+		l.Series.Force(shapeBytes)
+		s = &shape{parts: map[uint64]uint64{}}
+		s.barrier.init(key)
+		l.histograms.shapes[key] = s
+	}
+	return s
+}
+
 func (l *Ledger) addPartLocked(s *shape, part series.Part) {
-	key := mix(uint64(part.Kind), l.Hasher.Text(part.Bound))
-	if seen, has := s.parts[key]; has && seen == l.slice {
-		return
-	} else if !has {
+	key, traits := mix(uint64(part.Kind), l.Hasher.Text(part.Bound)), traitsOf(part)
+	if l.stampPartLocked(s, key, traits) && l.Shared {
+		l.journal.part(s, key, traits)
+	}
+}
+
+// stampPartLocked reports whether the part is news in this slice.
+func (l *Ledger) stampPartLocked(s *shape, part uint64, traits traits) bool {
+	seen, has := s.parts[part]
+	if has && seen == l.slice {
+		return false
+	}
+	if !has {
 		if len(s.parts) >= maxParts || len(s.parts) >= guessedParts && !l.Series.HasRoom(partBytes) {
-			return
+			return false
 		}
 		l.Series.Force(partBytes)
 	}
-	s.parts[key] = l.slice
-	s.scrapes.see(part)
+	s.parts[part] = l.slice
+	s.scrapes.seen |= traits
+	return true
 }
 
 // shapeIsKnownLocked returns the room that was reserved on a guess.
@@ -117,6 +148,9 @@ func (l *Ledger) shapeIsKnownLocked(s *shape) {
 		return
 	}
 	s.known = true
+	if l.Shared {
+		l.journal.shapeKnown(s)
+	}
 	for _, r := range s.guessed {
 		l.returnRoomLocked(r, max(0, len(s.parts)-r.parts))
 	}

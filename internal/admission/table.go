@@ -17,16 +17,25 @@ const (
 type entry uint32
 
 const (
-	stampBits  = 4
-	stampMask  = 1<<stampBits - 1
-	maxPayload = 1<<(32-stampBits) - 1
+	stampBits = 4
+	stampMask = 1<<stampBits - 1
+	// seenElsewhere marks a stamp that another guard made. The series has its
+	// place, but this guard has yet to count it in that slice.
+	seenElsewhere entry = 1 << stampBits
+	payloadShift        = stampBits + 1
+	maxPayload          = 1<<(32-payloadShift) - 1
 )
 
 func newEntry(payload uint32, slice uint64) entry {
-	return entry(payload<<stampBits | uint32(slice&stampMask))
+	return entry(payload<<payloadShift | uint32(slice&stampMask))
 }
 
-func (e entry) payload() uint32 { return uint32(e >> stampBits) }
+func (e entry) payload() uint32 { return uint32(e >> payloadShift) }
+
+// isCurrent reports whether this guard stamped the entry in that slice.
+func (e entry) isCurrent(slice uint64) bool {
+	return e != 0 && e&(seenElsewhere|stampMask) == entry(slice&stampMask)
+}
 
 // age is how many slices ago the entry was stamped.
 func (e entry) age(slice uint64) uint64 { return (slice - uint64(e)) & stampMask }
@@ -38,6 +47,7 @@ const (
 	outputsTable tableKind = iota + 1
 	familiesTable
 	replicasTable
+	birthsTable
 )
 
 // table is a set of ids that expire, and pays for its memory.
@@ -92,7 +102,7 @@ func (l *Ledger) setLocked(t *table, id uint64, payload uint32) {
 // assignLocked stamps id in a table of classes, and moves its places to class c.
 func (l *Ledger) assignLocked(t *table, id uint64, c *Class) {
 	e := newEntry(c.slot, l.slice)
-	if l.placeLocked(t, id, e) != e && t.kind != 0 {
+	if l.placeLocked(t, id, e)&^seenElsewhere != e && t.kind != 0 {
 		l.journal.putOutput(id, e, c)
 	}
 }

@@ -77,8 +77,13 @@ var ruleKinds = map[policy.Kind]report.RuleKind{
 }
 
 // Rules returns what each rule has done, in the order of the rules, with its
-// fullest budgets. The series that live rules save by merging are not included.
-func (l *Ledger) Rules(maxBudgets int) []report.Rule {
+// fullest budgets, and with the totals of other guards added. The series that live
+// rules save by merging are not included.
+func (l *Ledger) Rules(maxBudgets int, elsewhere []RuleTotals) []report.Rule {
+	othersOf := map[string][]RuleTotals{}
+	for _, totals := range elsewhere {
+		othersOf[totals.Name] = append(othersOf[totals.Name], totals)
+	}
 	// The planner and the estimates have caches, so this needs the whole lock.
 	l.mu.Lock()
 	rules := l.planner.Rules()
@@ -92,8 +97,8 @@ func (l *Ledger) Rules(maxBudgets int) []report.Rule {
 	ofRule := make([][]fullness, len(rules))
 	for i, rule := range rules {
 		all[i] = report.Rule{Name: rule.Name, Kind: ruleKinds[rule.Kind], DryRun: rule.DryRun, Budgets: []report.Budget{}}
-		if t := l.tallies[rule.Name]; t != nil {
-			t.describe(&all[i], rule.Kind)
+		if others := othersOf[rule.Name]; len(others) > 0 || l.tallies[rule.Name] != nil {
+			l.tallyLocked(rule).describe(&all[i], rule.Kind, others)
 		}
 		if rule.Kind != policy.Rewrite && len(budgets) > 0 {
 			ofRule[i] = budgets[l.definitionOf(rule)]
@@ -137,10 +142,16 @@ func byLabels(rule *policy.Rule, values []string) map[string]string {
 	return by
 }
 
-func (t *tally) describe(r *report.Rule, kind policy.Kind) {
+func (t *tally) describe(r *report.Rule, kind policy.Kind, others []RuleTotals) {
+	r.DroppedSamples, r.MergedSamples = t.droppedSamples.Load(), t.mergedSamples.Load()
+	for _, totals := range others {
+		if t.mergeDropped(totals) {
+			r.DroppedSamples += totals.DroppedSamples
+			r.MergedSamples += totals.MergedSamples
+		}
+	}
 	dropped := t.dropped.Count() + t.wouldDrop
 	r.SeriesSaved = dropped
-	r.DroppedSamples, r.MergedSamples = t.droppedSamples.Load(), t.mergedSamples.Load()
 	if kind == policy.Rewrite {
 		r.MatchedSeries = dropped + t.changed
 	}
@@ -176,24 +187,24 @@ func (l *Ledger) RuleTotals() ([]RuleTotals, error) {
 }
 
 // AddRuleTotals adds totals to those of the rules that are still the same.
-func (l *Ledger) AddRuleTotals(all []RuleTotals) error {
+func (l *Ledger) AddRuleTotals(all []RuleTotals) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, rule := range l.planner.Rules() {
 		i := slices.IndexFunc(all, func(totals RuleTotals) bool { return totals.Name == rule.Name })
-		if i < 0 || all[i].Definition != l.definitionOf(rule) || all[i].DryRun != rule.DryRun {
+		if i < 0 {
 			continue
 		}
-		var dropped cardinality.Window
-		if err := dropped.UnmarshalBinary(all[i].DroppedSeries); err != nil {
-			return err
+		if t := l.tallyLocked(rule); t.mergeDropped(all[i]) {
+			t.droppedSamples.Add(all[i].DroppedSamples)
+			t.mergedSamples.Add(all[i].MergedSamples)
 		}
-		t := l.tallyLocked(rule)
-		if err := t.dropped.Merge(&dropped); err != nil {
-			return err
-		}
-		t.droppedSamples.Add(all[i].DroppedSamples)
-		t.mergedSamples.Add(all[i].MergedSamples)
 	}
-	return nil
+}
+
+// mergeDropped takes in the dropped series of totals, and reports whether they are this rule's.
+func (t *tally) mergeDropped(totals RuleTotals) bool {
+	var dropped cardinality.Window
+	return totals.Definition == t.definition && totals.DryRun == t.dryRun &&
+		dropped.UnmarshalBinary(totals.DroppedSeries) == nil && t.dropped.Merge(&dropped) == nil
 }

@@ -92,7 +92,7 @@ func (g *Guard) Report(q report.Query) report.Report {
 	for _, d := range t.tracker.Drivers(q.Limit) {
 		r.Drivers = append(r.Drivers, report.Driver(d))
 	}
-	r.Rules = t.ledger.Rules(q.Limit)
+	r.Rules = t.ledger.Rules(q.Limit, nil)
 	for i := range r.Rules {
 		r.Rules[i].SeriesSaved += merging.Saved[r.Rules[i].Name]
 	}

@@ -97,7 +97,8 @@ func (g *Guard) load(r state.Record) error {
 		if err := json.Unmarshal(r.Data, &totals); err != nil {
 			return err
 		}
-		return t.ledger.AddRuleTotals(totals)
+		t.ledger.AddRuleTotals(totals)
+		return nil
 	case recordHistory:
 		return t.history.load(r.Data)
 	default:
@@ -169,7 +170,7 @@ func (t *tenant) noteFindings(open []report.Finding, newSlice bool) {
 func (t *tenant) save(clean bool, emit func(kind uint8, data []byte)) {
 	as := func(kind uint8) func([]byte) { return func(data []byte) { emit(kind, data) } }
 	marshalled := t.emitter(emit)
-	t.ledger.Save(as(recordAdmission))
+	t.ledger.Save(false, as(recordAdmission))
 	t.types.Save(as(recordTypes))
 	marshalled(recordFindings)(t.detector.MarshalBinary())
 	t.mu.Lock()

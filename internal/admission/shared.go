@@ -1,0 +1,91 @@
+package admission
+
+// Guards in a cluster each hold the whole ledger, and apply one another's journals.
+// That keeps budgets exact if only one guard at a time, having applied all
+// that came before, gives out new places.
+
+// Apply takes in a record that another guard journalled, or saved to stand alone.
+func (l *Ledger) Apply(record []byte) error { return l.apply(&decoder{foreign: true}, record) }
+
+// NeedsLatest reports whether b holds a series that another guard may have
+// admitted a moment ago. It is false if all are flowing or dropped by a rewrite.
+func (b *Batch) NeedsLatest() bool {
+	for i := range b.Misses {
+		if b.Misses[i].kind != known {
+			return true
+		}
+	}
+	return b.hasRefusals
+}
+
+// LookUpAgain repeats LookUp, after Apply has changed the ledger.
+func (l *Ledger) LookUpAgain(b *Batch) {
+	req, raised := b.Request, b.raised
+	b.Clear()
+	b.raised = raised
+	l.lookUp(b, req)
+}
+
+// DecideWithoutAdmitting is Decide for the misses that need no new place in a
+// budget. It reports whether those were all. If not, call Decide for the rest.
+func (l *Ledger) DecideWithoutAdmitting(b *Batch) (done bool) { return l.decide(b) }
+
+// applyOutputLocked takes in that another guard forwarded a series in a slice.
+func (l *Ledger) applyOutputLocked(id uint64, old entry, stored *storedClass, slice uint64) {
+	c := l.classes.of(old)
+	// This guard's own plan holds, unless the other knows that the series coincides with a rewritten one.
+	keep := c != nil && (c.Action == stored.action() && c.validFor == l.generation || c.Action == Route && stored.action() == Forward)
+	if keep && old.age(slice) == 0 {
+		return
+	}
+	if !keep {
+		c = l.classForLocked(stored, true)
+	}
+	if old == 0 {
+		l.forgetVerdictLocked(id, c)
+	}
+	l.placeLocked(&l.outputs, id, newEntry(c.slot, slice)|seenElsewhere)
+}
+
+// forgetVerdictLocked drops what this guard decided about a series that another has admitted into class c.
+func (l *Ledger) forgetVerdictLocked(id uint64, c *Class) {
+	l.releaseLocked(l.refusals.delete(id))
+	if source := l.classes.of(l.sources.get(id)); source != nil && source.folded {
+		l.releaseLocked(l.sources.delete(id))
+	}
+	for _, ch := range c.charges {
+		if ch.budget.refusedAbove > 0 {
+			ch.budget.refusedAbove = 0
+			l.refusalEpoch++
+		}
+	}
+}
+
+// loadShapeLocked takes in what another guard has learned of a histogram. From
+// disk it is left out: a snapshot doesn't hold it, so it may be incomplete.
+func (l *Ledger) loadShapeLocked(d *decoder, op byte) {
+	key := d.word()
+	var word, number uint64
+	if op != opShapeKnown {
+		word = d.word()
+	}
+	if op == opPart {
+		number = d.number()
+	}
+	if d.err != nil || !d.foreign {
+		return
+	}
+	s := l.histograms.shapes[key]
+	switch {
+	case op == opPart:
+		if s = l.ensureShapeLocked(key); s != nil {
+			l.stampPartLocked(s, word, traits(number))
+		}
+	case op == opShapeKnown:
+		l.shapeIsKnownLocked(s)
+	case s != nil:
+		s.barrier.raise(int64(word))
+	case l.budgets[key] != nil:
+		l.budgets[key].barrier.raise(int64(word))
+	}
+}

@@ -1,0 +1,317 @@
+package guard
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/golang/snappy"
+	"github.com/prometheus/prometheus/model/value"
+	"github.com/prometheus/prometheus/prompb"
+
+	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/remotewrite"
+	"github.com/cardguard/cardguard/series"
+)
+
+const window = 20 * time.Minute
+
+var (
+	epoch         = time.Date(2027, 1, 2, 10, 0, 0, 0, time.UTC)
+	stale         = math.Float64frombits(value.StaleNaN)
+	replicaLabels = []string{"__replica__"}
+)
+
+// storage keeps what it is sent, by tenant and series.
+type storage struct {
+	mu      sync.Mutex
+	status  int // 0 accepts
+	samples map[string][]prompb.Sample
+}
+
+func (s *storage) Authorize(context.Context, upstream.Sender) (remotewrite.Answer, bool) {
+	return remotewrite.Answer{}, true
+}
+
+func (s *storage) Send(_ context.Context, p remotewrite.Payload, from upstream.Sender) remotewrite.Answer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.status != 0 {
+		return remotewrite.Answer{Status: s.status}
+	}
+	body := p.Encode(remotewrite.V1)
+	var req prompb.WriteRequest
+	plain, err := snappy.Decode(nil, body.Snappy)
+	if err == nil {
+		err = req.Unmarshal(plain)
+	}
+	if err != nil {
+		return remotewrite.Answer{Status: http.StatusBadRequest, Body: []byte(err.Error())}
+	}
+	for _, ts := range req.Timeseries {
+		var ls series.Labels
+		for _, l := range ts.Labels {
+			ls = append(ls, series.Label{Name: l.Name, Value: l.Value})
+		}
+		key := from.Tenant + ls.String()
+		s.samples[key] = append(s.samples[key], ts.Samples...)
+	}
+	return remotewrite.Answer{Status: http.StatusNoContent, Written: body.Counts}
+}
+
+func (s *storage) answer(status int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.status = status
+}
+
+// at lists the series that have a sample with that timestamp.
+func (s *storage) at(timestamp int64) (names []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range slices.Sorted(maps.Keys(s.samples)) {
+		if slices.ContainsFunc(s.samples[name], func(sample prompb.Sample) bool { return sample.Timestamp == timestamp }) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+func (s *storage) of(name string) []prompb.Sample {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.samples[name])
+}
+
+// A deployment opens guard number n of a rig.
+type deployment struct {
+	name   string
+	guards int
+	// start is called once for a rig, and returns what completes each guard's options.
+	start func(t testing.TB) func(*Options)
+}
+
+var alone = deployment{name: "alone", guards: 1, start: func(testing.TB) func(*Options) { return func(*Options) {} }}
+
+// rig is guards on a clock that moves by hand, which take requests in turn.
+type rig struct {
+	testing.TB
+	options  Options
+	complete func(*Options)
+	guards   []*Guard
+	folders  []string
+	storage  *storage
+	tenant   string
+	turn     int
+
+	mu  sync.Mutex
+	now time.Time
+}
+
+func newRig(t testing.TB, d deployment, rules string, configure ...func(*Options)) *rig {
+	r := &rig{TB: t, storage: &storage{samples: map[string][]prompb.Sample{}}, now: epoch, complete: d.start(t)}
+	r.options = Options{
+		Window: window, MemoryLimit: 1 << 30, Storage: r.storage, Rules: parseRules(t, rules),
+		ReplicaLabels: replicaLabels, Now: r.clock,
+	}
+	for _, change := range configure {
+		change(&r.options)
+	}
+	for range d.guards {
+		r.folders = append(r.folders, t.TempDir())
+		r.guards = append(r.guards, r.open(r.folders[len(r.folders)-1]))
+	}
+	t.Cleanup(func() {
+		for _, g := range r.guards {
+			r.check(g.Close(context.Background()))
+		}
+	})
+	return r
+}
+
+func parseRules(t testing.TB, text string) *policy.Rules {
+	t.Helper()
+	rules, err := policy.Parse(policy.File{Name: "rules.yaml", Content: []byte("# rules\n" + text)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return rules
+}
+
+func (r *rig) check(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *rig) clock() time.Time {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.now
+}
+
+func (r *rig) open(folder string) *Guard {
+	r.Helper()
+	options := r.options
+	options.StoragePath = folder
+	r.complete(&options)
+	g, err := Open(options)
+	r.check(err)
+	return g
+}
+
+// restart stops each guard cleanly and starts it again.
+func (r *rig) restart() {
+	for i, g := range r.guards {
+		r.check(g.Close(context.Background()))
+		r.guards[i] = r.open(r.folders[i])
+	}
+}
+
+// crash starts each guard again from what its folder holds at this moment.
+func (r *rig) crash() {
+	for i, g := range r.guards {
+		left := r.TempDir()
+		r.check(os.CopyFS(left, os.DirFS(r.folders[i])))
+		r.storage.answer(http.StatusServiceUnavailable)
+		gone, cancel := context.WithCancel(context.Background())
+		cancel()
+		r.check(g.Close(gone))
+		r.storage.answer(0)
+		r.folders[i], r.guards[i] = left, r.open(left)
+	}
+}
+
+func (r *rig) reload(rules string) {
+	r.options.Rules = parseRules(r, rules)
+	for _, g := range r.guards {
+		g.SetRules(r.options.Rules)
+	}
+}
+
+// wait lets time pass, a tick at a time.
+func (r *rig) wait(d time.Duration) {
+	for tick := r.guards[0].tickLength(); d > 0; d -= tick {
+		r.mu.Lock()
+		r.now = r.now.Add(min(d, tick))
+		r.mu.Unlock()
+		for _, g := range r.guards {
+			g.Advance(min(d, tick))
+		}
+	}
+}
+
+func (r *rig) timestamp() int64 { return r.clock().UnixMilli() }
+
+type point struct {
+	series string
+	value  float64
+}
+
+// write sends one request with the present time as its timestamp.
+func (r *rig) write(points ...point) remotewrite.Answer {
+	r.Helper()
+	var b remotewrite.Builder
+	for _, p := range points {
+		ls, err := policy.ParseSeries(p.series)
+		r.check(err)
+		b.Add(ls, []remotewrite.Sample{{Timestamp: r.timestamp(), Value: p.value}}, nil, nil)
+	}
+	r.turn++
+	return r.send(r.guards[r.turn%len(r.guards)], b.Encode(remotewrite.V1).Snappy, remotewrite.V1)
+}
+
+func (r *rig) send(g *Guard, body []byte, version remotewrite.Version) remotewrite.Answer {
+	r.Helper()
+	decoder := remotewrite.NewDecoder(remotewrite.Options{Hasher: g.Hasher(), ReplicaLabels: replicaLabels})
+	req, err := decoder.Decode(body, remotewrite.Format{Version: version})
+	r.check(err)
+	defer req.Release()
+	return g.Write(context.Background(), req, upstream.Sender{Tenant: r.tenant, Header: http.Header{"X-Scope-Orgid": {r.tenant}}})
+}
+
+// offer writes series with the value 1, and wants the write accepted.
+func (r *rig) offer(names ...string) {
+	r.Helper()
+	points := make([]point, len(names))
+	for i, name := range names {
+		points[i] = point{name, 1}
+	}
+	if answer := r.write(points...); !answer.OK() {
+		r.Fatalf("write got %d: %s", answer.Status, answer.Body)
+	}
+}
+
+// scrape lets a second pass, offers each group of series as a request, and
+// returns those that the storage got at once.
+func (r *rig) scrape(requests ...[]string) []string {
+	r.Helper()
+	r.wait(time.Second)
+	for _, names := range requests {
+		r.offer(names...)
+	}
+	return r.storage.at(r.timestamp())
+}
+
+func (r *rig) wantSeries(got []string, want ...[]string) {
+	r.Helper()
+	if all := slices.Sorted(slices.Values(slices.Concat(want...))); !slices.Equal(got, all) {
+		r.Fatalf("at %v the storage got %d series:\n  %s\nwant %d:\n  %s",
+			r.clock().Sub(epoch), len(got), strings.Join(head(got, 40), "\n  "), len(all), strings.Join(head(all, 40), "\n  "))
+	}
+}
+
+// report lets a tick pass, and returns the report of the guard whose turn it is not.
+func (r *rig) report() report.Report {
+	r.wait(2 * r.guards[0].tickLength())
+	return r.reader().Report(report.Query{Tenant: r.tenant, Limit: report.DefaultLimit})
+}
+
+func (r *rig) reader() *Guard { return r.guards[(r.turn+1)%len(r.guards)] }
+
+func (r *rig) rule(name string) report.Rule {
+	r.Helper()
+	rules := r.report().Rules
+	i := slices.IndexFunc(rules, func(rule report.Rule) bool { return rule.Name == name })
+	if i < 0 {
+		r.Fatalf("the report has no rule %q", name)
+	}
+	return rules[i]
+}
+
+// numbered returns format with each number from first to last.
+func numbered(format string, first, last int) (names []string) {
+	for n := first; n <= last; n++ {
+		names = append(names, fmt.Sprintf(format, n))
+	}
+	return names
+}
+
+// histogramOf returns the parts of a classic histogram with so many buckets.
+func histogramOf(id, buckets int) []string {
+	parts := numbered(fmt.Sprintf(`latency_bucket{id="%d",le="%%d"}`, id), 1, buckets-1)
+	for _, format := range []string{`latency_bucket{id="%d",le="+Inf"}`, `latency_sum{id="%d"}`, `latency_count{id="%d"}`} {
+		parts = append(parts, fmt.Sprintf(format, id))
+	}
+	return parts
+}
+
+// deal spreads series over requests in turn, as Prometheus's shards do.
+func deal(names []string, shards int) [][]string {
+	requests := make([][]string, shards)
+	for i, name := range names {
+		requests[i%shards] = append(requests[i%shards], name)
+	}
+	return requests
+}
