@@ -47,6 +47,27 @@ func (s *shop) app(metrics promauto.Factory) func() {
 	}
 }
 
+// downloadsPerScrape is how much all the counters of downloadsApp rise together.
+const downloadsPerScrape = 30 * 10
+
+// downloadsApp has counters so old that counting one's whole value would be a
+// spike. The first has no user_id, so it coincides with the others once theirs is dropped.
+func downloadsApp(metrics promauto.Factory) func() {
+	downloads := metrics.NewCounterVec(prometheus.CounterOpts{Name: "downloads_total"}, []string{"user_id"})
+	counters := []prometheus.Counter{downloads.WithLabelValues("")}
+	for user := 1; user < 30; user++ {
+		counters = append(counters, downloads.WithLabelValues(userID(user)))
+	}
+	for i, counter := range counters {
+		counter.Add(1e6 * float64(1+i))
+	}
+	return func() {
+		for _, counter := range counters {
+			counter.Add(10)
+		}
+	}
+}
+
 func userID(n int) string { return fmt.Sprintf("customer-%05d", n) }
 
 // perUser returns one sample for each user from first up to, but not including, end.

@@ -64,14 +64,12 @@ func awaitSame(t *testing.T, got, want harness.Storage, selector string) {
 // match, each with every sample that the sender has scraped up to now.
 func awaitAdmitted(t *testing.T, storage, sender harness.Storage, selector string, n int) {
 	t.Helper()
+	awaitSeries(t, storage, selector, n)
 	now := time.Now()
 	harness.Eventually(t, fmt.Sprintf("%d whole series of %s are stored", n, selector), func() error {
 		stored := storage.Read(selector)
 		if len(stored) > n {
 			t.Fatalf("%d series of %s are stored, over the limit of %d", len(stored), selector, n)
-		}
-		if len(stored) < n {
-			return fmt.Errorf("there are %d", len(stored))
 		}
 		return stored.Between(time.Time{}, now).Diff(sender.Read(selector).Among(stored).Between(time.Time{}, now))
 	})

@@ -4,10 +4,10 @@ import (
 	"flag"
 	"math/rand/v2"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/cardguard/cardguard/e2e/harness"
@@ -33,17 +33,10 @@ limits:
 	})
 	shop := &shop{regulars: 20}
 	launch(t, func(metrics promauto.Factory) func() {
-		// These counters are old, so that counting one's whole value would be a spike.
-		downloads := metrics.NewCounterVec(prometheus.CounterOpts{Name: "downloads_total"}, []string{"user_id"})
-		for user := range 30 {
-			downloads.WithLabelValues(userID(user)).Add(1e6 * float64(1+user))
-		}
-		work := shop.app(metrics)
+		sell, download := shop.app(metrics), downloadsApp(metrics)
 		return func() {
-			work()
-			for user := range 30 {
-				downloads.WithLabelValues(userID(user)).Add(10)
-			}
+			sell()
+			download()
 		}
 	}, []*harness.Target{target}, storage)
 	awaitSeries(t, storage, "downloads_total", 1)
@@ -87,7 +80,7 @@ limits:
 	got, truth := totalRise(merged), totalRise(sources)
 	t.Logf("the merged counter kept %.0f%% of its sources' rise", 100*got/truth)
 	// A crash may lose two scrapes before it, and the one at which the sources are seen again.
-	if least := truth - kills*3*30*10; got > truth || got < least {
+	if least := truth - kills*3*downloadsPerScrape; got > truth || got < least {
 		t.Errorf("the merged counter rose by %v, want from %v to %v", got, least, truth)
 	}
 	awaitAdmitted(t, storage, sender, "http_requests_total", limit)
@@ -125,4 +118,22 @@ limits:
 	time.Sleep(3 * window / 2)
 	guard.Start()
 	expectOldOnesKeepTheirPlaces()
+}
+
+func TestAnUnauthorisedSenderTakesNoPlace(t *testing.T) {
+	t.Parallel()
+	storage := harness.StartStorage(t)
+	upstream := harness.StartGate(t, storage.URL, "Authorization", "Bearer right", http.StatusUnauthorized)
+	guard := harness.StartGuard(t, harness.GuardOptions{Upstream: upstream, Rules: sessionLimit(10)})
+	var clock scrapeClock
+	for _, stranger := range []http.Header{nil, {"Authorization": {"Bearer wrong"}}} {
+		answer, err := harness.TryWrite(guard.WriteURL, stranger, perUser(clock.next(), 1, "sessions", 100, 200)...)
+		harness.Check(t, err)
+		expect(t, equal("a stranger's status", answer.Status, http.StatusUnauthorized))
+	}
+	harness.Write(t, guard.WriteURL, http.Header{"Authorization": {"Bearer right"}}, perUser(clock.next(), 1, "sessions", 0, 10)...)
+	expect(t, equal("stored series", len(storage.Read("sessions")), 10))
+	if strings.Contains(guard.Log(), "Bearer") {
+		t.Error("the log shows a sender's credentials")
+	}
 }

@@ -7,9 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"strconv"
 	"strings"
 	"sync"
@@ -29,7 +26,8 @@ func TestMemoryLimitHoldsUnderFloods(t *testing.T) {
 	const limit, established = 128 << 20, 1000
 	storage := harness.StartStorage(t)
 	guard := harness.StartGuard(t, harness.GuardOptions{
-		Upstream: startSieve(t, storage.URL),
+		// No real storage would survive the floods, so only marked requests reach it.
+		Upstream: harness.StartGate(t, storage.URL, "X-Keep", "1", http.StatusNoContent),
 		Window:   5 * time.Minute,
 		Flags:    []string{"--memory.limit=128MiB"},
 		Rules: `
@@ -45,7 +43,7 @@ limits:
 	expectFlowing := func(when string) {
 		t.Helper()
 		at := clock.next()
-		harness.Write(t, guard.WriteURL, http.Header{keepHeader: {"1"}}, perUser(at, 1, "established", 0, users)...)
+		harness.Write(t, guard.WriteURL, http.Header{"X-Keep": {"1"}}, perUser(at, 1, "established", 0, users)...)
 		expect(t, equal("series that passed "+when, len(storage.Read("established").Between(at, at)), users))
 		resident := guard.ResidentBytes()
 		t.Logf("%d MiB resident %s", resident>>20, when)
@@ -78,27 +76,6 @@ limits:
 	expectFlowing("after decompression bombs")
 	stallConnections(t, guard.WriteAddress)
 	expectFlowing("beside stalled connections")
-}
-
-const keepHeader = "X-Keep"
-
-// startSieve starts an upstream that stores only the requests with keepHeader,
-// since no real storage would survive the floods.
-func startSieve(t *testing.T, storageURL string) (writeURL string) {
-	t.Helper()
-	storage, err := url.Parse(storageURL)
-	harness.Check(t, err)
-	proxy := httputil.NewSingleHostReverseProxy(storage)
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.Header.Get(keepHeader) != "" {
-			proxy.ServeHTTP(w, r)
-			return
-		}
-		_, _ = io.Copy(io.Discard, r.Body)
-		w.WriteHeader(http.StatusNoContent)
-	}))
-	t.Cleanup(server.Close)
-	return server.URL + "/api/v1/write"
 }
 
 // flood is requests in which every series is new.

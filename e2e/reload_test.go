@@ -6,6 +6,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/cardguard/cardguard/e2e/harness"
 )
@@ -68,6 +69,37 @@ func TestReload(t *testing.T) {
 	at := clock.next()
 	harness.Write(t, guard.WriteURL, nil, perUser(at, 1, "sessions", 0, 100)...)
 	expect(t, equal("series that a rewrite let pass", len(storage.Read("sessions").Between(at, at)), 0))
+}
+
+func TestAMergeBeginsAndEndsWhileSeriesFlow(t *testing.T) {
+	t.Parallel()
+	const noRules, merged = "rewrites: []", `downloads_total{user_id=""}`
+	storage := harness.StartStorage(t)
+	upstream := harness.StartProxy(t, storage.WriteURL)
+	guard := harness.StartGuard(t, harness.GuardOptions{Upstream: upstream.WriteURL, Window: 12 * time.Second, Rules: noRules})
+	target := harness.StartTarget(t, nil)
+	sender := harness.StartSender(t, harness.SenderOptions{
+		Jobs:   []harness.Job{harness.JobOf("shop", target)},
+		Writes: []harness.RemoteWrite{{URL: guard.WriteURL}},
+	})
+	launch(t, downloadsApp, []*harness.Target{target}, storage)
+	awaitSeries(t, storage, "downloads_total", 30)
+
+	guard.SetRules("rewrites: [{name: no-user-id, drop_labels: [user_id]}]")
+	target.AwaitScrapes(4)
+	from := time.Now()
+	target.AwaitScrapes(6)
+	to := time.Now()
+	awaitNewer(t, storage, merged, to)
+	expectSameRise(t, storage.Read(merged), sender.Read("downloads_total"), from, to)
+	expect(t, equal("series during the merge", len(storage.Read("downloads_total").Between(from, to)), 1))
+
+	guard.SetRules(noRules)
+	target.AwaitScrapes(6)
+	awaitNewer(t, storage, "downloads_total", time.Now())
+	expectNoSpike(t, storage.Read(merged), sender.Read("downloads_total"))
+	expectNoneRefused(t, upstream)
+	expectNoneFailed(t, sender)
 }
 
 func TestAMistakeInTheRulesStopsAStart(t *testing.T) {

@@ -51,6 +51,26 @@ limits:
 	expectNoneRefused(t, upstream)
 }
 
+func TestDamagedStateIsSetAside(t *testing.T) {
+	t.Parallel()
+	storage := harness.StartStorage(t)
+	guard := harness.StartGuard(t, harness.GuardOptions{Upstream: storage.WriteURL, Rules: sessionLimit(10)})
+	var clock scrapeClock
+	harness.Write(t, guard.WriteURL, nil, perUser(clock.next(), 1, "sessions", 0, 20)...)
+	guard.Stop()
+	for _, path := range stateFiles(t, guard) {
+		harness.Check(t, os.WriteFile(path, []byte(strings.Repeat("not what the guard wrote\n", 10)), 0o600))
+	}
+
+	guard.Start()
+	at := clock.next()
+	harness.Write(t, guard.WriteURL, nil, perUser(at, 1, "sessions", 0, 20)...)
+	expect(t, equal("series that passed", len(storage.Read("sessions").Between(at, at)), 10))
+	if !strings.Contains(guard.Log(), "aside") {
+		t.Error("the log doesn't say that a file was set aside")
+	}
+}
+
 func TestTwoGuardsCannotShareAFolder(t *testing.T) {
 	t.Parallel()
 	folder := t.TempDir()
@@ -76,13 +96,18 @@ func failToStart(t *testing.T, flags ...string) string {
 	return string(out)
 }
 
-// stateOf returns the bytes of all the guard's state files.
-func stateOf(t *testing.T, guard *harness.Guard) string {
+func stateFiles(t *testing.T, guard *harness.Guard) []string {
 	t.Helper()
 	paths, err := filepath.Glob(filepath.Join(guard.Dir(), "cardguard-data", "*"))
 	harness.Check(t, err)
+	return paths
+}
+
+// stateOf returns the bytes of all the guard's state files.
+func stateOf(t *testing.T, guard *harness.Guard) string {
+	t.Helper()
 	var state []byte
-	for _, path := range paths {
+	for _, path := range stateFiles(t, guard) {
 		content, err := os.ReadFile(path)
 		if !errors.Is(err, fs.ErrNotExist) { // a running guard replaces its files
 			harness.Check(t, err)

@@ -4,11 +4,15 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"regexp"
 	"testing"
 	"time"
 
 	"github.com/cardguard/cardguard/internal/report"
 )
+
+// survivedBug matches a panic that net/http caught, or a race in a binary built with -race.
+var survivedBug = regexp.MustCompile(`(WARNING: DATA RACE|panic serving)(.*\n){1,60}`)
 
 // GuardOptions says how to run a guard. Each may be left out.
 type GuardOptions struct {
@@ -48,6 +52,11 @@ func StartGuard(t testing.TB, options GuardOptions) *Guard {
 		args = append(args, "--window="+options.Window.String())
 	}
 	g.Process = Run(t, Answers(g.URL+"/-/ready"), Binary(t), append(args, options.Flags...)...)
+	t.Cleanup(func() {
+		if trouble := survivedBug.FindString(g.Log()); trouble != "" {
+			t.Errorf("the guard logged a bug:\n%s", trouble)
+		}
+	})
 	return g
 }
 

@@ -131,3 +131,22 @@ func (p *Proxy) pass(w http.ResponseWriter, r *http.Request, backend *url.URL) {
 	}
 	proxy.ServeHTTP(w, r)
 }
+
+// StartGate starts an upstream that passes on to a storage only the requests
+// that have a header with this value, and answers the others with a status.
+func StartGate(t testing.TB, storageURL, header, value string, status int) (writeURL string) {
+	t.Helper()
+	storage, err := url.Parse(storageURL)
+	Check(t, err)
+	proxy := httputil.NewSingleHostReverseProxy(storage)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get(header) == value {
+			proxy.ServeHTTP(w, r)
+			return
+		}
+		_, _ = io.Copy(io.Discard, r.Body) // else the connection can't be used again
+		w.WriteHeader(status)
+	}))
+	t.Cleanup(server.Close)
+	return server.URL + "/api/v1/write"
+}
