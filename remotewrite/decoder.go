@@ -110,7 +110,7 @@ func (d *Decoder) newRequest(b bounds) *Request {
 	r.symbols = emptied(r.symbols, b.symbols().max())
 	r.table.texts = emptied(r.table.texts, b.symbols().max())
 	for v := range r.outputs {
-		r.outputs[v] = emptied(r.outputs[v], b.output())
+		r.outputs[v] = emptied(r.outputs[v], b.outputWithGrowth())
 	}
 	return r
 }

@@ -120,13 +120,16 @@ func (b bounds) output() int {
 	return chunkBytes/2 + (b.size+b.size/16)*[...]int{V1: 1, V2: 2}[b.version]
 }
 
+// outputWithGrowth adds the first, smaller buffer that an output starts in.
+func (b bounds) outputWithGrowth() int { return b.output() + b.output()/4 }
+
 func (b bounds) footprint() int {
 	// A writer's two chunks, the families of a translation, and the copy that a Client sends.
 	const fixed = chunkBytes*9/4 + maxFamilies*64 + maxCopiedBytes
 	// The lists of one entry's labels take about this much for each, and grow by doubling.
 	labels := min(maxLabels, b.size/2) * 2 * 160
-	// A 2.0 request may be encoded in both versions, and each buffer starts at a quarter.
-	outputs := (b.output() + b.output()/4) * [...]int{V1: 1, V2: 2}[b.version]
+	// A 2.0 request may be encoded in both versions.
+	outputs := b.outputWithGrowth() * [...]int{V1: 1, V2: 2}[b.version]
 	return fixed + labels + outputs + b.buffer() +
 		b.entries().max()*int(unsafe.Sizeof(Entry{})) +
 		b.symbols().max()*int(unsafe.Sizeof(symbol{})+unsafe.Sizeof(""))

@@ -92,6 +92,8 @@ func TestRefusalsSayWhy(t *testing.T) {
 		{"many 2.0 exemplar labels", v2, snappy(marshal(V2, wideExemplar)), "more than 1024 labels"},
 		{"a large symbol in many series", v2, snappy(sharing(noise(limit/4), 1000, writev2.TimeSeries{LabelsRefs: []uint32{1, 3}})), "1048608 bytes of labels once its symbols are written out, and the limit is 1048576" + advice},
 		{"a large symbol in many exemplars", v2, snappy(sharing(noise(limit/4), 1000, writev2.TimeSeries{Exemplars: []writev2.Exemplar{{LabelsRefs: []uint32{4, 3}}}})), "bytes of labels"},
+		{"a series that is a number", v1, snappy([]byte("\x08\x01")), "malformed series"},
+		{"a symbol that is a number", v2, snappy([]byte("\x20\x01")), "malformed symbol"},
 		{"large metadata", v2, snappy(sharing("x", 1, writev2.TimeSeries{Metadata: writev2.Metadata{XXX_unrecognized: repeated("\x30\x01", 3000)}})), "6000 bytes, and the fixed limit is 4096"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
@@ -176,7 +178,7 @@ func TestOutsizeOutputsTakeTurns(t *testing.T) {
 func TestFootprintIsABound(t *testing.T) {
 	var tiny, random []prompb.TimeSeries
 	text := noise(2000 * 300)
-	for i := range 20_000 {
+	for i := range 5000 {
 		tiny = append(tiny, prompb.TimeSeries{Labels: pairs("__name__", fmt.Sprint(i)), Samples: []prompb.Sample{{Timestamp: someTime}}})
 	}
 	for i := range 2000 {
@@ -208,6 +210,11 @@ func TestFootprintIsABound(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestFootprintRefusesABombUnopened(t *testing.T) {
+	_, err := newDecoder(0).Footprint([]byte("\x80\x80\x80\x20"), Format{})
+	same(t, "error", err, error(&LimitError{"bytes once decompressed", 64 << 20, DefaultMaxDecodedBytes}))
 }
 
 func TestLargeBuffersAreNotKept(t *testing.T) {

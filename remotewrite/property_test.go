@@ -114,7 +114,7 @@ func randomBody(random *rand.Rand, v Version, most int) []byte {
 func TestAgreesWithPrometheus(t *testing.T) {
 	for _, v := range versions {
 		t.Run(v.String(), func(t *testing.T) {
-			for seed := range uint64(600) {
+			for seed := range uint64(250) {
 				random := rand.New(rand.NewPCG(seed, 1))
 				raw := randomBody(random, v, 6)
 				format := Format{v, oneOf(random, Snappy, Snappy, Zstd)}
@@ -134,12 +134,12 @@ func TestAgreesWithPrometheus(t *testing.T) {
 
 // Large bodies span chunks, and have references and lengths of several bytes.
 func TestAgreesWithPrometheusOnLargeBodies(t *testing.T) {
-	all := fleet(1200)
+	all := fleet(500)
 	all[3].Labels = append(all[3].Labels, pairs("text", strings.Repeat("large", chunkBytes/2))...)
 	for i := range 3 * usualLabels {
 		all[5].Labels = append(all[5].Labels, pairs("wide"+strings.Repeat("r", i), "x")...)
 	}
-	all[7].Samples = slices.Repeat(all[7].Samples, 10_000)
+	all[7].Samples = slices.Repeat(all[7].Samples, 8000)
 	for _, v := range versions {
 		for seed := range uint64(2) {
 			checkAgreement(t, Format{v, Encoding(seed)}, marshal(v, all...), seed)

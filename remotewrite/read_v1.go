@@ -78,8 +78,7 @@ func (r *Request) scanV1Labels(s string) (sum, layout uint64, rest string) {
 }
 
 // scanV1Field goes on where scanV1Labels stopped: at a label in another spelling
-// or place, or past the usual number. For a label without a
-// value it returns zeros.
+// or place, or past the usual number. For a label without a value it returns zeros.
 func (r *Request) scanV1Field(f *fields) (term, nameHash uint64) {
 	name, value := parseLabel(f.bytes)
 	if hasher := &r.decoder.hasher; value != "" {
