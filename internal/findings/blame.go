@@ -18,15 +18,19 @@ type diagnosis struct {
 	guilty []bool
 }
 
-// suspect is a label that keeps gaining values.
+// suspect is a label that gained values.
 type suspect struct {
 	*cardinality.SampledLabel
-	// gained counts the values that came during the run, and isNew marks their codes.
-	gained int
-	isNew  []bool
+	// gained counts the values that came during the run, and lately those of its second half.
+	gained, lately int
+	// isNew marks the codes of those values.
+	isNew []bool
 	// share is the part of the run's series that have such a value.
 	share float64
 }
+
+// keepsGaining is false for a label that has only filled up.
+func (s *suspect) keepsGaining() bool { return s.lately*6 >= s.gained }
 
 // multiplies is true if the label has gained more than a rolling deploy would give it.
 func (s *suspect) multiplies() bool { return ratio(s.gained, s.Values-s.gained) >= 1.15 }
@@ -42,6 +46,7 @@ func diagnose(t *cardinality.Tracker, metric string, tr trend) *diagnosis {
 	// Most new series have only known values. A label that takes its values from a
 	// limited stock is still to blame, if the growth would be gone without it.
 	d.culprits = nil
+	slices.SortStableFunc(suspects, func(a, b *suspect) int { return b.lately - a.lately })
 	for _, s := range suspects {
 		if d.seriesWithout([]string{s.Name}, nil) <= tr.before+tr.added()/5 {
 			d.culprits = []*suspect{s}
@@ -69,16 +74,16 @@ func (d *diagnosis) share(test func(i int) bool) float64 {
 	return ratio(passed, all)
 }
 
-// suspects returns the labels that keep gaining values, the likeliest first.
+// suspects returns the labels that gained values, the likeliest first.
 func (d *diagnosis) suspects() (suspects []*suspect) {
 	for i := range d.sample.Labels {
 		l := &d.sample.Labels[i]
 		span := min(d.trend.onset(), len(l.Gains)-1)
 		gained, lately := births(l.Gains).sum(0, span), births(l.Gains).sum(0, (span+1)/2)
-		if gained < 3 || lately*6 < gained {
+		if gained < 3 {
 			continue
 		}
-		s := &suspect{SampledLabel: l, gained: gained, isNew: slices.Repeat([]bool{true}, len(l.Terms))}
+		s := &suspect{SampledLabel: l, gained: gained, lately: lately, isNew: slices.Repeat([]bool{true}, len(l.Terms))}
 		s.isNew[0] = false
 		for i, code := range l.Codes {
 			s.isNew[code] = s.isNew[code] && d.isYoung(i)
@@ -108,7 +113,7 @@ func (d *diagnosis) suspects() (suspects []*suspect) {
 // that gains as the first does and either goes with it or accounts for other series.
 func (d *diagnosis) blame(suspects []*suspect) {
 	for _, s := range suspects {
-		if s.share < 0.1 {
+		if s.share < 0.1 || !s.keepsGaining() {
 			continue
 		}
 		hasNew := func(i int) bool { return s.isNew[s.Codes[i]] }

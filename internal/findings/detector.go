@@ -46,6 +46,8 @@ type Detector struct {
 	passedOver map[string]uint64
 	// stems is the history of name stems as of this slice, and lastStems as of the one before.
 	stems, lastStems history
+	// namesDue puts off the next look at the names, while a flood makes that costly.
+	namesDue uint64
 }
 
 // state is what outlives a restart.
@@ -99,7 +101,8 @@ func (d *Detector) Step(t *cardinality.Tracker, tick uint64, now time.Time) {
 	}
 	candidates, newNames := d.survey(t, at)
 	d.watchLabels(t, candidates, at)
-	if newNames || slices.ContainsFunc(d.Open, func(f *finding) bool { return f.Names != nil }) {
+	namesMatter := newNames || slices.ContainsFunc(d.Open, func(f *finding) bool { return f.Names != nil })
+	if namesMatter && (at.startsSlice || tick >= d.namesDue) {
 		d.watchNames(t, at)
 	}
 	for _, f := range d.Open {

@@ -111,7 +111,7 @@ func (f *finding) seriesAfter(d *diagnosis) int {
 // covers reports whether a diagnosis shows the finding's cause.
 func (f *finding) covers(d *diagnosis) bool {
 	if f.Members[d.metric] != nil {
-		return len(d.culprits) == 0 || overlap(f.Labels, d.labels())
+		return len(d.culprits) == 0 || len(f.Labels) == 0 || overlap(f.Labels, d.labels())
 	}
 	if f.Members == nil || !slices.Equal(f.Labels, d.labels()) {
 		return false

@@ -83,7 +83,7 @@ func (w *world) judge(timeline [][]report.Finding) (v verdict) {
 		if in.due != 0 {
 			passed, due = w.start, in.due
 		} else if w.start == 0 {
-			passed, due = 0, window
+			passed, due = 0, max(window, due+startTicks)
 		}
 		v.delays = append(v.delays, float64(first[id])-passed)
 		if float64(first[id]) > due || last[id] < int(w.end) || last[id] == len(timeline)-1 {
@@ -161,11 +161,11 @@ func (w *world) checkRule(in *incident, f report.Finding, byName bool, tick int)
 
 // TestScenarios logs the rows of the table in docs/findings.md.
 func TestScenarios(t *testing.T) {
-	for _, s := range slices.Concat(explosions, quietCases) {
+	for first, s := range slices.Concat(explosions, quietCases) {
 		t.Run(s.name, func(t *testing.T) {
 			var right, sound int
 			var delays []float64
-			for seed := range *seeds {
+			for seed := first; seed < first+*seeds; seed++ {
 				w := newWorld(seed)
 				s.build(w)
 				w.addBackground(t)

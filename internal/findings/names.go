@@ -15,6 +15,7 @@ const (
 	maxListedNames = 10
 	maxSparedNames = 500
 	maxStemmed     = 2000
+	namesPerTick   = 2000
 	// Names that have no number in them, or nothing in common, must be this many to be taken for ids.
 	minWordNames, minShapelessNames = 30, 200
 )
@@ -94,9 +95,11 @@ func (d *Detector) watchNames(t *cardinality.Tracker, at moment) {
 			f.noteGrowth(growthOf(members).Births, at.tick)
 			if n.Job == "" && at.startsSlice {
 				n.findSource(t, members)
+				f.rule = ""
 			}
 		}
 	}
+	d.namesDue = at.tick + uint64((len(names)-len(unclaimed))/namesPerTick)
 	young := filter(unclaimed, func(n cardinality.Name) bool { return n.Age <= min(recall, at.oldest) })
 	if at.learning || len(young) < minNames {
 		return
@@ -131,7 +134,7 @@ func (d *Detector) openNameFinding(t *cardinality.Tracker, group []string, names
 	n := &nameFlood{}
 	n.Stem, n.Rest = shapeOf(group)
 	numbered := !slices.ContainsFunc(group, func(name string) bool { return !strings.ContainsAny(name[len(n.Stem):], "0123456789") })
-	if n.compile() != nil || n.Rest == "" && len(group) < minShapelessNames || !numbered && len(group) < minWordNames {
+	if n.compile() != nil || n.Rest == "" && len(group) < max(minShapelessNames, min(len(names)/2, maxStemmed/2)) || !numbered && len(group) < minWordNames {
 		return nil
 	}
 	members, _, inScope := n.divide(names)

@@ -50,6 +50,9 @@ func (q quoted) MarshalYAML() (any, error) {
 
 // scopeTerms returns the matchers that narrow the finding within its metrics.
 func (f *finding) scopeTerms() (terms []string) {
+	if n := f.Names; n != nil && n.Rest == "" && n.Job != "" {
+		return []string{term(jobLabel, "=", n.Job)}
+	}
 	for _, m := range f.Scope {
 		if len(m.Values) > 0 {
 			terms = append(terms, m.String())

@@ -32,6 +32,8 @@ var explosions = []scenario{
 	{"Drifting buckets", driftingBuckets},
 	{"A summary with an id", summaryWithID},
 	{"An id within the name", idWithinName},
+	{"An id that begins the name", func(w *world) { wholeNames(w, w.explosion("__name__"), "_run_seconds") }},
+	{"Names with nothing in common", func(w *world) { in := w.explosion("__name__"); in.lossy = true; wholeNames(w, in, "") }},
 	{"Label names that multiply", labelNames},
 	{"Five at once", func(w *world) { idInLabel(w); twins(w); churn(w); idInName(w); partOfMetric(w) }},
 }
@@ -168,6 +170,10 @@ func idWithinName(w *world) {
 			t.expose(at, w.end, stem+user+tail, "zone", "b")
 		}
 	})
+}
+
+func wholeNames(w *world, in *incident, tail string) {
+	gainIDs([]*target{w.target(in, w.word())}, 30, 60, func(t *target, at float64) { t.expose(at, w.end, w.word()+w.word()+tail) })
 }
 
 func product(w *world) {

@@ -18,7 +18,7 @@ const (
 func isNumber(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
 
 // prefixes returns where an id might begin in a name, shortest first: after a
-// separator, or at the number that ends a word. No prefix goes past a bare number.
+// separator, or at the number that ends a word. No prefix goes past a bare number within the name.
 func prefixes(name string) (found []string) {
 	const most = 12
 	for start := 0; start < len(name) && len(found) < most; {
@@ -31,7 +31,8 @@ func prefixes(name string) (found []string) {
 		if letters != word && letters != "" {
 			found = append(found, name[:start+len(letters)])
 		}
-		if start += length + 1; length < 0 || isNumber(word) || start == len(name) {
+		isID := start > 0 && isNumber(word)
+		if start += length + 1; length < 0 || isID || start == len(name) {
 			break
 		}
 		found = append(found, name[:start])

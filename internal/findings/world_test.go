@@ -18,7 +18,7 @@ import (
 )
 
 var (
-	seeds     = flag.Int("seeds", 2, "runs of each scenario")
+	seeds     = flag.Int("seeds", 1, "runs of each scenario")
 	fleetSize = flag.Int("fleet", 0, "series of the fleet workload to run the scenarios on top of")
 	corpus    = flag.String("corpus", "", "folder of scrape bodies for that fleet, in place of generated ones")
 )

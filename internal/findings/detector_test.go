@@ -1,0 +1,283 @@
+package findings
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/cardguard/cardguard/cardinality"
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/policy"
+)
+
+func worldOf(seed int, builders ...func(*world)) *world {
+	w := newWorld(seed)
+	for _, build := range builders {
+		build(w)
+	}
+	return w
+}
+
+func mustBeRight(t *testing.T, w *world, g *guard) [][]report.Finding {
+	t.Helper()
+	timeline := w.play(g)
+	if v := w.judge(timeline); v.blame != nil || v.other != nil {
+		t.Fatal(errors.Join(v.blame, v.other))
+	}
+	return timeline
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// restart replaces the guard with one that has its findings and, after a clean stop, its counts.
+func (g *guard) restart(t *testing.T, w *world, clean bool) {
+	fresh := w.newGuard()
+	err := fresh.detector.UnmarshalBinary(must(g.detector.MarshalBinary()))
+	if clean {
+		err = errors.Join(err, fresh.tracker.UnmarshalBinary(must(g.tracker.MarshalBinary())))
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	g.tracker, g.detector = fresh.tracker, fresh.detector
+}
+
+func TestFindingsSurviveARestart(t *testing.T) {
+	for _, clean := range []bool{true, false} {
+		t.Run(fmt.Sprint("clean ", clean), func(t *testing.T) {
+			w := worldOf(2, partOfMetric, churn, idInName)
+			w.addBackground(t)
+			g := w.newGuard()
+			g.beforeStep = func(tick int) {
+				if tick == window || tick == 13*slice {
+					g.restart(t, w, clean)
+				}
+			}
+			mustBeRight(t, w, g)
+		})
+	}
+}
+
+func TestALeakIsFoundAcrossCleanRestarts(t *testing.T) {
+	w := worldOf(3, slowLeak)
+	g := w.newGuard()
+	g.beforeStep = func(tick int) {
+		if tick%70 == 0 {
+			g.restart(t, w, true)
+		}
+	}
+	mustBeRight(t, w, g)
+}
+
+func TestMergedTrackersGiveOneFinding(t *testing.T) {
+	w := worldOf(2, partOfMetric, churn, func(w *world) { service(w, "steady", 5, func(float64) (float64, float64) { return 0, forever }) })
+	shares := []*cardinality.Tracker{w.newTracker(), w.newTracker(), w.newTracker()}
+	g := w.newGuard()
+	g.offer = func(_ int, batch []cardinality.Observation) {
+		for request := range slices.Chunk(batch, 50) {
+			for range 2 {
+				shares[w.IntN(len(shares))].Observe(request)
+			}
+		}
+	}
+	g.beforeStep = func(tick int) {
+		g.tracker = w.newTracker()
+		for _, share := range shares {
+			share.Advance(uint64(tick))
+			if err := g.tracker.Merge(share); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	mustBeRight(t, w, g)
+}
+
+func TestExplosionsAreFoundWhenMemoryIsShort(t *testing.T) {
+	for name, build := range map[string]func(*world){"names": idInName, "values": partOfMetric} {
+		t.Run(name, func(t *testing.T) {
+			w := worldOf(0, build)
+			g := w.newGuard()
+			g.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: w.hasher, Memory: memory.NewPool(150 << 10).NewAccount()})
+			wasShort := false
+			g.beforeStep = func(int) { wasShort = wasShort || !g.tracker.Complete() }
+			if v := w.judge(w.play(g)); v.blame != nil || !wasShort {
+				t.Errorf("memory was short: %v; %v", wasShort, v.blame)
+			}
+		})
+	}
+}
+
+// logins gains 100 users in every tick of the incident.
+func logins(labels ...string) func(*world) {
+	return func(w *world) {
+		w.interval, w.start = 1, steadyFor
+		w.lasts(window / 2)
+		t := w.target(w.explosion("user"), "api")
+		t.steady(100, "logins_total", "route", "status", "200")
+		t.scrapes(func(n int, at float64) {
+			for i := range 100 {
+				t.expose(at, w.end, "logins_total", append([]string{"user", fmt.Sprint("secret-", n, "-", i)}, labels...)...)
+			}
+		})
+	}
+}
+
+func TestWhatAFindingSays(t *testing.T) {
+	w := worldOf(0, logins("status", "404"))
+	f := mustBeRight(t, w, w.newGuard())[int(w.end)][0]
+	if want := `logins_total grew from 100 to 2,100 series since 10:40 UTC, because of user, only where job="api" and status="404".`; f.Summary != want {
+		t.Errorf("got  %s\nwant %s", f.Summary, want)
+	}
+	want := "rewrites:\n  - name: finding-" + f.ID + "\n" +
+		"    match: '{__name__=\"logins_total\",job=\"api\",status=\"404\"}'\n    drop_labels: [user]\n"
+	if f.Rule != want || f.SeriesAfter != 101 || f.SourceJob != "api" || len(f.Examples["user"]) != maxExamples {
+		t.Errorf("got %+v", f)
+	}
+}
+
+func TestRulesAreValidWhateverTheNamesAndValues(t *testing.T) {
+	var files []policy.File
+	for _, text := range []string{`"'\`, "a\nb: c\r", ".*|(", "$1 ${x}", "\x1b[31m\x00", "\ufffd\u2028é", "<b># {a}", " null", "1.5"} {
+		w := worldOf(0, logins("status", text, text, text), func(w *world) {
+			byName := w.target(w.explosion("__name__"), text)
+			gainIDs([]*target{byName}, 150, 150, func(t *target, at float64) { t.expose(at, w.end, text+"x_"+w.id()) })
+			byLabel := w.target(w.explosion(text), text)
+			byLabel.incident.spared = slices.Concat(byLabel.steady(9, text, "a", text, text+"1"), byLabel.steady(9, text, "a", text, text+"2"))
+			gainIDs([]*target{byLabel}, 150, 150, func(t *target, at float64) { t.expose(at, w.end, text, text, w.id()) })
+		})
+		w.length = int(w.end) + window + window/2
+		for _, f := range mustBeRight(t, w, w.newGuard())[int(w.end)] {
+			if strings.ContainsFunc(f.Summary, func(r rune) bool { return !strconv.IsPrint(r) }) {
+				t.Errorf("not plain text: %q", f.Summary)
+			}
+			if !slices.Contains(f.Metrics, "logins_total") {
+				files = append(files, policy.File{Name: f.ID, Content: []byte(f.Rule)})
+			}
+		}
+	}
+	if _, err := policy.Parse(files...); err != nil {
+		t.Errorf("side by side: %v", err)
+	}
+}
+
+func TestRulesStayWithinTheTenant(t *testing.T) {
+	w := worldOf(0, logins())
+	g := w.newGuard()
+	g.detector.SetTenant("team: a")
+	rules := must(policy.Parse(policy.File{Content: []byte(w.play(g)[int(w.end)][0].Rule)}))
+	if len(rules.For("team: a").Rules()) != 1 || len(rules.For("other").Rules()) != 0 {
+		t.Error("the rule is not for its tenant alone")
+	}
+}
+
+func TestHiddenValuesLeaveAFinding(t *testing.T) {
+	w := worldOf(0, logins("status", "404", "team", "secret-team"))
+	const reload = steadyFor + window/2 - 1
+	g := w.newGuard()
+	var before report.Finding
+	g.offer = func(tick int, batch []cardinality.Observation) {
+		if tick == reload {
+			before = g.detector.Findings()[0]
+			g.tracker.ForgetValues()
+			g.detector.ForgetValues()
+			if g.detector.Findings()[0].Lossless {
+				t.Error("a rule without its scope is offered to autopilot")
+			}
+		}
+		if tick >= reload {
+			for i := range batch {
+				batch[i].Hidden = []string{"user", "team"}
+			}
+			if shown := fmt.Sprint(g.detector.Findings(), string(must(g.detector.MarshalBinary()))); strings.Contains(shown, "secret") {
+				t.Fatalf("at %d: %s", tick, shown)
+			}
+		}
+		g.tracker.Observe(batch)
+	}
+	after := w.play(g)[reload+2][0]
+	if !strings.Contains(before.Scope, "secret") || after.ID != before.ID || after.Scope != `{job="api",status="404"}` || !after.Lossless {
+		t.Errorf("before %+v\nafter %+v", before, after)
+	}
+}
+
+func TestTheScopeWidensAsAnExplosionSpreads(t *testing.T) {
+	w := worldOf(0, logins("status", "404"))
+	w.start += window / 2
+	w.lasts(window / 2)
+	gainIDs([]*target{w.target(nil, "api")}, 100, 100, func(t *target, at float64) {
+		t.expose(at, w.end, "logins_total", "status", "500", "user", w.id())
+	})
+	timeline := w.play(w.newGuard())
+	first, last := timeline[int(w.start)], timeline[int(w.end)]
+	if len(last) != 1 || last[0].ID != first[0].ID || last[0].Scope != `{job="api",status=~"404|500"}` {
+		t.Errorf("first %+v\nlast %+v", first, last)
+	}
+}
+
+func TestAnExplosionNeverBecomesTheBaseline(t *testing.T) {
+	w := worldOf(0, func(w *world) { w.lasts(12 * window); churn(w) })
+	timeline := mustBeRight(t, w, w.newGuard())
+	if first, last := timeline[int(w.start)+window][0], timeline[int(w.end)][0]; first.SeriesBefore != last.SeriesBefore || first.Since != last.Since {
+		t.Errorf("first %+v\nlast %+v", first, last)
+	}
+}
+
+func TestSeriesThatStayBecomeAStep(t *testing.T) {
+	w := worldOf(0, logins())
+	for _, l := range w.lives {
+		l.until = forever
+	}
+	w.length += window
+	timeline := w.play(w.newGuard())
+	if end := int(w.end); len(timeline[end+2*window-2]) != 1 || len(timeline[end+2*window]) != 0 {
+		t.Error("the finding didn't close two windows after the last growth")
+	}
+}
+
+func TestLearningBeginsWithTheFirstSeries(t *testing.T) {
+	w := newWorld(0)
+	w.target(nil, "api").expose(3*slice, forever, "up").phase = 0.5
+	g := w.newGuard()
+	g.beforeStep = func(tick int) {
+		until := g.detector.LearningUntil()
+		if learned := tick > 3*slice+learningTicks; until.IsZero() != learned {
+			t.Fatalf("at %d, learning until %v", tick, until)
+		}
+	}
+	w.play(g)
+}
+
+func FuzzUnmarshal(f *testing.F) {
+	w := worldOf(0, logins("status", "404"), idInName)
+	w.length = int(w.end)
+	g := w.newGuard()
+	w.play(g)
+	f.Add(must(g.detector.MarshalBinary()))
+	f.Add([]byte(`{"Format":1,"Open":[null]}`))
+	f.Fuzz(func(_ *testing.T, data []byte) {
+		if d := NewDetector(windowLength); d.UnmarshalBinary(data) == nil {
+			d.Step(g.tracker, uint64(w.length-1), epoch)
+			d.ForgetValues()
+		}
+	})
+}
+
+// BenchmarkStep times a step at which little has changed.
+func BenchmarkStep(b *testing.B) {
+	w := newWorld(0)
+	w.addBackground(b)
+	g := w.newGuard()
+	w.play(g)
+	for b.Loop() {
+		g.detector.Step(g.tracker, uint64(w.length-1), epoch)
+	}
+}
