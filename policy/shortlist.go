@@ -92,14 +92,14 @@ func (p *Planner) shortlistFor(metric string, part *series.Part) *shortlist {
 const maxMemoRules = 16
 
 func (p *Planner) fillDraft(metric string, part series.Part) {
-	found := append(p.found[:0], p.rules.byMetric[metric]...)
+	p.found = append(p.found[:0], p.rules.byMetric[metric]...)
 	if part.Family != metric {
-		found = append(found, p.rules.byMetric[part.Family]...)
+		p.found = append(p.found, p.rules.byMetric[part.Family]...)
 	}
-	found = slices.DeleteFunc(found, func(r *Rule) bool { return !r.scope.tenants.include(p.tenant) })
-	found = append(found, p.index.anyMetric...)
-	slices.SortFunc(found, func(a, b *Rule) int { return a.rank() - b.rank() })
-	p.found = slices.Compact(found)
+	p.found = slices.DeleteFunc(p.found, func(r *Rule) bool { return !r.scope.tenants.include(p.tenant) })
+	p.found = append(p.found, p.index.anyMetric...)
+	slices.SortFunc(p.found, func(a, b *Rule) int { return a.rank() - b.rank() })
+	p.found = slices.Compact(p.found)
 
 	p.draft.rewrites, p.draft.limits, p.excepts = p.draft.rewrites[:0], p.draft.limits[:0], p.excepts[:0]
 rules:
