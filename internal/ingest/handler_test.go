@@ -231,7 +231,7 @@ func TestStalledUploadsDoNotKeepHealthySendersOut(t *testing.T) {
 			t.Fatal(err)
 		}
 		response.Body.Close()
-		if response.StatusCode != 204 {
+		if response.StatusCode != http.StatusNoContent {
 			t.Fatalf("a healthy sender got %d", response.StatusCode)
 		}
 	}
