@@ -13,6 +13,7 @@ func isFinite(v float64) bool { return v-v == 0 }
 // closeSlot adds a slot's points to the totals, and emits them.
 func (m *Merger) closeSlot(g *group, s *slot) {
 	m.retype(g)
+	g.mixed = 0
 	for _, c := range g.columns {
 		if c.awaited {
 			c.stopWaiting()

@@ -21,7 +21,7 @@ func (m *Merger) emit(g *group, timestamp int64) {
 	// A source lives through a quarter window of silence, and always from one scrape to the next.
 	since := timestamp - max(m.clock.quarterMillis, 2*int64(g.interval))
 	var hidden []bool
-	if g.mixed &^= mixedBuckets; g.buckets {
+	if g.buckets {
 		hidden = m.hideUncommonBuckets(g, since, timestamp)
 	}
 	g.cursor = timestamp
@@ -44,7 +44,11 @@ func (m *Merger) emit(g *group, timestamp int64) {
 
 func (m *Merger) show(c *column, timestamp int64) {
 	c.shown = true
-	m.post(item{column: c, timestamp: timestamp, value: c.total, extra: c.takeExtra(timestamp)})
+	v := c.total
+	if v < 0 && c.isCounter() {
+		v = 0 // It is behind a replica that has just started from zero.
+	}
+	m.post(item{column: c, timestamp: timestamp, value: v, extra: c.takeExtra(timestamp)})
 }
 
 func (m *Merger) end(c *column, timestamp int64) {

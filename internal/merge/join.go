@@ -127,7 +127,11 @@ func (m *Merger) join(g *group, a *arrival, flowing bool) (place, bool) {
 	if !at.is(cellTaken) {
 		at.fingerprint, at.flags = a.fingerprint(), at.flags|cellTaken
 		if c.awaited && g.shared && a.untouched() {
-			g.origin, r.flags, at.flags = member, r.flags|rowCounts, at.flags|cellContinues
+			at.flags |= cellContinues
+			// After an earlier merged series, the untouched one's own value would be a jump.
+			if !g.returning && !g.heir {
+				g.origin, r.flags = member, r.flags|rowCounts
+			}
 		}
 		if r.is(rowCounts) && m.clock.beat-r.born <= quarterBeats {
 			at.flags |= cellCounts

@@ -90,7 +90,7 @@ func (m *Merger) alignWithReplica(g *group, timestamp int64) {
 			}
 		}
 		if isFinite(total) {
-			c.total = max(total, 0)
+			c.total = total
 		}
 	}
 }

@@ -143,7 +143,8 @@ func (m *Merger) isReady(g *group, s *slot, pending []point, draining bool) bool
 	if slices.ContainsFunc(g.columns, func(c *column) bool { return c.awaited }) {
 		return false
 	}
-	overdue := draining || s.waited >= s.grace
+	// What is missing may be with an heir.
+	overdue := draining || s.waited >= s.grace && !m.hasHeir(g)
 	if g.isFamily() && !m.isWhole(g, s, overdue) {
 		return false
 	}

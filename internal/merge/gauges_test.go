@@ -1,0 +1,108 @@
+package merge_test
+
+import (
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/prometheus/common/model"
+
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/merge"
+	"github.com/cardguard/cardguard/policy"
+)
+
+func (r *rig) gauges(name string, values ...float64) (entries []entry) {
+	for user, v := range values {
+		entries = append(entries, r.at(v, `%s{user="%d"}`, name, user))
+	}
+	return entries
+}
+
+func TestThreeGauges(t *testing.T) {
+	for name, want := range map[string]float64{"sessions": 18, "fill_ratio": 9, "up": 3, "oldest": 9} {
+		r := newRig(t)
+		r.setRules("merges: [{match: oldest, as: max}]")
+		r.scrapes(3, func(float64) []entry { return r.gauges(name, 3, 6, 9) })
+		r.wantValues(name, want, want, want)
+	}
+}
+
+func TestGaugesSentOnceInSeparateRequests(t *testing.T) {
+	r := newRig(t)
+	for _, e := range r.gauges("sessions", 3, 6, 9) {
+		r.write(e)
+	}
+	r.wait(window / 4)
+	r.wantValues("sessions", 3, 18)
+}
+
+func TestGaugeSourceLivesUntilItsStaleMarkerOrAQuarterWindow(t *testing.T) {
+	r := newRig(t)
+	r.scrapes(2, func(float64) []entry { return r.gauges("sessions", 3, 6, 9) })
+	r.scrapes(1, func(float64) []entry { return r.gauges("sessions", 3, 6, stale) })
+	r.scrapes(22, func(float64) []entry { return r.gauges("sessions", 3) })
+	r.scrapes(4, func(float64) []entry { return r.gauges("sessions", stale) })
+	r.wantValues("sessions", slices.Concat([]float64{18, 18}, slices.Repeat([]float64{9}, 21), []float64{3, 3})...)
+	if samples := r.storage.series["sessions"]; len(samples) != 26 || !samples[25].isStale() {
+		t.Errorf("want one stale marker at the end of %v", samples)
+	}
+}
+
+func TestGaugeRecoversFromNaN(t *testing.T) {
+	r := newRig(t)
+	for _, v := range []float64{math.NaN(), 1e300, 1} {
+		r.write(append(r.gauges("sessions", v, 2), r.gauges("fill_ratio", v, 2)...)...)
+		r.wait(scrape)
+	}
+	r.wantValues("fill_ratio", 2, 1e300, 2)
+	if got := r.values("sessions"); !math.IsNaN(got[0]) || got[2] != 3 {
+		t.Errorf("sessions is %v", got)
+	}
+}
+
+func TestMetadataCorrectsAGuess(t *testing.T) {
+	r := newRig(t)
+	r.scrapes(3, func(i float64) []entry { return append(r.gauges("keys_total", 30, 60), r.gauges("sent", i, 100+i)...) })
+	r.types.Learn("keys_total", model.MetricTypeGauge)
+	r.types.Learn("sent", model.MetricTypeCounter)
+	r.scrapes(2, func(i float64) []entry { return append(r.gauges("keys_total", 20, 60), r.gauges("sent", 3+i, 1+i)...) })
+	r.wantValues("keys_total", 0, 0, 0, 80, 80)
+	r.wantValues("sent", 100, 102, 104, 106, 108)
+}
+
+func TestTypes(t *testing.T) {
+	learned := merge.NewTypes(memory.NewPool(1 << 20).NewAccount())
+	for family, typ := range map[string]model.MetricType{
+		"jobs": "gauge", "sent": "counter", "rpc": "summary", "queue": "gaugehistogram", "build": "info",
+		"keys_total": "gauge", "disk_ratio": "gauge", "odd": "nonsense",
+	} {
+		if first, second := learned.Learn(family, typ), learned.Learn(family, typ); first != (family != "odd") || second {
+			t.Errorf("learning %s changed %v, then %v", family, first, second)
+		}
+	}
+	types := merge.NewTypes(memory.NewPool(1 << 20).NewAccount())
+	learned.Save(func(record []byte) {
+		if types.Load(record[:len(record)-1]) == nil {
+			t.Error("a short record loads")
+		}
+		if err := types.Load(record); err != nil {
+			t.Error(err)
+		}
+	})
+	rules, err := policy.Parse(policy.File{Name: "rules.yaml", Content: []byte(`merges: [{match: 'jobs{a="b"}', as: min}]`)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for selector, want := range map[string]string{
+		`jobs{a="b"}`: "min merges", "jobs": "sum metadata", "jobs_total": "counter name",
+		"sent": "counter metadata", "sent_total": "counter metadata", "sent_created": "min metadata",
+		"rpc_sum": "counter metadata", "queue_bucket": "sum metadata", "build_info": "max metadata",
+		"keys_total": "sum metadata", "disk_ratio": "max metadata", "odd": "sum name", "up": "min name",
+		"boot_time_seconds": "max name", "x_bucket": "counter name", "cpu_celsius": "max name",
+	} {
+		if as, source := types.Of(rules, labelsOf(selector)); as.String()+" "+source != want {
+			t.Errorf("%s merges as %v by %s, want %s", selector, as, source, want)
+		}
+	}
+}

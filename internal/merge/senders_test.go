@@ -1,0 +1,135 @@
+package merge_test
+
+import (
+	"net/http"
+	"testing"
+
+	"github.com/prometheus/prometheus/prompb"
+
+	"github.com/cardguard/cardguard/internal/merge"
+	"github.com/cardguard/cardguard/internal/upstream"
+)
+
+// The test storage files series under Tenant, which here stands for whom a token belongs to.
+func token(owner string, number uint64) upstream.Sender {
+	return upstream.Sender{Tenant: owner, Credentials: number, Header: http.Header{"Authorization": {"Bearer secret"}}}
+}
+
+func TestSendersWithOtherCredentialsAreNeverAddedTogether(t *testing.T) {
+	for _, startsLate := range []bool{false, true} {
+		r := newRig(t)
+		for i := 0.0; i < 12; i++ {
+			send := func(from upstream.Sender, scale float64) {
+				r.from = from
+				r.write(append(r.counters(scale*i, scale*i), r.gauges("sessions", scale, 2*scale)...)...)
+			}
+			if !startsLate || i >= 4 {
+				send(token("b/", 2), 100)
+			}
+			send(token("a/", 1), 1)
+			r.wait(scrape)
+		}
+		r.wantRises("a/hits_total", 22, 22, 2)
+		r.wantRises("b/hits_total", 1400, 2200, 200)
+		if a, b := r.last("a/sessions").value, r.last("b/sessions").value; a != 3 || b != 300 || r.values("b/hits_total")[0] != 0 {
+			t.Errorf("sessions are %v and %v, and the second counter is %v", a, b, r.values("b/hits_total"))
+		}
+	}
+}
+
+func TestLoneSourceOfAnotherSenderKeepsItsValues(t *testing.T) {
+	r := newRig(t)
+	for i := 0.0; i < 8; i++ {
+		r.from = token("a/", 1)
+		r.write(r.counters(i, i)...)
+		r.from = token("b/", 2)
+		r.write(r.at(500+i, `hits_total{user="other"}`))
+		r.wait(scrape)
+	}
+	r.wantValues("b/hits_total", 500, 501, 502, 503, 504, 505, 506, 507)
+}
+
+func TestRenewedTokenContinuesItsSeries(t *testing.T) {
+	r := newRig(t)
+	var valid uint64
+	r.storage.fault = func(from upstream.Sender, _ *prompb.WriteRequest) (int, bool) {
+		if from.Credentials != valid {
+			return http.StatusUnauthorized, false
+		}
+		return 0, true
+	}
+	for i := range 30 {
+		for user := range 2 {
+			// The token changes in the middle of a scrape, and the old one is void at once.
+			valid = uint64(1 + (2*i+user+5)/20)
+			r.from = token("", valid)
+			r.write(r.at(float64(1000*user+i), `hits_total{user="%d"}`, user), r.at(4, `sessions{user="%d"}`, user))
+		}
+		r.wait(scrape)
+	}
+	r.wait(3 * scrape)
+	r.wantRises("hits_total", 58, 58, 2)
+	for _, v := range r.values("sessions")[1:] {
+		if v != 8 {
+			t.Fatalf("sessions is %v", r.values("sessions"))
+		}
+	}
+	if status := r.Status(); status.Pending > 0 || status.Saved[rule] != 2 || r.last("hits_total").value != 58 {
+		t.Errorf("status is %+v, and the counter ends at %v", status, r.last("hits_total"))
+	}
+}
+
+func TestReplicasHaveTheSameTotal(t *testing.T) {
+	for name, first := range map[string][2][]int{
+		"both sources at once":  {{0, 1}, {0, 1}},
+		"the same source first": {{0}, {0}},
+		"another source first":  {{0}, {1}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.storage.fault = func(_ upstream.Sender, request *prompb.WriteRequest) (int, bool) {
+				for _, ts := range request.Timeseries {
+					if ts.Labels[1].Value != request.Timeseries[0].Labels[1].Value {
+						t.Error("a request mixes replicas")
+					}
+				}
+				return 0, true
+			}
+			for i := range 10 {
+				for replica := range 2 {
+					users := first[replica]
+					if i > 0 {
+						users = []int{0, 1}
+					}
+					var entries []entry
+					for _, user := range users {
+						entries = append(entries, r.at(float64(1000+5000*user+i), `hits_total{__replica__="%d",user="%d"}`, replica, user))
+					}
+					r.write(entries...)
+				}
+				r.wait(scrape)
+			}
+			if a, b := r.last(`hits_total{__replica__="0"}`), r.last(`hits_total{__replica__="1"}`); a != b {
+				t.Errorf("the replicas end at %v and %v", a, b)
+			}
+			r.wantRises(`hits_total{__replica__="0"}`, 15, 18, 2)
+			r.wantRises(`hits_total{__replica__="1"}`, 15, 18, 2)
+			if saved := r.Status().Saved[rule]; saved != 1 {
+				t.Errorf("saved %d series, want 1", saved)
+			}
+		})
+	}
+}
+
+func TestReplicaThatJoinsLaterStartsFromItsSibling(t *testing.T) {
+	r := newRig(t)
+	for i := 0.0; i < 60; i++ {
+		r.write(r.at(i, `hits_total{__replica__="a",user="0"}`), r.at(1e6+i, `hits_total{__replica__="a",user="1"}`))
+		if i >= 50 {
+			r.wantRoutes(r.write(r.at(1e6+i, `hits_total{__replica__="b",user="1"}`)), merge.Merge)
+			r.write(r.at(i, `hits_total{__replica__="b",user="0"}`))
+		}
+		r.wait(scrape)
+	}
+	r.wantValues(`hits_total{__replica__="b"}`, 100, 102, 104, 106, 108, 110, 112, 114, 116, 118)
+}
