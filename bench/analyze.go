@@ -11,9 +11,11 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/cardguard/cardguard/bench/fleet"
+	"github.com/cardguard/cardguard/series"
 )
 
 // analyze times the two commands on the whole fleet as one scrape body, by the
@@ -46,7 +48,7 @@ func analyze(ctx context.Context, b *bench) error {
 }
 
 // timeCommand gives a command the body as its input. Its output must name the number of series.
-func (b *bench) timeCommand(ctx context.Context, body string, series int, program string, args ...string) (result, error) {
+func (b *bench) timeCommand(ctx context.Context, body string, size int, program string, args ...string) (result, error) {
 	var runs []time.Duration
 	for range b.runs {
 		input, err := os.Open(body)
@@ -59,12 +61,12 @@ func (b *bench) timeCommand(ctx context.Context, body string, series int, progra
 		output, err := cmd.CombinedOutput()
 		runs = append(runs, time.Since(began))
 		input.Close()
-		if err != nil || !bytes.Contains(output, []byte(strconv.Itoa(series))) {
-			return result{}, fmt.Errorf("%s didn't count %d series (%s): %.500s", program, series, cmd.ProcessState, output)
+		if err != nil || !bytes.Contains(output, []byte(strconv.Itoa(size))) {
+			return result{}, fmt.Errorf("%s didn't count %d series (%s): %.500s", program, size, cmd.ProcessState, output)
 		}
 	}
 	slices.Sort(runs)
-	return result{nsPerSample: float64(runs[len(runs)/2]) / float64(series), samples: series}, nil
+	return result{nsPerSample: float64(runs[len(runs)/2]) / float64(size), samples: size}, nil
 }
 
 func writeBody(path string, f *fleet.Fleet) error {
@@ -73,10 +75,17 @@ func writeBody(path string, f *fleet.Fleet) error {
 		return err
 	}
 	w := bufio.NewWriter(file)
+	escape := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`)
 	var s fleet.Series
 	for i := range f.Len() {
 		s = f.Series(s.Labels, i)
-		fmt.Fprintln(w, s.Labels, s.Value(0))
+		line := s.Labels.Metric() + "{"
+		for _, l := range s.Labels {
+			if l.Name != series.NameLabel {
+				line += l.Name + `="` + escape.Replace(l.Value) + `",`
+			}
+		}
+		fmt.Fprintln(w, strings.TrimSuffix(line, ",")+"}", s.Value(0))
 	}
 	return cmp.Or(w.Flush(), file.Close())
 }

@@ -2,7 +2,7 @@
 // alone on one core, checks what arrives, and prints the cost against the targets.
 //
 //	go run ./bench                                    # the whole table
-//	go run ./bench -rows steady -only cardguard -profile /tmp/profiles
+//	go run ./bench -rows steady -only cardguard -profile profiles
 //
 // CPU is that of the whole process, kernel time included, over the measured
 // scrapes. For cardguard these are 20, spread over one slice of its window, so

@@ -121,9 +121,10 @@ type reading struct {
 }
 
 // settle reads the totals once nothing is under way. vmagent answers before it
-// forwards, and flushes every second; its aggregates, which are marked, never stop.
+// forwards, and can hold a last block for two seconds. Its aggregates, which are
+// marked, never stop.
 func (p *player) settle(ctx context.Context) (reading, error) {
-	const quiet = 1300 * time.Millisecond
+	const quiet = 2500 * time.Millisecond
 	delivered, err := p.sink.Delivered()
 	for changed := time.Now(); p.proxy.program == vmagent && time.Since(changed) < quiet && ctx.Err() == nil; {
 		sleep(ctx, 50*time.Millisecond)

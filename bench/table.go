@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -23,6 +24,8 @@ type line struct {
 type check struct {
 	figure, target string
 	met            bool
+	// leftOut is true for a target whose comparison was not measured.
+	leftOut bool
 }
 
 func (b *bench) add(path string, ours, theirs result, checks ...check) {
@@ -48,7 +51,7 @@ func newCheck(format string, value float64, relation string, bound float64, met 
 
 func faster(ours, theirs result, times float64) check {
 	if theirs.samples == 0 {
-		return check{}
+		return check{leftOut: true}
 	}
 	return atLeast("%.2f× the throughput", theirs.nsPerSample/ours.nsPerSample, times)
 }
@@ -72,23 +75,31 @@ func (b *bench) print(w io.Writer) {
 	fmt.Fprintln(w, "| path | ns a sample | peak MiB | p99 | compared with | ns a sample | peak MiB | p99 | result (target) | met |")
 	fmt.Fprintln(w, "|---|--:|--:|--:|---|--:|--:|--:|---|---|")
 	for _, l := range b.lines {
-		var figures []string
-		met := ""
-		for _, c := range l.checks {
-			switch {
-			case c.target != "" && !c.met:
-				met = "**no**"
-			case c.target != "":
-				met = cmp.Or(met, "yes")
-			}
-			if c.target != "" {
-				figures = append(figures, c.figure+" ("+c.target+")")
-			} else if c.figure != "" {
-				figures = append(figures, c.figure)
-			}
-		}
-		fmt.Fprintf(w, "| %s | %s | %s | %s | %s | %s |\n", l.path, l.ours.cells(), l.theirs.title, l.theirs.cells(), strings.Join(figures, "; "), met)
+		fmt.Fprintf(w, "| %s | %s | %s | %s | %s | %s |\n", l.path, l.ours.cells(), l.theirs.title, l.theirs.cells(), l.figures(), l.verdict())
 	}
+}
+
+func (l line) figures() string {
+	var figures []string
+	for _, c := range l.checks {
+		if c.target != "" {
+			figures = append(figures, c.figure+" ("+c.target+")")
+		} else if c.figure != "" {
+			figures = append(figures, c.figure)
+		}
+	}
+	return strings.Join(figures, "; ")
+}
+
+func (l line) verdict() string {
+	has := func(test func(check) bool) bool { return slices.ContainsFunc(l.checks, test) }
+	switch {
+	case has(func(c check) bool { return c.target != "" && !c.met }):
+		return "**no**"
+	case has(func(c check) bool { return c.leftOut }), !has(func(c check) bool { return c.target != "" }):
+		return ""
+	}
+	return "yes"
 }
 
 func (r result) cells() string {
