@@ -25,7 +25,7 @@ func addDemoCommand(app *kingpin.Application) {
 	cmd.Flag("web.listen-address", "Where reports, pages and /metrics are.").Default(c.Web.Address).StringVar(&c.Web.Address)
 	cmd.Action(func(*kingpin.ParseContext) error {
 		// The story takes the place of the log, but for trouble.
-		c.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+		c.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))
 
 		// A closed terminal ends the demo too, so that it removes its temporary folder.
 		ctx, restoreSignals := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)

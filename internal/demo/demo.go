@@ -20,8 +20,8 @@ import (
 
 const (
 	// window is short, so that what takes an hour in production takes seconds.
-	window         = 8 * time.Second
-	scrapeInterval = window / 16
+	window         = 12 * time.Second
+	scrapeInterval = window / 24
 )
 
 //go:embed rules.yaml

@@ -60,11 +60,11 @@ func (n *narrator) tell(t tenant, r report.Report, stored int) {
 		n.out.Line(terminal.Plain, "%12s%s", "", fmt.Sprintf(format, args...))
 	}
 
-	if elapsed > window/4 {
+	if elapsed > window/6 {
 		news("steady", terminal.Plain, "Offers %s series. The storage holds %s.", terminal.Count(r.OfferedSeries), terminal.Count(stored))
 	}
 	if elapsed > t.explosion.begins {
-		news("explosion", terminal.Warning, "%s", t.explosion.story)
+		news("explosion", terminal.Warning, "%s", t.story)
 	}
 	for _, f := range r.Findings {
 		if news("finding", terminal.Bad, "Finding: %s", f.Summary) {

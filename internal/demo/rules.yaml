@@ -10,10 +10,10 @@ rewrites:
 limits:
   - name: per-metric
     by: [__name__]
-    max_series: 4000
+    max_series: 5000
   - name: per-namespace
     by: [namespace]
-    max_series: 6000
+    max_series: 7000
     dry_run: true
 
 autopilot:

@@ -43,8 +43,10 @@ func (s *sender) scrape(ctx context.Context, start, now time.Time) {
 	for _, steady := range s.tenant.fleet.series {
 		add(steady.labels, steady.valueAt(elapsed))
 	}
-	for ls := range s.tenant.explosion.alive(elapsed) {
-		add(ls, 1)
+	for _, stream := range append([]stream{s.tenant.explosion}, s.tenant.churn...) {
+		for ls := range stream.alive(elapsed) {
+			add(ls, 1)
+		}
 	}
 	s.send(ctx)
 }
@@ -52,7 +54,7 @@ func (s *sender) scrape(ctx context.Context, start, now time.Time) {
 func (s *sender) send(ctx context.Context) {
 	answer := s.client.Send(ctx, &s.batch, http.Header{"X-Scope-Orgid": {s.tenant.name}})
 	if !answer.OK() && ctx.Err() == nil {
-		s.log.Warn("The guard refused a write of the demo", "status", answer.Status, "answer", string(answer.Body))
+		s.log.Error("The guard refused a write of the demo", "status", answer.Status, "answer", string(answer.Body))
 	}
 	s.batch.Reset()
 }

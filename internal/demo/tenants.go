@@ -2,55 +2,24 @@ package demo
 
 import (
 	"fmt"
-	"iter"
-	"math"
 	"math/rand/v2"
 	"slices"
-	"time"
 
 	"github.com/prometheus/common/model"
 
 	"github.com/cardguard/cardguard/series"
 )
 
-// A tenant is a steady fleet, and one explosion on top of it.
+// A tenant is a steady fleet with some harmless churn, and one explosion on top.
 type tenant struct {
 	name      string
 	fleet     *fleet
-	explosion explosion
+	churn     []stream
+	explosion stream
+	// story says what happens when the explosion begins.
+	story string
 	// autopilot is true if the rules have it on for this tenant.
 	autopilot bool
-}
-
-// An explosion makes new series for ever. Each lives for a while only, so the
-// demo's size stays the same however long it runs.
-type explosion struct {
-	story     string
-	begins    time.Duration
-	perSecond float64
-	labels    func(random *rand.Rand) series.Labels
-}
-
-const explodedLife = 2 * window
-
-// born counts the series made so far. They come in slow waves.
-func (e explosion) born(elapsed time.Duration) int {
-	const waveSeconds = 7
-	t := max(0, elapsed-e.begins).Seconds()
-	return int(e.perSecond * (t + 0.4*waveSeconds*(1-math.Cos(t/waveSeconds))))
-}
-
-func (e explosion) alive(elapsed time.Duration) iter.Seq[series.Labels] {
-	return func(yield func(series.Labels) bool) {
-		var source rand.PCG
-		random := rand.New(&source)
-		for n, end := e.born(elapsed-explodedLife), e.born(elapsed); n < end; n++ {
-			source.Seed(uint64(n), 1)
-			if !yield(e.labels(random)) {
-				return
-			}
-		}
-	}
 }
 
 // What strangers type ends up in label values, and must stay text wherever it is shown.
@@ -58,7 +27,7 @@ var (
 	searches = []string{
 		"wool socks",
 		"crème brûlée torch",
-		`<img src=x onerror="document.title='owned'">`,
+		"<img src=x onerror=alert(1)>",
 		"\x1b[31mred\x1b[0m shoes\x1b]0;owned\a",
 	}
 	probes = []string{
@@ -73,8 +42,9 @@ var (
 func shop() tenant {
 	f := newFleet()
 	paths := []string{"/", "/cart", "/checkout", "/login", "/orders", "/orders/:id", "/products", "/products/:id", "/search", "/healthz"}
+	methods := []string{"GET", "POST"}
 	api, storefront := f.job("shop", "api", 6), f.job("shop", "storefront", 4)
-	routes := slices.Concat(api, storefront).times("path", paths...).times("method", "GET", "POST")
+	routes := slices.Concat(api, storefront).times("path", paths...).times("method", methods...)
 	f.counter("http_requests_total", routes.times("status", "200", "302", "500"))
 	f.histogram("http_request_duration_seconds", routes)
 	f.counter("search_queries_total", storefront.times("query", searches...))
@@ -87,17 +57,23 @@ func shop() tenant {
 	nodes := f.job("kube-system", "node", 12)
 	f.counter("node_cpu_seconds_total", nodes.times("cpu", numbered("%d", 16)...).times("mode", "idle", "iowait", "irq", "nice", "steal", "system", "user"))
 	f.counter("node_network_receive_bytes_total", nodes.times("device", numbered("veth%d", 14)...))
-	pods := f.job("kube-system", "kube-state-metrics", 1).times("pod", numbered("worker-%d", 180)...)
+	cluster := f.job("kube-system", "kube-state-metrics", 1)
+	pods := cluster.times("pod", numbered("worker-%d", 180)...)
 	f.gauge("kube_pod_status_phase", 1, pods.times("phase", "Pending", "Running", "Succeeded", "Failed", "Unknown"))
 	f.gauge("container_memory_working_set_bytes", 3e8, pods.times("container", "app", "sidecar"))
 
-	return tenant{name: "shop", fleet: f, explosion: explosion{
-		story:     "A scanner starts to probe the shop's API. Every path that it tries becomes a series.",
-		begins:    window + 2*time.Second,
+	churn := []stream{
+		churnOf("kube_job_status_active", "job_name", "report-%x", 4, cluster),
+		churnOf("container_start_time_seconds", "id", "/kubepods/%x", 2, nodes),
+	}
+
+	const story = "A scanner starts to probe the API. Every path that it tries becomes a series."
+	return tenant{name: "shop", fleet: f, churn: churn, story: story, explosion: stream{
+		begins:    window / 2,
 		perSecond: 400,
 		labels: func(random *rand.Rand) series.Labels {
 			return series.FromStrings(append([]string{
-				model.MetricNameLabel, "http_requests_total", "method", "GET", "status", "404",
+				model.MetricNameLabel, "http_requests_total", "method", methods[random.IntN(len(methods))], "status", "404",
 				"path", fmt.Sprintf(probes[random.IntN(len(probes))], random.Uint32()),
 			}, api[random.IntN(len(api))]...)...)
 		},
@@ -111,14 +87,8 @@ func ci() tenant {
 	f.counter("ci_jobs_total", results)
 	f.histogram("ci_queue_wait_seconds", workflows)
 
-	return tenant{name: "ci", fleet: f, autopilot: true, explosion: explosion{
-		story:     "A release puts the id of every run in a label. This tenant has autopilot on.",
-		begins:    3 * window,
-		perSecond: 200,
-		labels: func(random *rand.Rand) series.Labels {
-			return series.FromStrings(append([]string{
-				model.MetricNameLabel, "ci_jobs_total", "run_id", fmt.Sprintf("%08x", random.Uint32()),
-			}, results[random.IntN(len(results))]...)...)
-		},
-	}}
+	const story = "A release puts the id of every run in a label. This tenant has autopilot on."
+	explosion := churnOf("ci_jobs_total", "run_id", "%08x", 200, results)
+	explosion.begins = 2 * window
+	return tenant{name: "ci", fleet: f, explosion: explosion, story: story, autopilot: true}
 }

@@ -27,7 +27,7 @@ func TestTrafficIsBoundedAndHasNoDuplicates(t *testing.T) {
 			t.Errorf("%s has %d exploded series before its explosion", tenant.name, n)
 		}
 		for _, elapsed := range []time.Duration{time.Minute, time.Hour, 1000 * time.Hour} {
-			if n := sizeAt(elapsed); n < 1500 || n > 10_000 {
+			if n := sizeAt(elapsed); n < 1500 || n > 15_000 {
 				t.Errorf("%s has %d exploded series at %s", tenant.name, n, elapsed)
 			}
 		}

@@ -12,7 +12,6 @@ import (
 	"github.com/cardguard/cardguard/internal/report"
 )
 
-// fakeSource answers with whole reports, whatever the limit.
 type fakeSource struct {
 	report.Source
 	tenants []report.Tenant
@@ -29,10 +28,15 @@ func (s *fakeSource) add(r report.Report) {
 	s.tenants = append(s.tenants, report.Tenant{Tenant: r.Tenant, OfferedSeries: r.OfferedSeries, ForwardedSeries: r.ForwardedSeries, Findings: len(r.Findings)})
 }
 
-func (s *fakeSource) Tenants() []report.Tenant            { return s.tenants }
-func (s *fakeSource) Report(q report.Query) report.Report { return s.reports[q.Tenant] }
-func (s *fakeSource) RulesStatus() report.RulesStatus     { return s.status }
-func (s *fakeSource) Stats() report.Stats                 { return s.stats }
+func (s *fakeSource) Tenants() []report.Tenant        { return s.tenants }
+func (s *fakeSource) RulesStatus() report.RulesStatus { return s.status }
+func (s *fakeSource) Stats() report.Stats             { return s.stats }
+
+func (s *fakeSource) Report(q report.Query) report.Report {
+	r := s.reports[q.Tenant]
+	r.Rules = r.Rules[:min(len(r.Rules), q.Limit)]
+	return r
+}
 
 func lines(t *testing.T, source report.Source) map[string]float64 {
 	t.Helper()
@@ -131,7 +135,7 @@ func TestSeriesAreBoundedAndTheWorstAreKept(t *testing.T) {
 	source := flood(1500)
 	source.add(report.Report{
 		Tenant:   "smallest",
-		Rules:    []report.Rule{{Name: "cap", Budgets: []report.Budget{{Used: 5, Max: 5}}}},
+		Rules:    append(make([]report.Rule, 300), report.Rule{Name: "cap", Budgets: []report.Budget{{Used: 5, Max: 5}}}),
 		Findings: []report.Finding{{ID: "worst", SeriesNow: 5000}},
 	})
 	got := lines(t, source)
@@ -171,13 +175,4 @@ func TestBoundedValuesStayApart(t *testing.T) {
 			}
 		}
 	})
-}
-
-func BenchmarkGatherThousandTenants(b *testing.B) {
-	gatherer := ForGuard(flood(1000))
-	for b.Loop() {
-		if _, err := gatherer.Gather(); err != nil {
-			b.Fatal(err)
-		}
-	}
 }

@@ -67,6 +67,8 @@ func share(part, whole int) string {
 	return fmt.Sprintf("%.0f%%", percentage)
 }
 
+const roomy = "fine"
+
 // fullness is a budget's style, at the levels of the shipped alerts.
 func fullness(b report.Budget) string {
 	switch {
@@ -75,7 +77,7 @@ func fullness(b report.Budget) string {
 	case fraction(b.Used, b.Max) >= 0.8:
 		return "warn"
 	}
-	return "fine"
+	return roomy
 }
 
 // subject names a finding's metrics in a few words.

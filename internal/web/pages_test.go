@@ -146,7 +146,7 @@ func TestPagesSaySomethingUseful(t *testing.T) {
 		{handlerOf(quiet), "/?search=zzz", 200, "No metric's name contains zzz"},
 		{handlerOf(quiet, tenantOf("small", "m", 1001)), "/", 200, "Explosions in other tenants: small"},
 		{handlerOf(exploding), "/", 200, "900 → 52,000 series"},
-		{handlerOf(exploding), "/", 200, "requests_total is full"},
+		{handlerOf(exploding), "/", 200, "requests_total is at 100%"},
 		{handlerOf(exploding), "/finding?id=requests_total", 200, "save 51,050 series (98%)"},
 		{handlerOf(exploding), "/metric?name=requests_total", 200, "99% · 12 series left"},
 		{handlerOf(exploding), "/explain?series=up", 200, "It would be dropped"},

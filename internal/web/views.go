@@ -20,7 +20,7 @@ type overviewView struct {
 	Cards []findingCard
 	// Elsewhere holds other tenants that have findings.
 	Elsewhere []report.Tenant
-	// Full holds the fullest budget of the first few live limits that have no room.
+	// Full holds the fullest budget of the first few live limits that are nearly full.
 	Full    []fullBudget
 	Plot    *plot
 	Search  string
@@ -73,7 +73,7 @@ func viewOverview(q question, f *frame) overviewView {
 		}
 	}
 	for _, rule := range r.Rules {
-		if !rule.DryRun && len(rule.Budgets) > 0 && rule.Budgets[0].Used >= rule.Budgets[0].Max && len(v.Full) < 3 {
+		if !rule.DryRun && len(rule.Budgets) > 0 && fullness(rule.Budgets[0]) != roomy && len(v.Full) < 3 {
 			v.Full = append(v.Full, fullBudget{rule.Name, rule.Budgets[0]})
 		}
 	}
