@@ -47,6 +47,12 @@ func addServeCommand(app *kingpin.Application) {
 	tenantHeaders := cmd.Flag("tenant.header", "A header that names the tenant. Repeatable; empty for none.").Default(c.TenantHeaders...).Strings()
 	replicaLabels := cmd.Flag("ha.replica-label", "A label that tells replicas apart. Repeatable; empty for none.").Default(c.ReplicaLabels...).Strings()
 	cmd.Flag("alertmanager.url", "An Alertmanager that gets findings and full budgets. Repeatable.").PlaceHolder("URL").StringsVar(&c.AlertmanagerURLs)
+	cmd.Flag("cluster.url", "redis://… or rediss://…: the Valkey or Redis that several guards share.").
+		Envar("CARDGUARD_CLUSTER_URL").PlaceHolder("URL").StringVar(&c.Cluster.URL)
+	cmd.Flag("cluster.listen-address", "Where the other guards call this one. The default is a free port on the write listener's host.").
+		PlaceHolder("HOST:PORT").StringVar(&c.Cluster.ListenAddress)
+	cmd.Flag("cluster.advertise-address", "Under which address the other guards reach that listener, if it can't be worked out.").
+		PlaceHolder("HOST[:PORT]").StringVar(&c.Cluster.AdvertiseAddress)
 	newLogger := addLogFlags(cmd)
 
 	cmd.Action(func(*kingpin.ParseContext) error {

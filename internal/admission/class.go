@@ -61,6 +61,8 @@ type Class struct {
 var (
 	untracked = &Class{Action: Forward}
 	discarded = &Class{Action: Drop}
+	// Relayed is for entries that were handed to another guard, which counts them.
+	Relayed = &Class{Action: Drop}
 )
 
 // Metric returns the name that the series are forwarded under, or "" if that is not kept.

@@ -20,7 +20,8 @@ const (
 	// of the parts so far, and the room that is left.
 	opReserve
 
-	// What follows is only for other guards. opPart has a shape, a part and its traits.
+	// What follows is only for other guards. opPart has a shape, a part and its
+	// traits, and the shape's probe with the timestamp of its first scrape.
 	opPart
 	// opShapeKnown has a shape.
 	opShapeKnown
@@ -155,6 +156,8 @@ func (e *encoder) part(s *shape, part uint64, traits traits) {
 	e.word(s.barrier.key)
 	e.word(part)
 	e.number(uint64(traits))
+	e.word(s.probe)
+	e.word(uint64(s.scrapes.newest))
 	e.urgent = true
 }
 

@@ -13,8 +13,8 @@ import (
 type histograms struct {
 	// families holds the flowing families under limits, with the timestamp of their first scrape.
 	families table
-	// births holds the same for families just admitted, under any rules, with
-	// the generation. A limit added in the middle of that scrape lets the rest in.
+	// births holds the same for families just admitted, under any rules, with a few
+	// bits of the rules' digest. A limit added in the middle of that scrape lets the rest in.
 	births       table
 	shapes       map[uint64]*shape
 	reservations map[uint64]*reservation
@@ -33,10 +33,10 @@ const (
 
 func bornAt(timestamp int64) uint32 { return birthKnownBit | uint32(timestamp)&(birthKnownBit-1) }
 
-const generationMask = 0xff
+const rulesMask = 0xff
 
 func (l *Ledger) birthPayload(timestamp int64) uint32 {
-	return bornAt(timestamp<<8) | l.generation&generationMask
+	return bornAt(timestamp<<8) | uint32(l.rulesDigest)&rulesMask
 }
 
 // familySalt is 0 if no budget needs a reservation.
@@ -80,7 +80,7 @@ func (l *Ledger) judgePartLocked(o *offer, r *ruling) int {
 	key, timestamp := uint64(family)+salt, o.timestamp()
 	born, reserved := h.families.get(key), h.reservations[key]
 	birth, now := h.births.get(uint64(family)).payload(), l.birthPayload(timestamp)
-	sameScrape := born.payload() == bornAt(timestamp) || birth != now && birth&^generationMask == now&^generationMask
+	sameScrape := born.payload() == bornAt(timestamp) || birth != now && birth&^rulesMask == now&^rulesMask
 	if sameScrape && (reserved == nil || reserved.parts < maxParts) || reserved != nil && reserved.left > 0 {
 		r.part.promised = true
 		return 0

@@ -41,9 +41,10 @@ type Options struct {
 type Ledger struct {
 	Options
 
-	advancing sync.Mutex
-	mu        sync.RWMutex
-	planner   *policy.Planner
+	advancing   sync.Mutex
+	mu          sync.RWMutex
+	planner     *policy.Planner
+	rulesDigest uint64
 	// generation rises with every change of rules, refusalEpoch also whenever a
 	// refusal may no longer hold. A class made under another is out of date.
 	generation, refusalEpoch uint32
@@ -76,8 +77,8 @@ type Ledger struct {
 	labels  series.Labels
 }
 
-// New returns an empty ledger that applies planner's rules.
-func New(opts Options, planner *policy.Planner) *Ledger {
+// New returns an empty ledger. Call SetRules before anything else.
+func New(opts Options) *Ledger {
 	l := &Ledger{
 		Options: opts,
 		metrics: map[uint64]*metric{},
@@ -92,16 +93,15 @@ func New(opts Options, planner *policy.Planner) *Ledger {
 	l.replicas = table{kind: replicasTable, account: opts.Series, lifetime: lifetime}
 	l.histograms.families = table{kind: familiesTable, account: opts.Series, lifetime: lifetime}
 	l.histograms.births = table{kind: birthsTable, account: opts.Cache, lifetime: shortLifetime}
-	l.SetPlanner(planner)
 	return l
 }
 
-// SetPlanner changes the rules. Each known series is planned again at its next
+// SetRules takes a planner, and the digest of its rules files. Each known series is planned again at its next
 // sample, and until then keeps the places that it has.
-func (l *Ledger) SetPlanner(planner *policy.Planner) {
+func (l *Ledger) SetRules(planner *policy.Planner, digest uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.planner = planner
+	l.planner, l.rulesDigest = planner, mix(digest, uint64(len(planner.Rules())))
 	l.generation++
 	l.refusalEpoch++
 	l.dropOutdatedTalliesLocked()

@@ -45,8 +45,12 @@ func (l *Ledger) apply(d *decoder, record []byte) error {
 			}
 		case opReserve:
 			l.loadReservationLocked(d)
-		case opPart, opShapeKnown, opBarrier:
-			l.loadShapeLocked(d, op)
+		case opPart:
+			l.applyPartLocked(d)
+		case opShapeKnown:
+			l.applyShapeKnownLocked(d)
+		case opBarrier:
+			l.applyBarrierLocked(d)
 		default:
 			d.fail(fmt.Errorf("admission record has the unknown operation %d", op))
 		}
@@ -105,24 +109,16 @@ func (l *Ledger) loadPutLocked(d *decoder) {
 	if age >= t.lifetime || old != 0 && old.age(l.slice) < age {
 		return
 	}
-	switch t {
-	case &l.outputs:
-		if stored := d.class(uint64(e.payload())); stored == nil {
-			return
-		} else if d.foreign {
-			l.applyOutputLocked(id, old, stored, l.slice-age)
-		} else {
-			l.placeLocked(t, id, newEntry(l.classForLocked(stored, false).slot, l.slice-age))
-		}
-	case &l.histograms.births:
-		// Generations are each guard's own, and those before a start count as past.
-		payload := e.payload() &^ generationMask
-		if d.foreign {
-			payload |= l.generation & generationMask
-		}
-		t.put(id, newEntry(payload|birthKnownBit, l.slice-age))
-	default:
+	if t != &l.outputs {
 		t.put(id, e)
+		return
+	}
+	switch stored := d.class(uint64(e.payload())); {
+	case stored == nil:
+	case d.foreign:
+		l.applyOutputLocked(id, old, stored, l.slice-age)
+	default:
+		l.placeLocked(t, id, newEntry(l.classForLocked(stored, false).slot, l.slice-age))
 	}
 }
 

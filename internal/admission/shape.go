@@ -41,6 +41,13 @@ func (s *shape) size() int {
 	}
 }
 
+// watch makes a family the probe, unless there is one.
+func (s *shape) watch(family uint64, timestamp int64) {
+	if s.probe == 0 {
+		s.probe, s.scrapes.newest = family, timestamp
+	}
+}
+
 // scrapes watches the parts of a family for the end of its first scrape.
 type scrapes struct {
 	newest int64
@@ -97,10 +104,8 @@ func (l *Ledger) learnLocked(part series.Part, salt, family uint64, timestamp in
 	if s == nil {
 		return nil
 	}
+	s.watch(family, timestamp)
 	l.addPartLocked(s, part)
-	if s.probe == 0 {
-		s.probe, s.scrapes.newest = family, timestamp
-	}
 	if !s.known && family == s.probe && s.scrapes.hasEnded(timestamp) {
 		l.shapeIsKnownLocked(s)
 	}

@@ -18,8 +18,11 @@ func (b *Batch) NeedsLatest() bool {
 	return b.hasRefusals
 }
 
-// LookUpAgain repeats LookUp, after Apply has changed the ledger.
-func (l *Ledger) LookUpAgain(b *Batch) {
+// ReviewRefusals repeats LookUp if it refused a series, after Apply has changed the ledger.
+func (l *Ledger) ReviewRefusals(b *Batch) {
+	if !b.hasRefusals {
+		return
+	}
 	req, raised := b.Request, b.raised
 	b.Clear()
 	b.raised = raised
@@ -61,31 +64,34 @@ func (l *Ledger) forgetVerdictLocked(id uint64, c *Class) {
 	}
 }
 
-// loadShapeLocked takes in what another guard has learned of a histogram. From
-// disk it is left out: a snapshot doesn't hold it, so it may be incomplete.
-func (l *Ledger) loadShapeLocked(d *decoder, op byte) {
-	key := d.word()
-	var word, number uint64
-	if op != opShapeKnown {
-		word = d.word()
-	}
-	if op == opPart {
-		number = d.number()
-	}
+// What another guard has learned of a histogram is left out when it comes from
+// disk: a snapshot doesn't hold it, so it may be incomplete.
+
+func (l *Ledger) applyPartLocked(d *decoder) {
+	key, part, traits, probe, timestamp := d.word(), d.word(), traits(d.number()), d.word(), int64(d.word())
 	if d.err != nil || !d.foreign {
 		return
 	}
-	s := l.histograms.shapes[key]
-	switch {
-	case op == opPart:
-		if s = l.ensureShapeLocked(key); s != nil {
-			l.stampPartLocked(s, word, traits(number))
-		}
-	case op == opShapeKnown:
-		l.shapeIsKnownLocked(s)
-	case s != nil:
-		s.barrier.raise(int64(word))
-	case l.budgets[key] != nil:
-		l.budgets[key].barrier.raise(int64(word))
+	if s := l.ensureShapeLocked(key); s != nil {
+		s.watch(probe, timestamp)
+		l.stampPartLocked(s, part, traits)
+	}
+}
+
+func (l *Ledger) applyShapeKnownLocked(d *decoder) {
+	if key := d.word(); d.err == nil && d.foreign {
+		l.shapeIsKnownLocked(l.histograms.shapes[key])
+	}
+}
+
+func (l *Ledger) applyBarrierLocked(d *decoder) {
+	key, timestamp := d.word(), int64(d.word())
+	if d.err != nil || !d.foreign {
+		return
+	}
+	if s := l.histograms.shapes[key]; s != nil {
+		s.barrier.raise(timestamp)
+	} else if b := l.budgets[key]; b != nil {
+		b.barrier.raise(timestamp)
 	}
 }

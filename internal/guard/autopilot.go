@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"encoding/json"
 	"maps"
 	"slices"
 
@@ -41,10 +42,10 @@ func (t *tenant) steer(open []report.Finding, tick uint64) {
 	t.mu.Lock()
 	applied := on && t.applyLocked(open)
 	withdrawn, closed := t.withdrawLocked(open, tick, on)
-	if applied || withdrawn || closed {
-		t.appendJSON(recordAutopilot, t.autopilot)
-	}
 	t.mu.Unlock()
+	if applied || withdrawn || closed {
+		t.saveAutopilot(t.keepAsOwner)
+	}
 	if applied || withdrawn {
 		t.applyRules()
 	}
@@ -83,9 +84,38 @@ func (t *tenant) withdrawLocked(open []report.Finding, tick uint64, on bool) (wi
 	return withdrawn, closed
 }
 
+func (t *tenant) saveAutopilot(emit emitter) {
+	t.mu.Lock()
+	data, err := json.Marshal(t.autopilot)
+	t.mu.Unlock()
+	t.emitMarshalled(emit, recordAutopilot, data, err)
+}
+
+func (t *tenant) loadAutopilot(data []byte) error {
+	var stored map[string]appliedRule
+	if err := json.Unmarshal(data, &stored); err != nil {
+		return err
+	}
+	applied := autopilot{}
+	for id, rule := range stored {
+		if err := rule.parse(id); err != nil {
+			return err
+		}
+		applied[id] = &rule
+	}
+	t.mu.Lock()
+	same := maps.EqualFunc(t.autopilot, applied, func(a, b *appliedRule) bool { return a.Text == b.Text })
+	t.autopilot = applied
+	t.mu.Unlock()
+	if !same {
+		t.applyRules()
+	}
+	return nil
+}
+
 // findings returns the open findings, marking those whose rule autopilot has in force.
 func (t *tenant) findings() []report.Finding {
-	open := slices.Clone(t.detector.Findings())
+	open := t.detector.Findings()
 	on, dryRun := t.guard.currentRules().Autopilot(t.name)
 	t.mu.Lock()
 	defer t.mu.Unlock()

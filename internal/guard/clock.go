@@ -15,7 +15,14 @@ type clock struct {
 	failing atomic.Bool
 	answers atomic.Uint64
 
-	lastAnswers uint64
+	// moving keeps the sketches and the ledger in order.
+	moving sync.Mutex
+
+	// The rest belongs to the steps. base is the clock, in ticks, after the last one.
+	base             float64
+	lastTick         uint64
+	stalledElsewhere bool
+	lastAnswers      uint64
 	// waited is how long requests have been in progress with no answer, quiet how
 	// long there has been no answer at all.
 	waited, quiet time.Duration
@@ -48,6 +55,10 @@ func (g *Guard) Run(ctx context.Context) {
 	defer work.Wait()
 	work.Go(func() { g.keepSnapshots(ctx) })
 	work.Go(func() { g.keepFlushing(ctx) })
+	if g.opts.Cluster != nil {
+		work.Go(func() { g.keepHeartbeat(ctx) })
+		work.Go(func() { g.keepExchanging(ctx) })
+	}
 
 	// Steps follow the monotonic clock, whatever happens to the time of day.
 	last := time.Now()
@@ -77,39 +88,61 @@ func every(ctx context.Context, period time.Duration, do func()) {
 // Advance is for a guard that doesn't Run: it does what d would bring, and waits for it.
 func (g *Guard) Advance(d time.Duration) {
 	for ; d > 0; d -= g.tickLength() {
+		if g.opts.Cluster != nil {
+			g.heartbeat()
+		}
 		g.step(min(d, g.tickLength()))
-		for _, t := range g.allTenants() {
-			t.merger.Flush(context.Background())
+		g.eachTenant(func(t *tenant) { t.flush(context.Background()) })
+		if g.opts.Cluster != nil && d >= g.tickLength() {
+			g.exchange()
 		}
 	}
 }
 
-func (g *Guard) step(elapsed time.Duration) {
-	for _, t := range g.allTenants() {
-		if !t.clock.runs(elapsed, g.tickLength(), t.writers.Load() > 0) {
-			continue
-		}
-		before := t.ledger.Now()
-		now := before + float64(elapsed)/float64(g.tickLength())
-		if tick := uint64(now); tick == uint64(before) {
-			t.ledger.Advance(now)
-		} else {
-			t.tick(now, tick/admission.TicksPerSlice > uint64(before)/admission.TicksPerSlice)
-		}
+func (g *Guard) step(elapsed time.Duration) { g.eachTenant(func(t *tenant) { t.step(elapsed) }) }
+
+func (t *tenant) step(elapsed time.Duration) {
+	c, tickLength := &t.clock, t.guard.tickLength()
+	runs := c.runs(elapsed, tickLength, t.writers.Load() > 0)
+	// Counting from base, time that another guard has passed on since is not added twice.
+	if runs && !c.stalledElsewhere {
+		t.moveClock(c.base + float64(elapsed)/float64(tickLength))
 	}
+	if t.link != nil {
+		// Without Valkey the clock is this guard's alone.
+		c.stalledElsewhere, _ = t.link.Step(!runs)
+	}
+	c.base = t.ledger.Now()
+	tick := uint64(c.base)
+	newSlice := tick/admission.TicksPerSlice > c.lastTick/admission.TicksPerSlice
+	if t.link != nil {
+		t.tendOwnership(newSlice)
+	}
+	if tick > c.lastTick {
+		c.lastTick = tick
+		t.tick(tick, newSlice)
+	}
+}
+
+func (t *tenant) moveClock(now float64) {
+	t.clock.moving.Lock()
+	defer t.clock.moving.Unlock()
+	if uint64(now) > uint64(t.ledger.Now()) {
+		// The sketches go first: a series that the ledger renews must land in their new slice.
+		t.tracker.Advance(uint64(now))
+	}
+	t.ledger.Advance(now)
 }
 
 // tick is the work that comes forty times a window.
-func (t *tenant) tick(now float64, newSlice bool) {
-	g, tick := t.guard, uint64(now)
-	// The sketches go first: a series that the ledger renews must land in their new slice.
-	t.tracker.Advance(tick)
-	t.ledger.Advance(now)
-	t.merger.Advance(tick)
-	t.detector.Step(t.tracker, tick, g.opts.Now())
-	open := t.detector.Findings()
-	t.noteFindings(open, newSlice)
-	t.steer(open, tick)
+func (t *tenant) tick(tick uint64, newSlice bool) {
+	g := t.guard
+	if t.isOwner() {
+		t.merger().Advance(tick)
+		t.detector.Step(t.tracker, tick, g.opts.Now())
+		t.steer(t.detector.Findings(), tick)
+	}
+	t.noteFindings(t.detector.Findings(), newSlice)
 	t.history.add(g.opts.Now(), t.total(), t.metrics())
 	if newSlice {
 		g.removeIfIdle(t)

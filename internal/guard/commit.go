@@ -3,6 +3,7 @@ package guard
 import (
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/prometheus/common/model"
 
@@ -18,12 +19,15 @@ func (t *tenant) commit(w *write, answer remotewrite.Answer) remotewrite.Answer 
 	g, req, hasSources := t.guard, w.admitted.Request, len(w.routed.Sources) > 0
 	if answer.Unauthorized() {
 		t.ledger.Withdraw(&w.admitted)
+		if t.link != nil {
+			t.link.Push()
+		}
 	} else {
 		t.observe(w)
 	}
 	if answer.Unauthorized() || answer.Retryable() {
 		if hasSources {
-			t.merger.Abort(&w.routed)
+			w.merger.Abort(&w.routed)
 		}
 		g.samples.failed.Add(samplesIn(w.offered))
 		return answer
@@ -35,7 +39,7 @@ func (t *tenant) commit(w *write, answer remotewrite.Answer) remotewrite.Answer 
 	if !hasSources {
 		t.learnInlineTypes(w)
 	} else {
-		t.merger.Commit(&w.routed)
+		w.merger.Commit(&w.routed)
 		t.flushIfDue()
 	}
 	t.countSamples(w, answer.OK())
@@ -44,13 +48,13 @@ func (t *tenant) commit(w *write, answer remotewrite.Answer) remotewrite.Answer 
 
 // observe shows the sketches the series that they have not met in this slice.
 func (t *tenant) observe(w *write) {
-	b, mayMerge := &w.admitted, t.mayMerge.Load()
+	b, merger, mayMerge := &w.admitted, t.merger(), t.mayMerge.Load() && t.mergesHere()
 	for i := range b.Misses {
 		m := &b.Misses[i]
-		if m.Sighting == admission.AlreadyCounted {
+		class := b.Classes[m.Entry]
+		if m.Sighting == admission.AlreadyCounted || class == admission.Relayed {
 			continue
 		}
-		class := b.Classes[m.Entry]
 		metric := class.Metric()
 		if metric == "" {
 			metric = m.Labels.Metric()
@@ -59,10 +63,10 @@ func (t *tenant) observe(w *write) {
 			ID: m.ID, Labels: m.Labels, Metric: metric, Hidden: class.Hidden, AllHidden: class.AllHidden,
 			Repeat: m.Sighting == admission.MaybeCounted,
 		})
-		if m.Rewritten {
-			t.merger.NoteRefused(m.ID)
+		if mayMerge && m.Rewritten {
+			merger.NoteRefused(m.ID)
 		} else if mayMerge && class.Action == admission.Forward {
-			t.merger.NoteTarget(m.Labels, b.Request.Entries[m.Entry].Replica)
+			merger.NoteTarget(m.Labels, b.Request.Entries[m.Entry].Replica)
 		}
 	}
 	if len(w.observations) > 0 {
@@ -95,7 +99,7 @@ func (t *tenant) learnInlineTypes(w *write) {
 
 func (t *tenant) learnType(family string, typ model.MetricType) {
 	if typ != model.MetricTypeUnknown && t.types.Learn(family, typ) {
-		t.append(recordTypes, merge.TypeRecord(family, typ))
+		t.share(recordTypes, merge.TypeRecord(family, typ))
 	}
 }
 
@@ -124,7 +128,7 @@ func (t *tenant) countSamples(w *write, accepted bool) {
 		counts.failed.Add(kept)
 	}
 	counts.merged.Add(merged)
-	counts.dropped.Add(samplesIn(w.offered) - kept - merged)
+	counts.dropped.Add(samplesIn(w.offered) - kept - merged - w.relayedSamples)
 }
 
 // completeAnswer counts as written what rules took out, or the sender would log a
@@ -139,12 +143,14 @@ func (g *Guard) completeAnswer(w *write, answer remotewrite.Answer) remotewrite.
 		removed.Exemplars -= int(entry.Exemplars)
 	}
 	answer.Written = answer.Written.Plus(removed)
+	if refusal := w.ownersAnswer; answer.OK() && refusal.Status != 0 && !refusal.OK() {
+		answer.Status, answer.Body = refusal.Status, refusal.Body
+	}
 	if len(b.Invalid) == 0 {
 		return answer
 	}
-	if g.invalidSeries.Add(uint64(len(b.Invalid))) == uint64(len(b.Invalid)) {
-		g.opts.Logger.Warn("Left out an invalid series; cardguard_invalid_series_total counts the next ones", "err", b.FirstInvalid)
-	}
+	g.invalidSeries.Add(uint64(len(b.Invalid)))
+	g.log.Warn(time.Now(), "Left out an invalid series", "err", b.FirstInvalid)
 	if b.Request.Version == remotewrite.V2 && answer.OK() {
 		answer.Status = http.StatusBadRequest
 		answer.Body = fmt.Appendf(nil, "%d invalid series left out, and the rest written: %v\n", len(b.Invalid), b.FirstInvalid)

@@ -15,7 +15,7 @@ func (g *Guard) keepFlushing(ctx context.Context) {
 		if t.hasSources.Load() && t.flushing.CompareAndSwap(false, true) {
 			flushes.Go(func() {
 				defer t.flushing.Store(false)
-				t.merger.Flush(ctx)
+				t.flush(ctx)
 			})
 		}
 	}
@@ -35,10 +35,16 @@ func (g *Guard) keepFlushing(ctx context.Context) {
 	}
 }
 
+func (t *tenant) flush(ctx context.Context) {
+	if t.isOwner() {
+		t.merger().Flush(ctx)
+	}
+}
+
 // flushIfDue has the merger flushed before its turn, if it has gathered enough.
 func (t *tenant) flushIfDue() {
 	select {
-	case <-t.merger.Due():
+	case <-t.merger().Due():
 		select {
 		case t.guard.flushDue <- t:
 		default:

@@ -5,6 +5,7 @@ package guard
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"math/rand/v2"
 	"sync"
@@ -12,9 +13,11 @@ import (
 	"time"
 
 	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/cluster"
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/state"
+	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
@@ -31,6 +34,8 @@ type Options struct {
 	Rules *policy.Rules
 	// ReplicaLabels are left out of a series that Explain is asked about.
 	ReplicaLabels []string
+	// Cluster is nil for a guard that works alone. The guard joins it, and leaves it in Close.
+	Cluster *cluster.Cluster
 	// Logger and Now may be nil.
 	Logger *slog.Logger
 	Now    func() time.Time
@@ -42,6 +47,7 @@ type Guard struct {
 	hasher series.Hasher
 	store  *state.Store // nil without a state folder
 	pools  pools
+	log    *throttle.Log
 
 	mu      sync.RWMutex
 	tenants map[string]*tenant
@@ -57,6 +63,9 @@ type Guard struct {
 	// purge asks for a snapshot, so that values that rewrites now hide leave the folder.
 	purge      atomic.Bool
 	snapshotMu sync.Mutex
+	// sketchesAt is when sketches were last exchanged with other guards.
+	sketchesAt   time.Time
+	sketchesTook time.Duration
 }
 
 type sampleCounts struct{ forwarded, dropped, merged, failed atomic.Uint64 }
@@ -88,17 +97,41 @@ func Open(opts Options) (*Guard, error) {
 		opts:     opts,
 		hasher:   series.NewHasher(rand.Uint64()),
 		pools:    newPools(opts.MemoryLimit),
+		log:      throttle.NewLog(opts.Logger),
 		tenants:  map[string]*tenant{},
 		flushDue: make(chan *tenant, 64),
 		rules:    opts.Rules,
 		status:   report.RulesStatus{Files: opts.Rules.Files(), LoadedAt: opts.Now()},
 	}
-	if opts.StoragePath != "" {
-		if err := g.openState(); err != nil {
-			return nil, err
-		}
+	if err := g.start(); err != nil {
+		return nil, errors.Join(err, g.release())
 	}
 	return g, nil
+}
+
+func (g *Guard) start() (err error) {
+	if g.opts.StoragePath != "" {
+		if g.store, err = state.Open(g.opts.StoragePath, g.opts.Logger); err != nil {
+			return err
+		}
+		g.hasher = series.NewHasher(g.store.Seed())
+	}
+	if g.opts.Cluster != nil {
+		if err := g.join(); err != nil {
+			return err
+		}
+	}
+	if g.store != nil {
+		if err := g.replay(); err != nil {
+			return err
+		}
+	}
+	if g.opts.Cluster != nil && g.opts.Cluster.Up() {
+		// It knows every flowing series before it is ready.
+		g.heartbeat()
+		g.step(0)
+	}
+	return nil
 }
 
 // Hasher returns the hasher that requests must be decoded with.
@@ -142,12 +175,24 @@ func (g *Guard) currentRules() *policy.Rules {
 
 // Close sends what is merged and saves the state. Writes and Run must have ended.
 func (g *Guard) Close(ctx context.Context) error {
-	var draining sync.WaitGroup
+	var stopping sync.WaitGroup
 	for _, t := range g.allTenants() {
-		if t.hasSources.Load() {
-			draining.Go(func() { t.merger.Drain(ctx) })
-		}
+		stopping.Go(func() { t.stop(ctx) })
 	}
-	draining.Wait()
-	return g.closeState()
+	stopping.Wait()
+	var err error
+	if g.store != nil {
+		err = g.snapshot(true)
+	}
+	return errors.Join(err, g.release())
+}
+
+func (g *Guard) release() error {
+	if g.opts.Cluster != nil {
+		g.opts.Cluster.Close()
+	}
+	if g.store == nil {
+		return nil
+	}
+	return g.store.Close()
 }

@@ -9,7 +9,7 @@ import (
 )
 
 // deployments share every test of admission.
-var deployments = []deployment{alone}
+var deployments = []deployment{alone, clustered}
 
 func eachDeployment(t *testing.T, rules string, test func(r *rig)) {
 	for _, d := range deployments {

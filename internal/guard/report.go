@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/cardguard/cardguard/internal/admission"
-	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
@@ -34,25 +32,22 @@ func (g *Guard) figures(offered int, usage admission.Usage) report.Metric {
 	}
 }
 
-func (t *tenant) total() report.Metric { return t.guard.figures(t.tracker.Total(), t.ledger.Total()) }
+func (t *tenant) total() report.Metric { return t.guard.figures(t.tracker.Total(), t.totalUsage()) }
 
 // metrics returns every metric, largest first.
 func (t *tenant) metrics() []report.Metric {
-	counts := t.tracker.Metrics()
-	offered := make(map[string]int, len(counts))
-	for _, m := range counts {
-		offered[m.Name] = m.Series
-	}
+	counts, usages := t.tracker.Metrics(), t.usages()
 	all := make([]report.Metric, 0, len(counts))
-	for _, usage := range t.ledger.Metrics() {
-		if m := t.guard.figures(offered[usage.Name], usage); m.OfferedSeries+m.ForwardedSeries > 0 {
-			all = append(all, m)
-		}
-		delete(offered, usage.Name)
+	for _, m := range counts {
+		usage := usages[m.Name]
+		usage.Name = m.Name
+		all = append(all, t.guard.figures(m.Series, usage))
+		delete(usages, m.Name)
 	}
-	for name, n := range offered {
-		all = append(all, report.Metric{Name: name, OfferedSeries: n})
+	for _, usage := range usages {
+		all = append(all, t.guard.figures(0, usage))
 	}
+	all = slices.DeleteFunc(all, func(m report.Metric) bool { return m.OfferedSeries+m.ForwardedSeries == 0 })
 	slices.SortFunc(all, func(a, b report.Metric) int {
 		if order := cmp.Or(b.OfferedSeries-a.OfferedSeries, b.ForwardedSeries-a.ForwardedSeries); order != 0 {
 			return order
@@ -80,19 +75,24 @@ func (g *Guard) Tenants() []report.Tenant {
 
 // Report implements report.Source.
 func (g *Guard) Report(q report.Query) report.Report {
-	r := report.Report{Tenant: q.Tenant, WindowSeconds: g.opts.Window.Seconds(), Exact: !g.tenantsFull()}
+	r := report.Report{Tenant: q.Tenant, WindowSeconds: g.opts.Window.Seconds(), Exact: !g.tenantsFull() && !g.clusterDown()}
 	t := g.tenant(q.Tenant)
 	if t == nil {
 		return r
 	}
-	total, health, merging := t.total(), t.ledger.Health(), t.merger.Status()
-	r.OfferedSeries, r.ForwardedSeries, r.Exact = total.OfferedSeries, total.ForwardedSeries, health.Exact
+	total, merging := t.total(), t.mergingStatus()
+	r.OfferedSeries, r.ForwardedSeries = total.OfferedSeries, total.ForwardedSeries
+	r.Exact = t.ledger.Health().Exact && !g.clusterDown()
+	var elsewhere []admission.RuleTotals
+	for _, s := range t.peers.all() {
+		r.Exact, elsewhere = r.Exact && s.Exact, append(elsewhere, s.Rules...)
+	}
 	r.LearningUntil, r.Warnings = t.detector.LearningUntil(), t.warnings()
 	r.Metrics = head(slices.DeleteFunc(t.metrics(), func(m report.Metric) bool { return !matchesSearch(m.Name, q.Search) }), q.Limit)
 	for _, d := range t.tracker.Drivers(q.Limit) {
 		r.Drivers = append(r.Drivers, report.Driver(d))
 	}
-	r.Rules = t.ledger.Rules(q.Limit, nil)
+	r.Rules = t.ledger.Rules(q.Limit, elsewhere)
 	for i := range r.Rules {
 		r.Rules[i].SeriesSaved += merging.Saved[r.Rules[i].Name]
 	}
@@ -108,7 +108,7 @@ func (g *Guard) Metric(q report.Query, name string) report.MetricDetail {
 		return report.MetricDetail{Metric: report.Metric{Name: name}}
 	}
 	offered, labels := t.tracker.Labels(name, q.Limit)
-	d := report.MetricDetail{Metric: g.figures(offered, t.ledger.Metric(name)), Warnings: t.merger.Status().Warnings[name]}
+	d := report.MetricDetail{Metric: g.figures(offered, t.usageOf(name)), Warnings: t.mergingStatus().Warnings[name]}
 	if d.OfferedSeries+d.ForwardedSeries == 0 {
 		return d
 	}
@@ -153,8 +153,9 @@ func (g *Guard) Explain(tenantName, selector string) (report.Explanation, error)
 	if t == nil {
 		account := g.pools.series.NewAccount()
 		defer account.Close()
-		opts := admission.Options{Hasher: g.hasher, Series: account, Cache: account}
-		return admission.New(opts, g.currentRules().For(tenantName)).Explain(ls), nil
+		ledger, rules := admission.New(admission.Options{Hasher: g.hasher, Series: account, Cache: account}), g.currentRules()
+		ledger.SetRules(rules.For(tenantName), rules.Digest())
+		return ledger.Explain(ls), nil
 	}
 	e := t.ledger.Explain(ls)
 	if !e.Seen {
@@ -174,55 +175,4 @@ func (g *Guard) RulesStatus() report.RulesStatus {
 	g.mu.RLock()
 	defer g.mu.RUnlock()
 	return g.status
-}
-
-// Stats implements report.Source.
-func (g *Guard) Stats() report.Stats {
-	share := func(name string, pool *memory.Pool) report.MemoryShare {
-		return report.MemoryShare{Name: name, Used: pool.Used(), Size: pool.Size()}
-	}
-	s := report.Stats{
-		Samples: report.Samples{
-			Forwarded: g.samples.forwarded.Load(), Dropped: g.samples.dropped.Load(),
-			Merged: g.samples.merged.Load(), Failed: g.samples.failed.Load(),
-		},
-		InvalidSeries: g.invalidSeries.Load(),
-		MemoryFull:    g.tenantsFull(),
-		StateFailing:  g.stateFailing(),
-		Memory: []report.MemoryShare{
-			share("series", g.pools.series), share("merging", g.pools.merging), share("sketches", g.pools.sketches),
-			share("cache", g.pools.cache), share("tenants", g.pools.tenants),
-		},
-	}
-	for _, t := range g.allTenants() {
-		merging := t.merger.Status()
-		s.MergedPending += merging.Pending
-		s.MemoryFull = s.MemoryFull || merging.MemoryFull || t.ledger.Health().MemoryFull
-	}
-	return s
-}
-
-func (g *Guard) stateFailing() bool { return g.store != nil && g.store.Failing() }
-
-func (g *Guard) tenantsFull() bool {
-	at := g.tenantsFullAt.Load()
-	return at != 0 && g.opts.Now().Sub(time.Unix(0, at)).Abs() < g.opts.Window/admission.SlicesPerWindow
-}
-
-// warnings says what weakens the guard for this tenant right now.
-func (t *tenant) warnings() (all []string) {
-	warn := func(when bool, sentence string) {
-		if when {
-			all = append(all, sentence)
-		}
-	}
-	merging := t.merger.Status()
-	warn(t.clock.failing.Load() || merging.Failing,
-		"The upstream is failing. Senders keep their samples and retry, and no series expires meanwhile.")
-	warn(t.ledger.Health().MemoryFull,
-		"The guard is at --memory.limit. Flowing series still pass; new ones pass untracked, or are refused where a rule needs to count them.")
-	warn(merging.MemoryFull, "Merging has used up its share of --memory.limit, so new sources are dropped.")
-	warn(!t.tracker.Complete(), "The sketches have used up their share of --memory.limit, so some metrics and labels are not listed.")
-	warn(t.guard.stateFailing(), "The state folder can't be written. After a restart, limits would admit in order of arrival.")
-	return all
 }

@@ -93,33 +93,34 @@ func (s *storage) of(name string) []prompb.Sample {
 	return slices.Clone(s.samples[name])
 }
 
-// A deployment opens guard number n of a rig.
+// A deployment is how many guards a rig has, and how they are opened.
 type deployment struct {
 	name   string
 	guards int
-	// start is called once for a rig, and returns what completes each guard's options.
-	start func(t testing.TB) func(*Options)
+	start  func(t testing.TB) opener
 }
 
-var alone = deployment{name: "alone", guards: 1, start: func(testing.TB) func(*Options) { return func(*Options) {} }}
+type opener func(Options) (*Guard, error)
+
+var alone = deployment{name: "alone", guards: 1, start: func(testing.TB) opener { return Open }}
 
 // rig is guards on a clock that moves by hand, which take requests in turn.
 type rig struct {
 	testing.TB
-	options  Options
-	complete func(*Options)
-	guards   []*Guard
-	folders  []string
-	storage  *storage
-	tenant   string
-	turn     int
+	options Options
+	opener  opener
+	guards  []*Guard
+	folders []string
+	storage *storage
+	tenant  string
+	turn    int
 
 	mu  sync.Mutex
 	now time.Time
 }
 
 func newRig(t testing.TB, d deployment, rules string, configure ...func(*Options)) *rig {
-	r := &rig{TB: t, storage: &storage{samples: map[string][]prompb.Sample{}}, now: epoch, complete: d.start(t)}
+	r := &rig{TB: t, storage: &storage{samples: map[string][]prompb.Sample{}}, now: epoch, opener: d.start(t)}
 	r.options = Options{
 		Window: window, MemoryLimit: 1 << 30, Storage: r.storage, Rules: parseRules(t, rules),
 		ReplicaLabels: replicaLabels, Now: r.clock,
@@ -165,8 +166,7 @@ func (r *rig) open(folder string) *Guard {
 	r.Helper()
 	options := r.options
 	options.StoragePath = folder
-	r.complete(&options)
-	g, err := Open(options)
+	g, err := r.opener(options)
 	r.check(err)
 	return g
 }

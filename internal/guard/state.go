@@ -4,14 +4,12 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"strings"
+	"slices"
 
 	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/state"
-	"github.com/cardguard/cardguard/series"
 )
 
 // The kinds of stored record. Their numbers and contents are part of state.FormatVersion.
@@ -31,13 +29,9 @@ const (
 	recordHistory
 )
 
-func (g *Guard) openState() (err error) {
-	if g.store, err = state.Open(g.opts.StoragePath, g.opts.Logger); err != nil {
-		return err
-	}
-	g.hasher = series.NewHasher(g.store.Seed())
+func (g *Guard) replay() error {
 	clean, sameRewrites := g.store.Clean(), false
-	_, err = g.store.Replay(func(r state.Record) error {
+	_, err := g.store.Replay(func(r state.Record) error {
 		switch {
 		case r.Kind == recordRewrites:
 			sameRewrites = string(r.Data) == string(g.rewritesRecord().Data)
@@ -49,13 +43,10 @@ func (g *Guard) openState() (err error) {
 		}
 	})
 	if err != nil {
-		return errors.Join(err, g.store.Close())
+		return err
 	}
 	for _, t := range g.tenants {
-		t.ledger.Loaded(t.journal(recordAdmission))
-		tick := uint64(t.ledger.Now())
-		t.tracker.Advance(tick)
-		t.merger.Advance(tick)
+		t.open()
 		if !sameRewrites {
 			t.forgetValues()
 		}
@@ -74,56 +65,44 @@ func (g *Guard) load(r state.Record) error {
 		t = g.newTenant(r.Tenant)
 		g.tenants[t.name] = t
 	}
-	switch r.Kind {
-	case recordTenantGone:
+	if r.Kind == recordTenantGone {
 		g.removeLocked(t)
 		return nil
+	}
+	return t.load(r.Kind, r.Data)
+}
+
+func (t *tenant) load(kind uint8, data []byte) error {
+	switch kind {
 	case recordAdmission:
-		return t.ledger.Load(r.Data)
+		return t.ledger.Load(data)
 	case recordMerge, recordMergeTotals:
-		t.hasSources.Store(true)
-		t.merger.Advance(uint64(t.ledger.Now()))
-		return t.merger.Load(r.Data)
+		t.owned.fromDisk = append(t.owned.fromDisk, slices.Clone(data))
+		return nil
 	case recordTypes:
-		return t.types.Load(r.Data)
+		return t.types.Load(data)
 	case recordFindings:
-		return t.detector.UnmarshalBinary(r.Data)
+		return t.detector.UnmarshalBinary(data)
 	case recordAutopilot:
-		return t.loadAutopilot(r.Data)
+		return t.loadAutopilot(data)
 	case recordSketches:
-		return t.tracker.UnmarshalBinary(r.Data)
+		return t.tracker.UnmarshalBinary(data)
 	case recordRuleTotals:
 		var totals []admission.RuleTotals
-		if err := json.Unmarshal(r.Data, &totals); err != nil {
-			return err
-		}
+		err := json.Unmarshal(data, &totals)
 		t.ledger.AddRuleTotals(totals)
-		return nil
+		return err
 	case recordHistory:
-		return t.history.load(r.Data)
+		return t.history.load(data)
 	default:
-		return fmt.Errorf("unknown kind of record %d", r.Kind)
+		return fmt.Errorf("unknown kind of record %d", kind)
 	}
 }
 
-func (t *tenant) loadAutopilot(data []byte) error {
-	var stored map[string]appliedRule
-	if err := json.Unmarshal(data, &stored); err != nil {
-		return err
-	}
-	applied := autopilot{}
-	for id, rule := range stored {
-		if err := rule.parse(id); err != nil {
-			return err
-		}
-		applied[id] = &rule
-	}
-	t.mu.Lock()
-	t.autopilot = applied
-	t.mu.Unlock()
-	t.applyRules()
-	return nil
-}
+// emitter takes one of a tenant's records, and doesn't keep data.
+type emitter func(kind uint8, data []byte)
+
+func (emit emitter) as(kind uint8) func([]byte) { return func(data []byte) { emit(kind, data) } }
 
 func (t *tenant) append(kind uint8, data []byte) {
 	if store := t.guard.store; store != nil {
@@ -131,68 +110,62 @@ func (t *tenant) append(kind uint8, data []byte) {
 	}
 }
 
-func (t *tenant) appendJSON(kind uint8, applied autopilot) {
-	t.emitter(t.append)(kind)(json.Marshal(applied))
-}
-
-func (t *tenant) journal(kind uint8) func([]byte) {
-	return func(data []byte) { t.append(kind, data) }
-}
-
-// emitter adapts emit to the results of a Marshal. Only a fault in the guard makes one fail.
-func (t *tenant) emitter(emit func(kind uint8, data []byte)) func(kind uint8) func([]byte, error) {
-	return func(kind uint8) func([]byte, error) {
-		return func(data []byte, err error) {
-			if err != nil {
-				t.guard.opts.Logger.Error("Part of the state can't be saved", "tenant", t.name, "kind", kind, "err", err)
-				return
-			}
-			emit(kind, data)
-		}
+// emitMarshalled emits the results of a Marshal. Only a fault in the guard makes one fail.
+func (t *tenant) emitMarshalled(emit emitter, kind uint8, data []byte, err error) {
+	if err != nil {
+		t.guard.opts.Logger.Error("Part of the state can't be saved", "tenant", t.name, "kind", kind, "err", err)
+		return
 	}
+	emit(kind, data)
 }
 
 // noteFindings logs new findings, and journals the detector when they change and once a slice.
 func (t *tenant) noteFindings(open []report.Finding, newSlice bool) {
-	var ids strings.Builder
-	for _, f := range open {
-		if !strings.Contains(t.savedFindings, f.ID) {
+	ids := make([]string, len(open))
+	for i, f := range open {
+		if ids[i] = f.ID; !slices.Contains(t.savedFindings, f.ID) {
 			t.guard.opts.Logger.Warn("Found an explosion", "tenant", t.name, "id", f.ID, "summary", f.Summary)
 		}
-		ids.WriteString(f.ID + " ")
 	}
-	if t.guard.store != nil && (newSlice || ids.String() != t.savedFindings) {
-		t.emitter(t.append)(recordFindings)(t.detector.MarshalBinary())
+	if slices.Sort(ids); newSlice || !slices.Equal(ids, t.savedFindings) {
+		t.saveFindings(t.keepAsOwner)
 	}
-	t.savedFindings = ids.String()
+	t.savedFindings = ids
 }
 
-func (t *tenant) save(clean bool, emit func(kind uint8, data []byte)) {
-	as := func(kind uint8) func([]byte) { return func(data []byte) { emit(kind, data) } }
-	marshalled := t.emitter(emit)
-	t.ledger.Save(false, as(recordAdmission))
-	t.types.Save(as(recordTypes))
-	marshalled(recordFindings)(t.detector.MarshalBinary())
-	t.mu.Lock()
-	applied, err := json.Marshal(t.autopilot)
-	t.mu.Unlock()
-	marshalled(recordAutopilot)(applied, err)
+func (t *tenant) saveFindings(emit emitter) {
+	data, err := t.detector.MarshalBinary()
+	t.emitMarshalled(emit, recordFindings, data, err)
+	t.saveAutopilot(emit)
+}
+
+// saveOwned emits what an owner needs, beside the merger's records.
+func (t *tenant) saveOwned(emit emitter) {
+	t.types.Save(emit.as(recordTypes))
+	t.saveFindings(emit)
+}
+
+func (t *tenant) save(clean bool, emit emitter) {
+	t.ledger.Save(false, emit.as(recordAdmission))
+	t.saveOwned(emit)
 	if t.hasSources.Load() {
-		t.merger.Save(false, as(recordMerge))
+		t.merger().Save(false, emit.as(recordMerge))
 	}
 	if !clean {
 		return
 	}
 	if t.hasSources.Load() {
-		t.merger.Save(true, as(recordMergeTotals))
+		t.merger().Save(true, emit.as(recordMergeTotals))
 	}
-	marshalled(recordSketches)(t.tracker.MarshalBinary())
-	marshalled(recordHistory)(t.history.marshal())
+	data, err := t.tracker.MarshalBinary()
+	t.emitMarshalled(emit, recordSketches, data, err)
+	data, err = t.history.marshal()
+	t.emitMarshalled(emit, recordHistory, data, err)
 	totals, err := t.ledger.RuleTotals()
 	if err == nil {
-		applied, err = json.Marshal(totals)
+		data, err = json.Marshal(totals)
 	}
-	marshalled(recordRuleTotals)(applied, err)
+	t.emitMarshalled(emit, recordRuleTotals, data, err)
 }
 
 func (g *Guard) snapshot(clean bool) error {
@@ -218,11 +191,4 @@ func (g *Guard) keepSnapshots(ctx context.Context) {
 			}
 		}
 	})
-}
-
-func (g *Guard) closeState() error {
-	if g.store == nil {
-		return nil
-	}
-	return errors.Join(g.snapshot(true), g.store.Close())
 }

@@ -9,10 +9,12 @@ import (
 
 	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/cluster"
 	"github.com/cardguard/cardguard/internal/findings"
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
 )
 
 // tenant holds everything that is counted, limited or merged for one tenant.
@@ -23,15 +25,22 @@ type tenant struct {
 	ledger   *admission.Ledger
 	tracker  *cardinality.Tracker
 	detector *findings.Detector
-	merger   *merge.Merger
 	types    *merge.Types
 	history  history
 	clock    clock
+	owned    ownership
+	merging  *memory.Account
 	accounts []*memory.Account
+	// link is nil for a guard that works alone.
+	link  *cluster.Tenant
+	peers peers
 
-	// mu orders changes of rules, and guards autopilot.
+	// mu orders changes of rules.
 	mu        sync.Mutex
 	autopilot autopilot
+	rules     *policy.Rules
+	// changingRules names the live rules that can change labels.
+	changingRules []string
 
 	// writers counts the requests in progress. A tenant is removed only while there are none.
 	writers atomic.Int64
@@ -39,7 +48,7 @@ type tenant struct {
 	mayMerge, hasSources atomic.Bool
 	flushing             atomic.Bool
 	// savedFindings is what the last journalled detector had open.
-	savedFindings string
+	savedFindings []string
 }
 
 // tenantBytes is what a tenant costs before it has any series.
@@ -56,17 +65,36 @@ func (g *Guard) newTenant(name string) *tenant {
 	t.history.account = cache
 	t.types = merge.NewTypes(cache)
 	t.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: g.hasher, Memory: account(g.pools.sketches)})
-	t.merger = merge.New(merge.Options{
-		Hasher: g.hasher, Window: g.opts.Window, Memory: account(g.pools.merging), Storage: g.opts.Storage,
-		Types: t.types, Journal: t.journal(recordMerge), Logger: g.opts.Logger.With("tenant", t.name), Now: g.opts.Now,
-	})
+	t.detector.SetTenant(t.name)
+	t.merging = account(g.pools.merging)
 	planner := g.rules.For(name)
 	t.ledger = admission.New(admission.Options{
-		Hasher: g.hasher, Series: account(g.pools.series), Cache: cache, IsMerged: t.merger.IsMerged,
-	}, planner)
-	t.tellMerger(g.rules, planner)
+		Hasher: g.hasher, Series: account(g.pools.series), Cache: cache, Shared: g.opts.Cluster != nil,
+		IsMerged: func(id series.ID, editID uint64) bool { return !t.mergesHere() || t.merger().IsMerged(id, editID) },
+	})
+	t.ledger.SetRules(planner, g.rules.Digest())
+	if g.opts.Cluster != nil {
+		t.link = g.opts.Cluster.Tenant(t.name, replica{t})
+	}
+	t.noteRulesLocked(g.rules, planner)
+	t.startMerger(nil)
 	return t
 }
+
+// open ends the loading of a tenant.
+func (t *tenant) open() {
+	t.ledger.Loaded(func(data []byte) { t.share(recordAdmission, data) })
+	t.clock.base = t.ledger.Now()
+	t.clock.lastTick = uint64(t.clock.base)
+	t.tracker.Advance(t.clock.lastTick)
+	if t.link == nil {
+		t.startMerger(t.owned.fromDisk)
+		t.owned.fromDisk = nil
+	}
+}
+
+// mergesHere is isOwner for callers that must not wait.
+func (t *tenant) mergesHere() bool { return t.link == nil || t.owned.tenure.Load() != 0 }
 
 // acquire returns a tenant for one write, after which the caller must decrement
 // its writers. It returns nil for a new tenant that there is no memory for.
@@ -88,7 +116,7 @@ func (g *Guard) acquire(name string) *tenant {
 			return nil
 		}
 		t = g.newTenant(name)
-		t.ledger.Loaded(t.journal(recordAdmission))
+		t.open()
 		g.tenants[t.name] = t
 	}
 	t.writers.Add(1)
@@ -109,21 +137,25 @@ func (g *Guard) allTenants() []*tenant {
 
 // removeIfIdle forgets a tenant of which nothing is left.
 func (g *Guard) removeIfIdle(t *tenant) {
-	if !t.ledger.IsEmpty() || t.tracker.Total() > 0 || len(t.detector.Findings()) > 0 || t.merger.Status().Pending > 0 {
+	if !t.ledger.IsEmpty() || t.tracker.Total() > 0 || len(t.detector.Findings()) > 0 || t.merger().Status().Pending > 0 {
 		return
 	}
 	g.mu.Lock()
-	defer g.mu.Unlock()
-	if t.writers.Load() == 0 && !t.flushing.Load() && t.ledger.IsEmpty() {
+	idle := t.writers.Load() == 0 && !t.flushing.Load() && t.ledger.IsEmpty()
+	if idle {
 		t.append(recordTenantGone, nil)
 		g.removeLocked(t)
+	}
+	g.mu.Unlock()
+	if idle && t.link != nil {
+		t.link.Close()
 	}
 }
 
 func (g *Guard) removeLocked(t *tenant) {
 	delete(g.tenants, t.name)
 	t.tracker.Close()
-	t.merger.Close()
+	t.merger().Close()
 	for _, account := range t.accounts {
 		account.Close()
 	}
@@ -135,18 +167,19 @@ func (t *tenant) applyRules() {
 	defer t.mu.Unlock()
 	rules := t.guard.currentRules()
 	planner := rules.For(t.name, t.autopilot.suggestions()...)
-	t.tellMerger(rules, planner)
-	t.ledger.SetPlanner(planner)
+	t.noteRulesLocked(rules, planner)
+	t.merger().SetRules(rules, t.changingRules)
+	t.ledger.SetRules(planner, rules.Digest())
 }
 
-func (t *tenant) tellMerger(rules *policy.Rules, planner *policy.Planner) {
+func (t *tenant) noteRulesLocked(rules *policy.Rules, planner *policy.Planner) {
 	var changing []string
 	for _, rule := range planner.Rules() {
 		if !rule.DryRun && (rule.Kind == policy.Rewrite || rule.Fold) {
 			changing = append(changing, rule.Name)
 		}
 	}
-	t.merger.SetRules(rules, changing)
+	t.rules, t.changingRules = rules, changing
 	t.mayMerge.Store(len(changing) > 0)
 }
 

@@ -15,9 +15,16 @@ import (
 
 // write is one request on its way through the guard.
 type write struct {
-	admitted     admission.Batch
-	routed       merge.Batch
-	offered      remotewrite.Counts
+	admitted admission.Batch
+	routed   merge.Batch
+	merger   *merge.Merger
+	offered  remotewrite.Counts
+
+	// wasRelayed is true if it came from another guard. Otherwise part of it may go to one.
+	wasRelayed     bool
+	relayedSamples uint64
+	ownersAnswer   remotewrite.Answer
+
 	observations []cardinality.Observation
 }
 
@@ -25,6 +32,18 @@ var writes = sync.Pool{New: func() any { return new(write) }}
 
 // Write takes one request to the upstream, and returns the answer for its sender.
 func (g *Guard) Write(ctx context.Context, req *remotewrite.Request, from upstream.Sender) remotewrite.Answer {
+	return g.write(ctx, req, from, false)
+}
+
+// Relayed takes the writes that other guards of the cluster hand to this one.
+type Relayed struct{ *Guard }
+
+// Write is like [Guard.Write], but hands nothing on.
+func (r Relayed) Write(ctx context.Context, req *remotewrite.Request, from upstream.Sender) remotewrite.Answer {
+	return r.write(ctx, req, from, true)
+}
+
+func (g *Guard) write(ctx context.Context, req *remotewrite.Request, from upstream.Sender, wasRelayed bool) remotewrite.Answer {
 	if refusal, ok := g.opts.Storage.Authorize(ctx, from); !ok {
 		return g.turnAway(req, from, refusal)
 	}
@@ -35,15 +54,22 @@ func (g *Guard) Write(ctx context.Context, req *remotewrite.Request, from upstre
 	defer t.writers.Add(-1)
 	w := writes.Get().(*write)
 	defer w.release()
-	w.offered = req.Kept().Plus(req.Removed())
+	w.offered, w.wasRelayed = req.Kept().Plus(req.Removed()), wasRelayed
 
+	applied := t.applied()
 	t.ledger.LookUp(&w.admitted, req)
-	t.ledger.Decide(&w.admitted)
-	if err := t.edit(w, from); err != nil {
+	if err := t.decide(&w.admitted, applied); err != nil {
 		return g.turnAway(req, from, unavailable(err.Error()))
 	}
-	answer := t.forward(ctx, req, from)
-	return t.commit(w, answer)
+	if failure, ok := t.relay(ctx, w, from); !ok {
+		t.clock.answered(failure.Retryable())
+		return t.commit(w, failure)
+	}
+	if err := t.edit(w, from); err != nil {
+		t.observe(w)
+		return g.turnAway(req, from, unavailable(err.Error()))
+	}
+	return t.commit(w, t.forward(ctx, req, from))
 }
 
 // A write that held an unusually large request is left to the collector.
@@ -56,7 +82,7 @@ func (w *write) release() {
 	w.admitted.Clear()
 	clear(w.observations)
 	w.routed.Request, w.routed.From, w.routed.Sources = nil, upstream.Sender{}, w.routed.Sources[:0]
-	w.observations = w.observations[:0]
+	*w = write{admitted: w.admitted, routed: w.routed, observations: w.observations[:0]}
 	writes.Put(w)
 }
 
@@ -80,8 +106,8 @@ func (t *tenant) edit(w *write, from upstream.Sender) error {
 
 	t.hasSources.Store(true)
 	t.learnInlineTypes(w)
-	w.routed.Request, w.routed.From = req, from
-	if err := t.merger.Route(&w.routed); err != nil {
+	w.routed.Request, w.routed.From, w.merger = req, from, t.merger()
+	if err := w.merger.Route(&w.routed); err != nil {
 		return err
 	}
 	for i := range w.routed.Sources {

@@ -94,9 +94,16 @@ func (h *Handler) Drain(ctx context.Context) bool {
 	return h.gate.drain(ctx)
 }
 
-// ServeHTTP compares paths itself, since a ServeMux redirects, and a sender
-// follows a redirect with a GET.
-func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) { h.serve(h.writer, w, r) }
+
+// With returns a handler for another writer, which shares this one's memory and is drained with it.
+func (h *Handler) With(writer Writer) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.serve(writer, w, r) })
+}
+
+// serve compares paths itself, since a ServeMux redirects, and a sender follows a
+// redirect with a GET.
+func (h *Handler) serve(writer Writer, w http.ResponseWriter, r *http.Request) {
 	switch r.URL.Path {
 	case "/api/v1/write", "/api/v1/push", "/api/v1/receive":
 	default:
@@ -114,7 +121,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 
-	answer, refused := h.write(w, r, format)
+	answer, refused := h.write(writer, w, r, format)
 	if format.Version == remotewrite.V2 {
 		answer.Written.SetHeaders(w.Header())
 	}
@@ -126,7 +133,7 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // write returns all its memory before the answer is sent, which a sender can delay.
-func (h *Handler) write(w http.ResponseWriter, r *http.Request, format remotewrite.Format) (none remotewrite.Answer, _ *refusal) {
+func (h *Handler) write(writer Writer, w http.ResponseWriter, r *http.Request, format remotewrite.Format) (none remotewrite.Answer, _ *refusal) {
 	if h.draining.Load() {
 		return none, stopping
 	}
@@ -166,7 +173,7 @@ func (h *Handler) write(w http.ResponseWriter, r *http.Request, format remotewri
 		return none, undecodable(err)
 	}
 	defer req.Release()
-	return h.writer.Write(r.Context(), req, from), nil
+	return writer.Write(r.Context(), req, from), nil
 }
 
 func (h *Handler) relay(w http.ResponseWriter, answer remotewrite.Answer) {

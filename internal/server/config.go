@@ -45,6 +45,7 @@ type Config struct {
 	TenantHeaders    []string
 	ReplicaLabels    []string
 	AlertmanagerURLs []string
+	Cluster          Cluster
 
 	Logger *slog.Logger
 	// Reload, if set, reloads the rules files at each signal.
@@ -59,6 +60,14 @@ type Listener struct {
 	Address string
 	// ConfigFile is a file in exporter-toolkit's format, or "".
 	ConfigFile string
+}
+
+// Cluster is how a guard meets the others. Without a URL it works alone.
+type Cluster struct {
+	URL string
+	// ListenAddress "" is a free port on the write listener's host.
+	ListenAddress    string
+	AdvertiseAddress string
 }
 
 // Addresses are the HOST:PORT that the listeners really have.
@@ -87,6 +96,8 @@ func (c *Config) validate() error {
 		return errors.New("give either --upstream.url or --upstream.none, not both")
 	case c.UpstreamURL == "" && c.UpstreamConfigFile != "":
 		return errors.New("--upstream.config.file needs --upstream.url")
+	case c.Cluster.URL == "" && c.Cluster != Cluster{}:
+		return errors.New("--cluster.listen-address and --cluster.advertise-address need --cluster.url")
 	case c.Window < MinWindow:
 		return fmt.Errorf("--window is %s, and must be at least %s", c.Window, MinWindow)
 	case c.MemoryLimit < minMemoryLimit:

@@ -21,9 +21,10 @@ type rulesTarget interface {
 // reloader keeps the guard's rules in step with the files. It polls their content,
 // which treats alike an edit, a rename, a new file in a glob and a swapped symlink.
 type reloader struct {
-	patterns []string
-	logger   *slog.Logger
-	target   rulesTarget
+	patterns      []string
+	replicaLabels []string
+	logger        *slog.Logger
+	target        rulesTarget
 
 	mu sync.Mutex
 	// applied is what the files held at the last load, good or bad, and polled at the last poll.
@@ -47,6 +48,9 @@ func (r *reloader) loadAtStart() (*policy.Rules, error) {
 	// The digest comes first, so that an edit between the two reads causes a reload.
 	r.applied = digestOf(policy.Read(r.patterns...))
 	rules, empty, err := policy.LoadAtStart(r.patterns...)
+	if err == nil {
+		rules, err = rules.WithReplicaLabels(r.replicaLabels...)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -84,6 +88,9 @@ func (r *reloader) applyLocked(files []policy.File, err error) error {
 	var rules *policy.Rules
 	if err == nil {
 		rules, err = policy.Parse(files...)
+	}
+	if err == nil {
+		rules, err = rules.WithReplicaLabels(r.replicaLabels...)
 	}
 	if err != nil {
 		r.target.RejectRules(err)

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/common/version"
 
 	"github.com/cardguard/cardguard/internal/alerts"
+	"github.com/cardguard/cardguard/internal/cluster"
 	"github.com/cardguard/cardguard/internal/guard"
 	"github.com/cardguard/cardguard/internal/ingest"
 	"github.com/cardguard/cardguard/internal/upstream"
@@ -38,10 +39,13 @@ type server struct {
 
 	filter          upstream.HeaderFilter
 	writes, readers *listener
-	reloader        *reloader
-	guard           *guard.Guard
-	notifier        *alerts.Notifier
-	ready           atomic.Bool
+	// cluster and peers are nil for a guard that works alone.
+	cluster  *cluster.Cluster
+	peers    *listener
+	reloader *reloader
+	guard    *guard.Guard
+	notifier *alerts.Notifier
+	ready    atomic.Bool
 }
 
 // Run serves until ctx ends. It then fails readiness, drains, flushes and saves.
@@ -49,10 +53,19 @@ func Run(ctx context.Context, c Config) error {
 	if err := c.validate(); err != nil {
 		return err
 	}
+	for {
+		if err := run(ctx, c); !errors.Is(err, errOutvoted) {
+			return err
+		}
+		c.Logger.Warn("Starting again with the cluster's state: this guard had started with its own while Valkey was down or empty")
+	}
+}
+
+func run(ctx context.Context, c Config) error {
 	s := &server{Config: c, shares: shareTraffic(c.MemoryLimit), registry: prometheus.NewRegistry()}
 	defer s.closeListeners()
 	// The state is opened last, so that a mistake in a flag leaves it untouched.
-	for _, step := range []func() error{s.connectUpstream, s.loadRules, s.checkAlerts, s.bind, s.openGuard} {
+	for _, step := range []func() error{s.connectUpstream, s.loadRules, s.checkAlerts, s.bind, s.bindCluster, s.openGuard} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -81,7 +94,7 @@ func (s *server) connectUpstream() error {
 
 func (s *server) loadRules() (err error) {
 	if len(s.RulesFiles) > 0 {
-		s.reloader = &reloader{patterns: s.RulesFiles, logger: s.Logger}
+		s.reloader = &reloader{patterns: s.RulesFiles, replicaLabels: s.ReplicaLabels, logger: s.Logger}
 		s.Rules, err = s.reloader.loadAtStart()
 	} else if s.Rules == nil {
 		s.Rules, err = policy.Parse()
@@ -116,7 +129,7 @@ func (s *server) bind() (err error) {
 }
 
 func (s *server) closeListeners() {
-	for _, l := range []*listener{s.writes, s.readers} {
+	for _, l := range []*listener{s.writes, s.readers, s.peers} {
 		if l != nil {
 			l.stop()
 		}
@@ -130,6 +143,7 @@ func (s *server) openGuard() (err error) {
 		StoragePath:   s.StoragePath,
 		Storage:       s.Storage,
 		Rules:         s.Rules,
+		Cluster:       s.cluster,
 		Logger:        s.Logger,
 		ReplicaLabels: s.ReplicaLabels,
 	})
@@ -184,10 +198,11 @@ func (s *server) serve(ctx context.Context) error {
 	}
 
 	writes := s.writeHandler()
-	failed := make(chan error, 2)
+	failed := make(chan error, 4)
 	s.ready.Store(true)
 	go func() { failed <- s.writes.serve(running, writes, &s.ready) }()
 	go func() { failed <- s.readers.serve(running, s.webHandler(), &s.ready) }()
+	s.servePeers(running, writes, failed)
 	s.announce()
 
 	var err error

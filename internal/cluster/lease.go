@@ -1,0 +1,101 @@
+package cluster
+
+import (
+	"sync"
+	"time"
+)
+
+// lease is this guard's view of who owns a tenant: merges its series, and raises its findings.
+type lease struct {
+	mu     sync.Mutex
+	holder string
+	// term is Valkey's name for the present holder's time as owner.
+	term string
+	// until is how long this guard may act as the owner, by its own clock.
+	until time.Time
+	// tenure counts the times that this guard became the owner after another may have been.
+	tenure   uint64
+	resigned bool
+}
+
+func (l *lease) wish(c *Cluster) string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	switch {
+	case l.resigned:
+		return "return"
+	case time.Now().Before(l.until):
+		return "keep"
+	case (l.holder == "" || l.holder == c.id) && c.mayTakeLease():
+		return "take"
+	default:
+		return "wait"
+	}
+}
+
+// update takes in what Valkey said in a call that began at that time.
+func (l *lease) update(c *Cluster, holder, term string, began time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if term == "" && l.term != "" {
+		// Valkey came back empty, perhaps unnoticed, and the owner has yet to say so.
+		c.holdOffLeases()
+	}
+	if holder != c.id {
+		l.holder, l.term, l.until = holder, term, time.Time{}
+		return
+	}
+	// A new term of a lease that never lapsed only means that Valkey came back empty.
+	if term != l.term && !began.Before(l.until) {
+		l.tenure++
+	}
+	// The margin is for merged samples that are on their way when the time is up.
+	l.holder, l.term, l.until = holder, term, began.Add(c.leaseTime()*5/6)
+}
+
+func (l *lease) resign() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.resigned, l.until = true, time.Time{}
+}
+
+// Tenure returns 0 unless this guard owns the tenant. The number changes if another
+// guard may have owned it in between.
+func (t *Tenant) Tenure() uint64 {
+	l := &t.lease
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !time.Now().Before(l.until) {
+		return 0
+	}
+	return l.tenure
+}
+
+// Term changes when the lease changes hands, and when Valkey has lost it.
+func (t *Tenant) Term() string {
+	t.lease.mu.Lock()
+	defer t.lease.mu.Unlock()
+	return t.lease.term
+}
+
+// Owner returns the other guard that owns the tenant, or nil if none is known.
+func (t *Tenant) Owner() *Member {
+	t.lease.mu.Lock()
+	holder := t.lease.holder
+	t.lease.mu.Unlock()
+	if holder == t.cluster.id {
+		return nil
+	}
+	return t.cluster.member(holder)
+}
+
+// Extend renews this guard's lease without Valkey, if it still held it at the
+// time asked, just before [Cluster.AllCutOff] said yes.
+func (t *Tenant) Extend(asked time.Time) {
+	l := &t.lease
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if asked.Before(l.until) {
+		l.until = asked.Add(t.cluster.leaseTime() * 5 / 6)
+	}
+}

@@ -1,0 +1,275 @@
+package cluster
+
+import (
+	"context"
+	"crypto/sha256"
+	_ "embed"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/valkey-io/valkey-go"
+)
+
+var (
+	//go:embed sync.lua
+	syncSource string
+	syncScript = valkey.NewLuaScript(syncSource)
+)
+
+// Record is a kind, which is the guard's business, and data.
+type Record struct {
+	Kind uint8
+	Data []byte
+}
+
+func (r Record) encode() string { return string([]byte{r.Kind}) + string(r.Data) }
+
+func decodeRecord(text string) (Record, bool) {
+	if text == "" {
+		return Record{}, false
+	}
+	return Record{Kind: text[0], Data: []byte(text[1:])}, true
+}
+
+// Replica is one guard's copy of a tenant. Its methods are called one at a time.
+type Replica interface {
+	// Clock returns the tenant's clock and its slice, and MoveClock moves it forward.
+	Clock() (ticks float64, slice uint64)
+	MoveClock(ticks float64)
+	// Apply takes in another guard's record.
+	Apply(Record)
+	// Keep stores one of this guard's records on its own disk.
+	Keep(Record)
+	// Save emits records that hold everything, for a Valkey that has lost some.
+	Save(emit func(Record))
+}
+
+// Tenant keeps a Replica in step with those of the other guards. It is safe for concurrent use.
+type Tenant struct {
+	cluster *Cluster
+	replica Replica
+	prefix  string
+
+	// turn lets one call at a time talk to Valkey, and guards the fields below it.
+	turn sync.Mutex
+	// cursor is the id of the last record of the log that the replica has.
+	cursor string
+	// caughtUpAt is when the last complete reading of the log began.
+	caughtUpAt time.Time
+	joined     bool
+
+	// applied counts the records of other guards that the replica has taken in.
+	applied atomic.Uint64
+	outbox  outbox
+	lease   lease
+}
+
+// Tenant returns the link for one tenant. It talks to nobody yet.
+func (c *Cluster) Tenant(name string, replica Replica) *Tenant {
+	// The tag keeps a tenant's keys in one slot, and apart from those made with another seed.
+	tag := sha256.Sum256(append(binary.LittleEndian.AppendUint64(nil, c.seedValue()), name...))
+	return &Tenant{cluster: c, replica: replica, prefix: fmt.Sprintf("cardguard:{%x}:", tag[:8])}
+}
+
+func (c *Cluster) seedValue() uint64 {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.seed.Value
+}
+
+// Applied returns a number that changes whenever the replica takes in a record.
+func (t *Tenant) Applied() uint64 { return t.applied.Load() }
+
+// What a turn asks of the lock, the lease and the clock: see sync.lua.
+type turn struct{ lock, lease, stall string }
+
+type turnReply struct {
+	last               string
+	hasLock, isStalled bool
+}
+
+// lockTime is how long a guard that dies with the lock holds up new series.
+const lockTime = 3 * time.Second
+
+// takeTurnLocked sends what is in the outbox, and does what ask says.
+func (t *Tenant) takeTurnLocked(ask turn) (reply turnReply, err error) {
+	c := t.cluster
+	records := t.outbox.take(c)
+	defer func() { t.outbox.settle(c, records, err) }()
+	// A backlog goes in steps, so that no call takes long.
+	for sent := 0; ; {
+		step := nextStep(records[sent:])
+		if sent += len(step); sent == len(records) {
+			return t.callLocked(ask, step)
+		}
+		if _, err = t.callLocked(turn{}, step); err != nil {
+			return reply, err
+		}
+	}
+}
+
+func nextStep(records []string) []string {
+	const stepBytes, stepRecords = 2 << 20, 1000
+	size := 0
+	for i, record := range records {
+		if size += len(record); i > 0 && (size > stepBytes || i == stepRecords) {
+			return records[:i]
+		}
+	}
+	return records
+}
+
+func (t *Tenant) callLocked(ask turn, records []string) (turnReply, error) {
+	c, began := t.cluster, time.Now()
+	if ask.lease == "" {
+		ask.lease = t.lease.wish(c)
+	}
+	clock, slice := t.replica.Clock()
+	args := append([]string{
+		c.id, ask.lock, ask.lease, ask.stall, strconv.FormatFloat(clock, 'f', -1, 64), strconv.FormatUint(slice, 10),
+		millis(lockTime), millis(c.leaseTime()), millis(c.keyTime()),
+	}, records...)
+	var raw []string
+	err := c.call(func(ctx context.Context, v valkey.Client) (err error) {
+		if raw, err = syncScript.Exec(ctx, v, []string{t.prefix + "state", t.prefix + "log"}, args).AsStrSlice(); err != nil {
+			return err
+		}
+		if len(raw) != 7 {
+			return errors.New("the reply to a turn has the wrong length")
+		}
+		clock, err = strconv.ParseFloat(raw[0], 64)
+		return err
+	})
+	if err != nil {
+		return turnReply{}, err
+	}
+	before, last, lockHolder, leaseHolder, term, stalledBy := raw[1], raw[2], raw[3], raw[4], raw[5], raw[6]
+	if t.joined && before == t.cursor {
+		t.cursor = last // nothing but its own records
+	}
+	t.lease.update(c, leaseHolder, term, began)
+	t.replica.MoveClock(clock)
+	return turnReply{last: last, hasLock: lockHolder == c.id, isStalled: stalledBy != "" && stalledBy != c.id}, nil
+}
+
+// Step sends this guard's records, takes in the others', and keeps the lease. Call
+// it at least every second. stalled says that this guard holds the tenant's clock,
+// and the result whether another does.
+func (t *Tenant) Step(stalled bool) (stalledElsewhere bool, err error) {
+	t.turn.Lock()
+	defer t.turn.Unlock()
+	ask := turn{stall: "no"}
+	if stalled {
+		ask.stall = "yes"
+	}
+	reply, err := t.syncLocked(ask)
+	if err == nil && t.outbox.takeLost() {
+		err = t.rebuildLocked()
+	}
+	return reply.isStalled, err
+}
+
+func (t *Tenant) syncLocked(ask turn) (turnReply, error) {
+	began := time.Now()
+	reply, err := t.takeTurnLocked(ask)
+	if err == nil {
+		err = t.readLogLocked(reply.last, began)
+	}
+	return reply, err
+}
+
+// rebuildLocked sends all that the replica knows.
+func (t *Tenant) rebuildLocked() (err error) {
+	t.replica.Save(func(r Record) {
+		if err == nil {
+			_, err = t.callLocked(turn{}, []string{r.encode()})
+		}
+	})
+	if err != nil {
+		t.outbox.markLost()
+	}
+	return err
+}
+
+// Push sends this guard's records now, rather than at the next step.
+func (t *Tenant) Push() {
+	t.turn.Lock()
+	defer t.turn.Unlock()
+	// On a failure they stay in the outbox.
+	_, _ = t.takeTurnLocked(turn{})
+}
+
+// CatchUp takes in the records that the other guards sent before it was called. It
+// costs one command if there are none, and requests that wait together share that.
+// If Valkey is down, the replica goes on with what it has.
+func (t *Tenant) CatchUp() {
+	if !t.cluster.Up() {
+		return
+	}
+	called := time.Now()
+	t.turn.Lock()
+	defer t.turn.Unlock()
+	if t.caughtUpAt.After(called) {
+		return
+	}
+	if !t.joined {
+		_, _ = t.syncLocked(turn{})
+		return
+	}
+	began, last := time.Now(), ""
+	if t.cluster.call(func(ctx context.Context, v valkey.Client) (err error) {
+		if last, err = v.Do(ctx, v.B().Hget().Key(t.prefix+"state").Field("last").Build()).ToString(); valkey.IsValkeyNil(err) {
+			return nil
+		}
+		return err
+	}) == nil {
+		_ = t.readLogLocked(last, began)
+	}
+}
+
+// ErrBusy says that the lock could not be had in time.
+var ErrBusy = errors.New("the other guards of the cluster are busy admitting series")
+
+// Exclusively runs admit while no other guard does, after the replica has taken in
+// all their records, and sends what admit appends before it returns. If Valkey is
+// down it just runs admit.
+func (t *Tenant) Exclusively(admit func()) error {
+	if !t.cluster.Up() {
+		admit()
+		return nil
+	}
+	t.turn.Lock()
+	defer t.turn.Unlock()
+	for began, pause := time.Now(), 200*time.Microsecond; ; pause = min(2*pause, 5*time.Millisecond) {
+		if reply, err := t.syncLocked(turn{lock: "take"}); err != nil || reply.hasLock {
+			break
+		}
+		if time.Since(began) > 2*lockTime {
+			return ErrBusy
+		}
+		time.Sleep(pause)
+	}
+	// A place that only this guard's disk knew of would put the budget above its maximum.
+	t.outbox.holdBack()
+	admit()
+	_, _ = t.takeTurnLocked(turn{lock: "return"})
+	t.outbox.release(t.replica)
+	return nil
+}
+
+// Append adds one of this guard's records to the log, with the next turn.
+func (t *Tenant) Append(r Record) { t.outbox.add(t.cluster, t.replica, r) }
+
+// Close sends the last records, and gives up the lease.
+func (t *Tenant) Close() {
+	t.turn.Lock()
+	defer t.turn.Unlock()
+	t.lease.resign()
+	_, _ = t.takeTurnLocked(turn{lease: "return", stall: "no"})
+	t.outbox.take(t.cluster)
+}

@@ -1,0 +1,144 @@
+package guard
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/cluster"
+	"github.com/cardguard/cardguard/series"
+)
+
+// join takes the cluster's seed. It comes before the state is read, which means
+// nothing under another seed.
+func (g *Guard) join() error {
+	own := g.hasher.Seed()
+	seed, err := g.opts.Cluster.Join(own)
+	if err != nil || seed == own {
+		return err
+	}
+	g.hasher = series.NewHasher(seed)
+	if g.store == nil {
+		return nil
+	}
+	return g.store.AdoptSeed(seed)
+}
+
+func (g *Guard) keepHeartbeat(ctx context.Context) { every(ctx, g.stepLength(), g.heartbeat) }
+
+// heartbeat makes every guard's tenants this guard's too. Without Valkey, it
+// keeps this guard's leases for as long as no other guard can take them.
+func (g *Guard) heartbeat() {
+	c, tenants := g.opts.Cluster, g.allTenants()
+	var mine []string
+	for _, t := range tenants {
+		if !t.ledger.IsEmpty() {
+			mine = append(mine, t.name)
+		}
+	}
+	// The cluster logs its own trouble.
+	all, err := c.Heartbeat(mine)
+	if asked := time.Now(); err != nil && c.AllCutOff() {
+		for _, t := range tenants {
+			t.link.Extend(asked)
+		}
+	}
+	for _, name := range all {
+		if t := g.acquire(name); t != nil {
+			t.writers.Add(-1)
+		}
+	}
+}
+
+// eachTenant runs do for every tenant. In a cluster, where it waits for Valkey, several at a time.
+func (g *Guard) eachTenant(do func(*tenant)) {
+	var group errgroup.Group
+	group.SetLimit(16)
+	for _, t := range g.allTenants() {
+		if t.link == nil {
+			do(t)
+			continue
+		}
+		group.Go(func() error {
+			do(t)
+			return nil
+		})
+	}
+	_ = group.Wait()
+}
+
+// decide gives each of a write's misses its class. In a cluster, only a series that
+// is not flowing costs a call to Valkey, and only a new place in a budget the lock.
+func (t *tenant) decide(b *admission.Batch, appliedAtLookUp uint64) error {
+	if t.link == nil {
+		t.ledger.Decide(b)
+		return nil
+	}
+	if b.NeedsLatest() {
+		if t.link.CatchUp(); t.link.Applied() != appliedAtLookUp {
+			t.ledger.ReviewRefusals(b)
+		}
+	}
+	if !t.ledger.DecideWithoutAdmitting(b) {
+		return t.link.Exclusively(func() { t.ledger.Decide(b) })
+	}
+	if b.Urgent {
+		t.link.Push()
+	}
+	return nil
+}
+
+func (t *tenant) applied() uint64 {
+	if t.link == nil {
+		return 0
+	}
+	return t.link.Applied()
+}
+
+// share journals a record, and in a cluster sends it to the other guards.
+func (t *tenant) share(kind uint8, data []byte) {
+	if t.link == nil {
+		t.append(kind, data)
+	} else {
+		t.link.Append(cluster.Record{Kind: kind, Data: data})
+	}
+}
+
+// replica is a tenant, as its link to the cluster sees it.
+type replica struct{ *tenant }
+
+func (t replica) Clock() (ticks float64, slice uint64) {
+	now := t.ledger.Now()
+	return now, uint64(now) / admission.TicksPerSlice
+}
+
+func (t replica) MoveClock(ticks float64) { t.moveClock(ticks) }
+
+func (t replica) Keep(r cluster.Record) { t.append(r.Kind, r.Data) }
+
+func (t replica) Apply(r cluster.Record) {
+	var err error
+	switch r.Kind {
+	case recordAdmission:
+		if now, err := admission.ClockOf(r.Data); err == nil {
+			t.moveClock(now)
+		}
+		err = t.ledger.Apply(r.Data)
+	case recordTypes:
+		err = t.types.Load(r.Data)
+	default:
+		return
+	}
+	if err != nil {
+		t.guard.log.Warn(time.Now(), "Skipped a record of another guard", "tenant", t.name, "err", err)
+		return
+	}
+	t.Keep(r)
+}
+
+func (t replica) Save(emit func(cluster.Record)) {
+	t.ledger.Save(true, func(data []byte) { emit(cluster.Record{Kind: recordAdmission, Data: data}) })
+	t.types.Save(func(data []byte) { emit(cluster.Record{Kind: recordTypes, Data: data}) })
+}

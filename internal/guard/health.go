@@ -1,0 +1,67 @@
+package guard
+
+import (
+	"time"
+
+	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/report"
+)
+
+// Stats implements report.Source.
+func (g *Guard) Stats() report.Stats {
+	share := func(name string, pool *memory.Pool) report.MemoryShare {
+		return report.MemoryShare{Name: name, Used: pool.Used(), Size: pool.Size()}
+	}
+	s := report.Stats{
+		Samples: report.Samples{
+			Forwarded: g.samples.forwarded.Load(), Dropped: g.samples.dropped.Load(),
+			Merged: g.samples.merged.Load(), Failed: g.samples.failed.Load(),
+		},
+		InvalidSeries: g.invalidSeries.Load(),
+		MemoryFull:    g.tenantsFull(),
+		StateFailing:  g.stateFailing(),
+		Memory: []report.MemoryShare{
+			share("series", g.pools.series), share("merging", g.pools.merging), share("sketches", g.pools.sketches),
+			share("cache", g.pools.cache), share("tenants", g.pools.tenants),
+		},
+	}
+	for _, t := range g.allTenants() {
+		merging := t.merger().Status()
+		s.MergedPending += merging.Pending
+		s.MemoryFull = s.MemoryFull || merging.MemoryFull || t.ledger.Health().MemoryFull
+	}
+	if c := g.opts.Cluster; c != nil {
+		s.Cluster = &report.Cluster{Up: c.Up(), Members: c.Members()}
+	}
+	return s
+}
+
+func (g *Guard) clusterDown() bool { return g.opts.Cluster != nil && !g.opts.Cluster.Up() }
+
+func (g *Guard) stateFailing() bool { return g.store != nil && g.store.Failing() }
+
+func (g *Guard) tenantsFull() bool {
+	at := g.tenantsFullAt.Load()
+	return at != 0 && g.opts.Now().Sub(time.Unix(0, at)).Abs() < g.opts.Window/admission.SlicesPerWindow
+}
+
+// warnings says what weakens the guard for this tenant right now.
+func (t *tenant) warnings() (all []string) {
+	warn := func(when bool, sentence string) {
+		if when {
+			all = append(all, sentence)
+		}
+	}
+	merging := t.mergingStatus()
+	warn(t.guard.clusterDown(),
+		"The cluster's Valkey is not answering. Flowing series pass and each guard holds the limits alone, so together they can admit more.")
+	warn(t.clock.failing.Load() || merging.Failing,
+		"The upstream is failing. Senders keep their samples and retry, and no series expires meanwhile.")
+	warn(t.ledger.Health().MemoryFull,
+		"The guard is at --memory.limit. Flowing series still pass; new ones pass untracked, or are refused where a rule needs to count them.")
+	warn(merging.MemoryFull, "Merging has used up its share of --memory.limit, so new sources are dropped.")
+	warn(!t.tracker.Complete(), "The sketches have used up their share of --memory.limit, so some metrics and labels are not listed.")
+	warn(t.guard.stateFailing(), "The state folder can't be written. After a restart, limits would admit in order of arrival.")
+	return all
+}
