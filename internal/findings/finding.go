@@ -87,7 +87,7 @@ func (f *finding) keepEstablished(group []*diagnosis) {
 		f.Kept = matcher{bound, establishedValues(group, bound, f.Scope)}
 		return
 	}
-	if len(f.Labels) != 1 || group[0].trend.sinceStart {
+	if len(f.Labels) != 1 || group[0].trend.isFresh {
 		return
 	}
 	f.Kept = matcher{f.Labels[0], establishedValues(group, f.Labels[0], f.Scope)}
@@ -162,8 +162,8 @@ func (f *finding) include(d *diagnosis, tick uint64) {
 	m := f.Members[d.metric]
 	if m == nil {
 		m = &member{Before: d.trend.baseline()}
-		if m.Before == 0 || d.trend.sinceStart {
-			// It had no steady past: what it has apart from the explosion stands in.
+		if m.Before == 0 || d.trend.isFresh {
+			// What it has apart from the explosion stands in for its past.
 			if m.Before = max(m.Before, after); len(f.Labels) == 0 {
 				m.Before = max(d.trend.before, d.trend.births[d.trend.onset()])
 			}

@@ -83,7 +83,7 @@ func (w *world) judge(timeline [][]report.Finding) (v verdict) {
 		if in.due != 0 {
 			passed, due = w.start, in.due
 		} else if w.start == 0 {
-			passed, due = 0, max(window, due+startTicks)
+			passed, due = 0, max(window, due+slice)
 		}
 		v.delays = append(v.delays, float64(first[id])-passed)
 		if float64(first[id]) > due || last[id] < int(w.end) || last[id] == len(timeline)-1 {

@@ -50,7 +50,7 @@ func (q quoted) MarshalYAML() (any, error) {
 
 // scopeTerms returns the matchers that narrow the finding within its metrics.
 func (f *finding) scopeTerms() (terms []string) {
-	if n := f.Names; n != nil && n.Rest == "" && n.Job != "" {
+	if n := f.Names; n != nil && n.isShapeless() && n.Job != "" {
 		return []string{term(jobLabel, "=", n.Job)}
 	}
 	for _, m := range f.Scope {
@@ -91,7 +91,9 @@ func (f *finding) droppedBound() string {
 }
 
 // hasFix is false if nothing is to blame, and only a limit can help.
-func (f *finding) hasFix() bool { return len(f.Labels) > 0 && (f.Names == nil || f.Names.Rest != "") }
+func (f *finding) hasFix() bool {
+	return len(f.Labels) > 0 && (f.Names == nil || !f.Names.isShapeless())
+}
 
 // isLossless is false also while the scope is wider than it should be.
 func (f *finding) isLossless() bool {

@@ -11,6 +11,7 @@ import (
 
 const (
 	separators = "_:."
+	numericID  = "[0-9]+"
 	// minNames is how many new names must share a stem.
 	minNames = 6
 )
@@ -95,7 +96,7 @@ func shapeOf(names []string) (stem, rest string) {
 		word := "[^" + separators + "]+"
 		id := word + strings.Repeat("["+separators+"]"+word, words-1)
 		if !slices.ContainsFunc(ids, func(id string) bool { return !isNumber(id) }) {
-			id = "[0-9]+"
+			id = numericID
 		}
 		if stem == "" {
 			return stem, id + "(" + anyOf(tails) + ")"

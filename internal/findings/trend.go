@@ -102,6 +102,8 @@ type trend struct {
 	rising bool
 	// sinceStart is true if the run may be older than the guard's view of it.
 	sinceStart bool
+	// isFresh is true if there was no steady past before the run.
+	isFresh bool
 }
 
 // trendOf compares a metric with its past. Ages above oldest belong to the guard's start.
@@ -112,6 +114,7 @@ func trendOf(g cardinality.Growth, past curve, tick uint64, oldest int) (t trend
 	}
 	since := func(onset int) trend {
 		t := trend{births: slices.Clone(g.Births[:onset+1]), now: g.Series, sinceStart: onset+scrapeGap >= oldest}
+		t.isFresh = t.sinceStart || g.Age <= onset+slice
 		t.older = g.Old + births(g.Births).sum(onset+1, len(g.Births))
 		t.before = t.older
 		return t

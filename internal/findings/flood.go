@@ -1,0 +1,134 @@
+package findings
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/cardguard/cardguard/cardinality"
+)
+
+const (
+	maxListedNames = 10
+	maxSparedNames = 500
+)
+
+// nameFlood is an explosion of metric names, each a stem, an id and perhaps a tail.
+type nameFlood struct {
+	// Rest is an expression for what follows Stem. It is empty if the names share nothing.
+	Stem, Rest string
+	// Metrics holds a few of the names, and Spared the older ones that look like them.
+	Metrics, Spared []string
+	Before, After   int
+	// Where the names share nothing, OldNames is how many their job had, and Outside the series of other jobs.
+	OldNames, Outside int
+	Job, Namespace    string
+
+	pattern *regexp.Regexp
+}
+
+func (n *nameFlood) compile() (err error) {
+	n.pattern, err = compileShape(n.Stem, cmp.Or(n.Rest, "(.+)"))
+	return err
+}
+
+func (n *nameFlood) isShapeless() bool { return n.Rest == "" }
+
+func (n *nameFlood) matches(name string) bool {
+	return strings.HasPrefix(name, n.Stem) && n.pattern.MatchString(name)
+}
+
+// inScope also holds the names that have the stem and no id.
+func (n *nameFlood) inScope(name string) bool {
+	return n.Stem != "" && strings.HasPrefix(name, n.Stem) || n.matches(name)
+}
+
+// divide splits names into the flood's and the others, and counts the series within its scope.
+func (n *nameFlood) divide(names []cardinality.Name) (members, others []cardinality.Name, inScope int) {
+	for _, name := range names {
+		if n.matches(name.Name) {
+			members, inScope = append(members, name), inScope+name.Series
+		} else if others = append(others, name); n.inScope(name.Name) {
+			inScope += name.Series
+		}
+	}
+	if n.isShapeless() {
+		others = names // among which a flood with a shape may yet be found
+	}
+	return members, others, max(inScope-n.Outside, 0)
+}
+
+// list notes a few of the newest names, and splits all at the flood's onset.
+func (n *nameFlood) list(members []cardinality.Name, onset int) (young, old []cardinality.Name) {
+	slices.SortFunc(members, func(a, b cardinality.Name) int { return cmp.Or(a.Age-b.Age, strings.Compare(a.Name, b.Name)) })
+	young = filter(members, func(m cardinality.Name) bool { return m.Age <= onset })
+	for _, m := range young[:min(len(young), maxListedNames)] {
+		n.Metrics = union(n.Metrics, []string{m.Name})
+	}
+	return young, members[len(young):]
+}
+
+func (n *nameFlood) measureShapeless(t *cardinality.Tracker, old []cardinality.Name) {
+	for _, m := range old {
+		isOfJob := func(l cardinality.SampledLabel) bool { return l.Name == jobLabel && slices.Contains(l.Texts, n.Job) }
+		if n.Job == "" || slices.ContainsFunc(t.Sample(m.Name).Labels, isOfJob) {
+			n.OldNames, n.Before = n.OldNames+1, n.Before+m.Series
+		} else {
+			n.Outside += m.Series
+		}
+	}
+	n.Before = max(n.Before, 1)
+	n.After = n.Before
+}
+
+// measure works out the series before the flood and after its rule, and which old names to spare.
+func (n *nameFlood) measure(young, old []cardinality.Name, tr *trend, inScope int) {
+	n.Before = inScope - growthOf(young).Series
+	merged := young
+	if len(old) > maxSparedNames || strings.HasPrefix(n.Rest, numericID) {
+		merged, old = slices.Concat(young, old), nil
+	}
+	for _, m := range old {
+		n.Spared = append(n.Spared, m.Name)
+	}
+	n.Spared = union(n.Spared, nil)
+	// The smallest of a tail, since the sample of unlisted names overstates each.
+	byTail := map[string]int{}
+	for _, m := range merged {
+		tail := n.pattern.ReplaceAllString(m.Name, "$1")
+		byTail[tail] = min(cmp.Or(byTail[tail], m.Series), m.Series)
+	}
+	n.After = inScope - growthOf(merged).Series
+	for _, series := range byTail {
+		n.After += series
+	}
+	if tr.sinceStart {
+		n.Before = max(n.Before-tr.before+tr.baseline(), n.After)
+	} else if n.Before == 0 {
+		n.Before = n.After
+	}
+}
+
+// findSource sets the job and the namespace, if the newest names all have one.
+func (n *nameFlood) findSource(t *cardinality.Tracker, members []cardinality.Name) {
+	slices.SortFunc(members, func(a, b cardinality.Name) int { return a.Age - b.Age })
+	values := map[string][]string{}
+	for _, m := range members[:min(len(members), 2*maxListedNames)] {
+		sample := t.Sample(m.Name)
+		if len(sample.Series) == 0 {
+			sample = t.Sample(cardinality.Unlisted)
+		}
+		for _, l := range sample.Labels {
+			values[l.Name] = union(values[l.Name], l.Texts[1:])
+		}
+	}
+	n.Job, n.Namespace = only(values[jobLabel]), only(values[namespaceLabel])
+}
+
+func only(values []string) string {
+	if len(values) != 1 {
+		return ""
+	}
+	return values[0]
+}
