@@ -1,0 +1,88 @@
+package admission
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/remotewrite"
+	"github.com/cardguard/cardguard/series"
+)
+
+// What admission promises is tested through the whole pipeline, in package guard.
+
+const rules = `
+rewrites: [{name: merge, match: queue, drop_labels: [id]}]
+limits:
+  - {name: ids, labels: [id], max_values: 3}
+  - {name: cap, by: [__name__], max_series: 100}`
+
+func newLedger(t testing.TB, journal func([]byte)) *Ledger {
+	parsed, err := policy.Parse(policy.File{Name: "rules.yaml", Content: []byte(rules)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	account := memory.NewPool(1 << 30).NewAccount()
+	l := New(Options{
+		Hasher: series.NewHasher(1), Series: account, Cache: account, Journal: journal, Shared: true,
+		IsMerged: func(series.ID, uint64) bool { return false },
+	})
+	l.SetRules(parsed.For(""), parsed.Digest())
+	return l
+}
+
+func offerSome(t testing.TB, l *Ledger, timestamp int64) {
+	var builder remotewrite.Builder
+	for _, id := range []string{"1", "2", "3", "4"} {
+		for _, name := range []string{"queue", "plain", "latency_bucket", "latency_sum"} {
+			builder.Add(series.FromStrings("__name__", name, "id", id, "le", "1"), []remotewrite.Sample{{Timestamp: timestamp}}, nil, nil)
+		}
+	}
+	req, err := remotewrite.NewDecoder(remotewrite.Options{Hasher: l.Hasher}).Decode(builder.Encode(remotewrite.V1).Snappy, remotewrite.Format{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer req.Release()
+	var b Batch
+	l.LookUp(&b, req)
+	l.Decide(&b)
+}
+
+func TestAllMemoryComesBackAfterSilence(t *testing.T) {
+	l := newLedger(t, nil)
+	offerSome(t, l, 1)
+	offerSome(t, l, 2)
+	l.Advance(2 * TicksPerWindow)
+	l.Advance(3 * TicksPerWindow)
+	if left := l.Series.Used() - int64(len(l.tallies))*tallyBytes; left != 0 || !l.IsEmpty() {
+		t.Errorf("%d bytes are still taken, and IsEmpty is %v", left, l.IsEmpty())
+	}
+}
+
+// FuzzLoad wants no record, from disk or from another guard, to upset a ledger.
+func FuzzLoad(f *testing.F) {
+	keep := func(record []byte) { f.Add(slices.Clone(record)) }
+	l := newLedger(f, keep)
+	offerSome(f, l, 1)
+	l.Save(false, keep)
+	offerSome(f, l, 2)
+
+	f.Fuzz(func(t *testing.T, record []byte) {
+		for _, load := range []func(*Ledger, []byte) error{(*Ledger).Load, (*Ledger).Apply} {
+			l := newLedger(t, nil)
+			_ = load(l, record)
+			offerSome(t, l, 3)
+			l.Rules(10, nil)
+			l.Save(true, func(saved []byte) {
+				if err := newLedger(t, nil).Load(saved); err != nil {
+					t.Fatalf("what was saved can't be loaded: %v", err)
+				}
+			})
+			l.Advance(l.Now() + 2*TicksPerWindow)
+			if n := l.Total().Forwarded; n != 0 {
+				t.Fatalf("%d series never expire", n)
+			}
+		}
+	})
+}
