@@ -6,6 +6,8 @@ import (
 	"strings"
 	"unicode/utf8"
 	"unsafe"
+
+	"github.com/cardguard/cardguard/series"
 )
 
 // MaxText is the length up to which a label value is kept whole. A longer one is
@@ -23,74 +25,12 @@ func cutText(text string) string {
 	return text[:end] + "…"
 }
 
-// withRoom returns s with room for n more. It grows by less than append does,
-// since these slices are many and live long.
-func withRoom[T any](s []T, n int) []T {
-	if len(s)+n <= cap(s) {
-		return s
-	}
-	return append(slices.Grow([]T(nil), len(s)+n+len(s)/6), s...)
-}
-
-// keySet numbers up to 65,535 well-mixed keys in order of arrival.
-type keySet struct {
-	keys []uint32
-	// slots is a hash table of numbers plus one. A few keys do without.
-	slots []uint16
-}
-
-const keysWithoutSlots = 16
-
-// find returns the number of a key, or -1.
-func (s *keySet) find(key uint32) int {
-	if s.slots == nil {
-		return slices.Index(s.keys, key)
-	}
-	return int(*s.slot(key)) - 1
-}
-
-func (s *keySet) slot(key uint32) *uint16 {
-	for i := int(uint64(key) * uint64(len(s.slots)) >> 32); ; {
-		if slot := &s.slots[i]; *slot == 0 || s.keys[*slot-1] == key {
-			return slot
-		}
-		if i++; i == len(s.slots) {
-			i = 0
-		}
-	}
-}
-
-// add numbers a key that is not in the set.
-func (s *keySet) add(key uint32) int {
-	s.keys = append(withRoom(s.keys, 1), key)
-	if len(s.keys)*5 > len(s.slots)*3 {
-		s.index()
-	} else {
-		*s.slot(key) = uint16(len(s.keys))
-	}
-	return len(s.keys) - 1
-}
-
-func (s *keySet) index() {
-	if len(s.keys) <= keysWithoutSlots {
-		return
-	}
-	s.slots = make([]uint16, len(s.keys)*5/2)
-	for i, key := range s.keys {
-		*s.slot(key) = uint16(i + 1)
-	}
-}
-
-func (s *keySet) clone() keySet { return keySet{slices.Clone(s.keys), slices.Clone(s.slots)} }
-
-func (s *keySet) bytes() int { return 4*cap(s.keys) + 2*cap(s.slots) }
-
 // column is one label of a table: its distinct values, and a code for each row.
 // Code 0 is a row without the label, and code n has the value numbered n-1.
 type column struct {
 	name  string
 	terms keySet
-	// spans places each value in text. That of a hidden value is empty.
+	// spans places each value in text.
 	spans []span
 	text  []byte
 	// codes has width bytes for each of the first coded rows; later rows lack the
@@ -101,10 +41,13 @@ type column struct {
 	hidden bool
 }
 
-// span is an offset and, in the low bits, a length.
+// span is an offset and a length. For a value without text, the offset counts its rows instead.
 type span uint32
 
 const spanLengthBits = 10
+
+func (s span) offset() int { return int(s >> spanLengthBits) }
+func (s span) length() int { return int(s & (1<<spanLengthBits - 1)) }
 
 func (c *column) values() int { return len(c.terms.keys) }
 
@@ -128,25 +71,46 @@ func (c *column) term(code int) uint32 {
 	return c.terms.keys[code-1]
 }
 
-// textOf returns a value's text, which is never written over.
+// textOf returns a value's text, if that was kept. It is never written over.
 func (c *column) textOf(code int) string {
 	s := c.spans[code-1]
-	text := c.text[s>>spanLengthBits:][:s&(1<<spanLengthBits-1)]
-	return unsafe.String(unsafe.SliceData(text), len(text))
+	if s.length() == 0 {
+		return ""
+	}
+	return unsafe.String(&c.text[s.offset()], s.length())
 }
 
-// intern returns the code of a value, and keeps its text if it had none.
-func (c *column) intern(term uint32, text string) (code int) {
+// intern returns the code of a value.
+func (c *column) intern(term uint32) (code int) {
 	i := c.terms.find(term)
 	if i < 0 {
 		i = c.terms.add(term)
 		c.spans = append(withRoom(c.spans, 1), 0)
 	}
-	if c.spans[i] == 0 && text != "" {
-		c.spans[i] = span(len(c.text)<<spanLengthBits | len(text))
+	return i + 1
+}
+
+// offerText keeps the text of a value that a row has, if anybody may ask for it:
+// that of the first values, of any with more rows than most, and of some for examples.
+func (c *column) offerText(code int, text string) {
+	const firstValues, examplesOneIn = 128, 16
+	c.hidden = c.hidden || text == ""
+	s := &c.spans[code-1]
+	if s.length() > 0 {
+		return
+	}
+	*s += 1 << spanLengthBits
+	isHeavy := (s.offset()-1)*c.values() > int(c.coded)
+	if code <= firstValues || isHeavy || c.term(code)%examplesOneIn == 0 || c.name == series.NameLabel {
+		c.keepText(code, cutText(text))
+	}
+}
+
+func (c *column) keepText(code int, text string) {
+	if s := &c.spans[code-1]; s.length() == 0 && text != "" {
+		*s = span(len(c.text)<<spanLengthBits | len(text))
 		c.text = append(withRoom(c.text, len(text)), text...)
 	}
-	return i + 1
 }
 
 // put gives a code to a row that comes after every row coded so far.

@@ -97,8 +97,8 @@ type SampledSeries struct {
 // SampledLabel is one label of a [Sample].
 type SampledLabel struct {
 	Name string
-	// Hidden is true if a rewrite hides some of its values.
-	Hidden bool
+	// Forgotten is true while text may still be on its way back after [Tracker.ForgetValues].
+	Forgotten bool
 	// Values, Gains and SeriesWithout hold for the whole metric. Gains counts values
 	// by their age, for a window and a quarter. SeriesWithout is 0 if the sample
 	// has every series, or memory is short.
@@ -106,7 +106,8 @@ type SampledLabel struct {
 	Gains         []int
 	SeriesWithout int
 	// Codes has, for each series, the place of its value in Texts and Terms. Code 0
-	// is a series without the label. The text of a hidden or forgotten value is empty.
+	// is a series without the label. The text is empty for a hidden value, and for
+	// most of the light values of a label that has many.
 	Codes []uint16
 	Texts []string
 	Terms []uint32
@@ -131,7 +132,7 @@ func (t *Tracker) Sample(name string) Sample {
 			return
 		}
 		l := m.table.columns[at].sampled(len(s.Series))
-		l.Values = values
+		l.Values, l.Forgotten = values, m.tick < m.describeUntil && !m.table.columns[at].hidden
 		for _, n := range byAge {
 			l.Gains = append(l.Gains, int(n))
 		}
@@ -146,11 +147,10 @@ func (t *Tracker) Sample(name string) Sample {
 
 func (c *column) sampled(rows int) SampledLabel {
 	l := SampledLabel{
-		Name:   c.name,
-		Hidden: c.hidden,
-		Codes:  make([]uint16, rows),
-		Texts:  make([]string, c.values()+1),
-		Terms:  append([]uint32{0}, c.terms.keys...),
+		Name:  c.name,
+		Codes: make([]uint16, rows),
+		Texts: make([]string, c.values()+1),
+		Terms: append([]uint32{0}, c.terms.keys...),
 	}
 	for row := range l.Codes {
 		l.Codes[row] = uint16(c.code(row))

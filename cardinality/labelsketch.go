@@ -9,7 +9,7 @@ import (
 
 const (
 	// MaxTopValues is how many values of a label are counted in a metric too large to be held whole.
-	MaxTopValues = 16
+	MaxTopValues = 12
 
 	labelPrecision = 11 // 2.3%
 )

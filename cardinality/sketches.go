@@ -56,7 +56,7 @@ func sketchTable(t *table, tick uint64, lean bool) *sketches {
 	}
 	for i := range s.labels {
 		s.labels[i].countGains()
-		s.labels[i].gains = t.gains(&t.columns[i], tick)
+		s.labels[i].gains, s.labels[i].hidden = t.gains(&t.columns[i], tick), t.columns[i].hidden
 	}
 	return s
 }
@@ -77,7 +77,7 @@ func (s *sketches) replayAt(tick uint64) {
 }
 
 func (s *labelSketch) seedTop(t *table, c *column) {
-	for _, v := range t.heaviest(c, MaxTopValues, true) {
+	for _, v := range t.heaviest(c, MaxTopValues, c.hidden) {
 		s.topOf(c.term(v.code), c.textOf(v.code))
 	}
 }
@@ -94,7 +94,11 @@ func (t *table) heaviest(c *column, limit int, hiddenToo bool) []codeCount {
 		}
 	}
 	slices.SortFunc(counts, func(a, b codeCount) int {
-		return cmp.Or(b.series-a.series, strings.Compare(c.textOf(a.code), c.textOf(b.code)))
+		if a.series != b.series {
+			return b.series - a.series
+		}
+		// Values without text go last.
+		return strings.Compare(cmp.Or(c.textOf(a.code), "\xff"), cmp.Or(c.textOf(b.code), "\xff"))
 	})
 	return counts[:min(limit, len(counts))]
 }

@@ -61,6 +61,14 @@ func BenchmarkFleet(b *testing.B) {
 // In an explosion every series is new: in one metric, or in every metric of a fleet.
 func BenchmarkExplosion(b *testing.B) {
 	base := fleetOf(b, 100_000)
+	var largest []int
+	counted := newTracker(nil)
+	base.offer(counted)
+	for i, name := 0, counted.Metrics()[0].Name; i < base.size; i++ {
+		if base.series(nil, i).Metric() == name {
+			largest = append(largest, i)
+		}
+	}
 	for _, scope := range []string{"one", "all"} {
 		b.Run(scope, func(b *testing.B) {
 			memory := &budget{size: 128 << 20}
@@ -68,12 +76,10 @@ func BenchmarkExplosion(b *testing.B) {
 			id := 0
 			w := workload{1_000_000, func(buf series.Labels, i int) series.Labels {
 				if id++; scope == "one" {
-					i %= 40
+					i = largest[i%len(largest)]
 				}
 				ls := append(base.series(buf, i%base.size), series.Label{Name: "request_id", Value: strconv.Itoa(id)})
-				if scope == "one" {
-					ls[0].Value = "requests_total"
-				}
+				ls.Sort()
 				return ls
 			}}
 			for b.Loop() {

@@ -74,8 +74,9 @@ func (t *table) add(id uint32, r row, labels []label) (whole bool) {
 			continue
 		}
 		c := &t.columns[at]
-		c.hidden = c.hidden || l.text == ""
-		c.put(n, c.intern(l.term, cutText(l.text)))
+		code := c.intern(l.term)
+		c.put(n, code)
+		c.offerText(code, l.text)
 	}
 	return whole
 }
@@ -90,9 +91,8 @@ func (t *table) describe(labels []label) {
 	for _, l := range labels {
 		if at, found := slices.BinarySearchFunc(t.columns, l.name, compareColumn); found {
 			c := &t.columns[at]
-			c.hidden = c.hidden || l.text == ""
-			if c.terms.find(l.term) >= 0 {
-				c.intern(l.term, cutText(l.text))
+			if i := c.terms.find(l.term); i >= 0 {
+				c.offerText(i+1, l.text)
 			}
 		}
 	}
@@ -132,7 +132,8 @@ func (c *column) copyCodes(from *column, rows []int, first int) {
 			continue
 		}
 		if recoded[code] == 0 {
-			recoded[code] = c.intern(from.term(code), from.textOf(code))
+			recoded[code] = c.intern(from.term(code))
+			c.keepText(recoded[code], from.textOf(code))
 		}
 		c.put(first+n, recoded[code])
 	}

@@ -152,6 +152,16 @@ func TestAHeavyValueThatComesLateIsListed(t *testing.T) {
 	wantAbout(t, "its series", top.Series, 5000, 0.08)
 }
 
+func TestHeavyValuesAreListedAmongMany(t *testing.T) {
+	tracker := newTracker(nil)
+	numbered(0, 1000, "__name__", "m", "id", "#", "path", "/#").offer(tracker)
+	numbered(0, 3, "__name__", "m", "id", "#", "path", "/late").offer(tracker)
+	_, labels := tracker.Labels("m", 1)
+	if got := labels[0].TopValues; !slices.Equal(got, []ValueCount{{"/late", 3}}) || labels[0].Hidden {
+		t.Errorf("got %v", labels[0])
+	}
+}
+
 func TestDriversLeaveOutWhatAMetricHadAtFirst(t *testing.T) {
 	bothSizes(t, func(t *testing.T, size int) {
 		tracker := newTracker(nil)
@@ -222,10 +232,11 @@ func TestHiddenValuesLeaveNoText(t *testing.T) {
 
 func TestFloodsStayWithinTheAllowance(t *testing.T) {
 	const size, allowed = 20_000, 1 << 20
+	huge := "#" + strings.Repeat("é", 300)
 	for name, flood := range map[string]workload{
 		"metric names": numbered(0, size, "__name__", "m#", "job", "a"),
 		"label names":  numbered(0, size, "__name__", "m", "l#", "x"),
-		"huge values":  numbered(0, size, "__name__", "m", "a", "#"+strings.Repeat("é", 400), "b", "#"+strings.Repeat("x", 800)),
+		"huge values":  numbered(0, size, "__name__", "m", "a", huge, "b", huge, "c", huge, "d", huge, "e", huge, "f", huge, "g", huge, "h", huge),
 		"huge names":   numbered(0, size, "__name__", "#"+strings.Repeat("x", 1100)),
 		"many metrics": {size, func(_ series.Labels, i int) series.Labels {
 			return series.FromStrings("__name__", "m"+strconv.Itoa(i%100), "id", strings.Repeat("x", 100)+strconv.Itoa(i))

@@ -103,7 +103,7 @@ func (f *finding) keepEstablished(group []*diagnosis) {
 func (f *finding) seriesAfter(d *diagnosis) int {
 	touched := d.selects(f.Scope...)
 	for i, kept := range d.selects(f.Kept) {
-		touched[i] = touched[i] && !kept
+		touched[i] = touched[i] && (!kept || len(f.Kept.Values) == 0)
 	}
 	return d.seriesWithout(f.Labels, touched)
 }

@@ -74,24 +74,29 @@ func (d *diagnosis) sharedValues(name string) (values []string, known bool) {
 		}
 	}
 	overlooked := min(rest/50, d.trend.before/10)
-	for range maxMatcherValues {
+	for len(values) < maxMatcherValues && (values == nil || rest > overlooked) {
 		code := slices.Index(byCode, slices.Max(byCode))
-		if !isUsable(l.Texts[code]) {
-			return nil, code == 0 || l.Hidden || l.Texts[code] != ""
+		if code == 0 {
+			return nil, true
 		}
 		values, rest, byCode[code] = append(values, l.Texts[code]), rest-byCode[code], 0
-		if rest <= overlooked {
-			slices.Sort(values)
-			return values, true
-		}
 	}
-	return nil, true
+	switch {
+	case rest > overlooked:
+		return nil, true
+	case slices.ContainsFunc(values, func(text string) bool { return !isUsable(text) }):
+		return nil, !l.Forgotten
+	}
+	return union(values, nil), true
 }
 
-// selects marks the series of the sample that pass every matcher.
+// selects marks the series of the sample that pass every matcher that has values.
 func (d *diagnosis) selects(matchers ...matcher) []bool {
 	selected := slices.Repeat([]bool{true}, len(d.sample.Series))
 	for _, m := range matchers {
+		if len(m.Values) == 0 {
+			continue
+		}
 		l := d.label(m.Label)
 		for i := range selected {
 			selected[i] = selected[i] && l != nil && slices.Contains(m.Values, l.Texts[l.Codes[i]])
@@ -112,7 +117,7 @@ func scopeOf(group []*diagnosis, culprits []string) (scope []matcher) {
 		scope = widen(scope, d)
 	}
 	return slices.DeleteFunc(scope, func(m matcher) bool {
-		return m.Label != jobLabel && m.Label != namespaceLabel &&
+		return len(m.Values) > 0 && m.Label != jobLabel && m.Label != namespaceLabel &&
 			!slices.ContainsFunc(group, func(d *diagnosis) bool { return slices.Contains(d.selects(m), false) })
 	})
 }
@@ -131,7 +136,7 @@ func widen(scope []matcher, d *diagnosis) (wider []matcher) {
 }
 
 // establishedValues returns the values that a label had within a scope before
-// the explosion, and still has. It returns nil if they are too many to spell out.
+// the explosion, and still has. It returns nil if they can't all be spelled out.
 func establishedValues(group []*diagnosis, label string, scope []matcher) []string {
 	var values []string
 	for _, d := range group {
@@ -141,10 +146,11 @@ func establishedValues(group []*diagnosis, label string, scope []matcher) []stri
 		}
 		for i, inScope := range d.selects(scope...) {
 			text := l.Texts[l.Codes[i]]
-			if inScope && !d.isYoung(i) && d.sample.Series[i].Silent <= 1 && isUsable(text) && !slices.Contains(values, text) {
-				if values = append(values, text); len(values) > maxKeptValues {
-					return nil
-				}
+			if !inScope || d.isYoung(i) || d.sample.Series[i].Silent > 1 || l.Codes[i] == 0 || slices.Contains(values, text) {
+				continue
+			}
+			if values = append(values, text); len(values) > maxKeptValues || !isUsable(text) {
+				return nil
 			}
 		}
 	}
