@@ -1,12 +1,9 @@
 // Package idtable is an exact map from 64-bit ids to 32-bit values, for tens of
-// millions of entries: 12 bytes a slot, no pointers for the collector to follow,
+// millions of entries: five to a cache line, no pointers for the collector to follow,
 // and growth one shard at a time so that no request waits for a large rehash.
 package idtable
 
-import (
-	"iter"
-	"runtime"
-)
+import "iter"
 
 const (
 	// Shards is how many parts a table has. Long jobs take one at a time, and let
@@ -16,44 +13,19 @@ const (
 	BytesPerEntry = 20
 
 	shardBits = 8
-	minSlots  = 8
 	// A table starts as one shard, so that a thousand small tenants cost little.
 	splitAt = 8192
 )
 
-// slot splits the id, since a uint64 would pad it to 16 bytes. Value 0 marks it empty.
-type slot struct{ hi, lo, value uint32 }
-
-func (s *slot) id() uint64 { return uint64(s.hi)<<32 | uint64(s.lo) }
-
-type shard struct {
-	slots []slot
-	used  int
-}
-
 // Table maps well-mixed ids to values other than 0. The zero Table is empty.
 // Reads may run side by side, but not beside a write.
 type Table struct {
-	shards []shard // none, one, or Shards
+	shards []shard // none, one, or Shards; each has a bucket or more
 	used   int
 }
 
 func (t *Table) shardOf(id uint64) *shard {
 	return &t.shards[int(id>>(64-shardBits))&(len(t.shards)-1)]
-}
-
-func (s *shard) home(lo uint32) int { return int(uint64(lo) * uint64(len(s.slots)) >> 32) }
-
-// find returns the slot that holds id, or the empty one where it belongs.
-func (s *shard) find(id uint64) int {
-	for i := s.home(uint32(id)); ; {
-		if at := &s.slots[i]; at.id() == id || at.value == 0 {
-			return i
-		}
-		if i++; i == len(s.slots) {
-			i = 0
-		}
-	}
 }
 
 // Len returns the number of entries.
@@ -65,10 +37,15 @@ func (t *Table) Get(id uint64) uint32 {
 		return 0
 	}
 	s := t.shardOf(id)
-	if s.used == 0 {
-		return 0
+	at := s.home(id)
+	for range s.buckets {
+		b := &s.buckets[at]
+		if value := b.get(id); value != 0 || b.passed == 0 {
+			return value
+		}
+		at = s.next(at)
 	}
-	return s.slots[s.find(id)].value
+	return 0
 }
 
 // GetAll sets values[i] to Get(ids[i]). On a table larger than the CPU's caches
@@ -78,49 +55,77 @@ func (t *Table) GetAll(ids []uint64, values []uint32) {
 		clear(values[:len(ids)])
 		return
 	}
-	const stride = 64
 	for start := 0; start < len(ids); start += stride {
-		run := ids[start:min(start+stride, len(ids))]
-		// No branch depends on these loads, so the CPU waits for all of them at once.
-		var touched uint32
-		for _, id := range run {
-			if s := t.shardOf(id); s.used != 0 {
-				home := s.home(uint32(id))
-				touched += s.slots[home].value + s.slots[min(home+3, len(s.slots)-1)].value
+		end := min(start+stride, len(ids))
+		t.getStride(ids[start:end], values[start:end])
+	}
+}
+
+const stride = 256
+
+// getStride goes in rounds: every id's first bucket, then the second of those
+// that need one, and so on. Within a round no load waits for another.
+func (t *Table) getStride(ids []uint64, values []uint32) {
+	const rounds = 4
+	var (
+		open    [stride]uint8
+		buckets [stride]*bucket
+		passed  [stride]uint32
+	)
+	for i := range ids {
+		open[i] = uint8(i)
+	}
+	left := len(ids)
+	for round := 0; round < rounds && left > 0; round++ {
+		for n, i := range open[:left] {
+			s := t.shardOf(ids[i])
+			at := s.home(ids[i]) + round
+			if at >= len(s.buckets) {
+				at %= len(s.buckets)
 			}
+			buckets[n] = &s.buckets[at]
 		}
-		runtime.KeepAlive(touched)
-		for i, id := range run {
-			values[start+i] = t.Get(id)
+		for n, b := range buckets[:left] {
+			passed[n] = b.passed
 		}
+		still := 0
+		for n, i := range open[:left] {
+			value := buckets[n].get(ids[i])
+			values[i], open[uint8(still)] = value, i
+			still += int(min(only(value == 0, passed[n]), 1))
+		}
+		left = still
+	}
+	for _, i := range open[:left] {
+		values[i] = t.Get(ids[i])
 	}
 }
 
 // Put sets the value of id, which must not be 0, and returns the old one, or 0.
 func (t *Table) Put(id uint64, value uint32) (old uint32) {
 	if len(t.shards) == 0 {
-		t.shards = make([]shard, 1)
+		t.reshard(1)
 	} else if len(t.shards) == 1 && t.used == splitAt {
-		t.split()
+		t.reshard(Shards)
 	}
 	s := t.shardOf(id)
-	if s.used*5 >= len(s.slots)*4 {
-		s.resize()
+	if at, slot := s.find(id); at >= 0 {
+		old, s.buckets[at].values[slot] = s.buckets[at].values[slot], value
+		return old
 	}
-	at := &s.slots[s.find(id)]
-	if old = at.value; old == 0 {
-		s.used++
-		t.used++
-	}
-	*at = slot{hi: uint32(id >> 32), lo: uint32(id), value: value}
-	return old
+	s.add(id, value)
+	t.used++
+	return 0
 }
 
-func (t *Table) split() {
+func (t *Table) reshard(shards int) {
 	whole := *t
-	*t = Table{shards: make([]shard, Shards)}
+	t.shards = make([]shard, shards)
+	for n := range t.shards {
+		t.shards[n].resize()
+	}
 	for id, value := range whole.Shard(0) {
-		t.Put(id, value)
+		t.shardOf(id).add(id, value)
 	}
 }
 
@@ -134,39 +139,6 @@ func (t *Table) Delete(id uint64) (old uint32) {
 	return old
 }
 
-// remove closes the gap by moving back what was pushed past it, so there are no tombstones.
-func (s *shard) remove(gap int) {
-	distance := func(from, to int) int {
-		if to < from {
-			to += len(s.slots)
-		}
-		return to - from
-	}
-	for i := gap; ; {
-		if i++; i == len(s.slots) {
-			i = 0
-		}
-		if s.slots[i].value == 0 {
-			break
-		}
-		if distance(s.home(s.slots[i].lo), i) >= distance(gap, i) {
-			s.slots[gap], gap = s.slots[i], i
-		}
-	}
-	s.slots[gap] = slot{}
-	s.used--
-}
-
-func (s *shard) resize() {
-	old := s.slots
-	s.slots = make([]slot, max(minSlots, s.used*5/3+2))
-	for _, entry := range old {
-		if entry.value != 0 {
-			s.slots[s.find(entry.id())] = entry
-		}
-	}
-}
-
 // Shard yields the entries of one shard. The table must not change meanwhile.
 // Going through the shards in order yields every entry that stays throughout,
 // and may yield one twice if the table grows in between.
@@ -175,9 +147,12 @@ func (t *Table) Shard(n int) iter.Seq2[uint64, uint32] {
 		if n >= len(t.shards) {
 			return
 		}
-		for _, entry := range t.shards[n].slots {
-			if entry.value != 0 && !yield(entry.id(), entry.value) {
-				return
+		for i := range t.shards[n].buckets {
+			b := &t.shards[n].buckets[i]
+			for slot, value := range b.values {
+				if value != 0 && !yield(b.ids[slot], value) {
+					return
+				}
 			}
 		}
 	}
@@ -186,21 +161,22 @@ func (t *Table) Shard(n int) iter.Seq2[uint64, uint32] {
 // DeleteFunc removes the entries of one shard for which remove returns true, and
 // gives back memory that is no longer needed. It asks once about each entry.
 func (t *Table) DeleteFunc(n int, remove func(id uint64, value uint32) bool) {
-	var doomed []uint64
-	for id, value := range t.Shard(n) {
-		if remove(id, value) {
-			doomed = append(doomed, id)
-		}
-	}
-	if len(doomed) == 0 {
+	if n >= len(t.shards) {
 		return
 	}
-	for _, id := range doomed {
-		t.Delete(id)
+	s := &t.shards[n]
+	before := s.used
+	for at := range s.buckets {
+		b := &s.buckets[at]
+		for slot := range bucketSlots {
+			if b.values[slot] != 0 && remove(b.ids[slot], b.values[slot]) {
+				s.remove(at, slot)
+			}
+		}
 	}
-	if s := &t.shards[n]; s.used == 0 {
-		s.slots = nil
-	} else if s.used*2 < len(s.slots) && len(s.slots) > minSlots {
+	t.used -= before - s.used
+	// After much churn a rehash also brings entries back to their first bucket.
+	if s.used < before && (s.used*2 < (len(s.buckets)-1)*bucketSlots || s.used < before*7/8) {
 		s.resize()
 	}
 }

@@ -56,12 +56,12 @@ func TestAnEntryCostsNoMoreThanStated(t *testing.T) {
 		if table.Put(random.Uint64(), 1); table.Len()%50_000 != 0 {
 			continue
 		}
-		slots := 0
+		buckets := 0
 		for _, s := range table.shards {
-			slots += len(s.slots)
+			buckets += len(s.buckets)
 		}
-		if slots*12 > table.Len()*BytesPerEntry {
-			t.Fatalf("%d entries take %d bytes", table.Len(), slots*12)
+		if buckets*64 > table.Len()*BytesPerEntry+Shards*64 {
+			t.Fatalf("%d entries take %d bytes", table.Len(), buckets*64)
 		}
 	}
 }

@@ -1,0 +1,101 @@
+package idtable
+
+const bucketSlots = 5
+
+// bucket fills one cache line. A slot with the value 0 is empty, and has the id 0.
+type bucket struct {
+	ids    [bucketSlots]uint64
+	values [bucketSlots]uint32
+	// passed counts the entries that found this bucket full and went on. A search
+	// ends at a bucket that none passed, so removing leaves no tombstones.
+	passed uint32
+}
+
+// get has no branch, so that the CPU can wait for many buckets at once.
+func (b *bucket) get(id uint64) uint32 {
+	return only(b.ids[0] == id, b.values[0]) | only(b.ids[1] == id, b.values[1]) | only(b.ids[2] == id, b.values[2]) |
+		only(b.ids[3] == id, b.values[3]) | only(b.ids[4] == id, b.values[4])
+}
+
+func only(keep bool, value uint32) uint32 {
+	if !keep {
+		value = 0
+	}
+	return value
+}
+
+// shard is an open-addressed table of buckets, between 64% and 80% full as it grows.
+type shard struct {
+	buckets []bucket
+	used    int
+}
+
+func (s *shard) home(id uint64) int { return int(uint64(uint32(id)) * uint64(len(s.buckets)) >> 32) }
+
+func (s *shard) next(at int) int {
+	if at++; at == len(s.buckets) {
+		return 0
+	}
+	return at
+}
+
+// find returns the bucket that holds id and its slot there, or -1.
+func (s *shard) find(id uint64) (at, slot int) {
+	at = s.home(id)
+	for range s.buckets {
+		b := &s.buckets[at]
+		for slot := range bucketSlots {
+			if b.ids[slot] == id && b.values[slot] != 0 {
+				return at, slot
+			}
+		}
+		if b.passed == 0 {
+			break
+		}
+		at = s.next(at)
+	}
+	return -1, 0
+}
+
+// add takes an id that the shard doesn't have.
+func (s *shard) add(id uint64, value uint32) {
+	if s.used >= len(s.buckets)*bucketSlots*4/5 {
+		s.resize()
+	}
+	s.used++
+	s.place(id, value)
+}
+
+func (s *shard) place(id uint64, value uint32) {
+	for at := s.home(id); ; at = s.next(at) {
+		b := &s.buckets[at]
+		for slot := range bucketSlots {
+			if b.values[slot] == 0 {
+				b.ids[slot], b.values[slot] = id, value
+				return
+			}
+		}
+		b.passed++
+	}
+}
+
+func (s *shard) remove(at, slot int) {
+	b := &s.buckets[at]
+	for before := s.home(b.ids[slot]); before != at; before = s.next(before) {
+		s.buckets[before].passed--
+	}
+	b.ids[slot], b.values[slot] = 0, 0
+	s.used--
+}
+
+func (s *shard) resize() {
+	old := s.buckets
+	s.buckets = make([]bucket, s.used*25/16/bucketSlots+1)
+	for i := range old {
+		for slot, value := range old[i].values {
+			if value != 0 {
+				s.place(old[i].ids[slot], value)
+			}
+		}
+	}
+}
