@@ -3,6 +3,8 @@ package admission
 import (
 	"encoding/binary"
 	"math"
+	"slices"
+	"sync"
 
 	"github.com/cardguard/cardguard/internal/idtable"
 )
@@ -43,6 +45,7 @@ const (
 // encoder builds records.
 type encoder struct {
 	record []byte
+	buffer *[]byte
 	// defined has, by slot, the classes that the reader knows, and slots lists those slots.
 	defined      []*Class
 	slots        []uint32
@@ -54,8 +57,9 @@ type encoder struct {
 const headerBytes = 8
 
 func (e *encoder) op(code byte) {
-	if len(e.record) == 0 {
-		e.record = append(e.record, make([]byte, headerBytes)...)
+	if e.buffer == nil {
+		e.buffer = recordBuffers.Get().(*[]byte)
+		e.record = append((*e.buffer)[:0], make([]byte, headerBytes)...)
 	}
 	e.record = append(e.record, code)
 }
@@ -112,9 +116,8 @@ func (e *encoder) forgetClasses() {
 
 func (e *encoder) put(kind tableKind, id uint64, value entry) {
 	e.op(opPut)
-	e.record = append(e.record, byte(kind))
-	e.word(id)
-	e.number(uint64(value &^ seenElsewhere))
+	record := binary.LittleEndian.AppendUint64(append(e.record, byte(kind)), id)
+	e.record = binary.AppendUvarint(record, uint64(value&^seenElsewhere))
 }
 
 func (e *encoder) putOutput(id uint64, value entry, c *Class) {
@@ -182,25 +185,24 @@ func (e *encoder) flush(now float64, emit func([]byte)) {
 	e.urgent = false
 	clear(e.reservations)
 	e.reservations = e.reservations[:0]
-	if len(e.record) == 0 {
+	if e.buffer == nil {
 		return
 	}
 	binary.LittleEndian.PutUint64(e.record, math.Float64bits(now))
 	if emit != nil {
 		emit(e.record)
 	}
-	e.record = e.record[:0]
+	*e.buffer = e.record
+	recordBuffers.Put(e.buffer)
+	e.record, e.buffer = nil, nil
 }
 
-// Each of a thousand tenants has a journal buffer, so a large one is not kept.
-const maxIdleJournalBytes = 64 << 10
+// recordBuffers are shared, since a thousand tenants would each keep a large one.
+var recordBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func (l *Ledger) flushJournalLocked() {
 	l.journal.flush(l.now, l.Journal)
 	l.journal.forgetClasses()
-	if cap(l.journal.record) > maxIdleJournalBytes {
-		l.journal.record = nil
-	}
 }
 
 func clockRecord(now float64) []byte {
@@ -238,7 +240,7 @@ func (l *Ledger) Save(standAlone bool, emit func(record []byte)) {
 			e.noteReservation(r)
 		}
 	}
-	e.flush(l.now, func(record []byte) { last = record })
+	e.flush(l.now, func(record []byte) { last = slices.Clone(record) })
 	l.mu.RUnlock()
 	if last != nil {
 		emit(last)

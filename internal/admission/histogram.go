@@ -79,8 +79,7 @@ func (l *Ledger) judgePartLocked(o *offer, r *ruling) int {
 	}
 	key, timestamp := uint64(family)+salt, o.timestamp()
 	born, reserved := h.families.get(key), h.reservations[key]
-	birth, now := h.births.get(uint64(family)).payload(), l.birthPayload(timestamp)
-	sameScrape := born.payload() == bornAt(timestamp) || birth != now && birth&^rulesMask == now&^rulesMask
+	sameScrape := born.payload() == bornAt(timestamp) || l.wasBornUnderOtherRulesLocked(family, timestamp)
 	if sameScrape && (reserved == nil || reserved.parts < maxParts) || reserved != nil && reserved.left > 0 {
 		r.part.promised = true
 		return 0
@@ -91,14 +90,24 @@ func (l *Ledger) judgePartLocked(o *offer, r *ruling) int {
 	if o.batch == nil {
 		return h.shapes[l.shapeKey(r.plan.Part, salt)].size()
 	}
-	l.lookAheadLocked(o.batch)
 	s := l.learnLocked(r.plan.Part, salt, key, timestamp)
+	if r.allHaveRoom(s.size()) {
+		l.lookAheadLocked(o.batch)
+	}
 	r.part.shape, r.part.size = s, s.size()
 	r.part.barred = s != nil && r.part.size > 1 && s.barrier.bars(timestamp)
 	return r.part.size
 }
 
-// lookAheadLocked learns from all the new parts of a request before the first is decided.
+func (l *Ledger) wasBornUnderOtherRulesLocked(family series.ID, timestamp int64) bool {
+	if l.slice >= l.rulesNewUntil && !l.Shared {
+		return false
+	}
+	birth, now := l.histograms.births.get(uint64(family)).payload(), l.birthPayload(timestamp)
+	return birth != now && birth&^rulesMask == now&^rulesMask
+}
+
+// lookAheadLocked learns from all the new parts of a request before the first is admitted.
 func (l *Ledger) lookAheadLocked(b *Batch) {
 	if b.lookedAhead {
 		return

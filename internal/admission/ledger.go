@@ -45,6 +45,8 @@ type Ledger struct {
 	mu          sync.RWMutex
 	planner     *policy.Planner
 	rulesDigest uint64
+	// rulesNewUntil is the slice until which a scrape may have begun under other rules.
+	rulesNewUntil uint64
 	// generation rises with every change of rules, refusalEpoch also whenever a
 	// refusal may no longer hold. A class made under another is out of date.
 	generation, refusalEpoch uint32
@@ -102,6 +104,7 @@ func (l *Ledger) SetRules(planner *policy.Planner, digest uint64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.planner, l.rulesDigest = planner, mix(digest, uint64(len(planner.Rules())))
+	l.rulesNewUntil = l.slice + shortLifetime
 	l.generation++
 	l.refusalEpoch++
 	l.dropOutdatedTalliesLocked()

@@ -16,7 +16,7 @@ func (l *Ledger) Load(record []byte) error { return l.apply(&l.loader, record) }
 func (l *Ledger) Loaded(journal func(record []byte)) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.loader, l.Journal = decoder{}, journal
+	l.loader, l.Journal, l.rulesNewUntil = decoder{}, journal, l.slice+shortLifetime
 	l.total.marks = newMarks(l.now)
 	for _, m := range l.metrics {
 		m.marks = l.total.marks
