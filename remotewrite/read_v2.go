@@ -75,7 +75,7 @@ func (r *Request) addSymbol(f *fields) error {
 }
 
 func (r *Request) readV2Series(e *Entry) error {
-	refs := r.refs[:0]
+	refs, described := r.refs[:0], false
 	e.labelsEnd = e.start
 	f := fields{rest: r.data[e.start:e.end]}
 	for {
@@ -94,6 +94,7 @@ func (r *Request) readV2Series(e *Entry) error {
 				e.scattered = true
 			}
 		case v2SeriesMetadata:
+			e.splitMetadata, described = described, true
 			if err := r.checkV2Metadata(e, &f); err != nil {
 				return err
 			}
@@ -108,6 +109,11 @@ func (r *Request) readV2Series(e *Entry) error {
 	}
 	if r.refs = refs; len(refs) > 2*maxLabels {
 		return errTooManyLabels
+	}
+	if e.dangling {
+		// A later field may have overridden the reference that is out of range.
+		m := r.inlineMetadata(e)
+		e.dangling = int(max(m.helpRef, m.unitRef)) >= len(r.symbols)
 	}
 	r.totals.samples += int(e.Samples)
 	return r.identifyV2(e, refs)

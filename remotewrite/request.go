@@ -20,6 +20,7 @@ type Entry struct {
 	untidy                bool // its labels are out of order, or one has no value
 	scattered             bool // it may have labels after labelsEnd
 	dangling              bool // it refers to a symbol that is not there
+	splitMetadata         bool // its 2.0 metadata comes in several fields
 }
 
 // Request is a decoded body, and what is to become of each entry. It is for one

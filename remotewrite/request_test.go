@@ -111,6 +111,31 @@ func TestAReferenceOutOfRangeCostsTheOthersNothing(t *testing.T) {
 	}
 }
 
+// In protobuf the last value of a field counts, also across repeated messages.
+func TestOverriddenMetadataReferencesAreIgnored(t *testing.T) {
+	const symbols, labels = "\x22\x00\x22\x08__name__\x22\x02up\x22\x03old\x22\x03new", "\x0a\x02\x01\x02"
+	raw := []byte(symbols)
+	for _, metadata := range []string{
+		"\x2a\x04\x18\x63\x18\x04", "\x2a\x02\x18\x63\x2a\x02\x18\x04", "\x2a\x02\x18\x04\x2a\x02\x18\x63",
+		"\x2a\x04\x18\x03\x18\x04", "\x2a\x02\x18\x03\x2a\x02\x18\x02", "\x2a\x02\x18\x02", "\x2a\x02\x18\x02\x2a\x02\x18\x04",
+	} {
+		raw = append(appendHead(raw, v2RequestSeries, len(labels+metadata)), labels+metadata...)
+	}
+	decodeRaw(t, V2, raw)
+	for seed := range uint64(20) {
+		checkAgreement(t, Format{Version: V2}, raw, seed)
+	}
+}
+
+func TestOnlyEncodesSomeEntriesAndLeavesTheRequestWhole(t *testing.T) {
+	for _, v := range versions {
+		raw := marshal(v, fleet(4)...)
+		r, all := decodeRaw(t, v, raw), must(parseModel(v, raw)).Series
+		same(t, "subset", must(parseModel(v, rawOf(r.Only([]int{1, 2}).Encode(v)))).Series, all[1:3])
+		same(t, "whole", must(parseModel(v, rawOf(r.Encode(v)))).Series, all)
+	}
+}
+
 func TestTranslationDescribesEachFamilyOnce(t *testing.T) {
 	entry := func(name uint32, kind writev2.Metadata_MetricType, help uint32) writev2.TimeSeries {
 		return writev2.TimeSeries{LabelsRefs: []uint32{1, name}, Metadata: writev2.Metadata{Type: kind, HelpRef: help, UnitRef: help / 6 * 7}}

@@ -11,13 +11,14 @@ type symbolTable struct {
 	// The packed references of the entry and the exemplar being written.
 	seriesRefs, exemplarRefs []byte
 	// metadataOut is the field for metadataIn, which neighbouring series mostly share.
-	metadataIn  string
-	metadataOut []byte
+	metadataIn     string
+	metadataOut    []byte
+	metadataShared bool // false if it holds for one entry only
 }
 
 func (t *symbolTable) reset() {
 	clear(t.texts)
-	t.texts, t.metadataOut = t.texts[:0], t.metadataOut[:0]
+	t.texts, t.metadataShared = t.texts[:0], false
 	if len(t.ofEdits) > spareItems {
 		t.ofEdits = nil
 	}
@@ -133,7 +134,7 @@ func (r *Request) writeV2Series(s *sink, e *Entry) {
 		case v2SeriesExemplars:
 			r.writeV2Exemplar(s, f.bytes)
 		case v2SeriesMetadata:
-			s.write(r.renumberMetadata(f.bytes))
+			s.write(r.renumberMetadata(e, f.bytes))
 		default:
 			s.write(f.raw)
 		}
@@ -157,20 +158,26 @@ func (r *Request) writeV2Exemplar(s *sink, message string) {
 	s.copyIf(message, notLabels)
 }
 
-// renumberMetadata returns the field to write for a metadata message.
-func (r *Request) renumberMetadata(message string) string {
+// renumberMetadata returns the field to write for a metadata message of an entry.
+// A reference that a later one overrides is written as that one, so that its
+// symbol, which need not even exist, stays out of the table.
+func (r *Request) renumberMetadata(e *Entry, message string) string {
 	t := &r.table
-	if len(t.metadataOut) == 0 || message != t.metadataIn {
-		content := make([]byte, 0, 32)
-		f := fields{rest: message}
-		for f.next() {
-			if f.number == v2MetadataHelp || f.number == v2MetadataUnit {
-				content = binary.AppendUvarint(append(content, byte(f.number<<3|wireVarint)), uint64(r.renumber(uint32(f.value))))
-			} else {
-				content = append(content, f.raw...)
-			}
-		}
-		t.metadataIn, t.metadataOut = message, append(appendHead(t.metadataOut[:0], v2SeriesMetadata, len(content)), content...)
+	if t.metadataShared && !e.splitMetadata && message == t.metadataIn {
+		return asString(t.metadataOut)
 	}
+	m := r.inlineMetadata(e)
+	refs := [...]uint32{v2MetadataHelp: m.helpRef, v2MetadataUnit: m.unitRef}
+	content := make([]byte, 0, 32)
+	f := fields{rest: message}
+	for f.next() {
+		if f.number == v2MetadataHelp || f.number == v2MetadataUnit {
+			content = binary.AppendUvarint(append(content, byte(f.number<<3|wireVarint)), uint64(r.renumber(refs[f.number])))
+		} else {
+			content = append(content, f.raw...)
+		}
+	}
+	t.metadataIn, t.metadataShared = message, !e.splitMetadata
+	t.metadataOut = append(appendHead(t.metadataOut[:0], v2SeriesMetadata, len(content)), content...)
 	return asString(t.metadataOut)
 }
