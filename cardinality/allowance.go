@@ -1,5 +1,7 @@
 package cardinality
 
+import "maps"
+
 // Allowance grants memory. It must be safe for concurrent use.
 type Allowance interface {
 	// Take claims bytes, or reports that there is no room for them.
@@ -84,7 +86,7 @@ func (t *Tracker) settle(m *metric) {
 			return
 		}
 	}
-	m.table, m.sketches, m.level, m.wholeAt = table{}, nil, 0, 0
+	m.table, m.sketches, m.level, m.lowest, m.wholeAt = table{}, nil, 0, 0, 0
 	m.removed, m.maxRows = m != t.unlisted, unlistedRows
 	t.charge(&m.charged, 0)
 }
@@ -94,5 +96,9 @@ func (t *Tracker) unlist(m *metric) {
 	defer t.mu.Unlock()
 	if t.metrics[m.name] == m {
 		delete(t.metrics, m.name)
+		t.removed++
+	}
+	if t.removed > len(t.metrics) {
+		t.metrics, t.removed = maps.Collect(maps.All(t.metrics)), 0
 	}
 }

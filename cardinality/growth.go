@@ -3,6 +3,8 @@ package cardinality
 import (
 	"iter"
 	"slices"
+
+	"github.com/cardguard/cardguard/series"
 )
 
 // Unlisted stands, in place of a metric's name, for the series whose names found
@@ -19,6 +21,8 @@ type Growth struct {
 	// Old counts those of [MaxAge]. In a large metric both come from its sample.
 	Births []int
 	Old    int
+	// Renamed is true if series come under other names, which are not hidden.
+	Renamed bool
 }
 
 // Started returns the tick of the first series that the tracker was given.
@@ -57,7 +61,11 @@ func (m *metric) growth(births []int) Growth {
 			old += r.weight()
 		}
 	}
-	return Growth{Metric: m.name, Series: m.series(), Age: m.age(), Births: births[:ages], Old: old}
+	at, renamed := slices.BinarySearchFunc(m.table.columns, series.NameLabel, compareColumn)
+	return Growth{
+		Metric: m.name, Series: m.series(), Age: m.age(), Births: births[:ages], Old: old,
+		Renamed: renamed && !m.table.columns[at].hidden,
+	}
 }
 
 // Name is a listed metric, and how many ticks ago it was first met, up to [MaxAge].

@@ -1,13 +1,87 @@
 package cardinality
 
 import (
+	"fmt"
 	"math"
 	"slices"
 )
 
+// Merge adds the series of a tracker with the same seed, and moves to the later
+// of the two ticks. A series that both have counts once. In a large metric, the
+// series of a value that only one had among its top values are extrapolated.
+func (t *Tracker) Merge(other *Tracker) error {
+	if t.hasher != other.hasher {
+		return fmt.Errorf("%w: another seed", ErrMismatch)
+	}
+	other.totalMu.Lock()
+	totals := savedTracker{started: other.started.Load(), incompleteUntil: other.incompleteUntil.Load(), total: other.total.clone()}
+	other.totalMu.Unlock()
+	t.Advance(other.tick.Load())
+	t.mergeTotals(&totals)
+	for _, m := range other.all() {
+		if m = other.snapshot(m); m != nil {
+			t.Advance(m.tick)
+			t.mergeMetric(m)
+		}
+	}
+	return nil
+}
+
+func (t *Tracker) mergeTotals(other *savedTracker) {
+	t.totalMu.Lock()
+	defer t.totalMu.Unlock()
+	if started := t.started.Load(); other.started != 0 && (started == 0 || other.started < started) {
+		t.started.Store(other.started)
+	}
+	raise(&t.incompleteUntil, other.incompleteUntil)
+	t.total.merge(&other.total)
+	t.chargeTotalLocked()
+}
+
+// mergeMetric adds a metric that nobody else holds, and takes it apart.
+func (t *Tracker) mergeMetric(other *metric) {
+	if other.isEmpty() {
+		return
+	}
+	m := t.unlisted
+	if other.name == Unlisted {
+		t.lock(m)
+	} else {
+		m = t.lockNamed(other.name, nil)
+	}
+	if m.name == other.name {
+		other.advance(m.tick)
+		m.merge(other)
+	}
+	t.unlock(m)
+}
+
+// snapshot returns a copy of a metric, to be read without its lock, or nil.
+func (t *Tracker) snapshot(m *metric) (snapshot *metric) {
+	t.visit(m, func(m *metric) {
+		snapshot = &metric{name: m.name}
+		snapshot.adopt(m)
+		snapshot.table = m.table.clone()
+		if m.sketches != nil {
+			snapshot.sketches = m.sketches.clone()
+		}
+	})
+	return snapshot
+}
+
+// adopt makes m share all that other has counted.
+func (m *metric) adopt(other *metric) {
+	m.table, m.sketches = other.table, other.sketches
+	m.tick, m.met, m.describeUntil = other.tick, other.met, other.describeUntil
+	m.level, m.formerLevel, m.maxRows = other.level, other.formerLevel, other.maxRows
+	m.wholeAt, m.incompleteUntil = other.wholeAt, other.incompleteUntil
+	m.lastBirth.Store(other.lastBirth.Load())
+}
+
 // merge adds a metric that is at the same tick, and takes it apart.
 func (m *metric) merge(other *metric) {
 	m.unmeasured += measureEvery
+	m.lowest = 0
 	if m.isEmpty() {
 		m.adopt(other)
 		return

@@ -44,6 +44,8 @@ type Tracker struct {
 
 	mu      sync.RWMutex // never held while waiting for a metric
 	metrics map[string]*metric
+	// removed counts the deletions from metrics, which never shrinks by itself.
+	removed int
 	// unlisted samples the series whose names found no room.
 	unlisted *metric
 

@@ -173,14 +173,11 @@ func TestDriversLeaveOutWhatAMetricHadAtFirst(t *testing.T) {
 			if tick >= 10 && tick < 14 {
 				numbered(tick*size, size/4, "__name__", "m", "pod", "1", "id", "#").offer(tracker)
 			}
-			drivers := tracker.Drivers(10)
-			if tick < 10 || tick >= 60 {
-				if len(drivers) > 0 {
-					t.Fatalf("at %d: %v", tick, drivers)
-				}
-			} else if len(drivers) != 1 || drivers[0].Label != "id" {
+			drivers, gaining := tracker.Drivers(10), tick >= 10 && tick < 60
+			if gaining && (len(drivers) != 1 || drivers[0].Label != "id") || !gaining && len(drivers) > 0 {
 				t.Fatalf("at %d: %v", tick, drivers)
-			} else if tick >= 14 {
+			}
+			if gaining && tick >= 14 {
 				wantAbout(t, "new values", drivers[0].NewValues, size, 0.08)
 			}
 		}

@@ -223,6 +223,26 @@ func TestTheScopeWidensAsAnExplosionSpreads(t *testing.T) {
 	}
 }
 
+func TestAFloodOfNamesStaysOpenWhileAutopilotRenamesIt(t *testing.T) {
+	w := worldOf(0, func(w *world) { w.lasts(4 * window); idInName(w) })
+	g := w.newGuard()
+	planner := must(policy.Parse()).For("")
+	g.offer = func(_ int, batch []cardinality.Observation) {
+		if open := g.detector.Findings(); len(open) > 0 {
+			planner = must(policy.Parse(policy.File{Content: []byte(open[0].Rule)})).For("")
+		}
+		var plan policy.Plan
+		for i := range batch {
+			planner.Plan(batch[i].Labels, &plan)
+			batch[i].Metric = plan.Labels.Metric()
+		}
+		g.tracker.Observe(batch)
+	}
+	if f := mustBeRight(t, w, g)[int(w.end)][0]; f.SeriesNow < minAdded {
+		t.Errorf("got %s", f.Summary)
+	}
+}
+
 func TestAnExplosionNeverBecomesTheBaseline(t *testing.T) {
 	w := worldOf(0, func(w *world) { w.lasts(12 * window); churn(w) })
 	timeline := mustBeRight(t, w, w.newGuard())

@@ -204,7 +204,8 @@ func (f *finding) totals() (before, after int) {
 
 func (f *finding) noteGrowth(recent births, tick uint64) {
 	if recent.sum(0, longestGap)*10 >= max(f.Pace, 1) {
-		f.LastGrowth = tick - min(uint64(slices.IndexFunc(recent, func(n int) bool { return n > 0 })), tick)
+		age := uint64(slices.IndexFunc(recent, func(n int) bool { return n > 0 }))
+		f.LastGrowth = max(f.LastGrowth, tick-min(age, tick))
 	}
 }
 

@@ -39,9 +39,12 @@ func (n *nameFlood) matches(name string) bool {
 	return strings.HasPrefix(name, n.Stem) && n.pattern.MatchString(name)
 }
 
+// newName is what the suggested rule puts in place of the stem and the id.
+func (n *nameFlood) newName() string { return cmp.Or(strings.TrimRight(n.Stem, separators), "merged") }
+
 // inScope also holds the names that have the stem and no id.
 func (n *nameFlood) inScope(name string) bool {
-	return n.Stem != "" && strings.HasPrefix(name, n.Stem) || n.matches(name)
+	return n.Stem != "" && strings.HasPrefix(name, n.Stem) || name == n.newName() || n.matches(name)
 }
 
 // divide splits names into the flood's and the others, and counts the series within its scope.

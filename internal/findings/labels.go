@@ -40,10 +40,13 @@ func (d *Detector) survey(t *cardinality.Tracker, at moment) (candidates []candi
 		}
 		c := candidate{metric: g.Metric, checked: d.passedOver[g.Metric]}
 		for _, f := range d.Open {
-			if m := f.Members[g.Metric]; m != nil {
-				if c.isMember, c.checked = true, max(c.checked, m.Checked); !m.Acquitted {
-					recent[f] = recent[f].plus(g.Births[:min(len(g.Births), longestGap+1)])
-				}
+			m := f.Members[g.Metric]
+			if m != nil {
+				c.isMember, c.checked = true, max(c.checked, m.Checked)
+			}
+			// Autopilot gathers a flood of names under one, which must not pass for its end.
+			if m != nil && !m.Acquitted || f.Names != nil && g.Renamed && strings.HasPrefix(g.Metric, f.Names.newName()) {
+				recent[f] = recent[f].plus(g.Births[:min(len(g.Births), longestGap+1)])
 			}
 		}
 		var grows bool

@@ -135,12 +135,11 @@ func (f *finding) limit(r rule) rule {
 }
 
 func (n *nameFlood) rename(r rule) rule {
-	name := cmp.Or(strings.TrimRight(n.Stem, separators), "merged")
 	r.Relabel = []relabel{{
 		SourceLabels: []string{series.NameLabel},
 		Regex:        quoted(regexp.QuoteMeta(n.Stem) + n.Rest),
 		TargetLabel:  series.NameLabel,
-		Replacement:  quoted(strings.ReplaceAll(name, "$", "$$") + "${1}"),
+		Replacement:  quoted(strings.ReplaceAll(n.newName(), "$", "$$") + "${1}"),
 	}}
 	if len(n.Spared) > 0 {
 		r.Except = []string{selector(matcher{series.NameLabel, n.Spared}.String())}

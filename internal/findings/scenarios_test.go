@@ -50,10 +50,10 @@ var quietCases = []scenario{
 	{"A rolling deploy", func(w *world) { deploy(w, float64(w.between(2, 2*window))) }},
 	{"More replicas", func(w *world) {
 		service(w, "api", w.between(2, 10), func(float64) (float64, float64) { return 0, forever })
-		step(w, "api", w.start)
+		step(w, w.start)
 	}},
-	{"A new service", func(w *world) { step(w, "api", w.start) }},
-	{"Two steps", func(w *world) { step(w, "api", w.start); step(w, "api", w.start+float64(w.between(14, 30))) }},
+	{"A new service", func(w *world) { step(w, w.start) }},
+	{"Two steps", func(w *world) { step(w, w.start); step(w, w.start+float64(w.between(14, 30))) }},
 	{"A backlog", backlog},
 }
 
@@ -346,8 +346,8 @@ func exposePod(w *world, job, pod string, lifetime func() (from, until float64))
 	}
 }
 
-func step(w *world, job string, at float64) {
-	service(w, job, w.between(20, 150), func(float64) (float64, float64) { return at, forever })
+func step(w *world, at float64) {
+	service(w, "api", w.between(20, 150), func(float64) (float64, float64) { return at, forever })
 }
 
 func deploy(w *world, ticks float64) {

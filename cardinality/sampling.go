@@ -1,0 +1,107 @@
+package cardinality
+
+import "math/bits"
+
+// fit turns to sketches and thins the sample, if the table has grown too large.
+func (m *metric) fit() {
+	if rows := len(m.table.rows); rows <= m.maxRows && (rows <= maxExactValues || m.table.mostValues() <= maxExactValues) {
+		return
+	}
+	if m.sketches == nil {
+		m.sketches = sketchTable(&m.table, m.tick, m.maxRows < maxSampleRows)
+	}
+	m.maxRows, m.wholeAt = min(m.maxRows, maxSampleRows), 0
+	for rows := len(m.table.rows); rows > m.maxRows*3/4; {
+		rows -= m.halveLargestCohort()
+	}
+	m.table.keep(func(r row) bool { return r.level != dropped })
+	m.lowest = m.level
+	for _, r := range m.table.rows {
+		m.lowest = min(m.lowest, r.level)
+	}
+}
+
+// halveLargestCohort thins the rows of one age, so that every age stays in the
+// sample. It returns how many rows it dropped.
+func (m *metric) halveLargestCohort() (gone int) {
+	const oldest = liveSlices
+	var cohorts [oldest + 1]struct {
+		rows   int
+		lowest uint8
+	}
+	cohortOf := func(r row) int { return min(r.age(m.tick)/TicksPerSlice, oldest) }
+	largest := 0
+	for _, r := range m.table.rows {
+		if r.level == dropped {
+			continue
+		}
+		c := &cohorts[cohortOf(r)]
+		if c.rows++; c.rows == 1 || r.level < c.lowest {
+			c.lowest = r.level
+		}
+		if c.rows > cohorts[largest].rows {
+			largest = cohortOf(r)
+		}
+	}
+	for i := range m.table.rows {
+		r := &m.table.rows[i]
+		// Among the oldest, the lowest level is what was there before a flood: don't single it out.
+		if r.level == dropped || cohortOf(*r) != largest || largest != oldest && r.level != cohorts[largest].lowest {
+			continue
+		}
+		if r.level++; r.level > levelOf(m.table.ids.keys[i]) {
+			m.level = max(m.level, min(r.level, maxLevel))
+			r.level = dropped
+			gone++
+		} else {
+			m.level = max(m.level, r.level)
+		}
+	}
+	return gone
+}
+
+// relax samples more densely once a metric has shrunk, and in the end holds it whole again.
+func (m *metric) relax() {
+	if m.wholeAt != 0 && m.tick >= m.wholeAt {
+		m.sketches, m.wholeAt = nil, 0
+		return
+	}
+	series, values := m.sketches.seriesCount(), 0
+	for i := range m.sketches.labels {
+		values = max(values, m.sketches.labels[i].counted)
+	}
+	level := uint8(bits.Len(uint(2 * series / m.maxRows)))
+	if !m.sketches.lean && series < maxExactRows*3/4 && values < maxExactValues*3/4 {
+		if level, m.maxRows = 0, maxExactRows; m.wholeAt == 0 {
+			m.wholeAt = expiry(m.tick) - TicksPerSlice
+		}
+	} else if level+1 >= m.level {
+		return
+	}
+	m.formerLevel, m.level, m.lowest = m.level, level, min(m.lowest, level)
+	for i := range m.table.rows {
+		m.table.rows[i].level = min(m.table.rows[i].level, level)
+	}
+}
+
+// shed gives up the label sketches and half the sample. It reports false if there was nothing to give up.
+func (m *metric) shed() bool {
+	if len(m.table.rows) <= minSampleRows && (m.sketches == nil || m.sketches.lean) {
+		return false
+	}
+	if m.sketches != nil {
+		m.sketches.makeLean()
+	}
+	m.maxRows = max(min(len(m.table.rows), maxSampleRows)/2, minSampleRows)
+	m.noteWhole(false)
+	m.fit()
+	return true
+}
+
+// restore undoes shed. The label figures are whole again a window later.
+func (m *metric) restore() {
+	m.sketches.lean, m.maxRows = false, maxSampleRows
+	m.noteWhole(false)
+}
+
+func (m *metric) isLean() bool { return m.sketches != nil && m.sketches.lean }
