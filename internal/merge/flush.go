@@ -35,8 +35,13 @@ func (m *Merger) flush(ctx context.Context, draining bool) {
 
 func (m *Merger) closeWaiting(draining bool) {
 	m.mu.Lock()
-	waiting := m.groups.waiting
-	m.groups.waiting = nil
+	m.clock.read()
+	var waiting []*group
+	// Flushes that a full outbox prompts can be many a second, and needn't all look at every group.
+	if gs := &m.groups; draining || !gs.hurried || m.clock.beat-gs.checked >= tickBeats/32 {
+		waiting, gs.waiting, gs.checked = gs.waiting, nil, m.clock.beat
+	}
+	m.groups.hurried = false
 	m.mu.Unlock()
 	for step := range slices.Chunk(waiting, stepGroups) {
 		m.mu.Lock()
@@ -64,6 +69,10 @@ func (m *Merger) packParcels() []*lane {
 	}
 	lanes := slices.Collect(maps.Values(m.lanes))
 	return slices.DeleteFunc(lanes, func(l *lane) bool {
+		if l.queued == 0 {
+			l.parcels, l.failing = nil, false
+			m.updateBlocked(l)
+		}
 		// Credentials that were refused are tried again once their sender has come back with them.
 		if l.queued == 0 || l.refusedAt == l.sender.requests {
 			return true

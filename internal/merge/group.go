@@ -35,8 +35,8 @@ type group struct {
 	// floor is the time up to which rises may have been counted before a crash.
 	floor int64
 	// interval is the scrape interval in milliseconds, or 0 while it is unknown.
-	interval      int32
-	number, epoch uint32
+	interval int32
+	number   uint32
 	// born and heard are beats.
 	born, heard uint32
 	// typed is the version of the rules and types that the columns follow.

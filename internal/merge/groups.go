@@ -17,21 +17,28 @@ type groups struct {
 	familyOf map[series.ID]series.ID
 	// waiting lists the groups that may have pending samples.
 	waiting []*group
-	epochs  uint32
+	// checked is the beat at which they were last looked at, and hurried says that Due has fired since.
+	checked uint32
+	hurried bool
+	// epochs holds each group's, apart so that Route needn't load the group. No two are the same.
+	epochs    []uint32
+	lastEpoch uint32
 }
+
+func (gs *groups) holds(p place) bool { return gs.epochs[p.group] == p.epoch }
 
 // at returns the group of a place, or nil if the place is void.
 func (gs *groups) at(p place) *group {
-	if g := gs.list[p.group]; g != nil && g.epoch == p.epoch {
-		return g
+	if gs.holds(p) {
+		return gs.list[p.group]
 	}
 	return nil
 }
 
 // voidPlaces makes every source of a group look for its cell again.
 func (gs *groups) voidPlaces(g *group) {
-	gs.epochs++
-	g.epoch = gs.epochs
+	gs.lastEpoch++
+	gs.epochs[g.number] = gs.lastEpoch
 }
 
 // siblings yields the groups of a family, oldest first.
@@ -73,7 +80,7 @@ func (gs *groups) add(g *group) {
 		g.number, gs.free = gs.free[last], gs.free[:last]
 		gs.list[g.number] = g
 	} else {
-		g.number, gs.list = uint32(len(gs.list)), append(gs.list, g)
+		g.number, gs.list, gs.epochs = uint32(len(gs.list)), append(gs.list, g), append(gs.epochs, 0)
 	}
 	gs.voidPlaces(g)
 	last := gs.families[g.family]
@@ -88,6 +95,7 @@ func (gs *groups) add(g *group) {
 }
 
 func (gs *groups) remove(g *group) {
+	gs.voidPlaces(g)
 	gs.list[g.number], gs.free = nil, append(gs.free, g.number)
 	switch before := gs.families[g.family]; {
 	case before != g:

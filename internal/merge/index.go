@@ -32,6 +32,8 @@ func (r ref) number() uint32 { return uint32(r>>1) - 1 }
 // lone is a source that coincides with no other. The parts of a histogram also
 // have one for their family, with the newest timestamp and, as value, their number.
 type lone struct {
+	// source is its key in the table of sources.
+	source    uint64
 	timestamp int64
 	value     float64
 	// member is [arrival.member] plus the replica. For a part it is the number of
@@ -65,6 +67,7 @@ func (l *lone) fingerprint() uint32     { return uint32(l.member >> 32) }
 
 // link is a cache of where a merged source belongs.
 type link struct {
+	source uint64
 	place
 	target uint32
 	seen   stamp
@@ -78,8 +81,8 @@ type place struct {
 }
 
 const (
-	loneBytes = 32 + 2*idtable.BytesPerEntry
-	linkBytes = 24 + idtable.BytesPerEntry
+	loneBytes = 40 + 2*idtable.BytesPerEntry
+	linkBytes = 32 + idtable.BytesPerEntry
 )
 
 // key makes a table key of an id and of what keeps equal ids apart.
@@ -111,6 +114,42 @@ func (x *index) seen(r ref) stamp {
 	return x.lones.at(r.number()).seen
 }
 
+// lookUp sets refs[i] to the record of keys[i]. Records lie in the order in which their sources first
+// came, which every scrape repeats, so the next record is tried before the table, which is a cache miss.
+func (x *index) lookUp(keys []uint64, refs []uint32) {
+	const stride = 16
+	var nextLone, nextLink uint32
+	for i := 0; i < len(keys); {
+		n := 1
+		if l := x.lones.peek(nextLone); l != nil && l.source == keys[i] {
+			refs[i] = uint32(loneRef(nextLone))
+		} else if l := x.links.peek(nextLink); l != nil && l.source == keys[i] {
+			refs[i] = uint32(linkRef(nextLink))
+		} else if l := x.lones.peek(nextLone + 1); l != nil && l.source == keys[i] {
+			refs[i] = uint32(loneRef(nextLone + 1)) // past the record of a family
+		} else {
+			n = min(stride, len(keys)-i)
+			x.sources.GetAll(keys[i:i+n], refs[i:i+n])
+		}
+		for ; n > 0; i, n = i+1, n-1 {
+			if r := ref(refs[i]); r.isLink() {
+				nextLink = r.number() + 1
+			} else if r != 0 {
+				nextLone = r.number() + 1
+			}
+		}
+	}
+}
+
+func (x *index) put(key uint64, r ref) {
+	x.sources.Put(key, uint32(r))
+	if r.isLink() {
+		x.links.at(r.number()).source = key
+	} else {
+		x.lones.at(r.number()).source = key
+	}
+}
+
 // isCurrent reports whether a source's record still says where it goes.
 func (m *Merger) isCurrent(r ref) bool {
 	if r == 0 {
@@ -118,7 +157,7 @@ func (m *Merger) isCurrent(r ref) bool {
 	}
 	if r.isLink() {
 		l := m.index.links.at(r.number())
-		return !m.clock.expired(l.seen) && m.groups.at(l.place) != nil
+		return !m.clock.expired(l.seen) && m.groups.holds(l.place)
 	}
 	l := m.index.lones.at(r.number())
 	if m.clock.expired(l.seen) || l.is(loneSuperseded) {

@@ -140,7 +140,7 @@ func (m *Merger) join(g *group, a *arrival, flowing bool) (place, bool) {
 	if grown > 0 {
 		m.recharge(g)
 	}
-	return place{group: g.number, epoch: g.epoch, row: n, column: uint16(col), unmergeable: c.unmergeable}, true
+	return place{group: g.number, epoch: m.groups.epochs[g.number], row: n, column: uint16(col), unmergeable: c.unmergeable}, true
 }
 
 // retype asks again how a group's columns merge, if the rules or the metadata have changed.

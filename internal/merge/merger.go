@@ -49,6 +49,8 @@ type Merger struct {
 	groups  groups
 	novelty novelty
 	lanes   map[laneKey]*lane
+	// blockedLanes counts the lanes whose sources get a 503.
+	blockedLanes int
 	// senders holds the credentials, and replicas the replicas, that brought a source lately.
 	senders  map[uint64]*sender
 	replicas map[uint64]*replica

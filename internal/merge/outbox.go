@@ -117,6 +117,7 @@ func (m *Merger) post(it item) {
 	m.count(l, 1, it.size())
 	if l.queued%requestItems == 0 {
 		m.updateBlocked(l)
+		m.groups.hurried = true
 		select {
 		case m.due <- struct{}{}:
 		default:
@@ -132,12 +133,21 @@ func (m *Merger) count(l *lane, items, bytes int) {
 
 func (m *Merger) updateBlocked(l *lane) {
 	switch {
-	case l.failing:
-		l.blocked = ErrFailing
+	case l.failing && l.queued > 0:
+		m.setBlocked(l, ErrFailing)
 	case l.queued >= outboxItems, l.queued >= 8*requestItems && !m.memory.hasRoom(0):
-		l.blocked = ErrFull
+		m.setBlocked(l, ErrFull)
 	default:
-		l.blocked = nil
+		m.setBlocked(l, nil)
+	}
+}
+
+func (m *Merger) setBlocked(l *lane, why error) {
+	if l.blocked != nil {
+		m.blockedLanes--
+	}
+	if l.blocked = why; why != nil {
+		m.blockedLanes++
 	}
 }
 

@@ -82,7 +82,7 @@ func (m *Merger) resolve(b *Batch, i int) ref {
 	flowing := known != 0 && !m.clock.expired(m.index.seen(known))
 	r := m.place(&a, flowing)
 	if r != 0 {
-		m.index.sources.Put(b.keys[i], uint32(r))
+		m.index.put(b.keys[i], r)
 	}
 	return r
 }

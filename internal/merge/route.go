@@ -90,7 +90,7 @@ func (m *Merger) route(b *Batch) error {
 	m.clock.read()
 	m.openIndex()
 	m.noteSender(b.From)
-	m.index.sources.GetAll(b.keys, b.refs)
+	m.index.lookUp(b.keys, b.refs)
 	// Unknown sources come first, so that of two that coincide in one request neither passes.
 	resolved := false
 	for i, r := range b.refs {
@@ -121,8 +121,8 @@ func (m *Merger) route(b *Batch) error {
 				source.Route = Drop
 			}
 			b.merged = append(b.merged, mergedSource{int32(i), l.place})
-			if err := m.groups.list[l.group].lane.blocked; err != nil {
-				blocked = err
+			if m.blockedLanes > 0 && blocked == nil {
+				blocked = m.groups.list[l.group].lane.blocked
 			}
 		default:
 			m.pass(m.index.lones.at(r.number()), b.Request, source.Entry)
@@ -183,7 +183,10 @@ func (m *Merger) Commit(b *Batch) {
 	m.clock.read()
 	m.land(b)
 	ripe := m.scratch.groups[:0]
-	for _, s := range b.merged {
+	for i, s := range b.merged {
+		if i%warmStride == 0 {
+			m.warm(b.merged[i:min(i+warmStride, len(b.merged))])
+		}
 		g := m.groups.at(s.place)
 		if g == nil {
 			if g, s.place = m.rejoin(b, int(s.source)); g == nil {

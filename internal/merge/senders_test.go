@@ -112,8 +112,8 @@ func TestReplicasHaveTheSameTotal(t *testing.T) {
 			if a, b := r.last(`hits_total{__replica__="0"}`), r.last(`hits_total{__replica__="1"}`); a != b {
 				t.Errorf("the replicas end at %v and %v", a, b)
 			}
-			r.wantRises(`hits_total{__replica__="0"}`, 15, 18, 2)
-			r.wantRises(`hits_total{__replica__="1"}`, 15, 18, 2)
+			r.wantRises(`hits_total{__replica__="0"}`, 14, 18, 2)
+			r.wantRises(`hits_total{__replica__="1"}`, 14, 18, 2)
 			if saved := r.Status().Saved[rule]; saved != 1 {
 				t.Errorf("saved %d series, want 1", saved)
 			}

@@ -20,6 +20,14 @@ type slab[T any] struct {
 
 func (s *slab[T]) at(n uint32) *T { return &s.chunks[n/chunkLen][n%chunkLen] }
 
+// peek takes any number, and returns nil or a zero record for one that is free.
+func (s *slab[T]) peek(n uint32) *T {
+	if c := int(n / chunkLen); c < len(s.chunks) && s.chunks[c] != nil {
+		return &s.chunks[c][n%chunkLen]
+	}
+	return nil
+}
+
 // add stores a record at the lowest free number.
 func (s *slab[T]) add(record T) uint32 {
 	for ; ; s.firstFree++ {
@@ -43,6 +51,8 @@ func (s *slab[T]) add(record T) uint32 {
 }
 
 func (s *slab[T]) remove(n uint32) {
+	var free T
+	*s.at(n) = free
 	c := int(n / chunkLen)
 	s.used[c][n%chunkLen/64] &^= 1 << (n % 64)
 	s.firstFree = min(s.firstFree, c)

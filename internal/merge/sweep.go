@@ -251,6 +251,7 @@ func (m *Merger) sweepLanes() {
 			inUse[l.sender] = true
 			return false
 		}
+		m.setBlocked(l, nil)
 		m.tally.refused += uint64(l.queued)
 		m.memory.add(-l.bytes - l.overhead())
 		return true
