@@ -87,7 +87,7 @@ type item struct {
 
 func (it *item) size() int { return sizeOf[item]() + it.extra.size() }
 
-// parcel is the items of about one request.
+// parcel is items that are being sent, and that newer ones must not join.
 type parcel struct {
 	items []item
 	// unsure says that the storage may have some of them already.

@@ -183,10 +183,7 @@ func (m *Merger) Commit(b *Batch) {
 	m.clock.read()
 	m.land(b)
 	ripe := m.scratch.groups[:0]
-	for i, s := range b.merged {
-		if i%warmStride == 0 {
-			m.warm(b.merged[i:min(i+warmStride, len(b.merged))])
-		}
+	for _, s := range b.merged {
 		g := m.groups.at(s.place)
 		if g == nil {
 			if g, s.place = m.rejoin(b, int(s.source)); g == nil {

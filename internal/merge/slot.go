@@ -72,10 +72,10 @@ func (m *Merger) closeReady(g *group, draining bool) (closed int) {
 		m.closeSlot(g, &s)
 		closed, rest = len(s.points), rest[len(s.points):]
 	}
-	if room := cap(g.pending); closed > 0 && len(rest) == 0 && room >= 2*len(g.rows)*len(g.columns) {
-		// Only the first slot had to wait for the next scrape.
-		g.pending = make([]point, 0, closed)
-		m.memory.set(&g.bytes, g.bytes-(room-closed)*sizeOf[point]())
+	if room, cells := cap(g.pending), len(g.rows)*len(g.columns); len(rest) == 0 && room > cells*3/2 {
+		// Only a first slot or a backlog needs room for more than one scrape.
+		g.pending = make([]point, 0, cells)
+		m.memory.set(&g.bytes, g.bytes-(room-cells)*sizeOf[point]())
 	} else if closed > 0 {
 		g.pending = g.pending[:copy(g.pending, rest)]
 	}

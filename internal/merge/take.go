@@ -2,7 +2,6 @@ package merge
 
 import (
 	"math"
-	"runtime"
 	"time"
 
 	"github.com/prometheus/prometheus/model/value"
@@ -14,22 +13,6 @@ import (
 const maxAhead = 10 * time.Minute
 
 var staleMarker = math.Float64frombits(value.StaleNaN)
-
-const warmStride = 32
-
-// warm loads what take will write for some sources. In so short a loop the CPU waits for all of it at once.
-func (m *Merger) warm(sources []mergedSource) {
-	var loaded int64
-	for _, s := range sources {
-		if g := m.groups.at(s.place); g != nil {
-			loaded += g.rows[s.place.row].newest + g.columns[s.place.column].cells[s.place.row].newest
-			if n := len(g.pending); n > 0 {
-				loaded += g.pending[n-1].timestamp
-			}
-		}
-	}
-	runtime.KeepAlive(loaded)
-}
 
 // take adds what a source's entry holds to the open slots of its group.
 func (m *Merger) take(g *group, at place, request *remotewrite.Request, source *Source) {
