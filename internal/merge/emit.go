@@ -92,8 +92,8 @@ func (g *group) evaluate(c *column, since int64) (live bool) {
 // hideUncommonBuckets marks the buckets that a live source lacks. Those that all
 // have are still right, and give a coarser quantile instead of a wrong one.
 func (m *Merger) hideUncommonBuckets(g *group, since, timestamp int64) []bool {
-	hidden := append(m.scratch.hidden[:0], make([]bool, len(g.columns))...)
-	m.scratch.hidden = hidden
+	m.scratch.hidden = append(m.scratch.hidden[:0], make([]bool, len(g.columns))...)
+	hidden := m.scratch.hidden
 	for n := range g.rows {
 		r := &g.rows[n]
 		if r.slot < since {

@@ -20,16 +20,29 @@ type sender struct {
 	// born and heard are beats.
 	born, heard uint32
 	requests    uint64
+	bytes       int
 }
 
-func (m *Merger) noteSender(from upstream.Sender) {
+// noteSender fails for new credentials that there is no memory for.
+func (m *Merger) noteSender(from upstream.Sender) bool {
+	bytes := sizeOf[sender]() + mapEntryBytes
+	for name, values := range from.Header {
+		for _, value := range values {
+			bytes += 3*mapEntryBytes + len(name) + len(value)
+		}
+	}
 	s := m.senders[from.Credentials]
 	if s == nil {
+		if !m.memory.hasRoom(bytes) {
+			return false
+		}
 		s = &sender{born: m.clock.beat}
 		m.senders[from.Credentials] = s
 	}
+	m.memory.set(&s.bytes, bytes)
 	s.from, s.heard = from, m.clock.beat
 	s.requests++
+	return true
 }
 
 // replica is one value of the replica labels, or their absence.

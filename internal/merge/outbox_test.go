@@ -138,3 +138,16 @@ func TestCounterSurvivesTheChurnOfItsSources(t *testing.T) {
 		t.Errorf("the counter ends at %v, want %d", values[len(values)-1], 6*80*5)
 	}
 }
+
+func TestFloodOfCredentialsStaysWithinMemory(t *testing.T) {
+	const limit = 256 << 10
+	r := newRigWithin(t, limit)
+	for n := range uint64(1000) {
+		r.from = token("", n+1)
+		r.from.Header.Set("Authorization", strings.Repeat("x", 4096))
+		r.write(r.counters(1)...)
+	}
+	if used, dropped := r.pool.Used(), r.Status().Dropped; used > limit || dropped < 900 {
+		t.Errorf("%d bytes are used, and %d sources dropped", used, dropped)
+	}
+}

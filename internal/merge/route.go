@@ -88,8 +88,14 @@ func (m *Merger) Route(b *Batch) error {
 
 func (m *Merger) route(b *Batch) error {
 	m.clock.read()
+	if !m.noteSender(b.From) {
+		for i := range b.Sources {
+			b.Sources[i].Route = Drop
+			m.tally.noteDrop(m.clock.tick)
+		}
+		return nil
+	}
 	m.openIndex()
-	m.noteSender(b.From)
 	m.index.lookUp(b.keys, b.refs)
 	// Unknown sources come first, so that of two that coincide in one request neither passes.
 	resolved := false

@@ -257,7 +257,11 @@ func (m *Merger) sweepLanes() {
 		return true
 	})
 	maps.DeleteFunc(m.senders, func(_ uint64, s *sender) bool {
-		return !inUse[s] && m.clock.beat-s.heard > (lifeTicks+1)*tickBeats
+		gone := !inUse[s] && m.clock.beat-s.heard > (lifeTicks+1)*tickBeats
+		if gone {
+			m.memory.set(&s.bytes, 0)
+		}
+		return gone
 	})
 	maps.DeleteFunc(m.replicas, func(id uint64, r *replica) bool {
 		if m.clock.tick-r.seen <= lifeTicks {
