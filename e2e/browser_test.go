@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,7 +23,6 @@ import (
 	"github.com/prometheus/prometheus/prompb"
 
 	"github.com/cardguard/cardguard/e2e/harness"
-	"github.com/cardguard/cardguard/internal/report"
 )
 
 // hostileValue is two of the demo's label values, and hostileValues how they must read.
@@ -124,14 +122,11 @@ func TestDemoInABrowser(t *testing.T) {
 		if path == nil || rule == "" {
 			t.Fatal("there is no rule, or the demo has not said where to save it")
 		}
+		page := tab{t, chromium}
+		page.do(chromedp.Navigate(guard.String()))
+		page.follow(".finding .button", "#rule")
 		harness.Check(t, os.WriteFile(path[1], []byte(rule), 0o600))
-		harness.Eventually(t, "the rule merges", func() error {
-			rules := harness.GetData[report.Report](t, guard.String()+"/api/v1/report?tenant=shop", nil).Rules
-			if !slices.ContainsFunc(rules, func(r report.Rule) bool { return strings.Contains(rule, r.Name) && r.MergedSamples > 0 }) {
-				return fmt.Errorf("the rules are %+v", rules)
-			}
-			return nil
-		})
+		page.until(`/loaded, and saves [0-9]+,[0-9]{3} series/.test(document.getElementById("loaded")?.innerText)`)
 	})
 
 	demo.Stop()

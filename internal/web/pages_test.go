@@ -56,7 +56,7 @@ func TestHostileTextStaysText(t *testing.T) {
 	const hostile = `</title></pre></select>'"><img src=x onerror=alert(1)>{{.}}` + "\x1b[2J\x00\u009b\u202e\xff"
 	const shown = `<img src=x onerror=alert(1)>{{.}}\x1b[2J\x00\u009b\u202e\xff`
 	attacked := handlerOf(tenantOf(hostile, hostile, 9000), tenantOf(hostile+"2", hostile, 5000))
-	harmless := handlerOf(tenantOf("a", "word", 9000), tenantOf("b", "word", 5000))
+	harmless := handlerOf(tenantOf("a", "wörd", 9000), tenantOf("b", "wörd", 5000))
 	for i, target := range pagesAbout(hostile) {
 		r := get(attacked, target)
 		root := parse(t, r)
@@ -67,7 +67,7 @@ func TestHostileTextStaysText(t *testing.T) {
 		if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsGraphic(r) && r != '\n' }) {
 			t.Errorf("%s holds an unseen character: %q", target, text)
 		}
-		if !slices.Equal(shapeOf(root), shapeOf(parse(t, get(harmless, pagesAbout("word")[i])))) {
+		if !slices.Equal(shapeOf(root), shapeOf(parse(t, get(harmless, pagesAbout("wörd")[i])))) {
 			t.Errorf("%s: the value changed the page's elements", target)
 		}
 		if !strings.HasPrefix(r.header.Get("Content-Security-Policy"), "default-src 'none'") {
@@ -120,6 +120,8 @@ func TestEveryLinkWorksBehindAPrefixAndKeepsTheTenant(t *testing.T) {
 
 func TestPagesSaySomethingUseful(t *testing.T) {
 	exploding := tenantOf("", "requests_total", 52000)
+	unfixed := tenantOf("", "requests_total", 52000)
+	unfixed.report.Rules[0].Name = "requests"
 	quiet := tenantOf("", "requests_total", 1010)
 	quiet.report.Findings, quiet.report.Rules = nil, nil
 	learning := quiet
@@ -148,6 +150,8 @@ func TestPagesSaySomethingUseful(t *testing.T) {
 		{handlerOf(exploding), "/", 200, "900 → 52,000 series"},
 		{handlerOf(exploding), "/", 200, "requests_total is at 100%"},
 		{handlerOf(exploding), "/finding?id=requests_total", 200, "save 51,050 series (98%)"},
+		{handlerOf(exploding), "/finding?id=requests_total", 200, "This rule is loaded, and saves 51,000 series"},
+		{handlerOf(unfixed), "/finding?id=requests_total", 200, "Save it as a file of its own"},
 		{handlerOf(exploding), "/metric?name=requests_total", 200, "99% · 12 series left"},
 		{handlerOf(exploding), "/explain?series=up", 200, "It would be dropped"},
 	} {

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/cardguard/cardguard/internal/report"
@@ -111,11 +112,14 @@ type findingView struct {
 	Plot *plot
 	// Saved is what the rule is expected to keep from the storage.
 	Saved int
+	// Loaded is the rule at work, once somebody has put it among the rules files.
+	Loaded *report.Rule
 }
 
 // viewFinding returns nil for a finding that is not open.
 func viewFinding(q question, f *frame) *findingView {
-	findings := f.readReport(q, lookupLimit).Findings
+	r := f.readReport(q, lookupLimit)
+	findings := r.Findings
 	i := slices.IndexFunc(findings, func(found report.Finding) bool { return found.ID == q.params.Get("id") })
 	if i < 0 {
 		f.Title, f.Status = "Finding not open", http.StatusNotFound
@@ -131,6 +135,11 @@ func viewFinding(q question, f *frame) *findingView {
 	}
 	if v.Plot != nil {
 		v.Plot.mark(found.Since)
+	}
+	for _, rule := range r.Rules {
+		if strings.Contains(found.Rule+"\n", "- name: "+rule.Name+"\n") {
+			v.Loaded = &rule
+		}
 	}
 	return v
 }
