@@ -1,4 +1,4 @@
--- Keeps a guard a member, and returns the seed, the members and the tenants.
+-- Keeps a guard a member, and returns the seed, the members, the absent and the tenants.
 -- A guard whose settings differ from a living member's gets only those settings.
 local seedKey, membersKey, tenantsKey = KEYS[1], KEYS[2], KEYS[3]
 local id, self, settings, seed, founded = ARGV[1], ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5])
@@ -6,12 +6,14 @@ local leaseTime, keyTime = tonumber(ARGV[6]), ARGV[7]
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
-local members = { self }
+local members, absent = { self }, {}
 local stored = redis.call('HGETALL', membersKey)
 for i = 1, #stored, 2 do
   local member = cjson.decode(stored[i + 1])
-  if member.expires < now then
+  if member.expires + keyTime < now then
     redis.call('HDEL', membersKey, stored[i])
+  elseif member.expires < now then
+    absent[#absent + 1] = member.self
   elseif member.settings ~= settings then
     return { member.settings }
   elseif stored[i] ~= id then
@@ -34,8 +36,8 @@ for _, key in ipairs(KEYS) do
   redis.call('PEXPIRE', key, keyTime)
 end
 
-local reply = { current[1], current[2], tostring(#members) }
-for _, list in ipairs({ members, redis.call('ZRANGE', tenantsKey, 0, -1) }) do
+local reply = { current[1], current[2], tostring(#members), tostring(#absent) }
+for _, list in ipairs({ members, absent, redis.call('ZRANGE', tenantsKey, 0, -1) }) do
   for _, item in ipairs(list) do
     reply[#reply + 1] = item
   end

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"context"
 	"sync"
 	"time"
 )
@@ -71,6 +72,23 @@ func (t *Tenant) Tenure() uint64 {
 	return l.tenure
 }
 
+// WhileOwner returns a context that ends once this guard's present tenure has.
+func (t *Tenant) WhileOwner(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(ctx)
+	tenure := t.Tenure()
+	go func() {
+		defer cancel()
+		for tenure != 0 && t.Tenure() == tenure {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(100 * time.Millisecond):
+			}
+		}
+	}()
+	return ctx, cancel
+}
+
 // Term changes when the lease changes hands, and when Valkey has lost it.
 func (t *Tenant) Term() string {
 	t.lease.mu.Lock()
@@ -80,13 +98,34 @@ func (t *Tenant) Term() string {
 
 // Owner returns the other guard that owns the tenant, or nil if none is known.
 func (t *Tenant) Owner() *Member {
-	t.lease.mu.Lock()
-	holder := t.lease.holder
-	t.lease.mu.Unlock()
+	holder := t.holder()
 	if holder == t.cluster.id {
 		return nil
 	}
 	return t.cluster.member(holder)
+}
+
+func (t *Tenant) holder() string {
+	t.lease.mu.Lock()
+	defer t.lease.mu.Unlock()
+	return t.lease.holder
+}
+
+// AskForOwner renews what this guard knows of the lease, and takes it if it may.
+// Requests that wait together share one call.
+func (t *Tenant) AskForOwner() {
+	if !t.cluster.Up() {
+		return
+	}
+	called := time.Now()
+	t.turn.Lock()
+	if t.turnAt.Before(called) {
+		_, _ = t.takeTurnLocked(turn{})
+	}
+	t.turn.Unlock()
+	if holder := t.holder(); holder != "" && t.cluster.member(holder) == nil {
+		t.cluster.refreshMembers()
+	}
 }
 
 // Extend renews this guard's lease without Valkey, if it still held it at the

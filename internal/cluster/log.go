@@ -22,9 +22,6 @@ func (c *Cluster) readPage(key, from string) (page []valkey.XRangeEntry, err err
 
 // readLogLocked takes in the log up to the record last, or a little further.
 func (t *Tenant) readLogLocked(last string, began time.Time) error {
-	if !t.joined && last == "" {
-		t.outbox.markLost() // what this guard has from its disk is news to Valkey
-	}
 	for from, reached := t.cursor, last == t.cursor; !reached; {
 		if from == "" {
 			from = "-"
@@ -49,11 +46,17 @@ func (t *Tenant) readLogLocked(last string, began time.Time) error {
 		}
 		from = "(" + t.cursor
 	}
-	t.joined, t.caughtUpAt = true, began
+	if t.awaited != "" {
+		t.outbox.markLost() // as when a replica that lagged has taken over
+	}
+	t.joined, t.caughtUpAt, t.awaited = true, began, ""
 	return nil
 }
 
 func (t *Tenant) applyLocked(entry valkey.XRangeEntry) {
+	if entry.ID == t.awaited {
+		t.awaited = ""
+	}
 	for author, text := range entry.FieldValues {
 		if record, ok := decodeRecord(text); ok && author != t.cluster.id {
 			t.replica.Apply(record)
@@ -93,6 +96,12 @@ func (o *outbox) add(c *Cluster, replica Replica, r Record) {
 	}
 	o.records = append(o.records, text)
 	c.queued.Add(int64(len(text)))
+}
+
+func (o *outbox) isEmpty() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.records) == 0
 }
 
 func (o *outbox) holdBack() {

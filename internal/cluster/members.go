@@ -2,15 +2,14 @@ package cluster
 
 import (
 	"context"
-	"crypto/tls"
 	_ "embed"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
-	"net"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/valkey-io/valkey-go"
@@ -43,23 +42,41 @@ func (e *MismatchError) Error() string {
 	return fmt.Sprintf("can't join the cluster: this guard has %s, and a running one has %s", e.Ours, e.Theirs)
 }
 
+// ErrOutvoted says that the cluster has another seed than this guard, which can happen
+// to one that started while Valkey was down or empty. It must then start again.
+var ErrOutvoted = errors.New("the cluster has another seed")
+
 // Join offers a seed, and returns the cluster's. If Valkey is out of reach the guard
 // starts with its own, and joins at a later heartbeat. An error must stop the start.
 func (c *Cluster) Join(own uint64) (seed uint64, err error) {
-	c.seed = Seed{Value: own}
-	reply, err := c.beat(nil)
-	var mismatch *MismatchError
-	if errors.As(err, &mismatch) {
+	c.beating.Lock()
+	defer c.beating.Unlock()
+	c.setSeed(Seed{Value: own})
+	reply, err := c.beatLocked(nil)
+	if mismatch := new(MismatchError); errors.As(err, &mismatch) {
 		return 0, err
 	}
 	if refusal := new(valkey.ValkeyError); errors.As(err, &refusal) && isAboutCredentials(refusal) {
 		return 0, fmt.Errorf("--cluster.url: Valkey refuses the credentials: %w", err)
 	}
-	if err == nil {
-		c.seed = reply.seed
-		c.markUp(reply)
+	if err != nil {
+		c.markDown(err)
+		return own, nil
 	}
-	return c.seed.Value, nil
+	c.markUpLocked(reply)
+	return reply.seed.Value, nil
+}
+
+func (c *Cluster) setSeed(seed Seed) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.seed = seed
+}
+
+func (c *Cluster) currentSeed() Seed {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.seed
 }
 
 func isAboutCredentials(err *valkey.ValkeyError) bool {
@@ -69,60 +86,77 @@ func isAboutCredentials(err *valkey.ValkeyError) bool {
 
 // Heartbeat keeps this guard a member and its tenants listed, and returns the
 // tenants of all guards. It is also what finds out that Valkey is back.
-func (c *Cluster) Heartbeat(tenants []string) (all []string, err error) {
-	reply, err := c.beat(tenants)
-	if err != nil {
-		return nil, err
-	}
-	c.mu.Lock()
-	same := reply.seed.Value == c.seed.Value
-	if same {
-		c.seed = reply.seed
-	} else if !c.isOutvotedLocked() {
-		close(c.outvoted)
-	}
-	c.mu.Unlock()
-	if !same {
-		c.up.Store(false)
-		return nil, ErrDown
-	}
-	c.markUp(reply)
-	return reply.tenants, nil
+func (c *Cluster) Heartbeat(tenants []string) (all []string) {
+	c.beating.Lock()
+	defer c.beating.Unlock()
+	return c.heartbeatLocked(tenants)
 }
 
-// Outvoted is closed if the cluster turns out to have another seed than this guard,
-// which can happen to one that started while Valkey was down or empty. It must then start again.
-func (c *Cluster) Outvoted() <-chan struct{} { return c.outvoted }
-
-func (c *Cluster) isOutvotedLocked() bool {
-	select {
-	case <-c.outvoted:
-		return true
+func (c *Cluster) heartbeatLocked(tenants []string) (all []string) {
+	reply, err := c.beatLocked(tenants)
+	switch mismatch := new(MismatchError); {
+	case errors.As(err, &mismatch) && !c.hasJoined:
+		c.expel(err)
+	case err != nil:
+		c.markDown(err)
+	case reply.seed.Value != c.currentSeed().Value:
+		c.expel(ErrOutvoted)
+	case c.isSlow():
+		c.markDown(errSlow)
 	default:
-		return false
+		c.markUpLocked(reply)
+		return reply.tenants
+	}
+	return nil
+}
+
+// refreshMembers learns of the guards that joined before it was called.
+func (c *Cluster) refreshMembers() {
+	called := time.Now()
+	// A heartbeat that finds Valkey down can take long.
+	for !c.beating.TryLock() {
+		if time.Sleep(time.Millisecond); !c.Up() {
+			return
+		}
+	}
+	defer c.beating.Unlock()
+	if c.Up() && c.beatAt.Before(called) {
+		c.heartbeatLocked(nil)
+	}
+}
+
+// Expelled yields ErrOutvoted, or a *MismatchError that Join would have returned had Valkey been up.
+func (c *Cluster) Expelled() <-chan error { return c.expelled }
+
+func (c *Cluster) expel(why error) {
+	c.up.Store(false)
+	c.leftBehind.Store(true)
+	select {
+	case c.expelled <- why:
+	default:
 	}
 }
 
 type heartbeatReply struct {
 	seed    Seed
 	members []*Member
+	// absent are the guards that lately fell silent without leaving.
+	absent  []*Member
 	tenants []string
 }
 
 func millis(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
 
-func (c *Cluster) beat(tenants []string) (reply heartbeatReply, err error) {
+func (c *Cluster) beatLocked(tenants []string) (reply heartbeatReply, err error) {
+	c.beatAt = time.Now()
 	if err := c.connect(); err != nil {
-		c.markDown(err)
 		return reply, err
 	}
 	self, err := json.Marshal(&Member{ID: c.id, Address: c.advertised(), Token: c.identity.token, Certificate: c.identity.certificate.Certificate[0]})
 	if err != nil {
 		return reply, err
 	}
-	c.mu.Lock()
-	seed := c.seed
-	c.mu.Unlock()
+	seed := c.currentSeed()
 	settings := fmt.Sprintf("--window=%s and state format %d", c.opts.Window, c.opts.Format)
 	args := append([]string{
 		c.id, string(self), settings, strconv.FormatUint(seed.Value, 10), strconv.FormatInt(seed.founded, 10),
@@ -139,35 +173,54 @@ func (c *Cluster) beat(tenants []string) (reply heartbeatReply, err error) {
 		}
 		return reply.parse(raw)
 	})
+	if err != nil {
+		// The name may lead to another server by now, as after a provider's failover.
+		c.up.Store(false)
+		c.disconnect()
+	}
 	return reply, err
 }
 
-// parse reads the seed, when it was founded, the number of members, those, and the tenants.
+// parse reads the seed, when it was founded, the numbers of members and of absent
+// guards, both of those, and the tenants.
 func (r *heartbeatReply) parse(raw []string) error {
-	var members int
-	if len(raw) < 3 {
+	const head = 4
+	var members, absent int
+	if len(raw) < head {
 		return errors.New("the heartbeat's reply is too short")
 	}
-	if _, err := fmt.Sscan(raw[0]+" "+raw[1]+" "+raw[2], &r.seed.Value, &r.seed.founded, &members); err != nil {
+	if _, err := fmt.Sscan(strings.Join(raw[:head], " "), &r.seed.Value, &r.seed.founded, &members, &absent); err != nil {
 		return fmt.Errorf("%s holds no seed", seedKey)
 	}
-	for _, text := range raw[3 : 3+members] {
-		m := new(Member)
-		if json.Unmarshal([]byte(text), m) != nil {
+	guards := make([]*Member, members+absent)
+	for i := range guards {
+		if guards[i] = new(Member); json.Unmarshal([]byte(raw[head+i]), guards[i]) != nil {
 			return fmt.Errorf("%s holds something that is no guard", membersKey)
 		}
-		r.members = append(r.members, m)
 	}
-	r.tenants = raw[3+members:]
+	r.members, r.absent, r.tenants = guards[:members], guards[members:], raw[head+len(guards):]
 	return nil
 }
 
-func (c *Cluster) markUp(reply heartbeatReply) {
+func (c *Cluster) markUpLocked(reply heartbeatReply) {
+	c.setSeed(reply.seed)
+	c.setMembers(reply.members)
+	if !c.hasJoined {
+		c.hasJoined = true
+		c.greet(reply.absent)
+	}
+	c.leftBehind.Store(false)
+	if !c.up.Swap(true) {
+		c.opts.Logger.Info("In the cluster", "guards", len(reply.members), "address", c.advertised())
+	}
+}
+
+func (c *Cluster) setMembers(members []*Member) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	old := c.members
-	c.members = make(map[string]*Member, len(reply.members))
-	for _, m := range reply.members {
+	c.members = make(map[string]*Member, len(members))
+	for _, m := range members {
 		if known := old[m.ID]; known != nil && known.Address == m.Address {
 			m = known
 			delete(old, m.ID)
@@ -177,11 +230,7 @@ func (c *Cluster) markUp(reply heartbeatReply) {
 		c.members[m.ID] = m
 	}
 	for _, gone := range old {
-		gone.transport.CloseIdleConnections()
-	}
-	if !c.up.Swap(true) {
-		c.complained = false
-		c.opts.Logger.Info("In the cluster", "guards", len(c.members), "address", c.advertised())
+		gone.disconnect()
 	}
 }
 
@@ -198,17 +247,4 @@ func (c *Cluster) member(id string) *Member {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.members[id]
-}
-
-func (c *Cluster) dial(ctx context.Context, address string, dialer *net.Dialer, config *tls.Config) (conn net.Conn, err error) {
-	if config != nil {
-		conn, err = (&tls.Dialer{NetDialer: dialer, Config: config}).DialContext(ctx, "tcp", address)
-	} else {
-		conn, err = dialer.DialContext(ctx, "tcp", address)
-	}
-	if err == nil {
-		host, _, _ := net.SplitHostPort(conn.LocalAddr().String())
-		c.localHost.Store(&host)
-	}
-	return conn, err
 }

@@ -13,9 +13,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"sync"
-	"sync/atomic"
-	"syscall"
 	"time"
 
 	"github.com/cardguard/cardguard/remotewrite"
@@ -23,8 +20,6 @@ import (
 
 const (
 	tokenHeader = "X-Cardguard-Token"
-	// valkeyPath answers 200 if the guard reaches Valkey, and else 204.
-	valkeyPath = "/cluster/valkey"
 	// relayTimeout outlasts the default time that the owner gives its upstream.
 	relayTimeout = 45 * time.Second
 )
@@ -59,11 +54,10 @@ func (c *Cluster) Handler(relayed http.Handler) http.Handler {
 			return
 		}
 		r.Header.Del(tokenHeader)
-		if r.URL.Path != valkeyPath {
+		if r.URL.Path == cutOffPath || r.URL.Path == greetingPath {
+			c.answerWhetherCutOff(w, r)
+		} else {
 			relayed.ServeHTTP(w, r)
-		} else if !c.Up() {
-			c.holdOffLeases()
-			w.WriteHeader(http.StatusNoContent)
 		}
 	})
 }
@@ -77,9 +71,13 @@ type Member struct {
 
 	transport *http.Transport
 	client    *remotewrite.Client
+	// membership ends when the guard is no longer listed.
+	membership context.Context
+	end        context.CancelFunc
 }
 
 func (m *Member) connect(logger *slog.Logger) {
+	m.membership, m.end = context.WithCancel(context.Background())
 	m.transport = &http.Transport{
 		DialContext:         (&net.Dialer{Timeout: callTimeout}).DialContext,
 		TLSHandshakeTimeout: 2 * callTimeout,
@@ -105,6 +103,11 @@ func (m *Member) connect(logger *slog.Logger) {
 	})
 }
 
+func (m *Member) disconnect() {
+	m.end()
+	m.transport.CloseIdleConnections()
+}
+
 var errNotThatGuard = errors.New("another program answers at that guard's address")
 
 // RoundTrip calls the guard, with its token.
@@ -116,52 +119,9 @@ func (m *Member) RoundTrip(r *http.Request) (*http.Response, error) {
 
 // Relay hands a write to the guard, with the headers that its sender's storage should get.
 func (m *Member) Relay(ctx context.Context, p remotewrite.Payload, header http.Header) remotewrite.Answer {
-	return m.client.Send(ctx, p, header)
-}
-
-// isCutOff reports whether the guard can't take a lease: it has no Valkey either, or has ended.
-func (m *Member) isCutOff(ctx context.Context) bool {
-	r, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+m.Address+valkeyPath, nil)
-	if err != nil {
-		return false
-	}
-	response, err := m.RoundTrip(r)
-	if err != nil {
-		return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, errNotThatGuard)
-	}
-	defer response.Body.Close()
-	return response.StatusCode == http.StatusNoContent
-}
-
-// AllCutOff reports whether no other guard reaches Valkey either. None of them then
-// takes a lease for a lease's time, so this guard may extend those that it holds.
-func (c *Cluster) AllCutOff() bool {
-	ctx, cancel := context.WithTimeout(context.Background(), callTimeout/2)
+	// A guard whose machine is lost closes no connection.
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	var (
-		asking  sync.WaitGroup
-		reached atomic.Bool
-	)
-	for _, m := range c.peers() {
-		asking.Go(func() {
-			if !m.isCutOff(ctx) {
-				reached.Store(true)
-			}
-		})
-	}
-	asking.Wait()
-	return !reached.Load()
-}
-
-func (c *Cluster) holdOffLeases() {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.downAt = time.Now()
-}
-
-// mayTakeLease is false for a while after an outage, during which the holders extended theirs.
-func (c *Cluster) mayTakeLease() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return time.Since(c.downAt) > c.leaseTime()
+	defer context.AfterFunc(m.membership, cancel)()
+	return m.client.Send(ctx, p, header)
 }

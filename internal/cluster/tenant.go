@@ -59,27 +59,27 @@ type Tenant struct {
 	turn sync.Mutex
 	// cursor is the id of the last record of the log that the replica has.
 	cursor string
-	// caughtUpAt is when the last complete reading of the log began.
-	caughtUpAt time.Time
-	joined     bool
+	// awaited is the id of this guard's last record, if that lies after the cursor.
+	awaited string
+	// caughtUpAt is when the last complete reading of the log began, and turnAt the last turn.
+	caughtUpAt, turnAt time.Time
+	joined             bool
 
 	// applied counts the records of other guards that the replica has taken in.
 	applied atomic.Uint64
 	outbox  outbox
 	lease   lease
+	waiting admissions
 }
 
 // Tenant returns the link for one tenant. It talks to nobody yet.
 func (c *Cluster) Tenant(name string, replica Replica) *Tenant {
 	// The tag keeps a tenant's keys in one slot, and apart from those made with another seed.
-	tag := sha256.Sum256(append(binary.LittleEndian.AppendUint64(nil, c.seedValue()), name...))
-	return &Tenant{cluster: c, replica: replica, prefix: fmt.Sprintf("cardguard:{%x}:", tag[:8])}
-}
-
-func (c *Cluster) seedValue() uint64 {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.seed.Value
+	tag := sha256.Sum256(append(binary.LittleEndian.AppendUint64(nil, c.currentSeed().Value), name...))
+	t := &Tenant{cluster: c, replica: replica, prefix: fmt.Sprintf("cardguard:{%x}:", tag[:8])}
+	// Valkey may come back without what this guard has from its disk.
+	t.outbox.lost = !c.Up()
+	return t
 }
 
 // Applied returns a number that changes whenever the replica takes in a record.
@@ -92,9 +92,6 @@ type turnReply struct {
 	last               string
 	hasLock, isStalled bool
 }
-
-// lockTime is how long a guard that dies with the lock holds up new series.
-const lockTime = 3 * time.Second
 
 // takeTurnLocked sends what is in the outbox, and does what ask says.
 func (t *Tenant) takeTurnLocked(ask turn) (reply turnReply, err error) {
@@ -126,6 +123,7 @@ func nextStep(records []string) []string {
 
 func (t *Tenant) callLocked(ask turn, records []string) (turnReply, error) {
 	c, began := t.cluster, time.Now()
+	t.turnAt = began
 	if ask.lease == "" {
 		ask.lease = t.lease.wish(c)
 	}
@@ -149,8 +147,13 @@ func (t *Tenant) callLocked(ask turn, records []string) (turnReply, error) {
 		return turnReply{}, err
 	}
 	before, last, lockHolder, leaseHolder, term, stalledBy := raw[1], raw[2], raw[3], raw[4], raw[5], raw[6]
-	if t.joined && before == t.cursor {
+	switch {
+	case !t.joined && before == "":
+		t.outbox.markLost() // what this guard has from its disk is news to Valkey
+	case t.joined && before == t.cursor && t.awaited == "":
 		t.cursor = last // nothing but its own records
+	case len(records) > 0:
+		t.awaited = last
 	}
 	t.lease.update(c, leaseHolder, term, began)
 	t.replica.MoveClock(clock)
@@ -198,10 +201,15 @@ func (t *Tenant) rebuildLocked() (err error) {
 
 // Push sends this guard's records now, rather than at the next step.
 func (t *Tenant) Push() {
+	if !t.cluster.Up() {
+		return
+	}
 	t.turn.Lock()
 	defer t.turn.Unlock()
-	// On a failure they stay in the outbox.
-	_, _ = t.takeTurnLocked(turn{})
+	if !t.outbox.isEmpty() {
+		// On a failure they stay in the outbox.
+		_, _ = t.takeTurnLocked(turn{})
+	}
 }
 
 // CatchUp takes in the records that the other guards sent before it was called. It
@@ -232,36 +240,6 @@ func (t *Tenant) CatchUp() {
 	}
 }
 
-// ErrBusy says that the lock could not be had in time.
-var ErrBusy = errors.New("the other guards of the cluster are busy admitting series")
-
-// Exclusively runs admit while no other guard does, after the replica has taken in
-// all their records, and sends what admit appends before it returns. If Valkey is
-// down it just runs admit.
-func (t *Tenant) Exclusively(admit func()) error {
-	if !t.cluster.Up() {
-		admit()
-		return nil
-	}
-	t.turn.Lock()
-	defer t.turn.Unlock()
-	for began, pause := time.Now(), 200*time.Microsecond; ; pause = min(2*pause, 5*time.Millisecond) {
-		if reply, err := t.syncLocked(turn{lock: "take"}); err != nil || reply.hasLock {
-			break
-		}
-		if time.Since(began) > 2*lockTime {
-			return ErrBusy
-		}
-		time.Sleep(pause)
-	}
-	// A place that only this guard's disk knew of would put the budget above its maximum.
-	t.outbox.holdBack()
-	admit()
-	_, _ = t.takeTurnLocked(turn{lock: "return"})
-	t.outbox.release(t.replica)
-	return nil
-}
-
 // Append adds one of this guard's records to the log, with the next turn.
 func (t *Tenant) Append(r Record) { t.outbox.add(t.cluster, t.replica, r) }
 
@@ -271,5 +249,12 @@ func (t *Tenant) Close() {
 	defer t.turn.Unlock()
 	t.lease.resign()
 	_, _ = t.takeTurnLocked(turn{lease: "return", stall: "no"})
+	t.outbox.take(t.cluster)
+}
+
+// Forget is Close for a tenant that has nothing left. It lets the lease run out,
+// since a new link of this guard may hold it by now.
+func (t *Tenant) Forget() {
+	t.lease.resign()
 	t.outbox.take(t.cluster)
 }

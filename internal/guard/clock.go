@@ -104,8 +104,10 @@ func (g *Guard) step(elapsed time.Duration) { g.eachTenant(func(t *tenant) { t.s
 func (t *tenant) step(elapsed time.Duration) {
 	c, tickLength := &t.clock, t.guard.tickLength()
 	runs := c.runs(elapsed, tickLength, t.writers.Load() > 0)
+	// Another guard's trouble with the upstream holds nothing up while senders get through here.
+	getsThrough := c.quiet == 0 && elapsed > 0
 	// Counting from base, time that another guard has passed on since is not added twice.
-	if runs && !c.stalledElsewhere {
+	if runs && (getsThrough || !c.stalledElsewhere) {
 		t.moveClock(c.base + float64(elapsed)/float64(tickLength))
 	}
 	if t.link != nil {

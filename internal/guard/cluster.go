@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -26,26 +27,32 @@ func (g *Guard) join() error {
 	return g.store.AdoptSeed(seed)
 }
 
-func (g *Guard) keepHeartbeat(ctx context.Context) { every(ctx, g.stepLength(), g.heartbeat) }
+func (g *Guard) keepHeartbeat(ctx context.Context) {
+	var extending sync.WaitGroup
+	defer extending.Wait()
+	// Apart from the heartbeat, which a Valkey that hangs holds up for seconds.
+	extending.Go(func() { every(ctx, g.stepLength(), g.extendLeases) })
+	every(ctx, g.stepLength(), g.heartbeat)
+}
 
-// heartbeat makes every guard's tenants this guard's too. Without Valkey, it
-// keeps this guard's leases for as long as no other guard can take them.
+// extendLeases keeps this guard's leases without Valkey, for as long as no other guard can take them.
+func (g *Guard) extendLeases() {
+	if asked := time.Now(); g.opts.Cluster.AllCutOff() {
+		for _, t := range g.allTenants() {
+			t.link.Extend(asked)
+		}
+	}
+}
+
+// heartbeat makes every guard's tenants this guard's too.
 func (g *Guard) heartbeat() {
-	c, tenants := g.opts.Cluster, g.allTenants()
 	var mine []string
-	for _, t := range tenants {
+	for _, t := range g.allTenants() {
 		if !t.ledger.IsEmpty() {
 			mine = append(mine, t.name)
 		}
 	}
-	// The cluster logs its own trouble.
-	all, err := c.Heartbeat(mine)
-	if asked := time.Now(); err != nil && c.AllCutOff() {
-		for _, t := range tenants {
-			t.link.Extend(asked)
-		}
-	}
-	for _, name := range all {
+	for _, name := range g.opts.Cluster.Heartbeat(mine) {
 		if t := g.acquire(name); t != nil {
 			t.writers.Add(-1)
 		}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/cardguard/cardguard/internal/merge"
 )
 
 // keepFlushing sends merged samples, each tenant's on a goroutine of its own so
@@ -35,11 +37,7 @@ func (g *Guard) keepFlushing(ctx context.Context) {
 	}
 }
 
-func (t *tenant) flush(ctx context.Context) {
-	if t.isOwner() {
-		t.merger().Flush(ctx)
-	}
-}
+func (t *tenant) flush(ctx context.Context) { t.whileOwner(ctx, (*merge.Merger).Flush) }
 
 // flushIfDue has the merger flushed before its turn, if it has gathered enough.
 func (t *tenant) flushIfDue() {

@@ -2,15 +2,14 @@ package guard
 
 import (
 	"context"
+	"encoding/binary"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/cluster"
 	"github.com/cardguard/cardguard/internal/merge"
-	"github.com/cardguard/cardguard/internal/upstream"
-	"github.com/cardguard/cardguard/remotewrite"
 )
 
 // ownership is what a guard keeps as the owner of a tenant: the one guard that
@@ -23,9 +22,9 @@ type ownership struct {
 	mu sync.Mutex
 	// fromDisk holds the merger's records of the last run, until it is started.
 	fromDisk [][]byte
-	// bequeathedIn is the term in which Valkey last got all that the next owner needs.
-	bequeathedIn string
-	incomplete   atomic.Bool
+	// term is that in which the estate was last written whole, or copied.
+	term       string
+	incomplete atomic.Bool
 }
 
 func (t *tenant) merger() *merge.Merger { return t.owned.merger.Load() }
@@ -70,6 +69,37 @@ func (t *tenant) isOwner() bool {
 	return tenure != 0 && (tenure == t.owned.tenure.Load() || t.takeOver(tenure))
 }
 
+// estate is what the owners of a tenant leave in Valkey for the next.
+type estate struct {
+	// merges say which series are merged. totals are there only after a clean stop.
+	merges, totals [][]byte
+	others         []cluster.Record
+	// rewrites is the digest of the rewrites under which the findings kept their values.
+	rewrites uint64
+}
+
+func (t *tenant) readEstate() (e estate, err error) {
+	err = t.link.Inherit(func(r cluster.Record) {
+		switch r.Kind {
+		case recordMerge:
+			e.merges = append(e.merges, r.Data)
+		case recordMergeTotals:
+			e.totals = append(e.totals, r.Data)
+		case recordRewrites:
+			e.rewrites, _ = binary.Uvarint(r.Data)
+		default:
+			e.others = append(e.others, r)
+		}
+	})
+	return e, err
+}
+
+// mergesKnown returns what the merger knows, without its totals.
+func (t *tenant) mergesKnown() (records [][]byte) {
+	t.merger().Save(false, func(data []byte) { records = append(records, slices.Clone(data)) })
+	return records
+}
+
 func (t *tenant) takeOver(tenure uint64) (ok bool) {
 	o := &t.owned
 	o.mu.Lock()
@@ -77,23 +107,22 @@ func (t *tenant) takeOver(tenure uint64) (ok bool) {
 	if o.tenure.Load() == tenure {
 		return true
 	}
-	var records [][]byte
-	if t.link.Inherit(func(r cluster.Record) {
-		if r.Kind == recordMerge {
-			records = append(records, r.Data)
-		} else if err := t.load(r.Kind, r.Data); err != nil {
-			t.guard.log.Warn(time.Now(), "Skipped a record of the last owner", "tenant", t.name, "err", err)
-		}
-	}) != nil {
+	e, err := t.readEstate()
+	if err != nil {
 		return false
 	}
-	if len(records) == 0 {
-		records = o.fromDisk
+	for _, r := range e.others {
+		t.loadOwnersRecord(r, e.rewrites)
 	}
-	t.startMerger(records)
-	o.fromDisk = nil
+	if len(e.totals) == 0 {
+		// The last owner ended without warning, and Valkey may have lost part of what it left.
+		e.merges = append(e.merges, t.mergesKnown()...)
+	}
+	t.startMerger(append(e.merges, e.totals...))
 	// The totals of a clean stop are good for one heir only.
-	t.bequeathLocked(false)
+	if !t.bequeathLocked(false) {
+		return false
+	}
 	o.tenure.Store(tenure)
 	return true
 }
@@ -103,100 +132,73 @@ func (t *tenant) tendOwnership(newSlice bool) {
 	o, isOwner := &t.owned, t.isOwner()
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	due := newSlice || o.term != t.link.Term()
 	switch {
-	case isOwner && (newSlice || o.incomplete.Load() || o.bequeathedIn != t.link.Term()):
+	case isOwner && (due || o.incomplete.Load()):
 		t.bequeathLocked(false)
-	case !isOwner && t.link.Owner() != nil && (o.tenure.Load() != 0 || o.fromDisk != nil):
-		o.tenure.Store(0)
-		o.fromDisk = nil
-		t.startMerger(nil)
-		t.guard.purge.Store(true)
+	case !isOwner && t.link.Owner() != nil && (due || o.tenure.Load() != 0):
+		t.standByLocked()
 	}
 }
 
-func (t *tenant) bequeathLocked(clean bool) {
+// standByLocked keeps a copy of which series are merged. Should Valkey and the owner
+// be lost together, an heir without it would pass the first source as the merged series.
+func (t *tenant) standByLocked() {
+	term := t.link.Term()
+	if e, err := t.readEstate(); err == nil && len(e.merges) > 0 {
+		t.startMerger(e.merges)
+		t.owned.term = term
+	} else if t.owned.tenure.Load() != 0 {
+		t.startMerger(t.mergesKnown())
+	} else if err == nil {
+		t.owned.term = term
+	}
+	t.owned.tenure.Store(0)
+}
+
+func (t *tenant) bequeathLocked(clean bool) (ok bool) {
 	o := &t.owned
 	o.incomplete.Store(false)
-	o.bequeathedIn = t.link.Term()
-	if t.link.BequeathAll(func(emit func(cluster.Record)) {
-		as := func(kind uint8, data []byte) { emit(cluster.Record{Kind: kind, Data: data}) }
-		t.saveOwned(as)
-		t.merger().Save(clean, func(data []byte) { as(recordMerge, data) })
-	}) != nil {
+	o.term = t.link.Term()
+	ok = t.link.BequeathAll(func(to func(cluster.Record)) {
+		emit := emitter(func(kind uint8, data []byte) { to(cluster.Record{Kind: kind, Data: data}) })
+		emit(recordRewrites, binary.AppendUvarint(nil, t.keptUnder(func() { t.saveOwned(emit) })))
+		t.merger().Save(false, emit.as(recordMerge))
+		if clean {
+			t.merger().Save(true, emit.as(recordMergeTotals))
+		}
+	}) == nil
+	if !ok {
 		o.incomplete.Store(true)
 	}
+	return ok
+}
+
+// whileOwner runs do, which sends merged samples, until another guard may be sending them.
+func (t *tenant) whileOwner(ctx context.Context, do func(*merge.Merger, context.Context)) {
+	if !t.hasSources.Load() || !t.isOwner() {
+		return
+	}
+	if t.link != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = t.link.WhileOwner(ctx)
+		defer cancel()
+	}
+	do(t.merger(), ctx)
 }
 
 // stop sends what is merged, and hands the tenant to the next owner.
 func (t *tenant) stop(ctx context.Context) {
-	isOwner := t.isOwner()
-	if isOwner && t.hasSources.Load() {
-		t.merger().Drain(ctx)
-	}
+	t.whileOwner(ctx, (*merge.Merger).Drain)
 	if t.link == nil {
 		return
 	}
-	if isOwner {
+	if t.isOwner() {
 		t.owned.mu.Lock()
 		t.bequeathLocked(true)
 		t.owned.mu.Unlock()
 	}
 	t.link.Close()
-}
-
-// findOwner returns the other guard that owns the tenant, or nil if this one does.
-func (t *tenant) findOwner(mayRelay bool) (owner *cluster.Member, found bool) {
-	// A lease that was given up takes two turns: one to see that, and one to take it.
-	for turn := 0; ; turn++ {
-		if t.isOwner() {
-			return nil, true
-		}
-		if owner = t.link.Owner(); owner != nil && mayRelay {
-			return owner, true
-		}
-		if turn == 2 {
-			return nil, false
-		}
-		t.link.Push()
-		if t.link.Tenure() == 0 && t.link.Owner() == nil {
-			t.guard.heartbeat() // the owner may have joined a moment ago
-		}
-	}
-}
-
-// relay hands the series that may need merging to the tenant's owner, if that is another guard.
-func (t *tenant) relay(ctx context.Context, w *write, from upstream.Sender) (failure remotewrite.Answer, ok bool) {
-	if t.link == nil {
-		return failure, true
-	}
-	b := &w.admitted
-	var entries []int
-	for i, class := range b.Classes {
-		if class.Action == admission.Route {
-			entries = append(entries, i)
-		}
-	}
-	if len(entries) == 0 {
-		return failure, true
-	}
-	owner, found := t.findOwner(!w.wasRelayed)
-	if owner != nil {
-		if w.ownersAnswer = owner.Relay(ctx, b.Request.Only(entries), from.Header); w.ownersAnswer.Retryable() {
-			// It may have stopped, and another guard may have taken over.
-			t.link.Push()
-			if next, ok := t.findOwner(true); ok && next != owner {
-				return t.relay(ctx, w, from)
-			}
-		}
-		if w.ownersAnswer.Retryable() || w.ownersAnswer.Unauthorized() {
-			return w.ownersAnswer, false
-		}
-		for _, i := range entries {
-			b.Classes[i] = admission.Relayed
-			w.relayedSamples += uint64(b.Request.Entries[i].Samples + b.Request.Entries[i].Histograms)
-		}
-		return failure, true
-	}
-	w.ownersAnswer = remotewrite.Answer{}
-	return unavailable("no guard of the cluster merges this tenant's series at the moment"), found
+	// The next owner moves the totals on, so they must not reach this guard's disk.
+	t.startMerger(t.mergesKnown())
 }

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"sync/atomic"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/cluster"
+	"github.com/cardguard/cardguard/internal/findings"
 	"github.com/cardguard/cardguard/internal/merge"
 )
 
@@ -20,8 +22,6 @@ const (
 
 // summary is small, and published at every tick.
 type summary struct {
-	// Rewrites is the digest of the rewrites that decide which values this guard shows.
-	Rewrites uint64 `json:"rewrites"`
 	// Sketches changes when the guard publishes its sketches.
 	Sketches int64                  `json:"sketches"`
 	Exact    bool                   `json:"exact"`
@@ -32,11 +32,15 @@ type summary struct {
 	// The owner adds these.
 	Merging *merge.Status    `json:"merging,omitempty"`
 	Records map[uint8][]byte `json:"records,omitempty"`
+	// Rewrites is the digest of the rewrites under which the records kept their values.
+	Rewrites uint64 `json:"rewrites,omitempty"`
 }
 
 // peers is what a tenant knows of the other guards.
 type peers struct {
 	summaries atomic.Pointer[[]summary]
+	// rewrites is the digest of the rewrites under which this guard keeps values.
+	rewrites atomic.Uint64
 	// published is the version of this guard's sketches, merged that of each other guard's.
 	published int64
 	merged    map[string]int64
@@ -68,13 +72,34 @@ func (g *Guard) exchange() {
 	}
 }
 
+// keptUnder runs save, and returns the digest of the rewrites under which the values
+// that it saved were kept. That is 0 in the middle of a reload.
+func (t *tenant) keptUnder(save func()) (rewrites uint64) {
+	rewrites = t.peers.rewrites.Load()
+	if save(); !t.mayShow(rewrites) {
+		return 0
+	}
+	return rewrites
+}
+
+// mayShow reports whether values that were kept under those rewrites are none that this guard hides.
+func (t *tenant) mayShow(rewrites uint64) bool {
+	return rewrites == t.guard.currentRules().RewritesDigest()
+}
+
+// publishSketches puts the digest of their rewrites after them.
+func (t *tenant) publishSketches() (err error) {
+	var sketches []byte
+	rewrites := t.keptUnder(func() { sketches, err = t.tracker.MarshalBinary() })
+	if err == nil {
+		err = t.link.Publish(sketchesShelf, binary.LittleEndian.AppendUint64(sketches, rewrites))
+	}
+	return err
+}
+
 func (t *tenant) publish(withSketches bool) error {
 	if withSketches {
-		sketches, err := t.tracker.MarshalBinary()
-		if err == nil {
-			err = t.link.Publish(sketchesShelf, sketches)
-		}
-		if err != nil {
+		if err := t.publishSketches(); err != nil {
 			return err
 		}
 		t.peers.published = time.Now().UnixNano()
@@ -84,12 +109,14 @@ func (t *tenant) publish(withSketches bool) error {
 		return err
 	}
 	s := summary{
-		Rewrites: t.guard.currentRules().RewritesDigest(), Sketches: t.peers.published, Exact: t.ledger.Health().Exact,
+		Sketches: t.peers.published, Exact: t.ledger.Health().Exact,
 		Total: t.ledger.Total(), Metrics: t.ledger.Metrics(), Rules: rules,
 	}
 	if t.isOwner() {
 		s.Merging, s.Records = new(t.merger().Status()), map[uint8][]byte{}
-		t.saveFindings(func(kind uint8, data []byte) { s.Records[kind] = data })
+		s.Rewrites = t.keptUnder(func() {
+			t.saveFindings(func(kind uint8, data []byte) { s.Records[kind] = data })
+		})
 	}
 	data, err := json.Marshal(s)
 	if err != nil {
@@ -110,16 +137,16 @@ func (t *tenant) gather(others []string, withSketches bool) error {
 		if json.Unmarshal(data, &s) != nil {
 			continue // it has not met the tenant yet
 		}
-		// Under other rewrites, it may hold values that this guard must not show.
-		trusted := s.Rewrites == t.guard.currentRules().RewritesDigest()
 		if merged[id] = t.peers.merged[id]; withSketches && merged[id] != s.Sketches {
-			t.warnOf(t.mergeSketches(id, trusted))
+			t.warnOf(t.mergeSketches(id))
 			merged[id] = s.Sketches
 		}
 		if owner := t.link.Owner(); owner == nil || owner.ID != id {
 			s.Merging = nil
 		} else {
-			t.followOwner(s.Records, trusted)
+			for kind, data := range s.Records {
+				t.loadOwnersRecord(cluster.Record{Kind: kind, Data: data}, s.Rewrites)
+			}
 		}
 		s.Records = nil
 		all = append(all, s)
@@ -129,15 +156,32 @@ func (t *tenant) gather(others []string, withSketches bool) error {
 	return nil
 }
 
-func (t *tenant) followOwner(records map[uint8][]byte, trusted bool) {
-	for _, kind := range []uint8{recordFindings, recordAutopilot} {
-		if data := records[kind]; data != nil {
-			t.warnOf(t.load(kind, data))
-		}
+// loadOwnersRecord takes in a record of the owner, without values that this guard may have to hide.
+func (t *tenant) loadOwnersRecord(r cluster.Record, rewrites uint64) {
+	if r.Kind != recordFindings {
+		t.warnOf(t.load(r.Kind, r.Data))
+		return
 	}
-	if !trusted {
-		t.detector.ForgetValues()
+	var err error
+	shown := t.mayShow(rewrites)
+	if !shown {
+		r.Data, err = t.withoutValues(r.Data)
 	}
+	if err == nil {
+		err = t.load(r.Kind, r.Data)
+	}
+	if t.warnOf(err); shown && !t.mayShow(rewrites) {
+		t.detector.ForgetValues() // a reload came in between
+	}
+}
+
+func (t *tenant) withoutValues(savedFindings []byte) ([]byte, error) {
+	d := findings.NewDetector(t.guard.opts.Window)
+	if err := d.UnmarshalBinary(savedFindings); err != nil {
+		return nil, err
+	}
+	d.ForgetValues()
+	return d.MarshalBinary()
 }
 
 func (t *tenant) warnOf(err error) {
@@ -146,21 +190,27 @@ func (t *tenant) warnOf(err error) {
 	}
 }
 
-func (t *tenant) mergeSketches(member string, trusted bool) error {
+func (t *tenant) mergeSketches(member string) error {
 	data, err := t.link.Fetch(sketchesShelf, member)
-	if err != nil || data == nil {
+	end := len(data) - 8
+	if err != nil || end < 0 {
 		return err
 	}
 	account := t.guard.pools.sketches.NewAccount()
 	defer account.Close()
 	theirs := cardinality.NewTracker(cardinality.TrackerOptions{Hasher: t.guard.hasher, Memory: account})
-	if err := theirs.UnmarshalBinary(data); err != nil {
+	if err := theirs.UnmarshalBinary(data[:end]); err != nil {
 		return err
 	}
-	if !trusted {
+	rewrites := binary.LittleEndian.Uint64(data[end:])
+	shown := t.mayShow(rewrites)
+	if !shown {
 		theirs.ForgetValues()
 	}
-	return t.tracker.Merge(theirs)
+	if err = t.tracker.Merge(theirs); shown && !t.mayShow(rewrites) {
+		t.tracker.ForgetValues() // a reload came in between
+	}
+	return err
 }
 
 // joinUsage adds what another guard has seen of a metric. Forwarded series are the same at all.

@@ -76,6 +76,7 @@ func (g *Guard) newTenant(name string) *tenant {
 	if g.opts.Cluster != nil {
 		t.link = g.opts.Cluster.Tenant(t.name, replica{t})
 	}
+	t.peers.rewrites.Store(g.rules.RewritesDigest())
 	t.noteRulesLocked(g.rules, planner)
 	t.startMerger(nil)
 	return t
@@ -87,10 +88,8 @@ func (t *tenant) open() {
 	t.clock.base = t.ledger.Now()
 	t.clock.lastTick = uint64(t.clock.base)
 	t.tracker.Advance(t.clock.lastTick)
-	if t.link == nil {
-		t.startMerger(t.owned.fromDisk)
-		t.owned.fromDisk = nil
-	}
+	t.startMerger(t.owned.fromDisk)
+	t.owned.fromDisk = nil
 }
 
 // mergesHere is isOwner for callers that must not wait.
@@ -148,7 +147,7 @@ func (g *Guard) removeIfIdle(t *tenant) {
 	}
 	g.mu.Unlock()
 	if idle && t.link != nil {
-		t.link.Close()
+		t.link.Forget()
 	}
 }
 
@@ -185,6 +184,9 @@ func (t *tenant) noteRulesLocked(rules *policy.Rules, planner *policy.Planner) {
 
 // forgetValues drops the label values that were gathered under other rewrites.
 func (t *tenant) forgetValues() {
+	rewrites := t.guard.currentRules().RewritesDigest()
 	t.tracker.ForgetValues()
 	t.detector.ForgetValues()
+	t.peers.rewrites.Store(rewrites)
+	t.owned.incomplete.Store(true) // Valkey has the findings with their values
 }

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
 
 	"github.com/cardguard/cardguard/internal/cluster"
@@ -11,8 +10,6 @@ import (
 	"github.com/cardguard/cardguard/internal/ingest"
 	"github.com/cardguard/cardguard/internal/state"
 )
-
-var errOutvoted = errors.New("the cluster has another seed")
 
 // bindCluster opens the listener for the other guards. It is apart from the
 // senders', so that it needs neither their certificates nor their passwords.
@@ -47,8 +44,8 @@ func (s *server) servePeers(ctx context.Context, writes *ingest.Handler, failed 
 	}()
 	go func() {
 		select {
-		case <-s.cluster.Outvoted():
-			failed <- errOutvoted
+		case err := <-s.cluster.Expelled():
+			failed <- err
 		case <-ctx.Done():
 		}
 	}()

@@ -54,7 +54,7 @@ func Run(ctx context.Context, c Config) error {
 		return err
 	}
 	for {
-		if err := run(ctx, c); !errors.Is(err, errOutvoted) {
+		if err := run(ctx, c); !errors.Is(err, cluster.ErrOutvoted) {
 			return err
 		}
 		c.Logger.Warn("Starting again with the cluster's state: this guard had started with its own while Valkey was down or empty")
