@@ -1,10 +1,13 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"strings"
 	"time"
 
@@ -74,7 +77,8 @@ func (v *valkey) use(ctx context.Context) (u valkeyUse, err error) {
 }
 
 // watchValkey notes what Valkey holds for each admitted series, and how busy the
-// measured scrapes keep it. Its count of commands includes those that scripts run.
+// measured scrapes keep it. The bytes include the sketches, and the commands those
+// that scripts run.
 func watchValkey(ctx context.Context, s *session) (func(*result) error, error) {
 	before, err := s.valkey.use(ctx)
 	return func(r *result) error {
@@ -84,6 +88,15 @@ func watchValkey(ctx context.Context, s *session) (func(*result) error, error) {
 		r.note = fmt.Sprintf("Valkey: %.0f bytes for each of %d series; %.0f commands a second at %.2f million samples a second; %.1f ns of CPU a sample",
 			float64(after.bytes-s.valkey.empty.bytes)/float64(admitted), admitted,
 			commands/r.elapsed.Seconds(), samples/1e6/r.elapsed.Seconds(), float64(after.cpu-before.cpu)/samples)
-		return cmp.Or(err, reportErr)
+		return cmp.Or(err, reportErr, s.isInCluster(ctx))
 	}, err
+}
+
+// isInCluster fails for a guard that has lost Valkey, which still forwards, and at less cost.
+func (s *session) isInCluster(ctx context.Context) error {
+	metrics, err := fetch(ctx, http.MethodGet, s.webURL+"/metrics")
+	if err == nil && !bytes.Contains(metrics, []byte("\ncardguard_cluster_up 1\n")) {
+		return errors.New("the guard has lost Valkey")
+	}
+	return err
 }

@@ -44,7 +44,7 @@ func dashboardQueries(t *testing.T, text string) (queries []string) {
 	return queries
 }
 
-// The demo has all that the dashboard shows: tenants, budgets, an upstream and a finding.
+// The demo has tenants, budgets, an upstream and a finding. Only the cluster's metrics need another guard.
 func TestDashboardAndAlertsQueryWhatTheGuardExposes(t *testing.T) {
 	t.Parallel()
 	dashboard := projectFile(t, "deploy/grafana/dashboard.json")
@@ -55,12 +55,13 @@ func TestDashboardAndAlertsQueryWhatTheGuardExposes(t *testing.T) {
 	// A query with "or" or "unless" could hide a misspelt name.
 	names := regexp.MustCompile(`cardguard_\w+`).FindAllString(dashboard+projectFile(t, alertRulesFile), -1)
 	slices.Sort(names)
-	// The demo is not clustered.
-	names = slices.DeleteFunc(names, func(name string) bool { return name == "cardguard_cluster_up" })
 	queries = append(queries, slices.Compact(names)...)
 
 	_, demo := runDemoOf(t, harness.Binary(t))
-	prometheus := harness.StartSender(t, harness.SenderOptions{Jobs: []harness.Job{{Name: "cardguard", Targets: []string{demo}}}})
+	clustered := harness.StartGuard(t, harness.GuardOptions{Flags: []string{"--cluster.url=" + harness.StartValkey(t).URL}})
+	prometheus := harness.StartSender(t, harness.SenderOptions{Jobs: []harness.Job{
+		{Name: "cardguard", Targets: []string{demo}}, {Name: "clustered", Targets: []string{clustered.WebAddress}},
+	}})
 	harness.Eventually(t, "every query returns data", func() error {
 		queries = slices.DeleteFunc(queries, func(query string) bool {
 			return slices.ContainsFunc(prometheus.Query(query), func(s *model.Sample) bool { return !math.IsNaN(float64(s.Value)) })
