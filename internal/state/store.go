@@ -17,9 +17,12 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// A journal is worth replacing once it is larger than this and than the snapshot,
-// which keeps the bytes written proportional to the bytes appended.
-const smallJournal = 16 << 20
+// A journal is worth replacing once it is not small, and several times the snapshot.
+// That keeps snapshots to a fraction of the bytes written, and a replay short.
+const (
+	smallJournal        = 16 << 20
+	journalsPerSnapshot = 4
+)
 
 var errClosed = errors.New("the state folder is closed")
 
@@ -211,7 +214,7 @@ func (s *Store) writeSnapshot(generation, seed uint64, write func(emit func(Reco
 func (s *Store) WantsSnapshot() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.failing || s.damaged || s.journalBytes > max(smallJournal, s.snapshotBytes)
+	return s.failing || s.damaged || s.journalBytes > max(smallJournal, journalsPerSnapshot*s.snapshotBytes)
 }
 
 // Failing reports whether a write has failed since the last complete snapshot.
