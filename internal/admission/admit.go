@@ -23,6 +23,7 @@ func (l *Ledger) admitLocked(o *offer, r *ruling) *Class {
 	if old == nil {
 		o.batch.added = append(o.batch.added, addition{&l.outputs, uint64(r.output)})
 		output.dateNewValues(o)
+		l.forgetRefusalLocked(uint64(o.id), r.output)
 	}
 	if r.plan.Part.Kind != series.NotAPart {
 		l.admitPartLocked(o, r, output)
@@ -124,7 +125,7 @@ func (l *Ledger) passUntrackedLocked(o *offer, r *ruling) *Class {
 const maxRefusalsCached = 256 << 10
 
 // refuseLocked returns the class of a series that is dropped or refused, and
-// caches it if the verdict will hold until a budget gains room.
+// caches it. The verdict mostly holds until a budget gains room.
 func (l *Ledger) refuseLocked(o *offer, r *ruling) *Class {
 	k, id := &l.key, uint64(o.id)
 	labels, rule := r.plan.Labels, (*tally)(nil)
@@ -142,14 +143,25 @@ func (l *Ledger) refuseLocked(o *offer, r *ruling) *Class {
 		rule.dropped.Add(r.output.Mixed())
 		l.noteAlteredLocked(k.metric)
 	}
-	lasting := r.outcome == dropped || l.noteRefusalLocked(o, r)
+	if r.outcome == refused && !l.noteRefusalLocked(o, r) {
+		k.validFor = 0 // its next sample asks again
+	}
 	c := l.internIfRoomLocked(l.Cache)
 
 	l.releaseLocked(l.sources.delete(id))
-	if lasting && c.slot != 0 && (l.canCacheRefusalLocked() || l.refusals.get(id) != 0) {
+	if !o.fleeting && c.slot != 0 && (l.canCacheRefusalLocked() || l.refusals.get(id) != 0) {
 		l.assignLocked(&l.refusals, id, c)
 	}
 	return c
+}
+
+// forgetRefusalLocked takes a series that is now admitted out of what a rule has saved.
+func (l *Ledger) forgetRefusalLocked(id uint64, output series.ID) {
+	e := l.refusals.delete(id)
+	if c := l.classes.of(e); c != nil {
+		c.effects[0].tally.readmitted.Add(output.Mixed())
+		l.releaseLocked(e)
+	}
 }
 
 func (l *Ledger) canCacheRefusalLocked() bool {

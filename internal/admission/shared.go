@@ -1,5 +1,7 @@
 package admission
 
+import "github.com/cardguard/cardguard/series"
+
 // Guards in a cluster each hold the whole ledger, and apply one another's journals.
 // That keeps budgets exact if only one guard at a time, having applied all
 // that came before, gives out new places.
@@ -52,7 +54,7 @@ func (l *Ledger) applyOutputLocked(id uint64, old entry, stored *storedClass, sl
 
 // forgetVerdictLocked drops what this guard decided about a series that another has admitted into class c.
 func (l *Ledger) forgetVerdictLocked(id uint64, c *Class) {
-	l.releaseLocked(l.refusals.delete(id))
+	l.forgetRefusalLocked(id, series.ID(id))
 	if source := l.classes.of(l.sources.get(id)); source != nil && source.folded {
 		l.releaseLocked(l.sources.delete(id))
 	}

@@ -18,11 +18,17 @@ type tally struct {
 	// changed counts the series that the rule rewrites or folds, wouldDrop those that a dry run spares.
 	changed, wouldDrop int
 	// dropped estimates the series that the rule drops or refuses, which are not remembered.
-	dropped                       cardinality.Window
+	// Those that it admitted later are also in readmitted.
+	dropped, readmitted           cardinality.Window
 	droppedSamples, mergedSamples atomic.Uint64
 	trial                         trial
 
 	lastBudget *budget
+}
+
+func (t *tally) advance(now float64) {
+	t.dropped.Advance(uint64(now))
+	t.readmitted.Advance(uint64(now))
 }
 
 // effect is what a rule does to the series of a class.
@@ -118,7 +124,7 @@ const tallyBytes = 512
 
 func (l *Ledger) newTallyLocked(name string, definition uint64, dryRun bool) *tally {
 	t := &tally{name: name, definition: definition, dryRun: dryRun}
-	t.dropped.Advance(uint64(l.now))
+	t.advance(l.now)
 	t.trial.outputs = table{account: l.Cache, lifetime: lifetime}
 	l.tallies[name] = t
 	l.Cache.Force(tallyBytes)
@@ -151,7 +157,7 @@ func (l *Ledger) dropOutdatedTalliesLocked() {
 
 func (l *Ledger) advanceTalliesLocked() {
 	for _, t := range l.tallies {
-		t.dropped.Advance(uint64(l.now))
+		t.advance(l.now)
 	}
 	for _, t := range l.dryRuns {
 		t.mergedSamples.Add(t.wouldMerge(t.trial.samples.Swap(0)))

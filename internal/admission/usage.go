@@ -150,7 +150,7 @@ func (t *tally) describe(r *report.Rule, kind policy.Kind, others []RuleTotals) 
 			r.MergedSamples += totals.MergedSamples
 		}
 	}
-	dropped := t.dropped.Count() + t.wouldDrop
+	dropped := max(0, t.dropped.Count()-t.readmitted.Count()) + t.wouldDrop
 	r.SeriesSaved = dropped
 	if kind == policy.Rewrite {
 		r.MatchedSeries = dropped + t.changed

@@ -65,6 +65,9 @@ func TestAPlaceIsFreeAfterOneToOneAndAQuarterWindows(t *testing.T) {
 			r.wantSeries(r.scrape(waiting), users(1, 1))
 			r.keep(window/4, waiting)
 			r.wantSeries(r.scrape(waiting, users(2, 2)), waiting)
+			if saved := r.rule("cap").SeriesSaved; saved != 1 {
+				r.Errorf("the limit saved %d series, want only the one that it still refuses", saved)
+			}
 		})
 	}
 }
