@@ -144,6 +144,16 @@ func TestWhatAFindingSays(t *testing.T) {
 	}
 }
 
+func TestASlowBeginningIsNotSpared(t *testing.T) {
+	w := worldOf(0, logins("status", "404"))
+	for i := range 5 {
+		w.target(w.incidents[0], "api").expose(w.start-float64(1+i), w.end, "logins_total", "status", "404", "user", w.id())
+	}
+	if rule := w.play(w.newGuard())[int(w.end)][0].Rule; strings.Contains(rule, "except") {
+		t.Errorf("got %s", rule)
+	}
+}
+
 func TestRulesAreValidWhateverTheNamesAndValues(t *testing.T) {
 	var files []policy.File
 	for _, text := range []string{`"'\`, "a\nb: c\r", ".*|(", "$1 ${x}", "\x1b[31m\x00", "\ufffd\u2028é", "<b># {a}", " null", "1.5"} {

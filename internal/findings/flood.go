@@ -21,9 +21,11 @@ type nameFlood struct {
 	// Metrics holds a few of the names, and Spared the older ones that look like them.
 	Metrics, Spared []string
 	Before, After   int
-	// Where the names share nothing, OldNames is how many their job had, and Outside the series of other jobs.
-	OldNames, Outside int
-	Job, Namespace    string
+	// Where the names share nothing, the flood is all that are newer than the tick
+	// Began, and OldNames is how many their job had before.
+	Began          uint64
+	OldNames       int
+	Job, Namespace string
 
 	pattern *regexp.Regexp
 }
@@ -48,7 +50,13 @@ func (n *nameFlood) inScope(name string) bool {
 }
 
 // divide splits names into the flood's and the others, and counts the series within its scope.
-func (n *nameFlood) divide(names []cardinality.Name) (members, others []cardinality.Name, inScope int) {
+func (n *nameFlood) divide(names []cardinality.Name, at moment) (members, others []cardinality.Name, inScope int) {
+	if n.isShapeless() {
+		oldest := min(ticksSince(n.Began, at.tick), at.oldest, cardinality.MaxAge-1)
+		members = filter(names, func(name cardinality.Name) bool { return name.Age <= oldest })
+		// It claims none, since a flood with a shape may yet be found among them.
+		return members, names, n.Before + growthOf(members).Series
+	}
 	for _, name := range names {
 		if n.matches(name.Name) {
 			members, inScope = append(members, name), inScope+name.Series
@@ -56,10 +64,7 @@ func (n *nameFlood) divide(names []cardinality.Name) (members, others []cardinal
 			inScope += name.Series
 		}
 	}
-	if n.isShapeless() {
-		others = names // among which a flood with a shape may yet be found
-	}
-	return members, others, max(inScope-n.Outside, 0)
+	return members, others, inScope
 }
 
 // list notes a few of the newest names, and splits all at the flood's onset.
@@ -77,8 +82,6 @@ func (n *nameFlood) measureShapeless(t *cardinality.Tracker, old []cardinality.N
 		isOfJob := func(l cardinality.SampledLabel) bool { return l.Name == jobLabel && slices.Contains(l.Texts, n.Job) }
 		if n.Job == "" || slices.ContainsFunc(t.Sample(m.Name).Labels, isOfJob) {
 			n.OldNames, n.Before = n.OldNames+1, n.Before+m.Series
-		} else {
-			n.Outside += m.Series
 		}
 	}
 	n.Before = max(n.Before, 1)

@@ -59,7 +59,7 @@ func (d *Detector) watchNames(t *cardinality.Tracker, at moment) {
 	for _, f := range d.Open {
 		if n := f.Names; n != nil {
 			var members []cardinality.Name
-			members, unclaimed, f.SeriesNow = n.divide(unclaimed)
+			members, unclaimed, f.SeriesNow = n.divide(unclaimed, at)
 			f.noteGrowth(growthOf(members).Births, at.tick)
 			if n.Job == "" && at.startsSlice {
 				n.findSource(t, members)
@@ -77,7 +77,7 @@ func (d *Detector) watchNames(t *cardinality.Tracker, at moment) {
 	for _, stem := range slices.Backward(slices.Sorted(maps.Keys(groups))) {
 		if f := d.openNameFinding(t, groups[stem], unclaimed, at); f != nil {
 			d.Open = append(d.Open, f)
-			_, unclaimed, f.SeriesNow = f.Names.divide(unclaimed)
+			_, unclaimed, f.SeriesNow = f.Names.divide(unclaimed, at)
 		}
 	}
 }
@@ -93,7 +93,7 @@ func (d *Detector) openNameFinding(t *cardinality.Tracker, group []string, names
 	if n.compile() != nil || !numbered && len(group) < minWordNames || n.isShapeless() && !d.mayOpenShapeless(len(group), len(names)) {
 		return nil
 	}
-	members, _, inScope := n.divide(names)
+	members, _, inScope := n.divide(names, at)
 	// Older names that merely fit the shape are not touched by the flood.
 	alike := filter(members, func(m cardinality.Name) bool {
 		return m.Age <= min(recall, at.oldest) || !n.isShapeless() && numbered && strings.ContainsAny(m.Name[len(n.Stem):], "0123456789")
@@ -108,7 +108,8 @@ func (d *Detector) openNameFinding(t *cardinality.Tracker, group []string, names
 	n.findSource(t, alike)
 	young, old := n.list(members, tr.onset())
 	if n.isShapeless() {
-		n.measureShapeless(t, old)
+		n.Began = at.tick - uint64(tr.onset())
+		n.measureShapeless(t, filter(names, func(name cardinality.Name) bool { return name.Age > tr.onset() }))
 	} else {
 		n.measure(young, old, &tr, inScope)
 	}

@@ -144,9 +144,12 @@ func establishedValues(group []*diagnosis, label string, scope []matcher) []stri
 		if l == nil {
 			continue
 		}
+		// What came shortly before the run may be its slow beginning.
+		oldest := slices.MaxFunc(d.sample.Series, func(a, b cardinality.SampledSeries) int { return a.Age - b.Age }).Age
+		leastAge := max(min(d.trend.onset()+window, oldest-scrapeGap), d.trend.onset()+1)
 		for i, inScope := range d.selects(scope...) {
-			text := l.Texts[l.Codes[i]]
-			if !inScope || d.isYoung(i) || d.sample.Series[i].Silent > 1 || l.Codes[i] == 0 || slices.Contains(values, text) {
+			s, text := d.sample.Series[i], l.Texts[l.Codes[i]]
+			if !inScope || s.Age < leastAge || s.Silent > 1 || l.Codes[i] == 0 || slices.Contains(values, text) {
 				continue
 			}
 			if values = append(values, text); len(values) > maxKeptValues || !isUsable(text) {
