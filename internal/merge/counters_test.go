@@ -217,14 +217,6 @@ func TestUntouchedSeriesIsContinued(t *testing.T) {
 	r.wait(scrape / 2)
 	r.scrapes(3, func(i float64) []entry { return append(r.counters(80+10*i), untouched(1001+i)) })
 	r.wantValues("hits_total", 1000, 1011, 1022, 1033)
-
-	// The rewrite goes, and the untouched series is forwarded directly again.
-	r.write(append(r.counters(110), untouched(1004))...)
-	r.Release(hasher.ID(direct.labels))
-	r.wait(2 * window)
-	if last := r.last("hits_total"); last.value != 1033 {
-		t.Errorf("a released series went on to %v", last)
-	}
 }
 
 func TestUntouchedSeriesThatHasEndedIsNotAwaitedForEver(t *testing.T) {

@@ -44,9 +44,7 @@ func (c *courier) begin(storage upstream.Storage, l *lane, load []item, unsure b
 	c.replicaLabels = l.replicaLabels.unpack(c.replicaLabels[:0])
 	c.items, c.splits, c.done, c.doneBytes, c.refused = c.items[:0], maxSplits, 0, 0, 0
 	for i := range load {
-		if it := &load[i]; it.column != nil && it.column.group.released {
-			c.finish(it)
-		} else if it.column != nil {
+		if it := &load[i]; it.column != nil {
 			c.items = append(c.items, it)
 		}
 	}

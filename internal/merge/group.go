@@ -50,9 +50,8 @@ type group struct {
 	// heir says that it may be an older group's sources under renewed credentials.
 	heir bool
 	// shared says that an untouched series had these labels first.
-	shared   bool
-	released bool
-	mixed    mixture
+	shared bool
+	mixed  mixture
 
 	family  series.ID
 	replica uint64

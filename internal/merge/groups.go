@@ -13,8 +13,6 @@ type groups struct {
 	free []uint32
 	// families leads to the first of some siblings.
 	families map[series.ID]*group
-	// familyOf has the outputs that are parts.
-	familyOf map[series.ID]series.ID
 	// waiting lists the groups that may have pending samples.
 	waiting []*group
 	// checked is the beat at which they were last looked at, and hurried says that Due has fired since.
@@ -59,22 +57,9 @@ func (gs *groups) find(a *arrival) *group {
 	return nil
 }
 
-func (gs *groups) withOutput(output series.ID) (found []*group) {
-	family, isPart := gs.familyOf[output]
-	if !isPart {
-		family = output
-	}
-	for g := range gs.siblings(family) {
-		if g.columnOf(output) >= 0 {
-			found = append(found, g)
-		}
-	}
-	return found
-}
-
 func (gs *groups) add(g *group) {
 	if gs.families == nil {
-		gs.families, gs.familyOf = map[series.ID]*group{}, map[series.ID]series.ID{}
+		gs.families = map[series.ID]*group{}
 	}
 	if last := len(gs.free) - 1; last >= 0 {
 		g.number, gs.free = gs.free[last], gs.free[:last]
@@ -107,22 +92,6 @@ func (gs *groups) remove(g *group) {
 		gs.families[g.family] = g.next
 	default:
 		delete(gs.families, g.family)
-	}
-	for _, c := range g.columns {
-		gs.forgetOutput(c.output)
-	}
-}
-
-// noteOutput lets Release find the group of a part.
-func (gs *groups) noteOutput(c *column) {
-	if c.output != c.group.family {
-		gs.familyOf[c.output] = c.group.family
-	}
-}
-
-func (gs *groups) forgetOutput(output series.ID) {
-	if _, isPart := gs.familyOf[output]; isPart && len(gs.withOutput(output)) == 0 {
-		delete(gs.familyOf, output)
 	}
 }
 

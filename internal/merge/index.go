@@ -57,7 +57,7 @@ const (
 	loneHasValue             // something other than a stale marker has passed
 	loneEnded                // the last to pass was a stale marker
 	loneNative               // its values are native histograms, which are not kept
-	loneSuperseded           // its output was merged or released
+	loneSuperseded           // its output was merged
 	lonePrivate              // its keys depend on credentials
 )
 

@@ -53,7 +53,6 @@ func (m *Merger) found(a *arrival, owner *lone) *group {
 // under these labels, the column goes on from its last sample.
 func (m *Merger) openColumn(g *group, a *arrival, before *lone) {
 	c := g.addColumn(a.output, pack(a.labels), a.part.Kind)
-	m.groups.noteOutput(c)
 	m.setType(c)
 	if before == nil || !before.is(lonePassed) {
 		c.awaited = g.shared && m.clock.beat-g.born < quarterBeats

@@ -237,21 +237,3 @@ func (m *Merger) IsMerged(id series.ID, editID uint64) bool {
 	}
 	return false
 }
-
-// Release gives up an output, because an untouched series is forwarded under its labels
-// from now on. It is cheap for an output that the merger doesn't have.
-func (m *Merger) Release(output series.ID) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for credentials := range m.senders {
-		for replica := range m.replicas {
-			if l, _ := m.claimant(key(output, replica, credentials)); l != nil {
-				l.flags |= loneSuperseded
-			}
-		}
-	}
-	for _, g := range m.groups.withOutput(output) {
-		g.released = true
-		m.removeGroup(g)
-	}
-}

@@ -162,17 +162,11 @@ func (m *Merger) compact(g *group) {
 func (m *Merger) compactColumns(g *group) []uint16 {
 	old, numbers := g.columns, make([]uint16, len(g.columns))
 	g.columns = nil
-	var gone []*column
 	for i, c := range old {
 		numbers[i] = uint16(len(g.columns))
 		if !g.buckets || c.shown || slices.ContainsFunc(c.cells, func(at cell) bool { return at.is(cellTaken) }) {
 			g.columns = append(g.columns, c)
-		} else {
-			gone = append(gone, c)
 		}
-	}
-	for _, c := range gone {
-		m.groups.forgetOutput(c.output)
 	}
 	return numbers
 }

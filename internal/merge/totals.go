@@ -115,9 +115,6 @@ func (m *Merger) loadGroup(r *reader, saved savedAs) {
 		return
 	}
 	m.groups.add(g)
-	for _, c := range g.columns {
-		m.groups.noteOutput(c)
-	}
 	m.recharge(g)
 	m.past.remember(formerKey(g.family, g.replica), m.clock.tick, &m.memory)
 	m.past.restored = true
