@@ -56,12 +56,12 @@ func (ls Labels) Clone() Labels {
 func (ls Labels) String() string {
 	metric := ls.Metric()
 	var pairs []string
-	if metric != "" && !isBareName(metric, ":") {
-		pairs, metric = append(pairs, strconv.Quote(metric)), ""
+	if metric != "" && (!isBareName(metric, ":") || slices.Contains(keywords, strings.ToLower(metric))) {
+		pairs, metric = append(pairs, quote(metric)), ""
 	}
 	for _, l := range ls {
 		if l.Name != NameLabel {
-			pairs = append(pairs, QuoteName(l.Name)+"="+strconv.Quote(l.Value))
+			pairs = append(pairs, QuoteName(l.Name)+"="+quote(l.Value))
 		}
 	}
 	if metric != "" && len(pairs) == 0 {
@@ -70,12 +70,18 @@ func (ls Labels) String() string {
 	return metric + "{" + strings.Join(pairs, ",") + "}"
 }
 
+// keywords are the words that PromQL doesn't take for a metric name.
+var keywords = []string{"atan2", "bool", "group_left", "group_right", "ignoring", "inf", "nan", "on"}
+
+// quote also escapes U+FFFD, which PromQL takes for invalid UTF-8.
+func quote(s string) string { return strings.ReplaceAll(strconv.Quote(s), "\ufffd", `\ufffd`) }
+
 // QuoteName returns a label name as a selector needs it: bare where it can be.
 func QuoteName(name string) string {
 	if isBareName(name, "") {
 		return name
 	}
-	return strconv.Quote(name)
+	return quote(name)
 }
 
 func isBareName(name, alsoAllowed string) bool {

@@ -3,9 +3,7 @@ package series
 import (
 	"fmt"
 	"slices"
-	"strings"
 	"testing"
-	"unicode/utf8"
 	"unsafe"
 
 	"github.com/prometheus/prometheus/promql/parser"
@@ -46,13 +44,11 @@ func TestString(t *testing.T) {
 	}
 }
 
-// String does not yet quote a metric name that is a PromQL keyword, nor escape
-// U+FFFD, which PromQL takes for invalid UTF-8. Neither is drawn here.
 func TestPrometheusReadsAStringBack(t *testing.T) {
-	words := rapid.SampledFrom([]string{"up", "sum", "on", "by", "bool", "inf", "NaN", "offset", "and", "group_left", "atan2", "a:b"})
-	text := rapid.OneOf(words, rapid.StringN(1, 6, -1).Filter(func(s string) bool { return !strings.ContainsRune(s, utf8.RuneError) }))
+	words := rapid.SampledFrom([]string{"up", "sum", "on", "by", "bool", "inf", "NaN", "offset", "and", "group_left", "atan2", "a:b", "\ufffd"})
+	text := rapid.OneOf(words, rapid.StringN(1, 6, -1))
 	rapid.Check(t, func(t *rapid.T) {
-		want := append(labelsOf(text, text).Draw(t, "labels"), Label{Name: NameLabel, Value: "m" + text.Draw(t, "metric")})
+		want := append(labelsOf(text, text).Draw(t, "labels"), Label{Name: NameLabel, Value: text.Draw(t, "metric")})
 		want.Sort()
 		matchers, err := parser.NewParser(parser.Options{}).ParseMetricSelector(want.String())
 		var got Labels
