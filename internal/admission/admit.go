@@ -12,7 +12,7 @@ import (
 func (l *Ledger) admitLocked(o *offer, r *ruling) *Class {
 	old := l.classes.of(r.held)
 	action := Forward
-	if r.output != o.id || old != nil && old.Action == Route {
+	if r.output != o.id || old != nil && old.Action == Route || l.isMixedLocked(r.output, r.plan.Labels) {
 		action = Route
 	}
 	output := old
@@ -31,6 +31,9 @@ func (l *Ledger) admitLocked(o *offer, r *ruling) *Class {
 	if action == Forward {
 		l.releaseLocked(l.sources.delete(uint64(o.id)))
 		return output
+	}
+	if r.plan.Part.Kind == series.Bucket && (r.output == o.id || output.Shared) {
+		l.markMixedLocked(r, output.metric)
 	}
 	return l.sourceClassLocked(o, r, output)
 }
@@ -91,6 +94,8 @@ func (l *Ledger) sourceClassLocked(o *offer, r *ruling, output *Class) *Class {
 	k.folded = len(r.folds) > 0
 	// A histogram stays folded: its parts would leave the fold at different scrapes.
 	k.recheck = k.folded && r.plan.Part.Kind == series.NotAPart
+	// An untouched bucket keeps its family marked as mixed.
+	k.recheck = k.recheck || k.EditID == 0 && r.plan.Part.Kind == series.Bucket
 	if output == nil {
 		return l.copyOfKeyLocked()
 	}

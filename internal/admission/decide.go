@@ -82,7 +82,8 @@ func (l *Ledger) renewLocked(m *Miss, o *offer) *Class {
 	if !current && l.refusals.get(uint64(o.id)) == 0 {
 		m.Sighting = FirstInSlice
 	}
-	if c.validFor != l.generation || c.recheck && !current {
+	if c.validFor != l.generation || c.recheck && !current ||
+		action == Forward && c.metric.mixedUntil > l.slice && l.isMixedLocked(o.id, o.labels) {
 		return nil
 	}
 

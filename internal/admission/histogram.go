@@ -15,7 +15,10 @@ type histograms struct {
 	families table
 	// births holds the same for families just admitted, under any rules, with a few
 	// bits of the rules' digest. A limit added in the middle of that scrape lets the rest in.
-	births       table
+	births table
+	// mixed holds the families in which an untouched bucket coincides with a rewritten
+	// one. Their other buckets go through the merger too, or quantiles would be wrong.
+	mixed        table
 	shapes       map[uint64]*shape
 	reservations map[uint64]*reservation
 	lookAhead    ruling
@@ -176,4 +179,20 @@ func (l *Ledger) stampFamilyLocked(key uint64, timestamp int64) {
 		l.returnRoomLocked(reserved, 0)
 		l.shapeIsKnownLocked(reserved.shape)
 	}
+}
+
+func (l *Ledger) isMixedLocked(id series.ID, labels series.Labels) bool {
+	if l.histograms.mixed.ids.Len() == 0 {
+		return false
+	}
+	part := series.PartOf(labels)
+	return part.Kind == series.Bucket && l.histograms.mixed.get(uint64(l.Hasher.FamilyID(id, labels, part))) != 0
+}
+
+func (l *Ledger) markMixedLocked(r *ruling, m *metric) {
+	family := uint64(l.Hasher.FamilyID(r.output, r.plan.Labels, r.plan.Part))
+	if l.histograms.mixed.get(family) == 0 {
+		m.mixedUntil = l.slice + shortLifetime
+	}
+	l.setLocked(&l.histograms.mixed, family, 1)
 }

@@ -94,6 +94,7 @@ func New(opts Options) *Ledger {
 	l.refusals = table{account: opts.Cache, lifetime: shortLifetime}
 	l.replicas = table{kind: replicasTable, account: opts.Series, lifetime: lifetime}
 	l.histograms.families = table{kind: familiesTable, account: opts.Series, lifetime: lifetime}
+	l.histograms.mixed = table{account: opts.Series, lifetime: lifetime}
 	l.histograms.births = table{kind: birthsTable, account: opts.Cache, lifetime: shortLifetime}
 	return l
 }

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
@@ -73,7 +74,7 @@ func FuzzLoad(f *testing.F) {
 			l := newLedger(t, nil)
 			_ = load(l, record)
 			offerSome(t, l, 3)
-			l.Rules(10, nil)
+			l.Rules(report.Query{Limit: 10}, nil)
 			l.Save(true, func(saved []byte) {
 				if err := newLedger(t, nil).Load(saved); err != nil {
 					t.Fatalf("what was saved can't be loaded: %v", err)

@@ -134,7 +134,7 @@ func (l *Ledger) findLocked(b *Batch, t *table, action Action, validFor uint32) 
 		if e := entry(b.values[i]); e != last {
 			last, class = e, l.classes.of(e)
 			settled = e.isCurrent(l.slice) && class.Action == action && class.validFor == validFor &&
-				(action == Drop || class.metric.reserving == 0)
+				(action == Drop || class.metric.reserving == 0 && class.metric.mixedUntil <= l.slice)
 			b.hasRefusals = b.hasRefusals || settled && action == Drop && !class.AllHidden
 		}
 		if settled {

@@ -19,7 +19,9 @@ type metric struct {
 	// reserving counts open reservations that a series of this metric made.
 	// While there are any, its samples are looked at for the next scrape.
 	reserving int
-	samples   atomic.Uint64
+	// mixedUntil is the slice until which they are looked at for a family that became mixed.
+	mixedUntil uint64
+	samples    atomic.Uint64
 	// marks are readings of samples at the starts of the last slices, oldest first.
 	marks   [SlicesPerWindow]mark
 	account *memory.Account

@@ -79,28 +79,39 @@ var ruleKinds = map[policy.Kind]report.RuleKind{
 // Rules returns what each rule has done, in the order of the rules, with its
 // fullest budgets, and with the totals of other guards added. The series that live
 // rules save by merging are not included.
-func (l *Ledger) Rules(maxBudgets int, elsewhere []RuleTotals) []report.Rule {
+func (l *Ledger) Rules(q report.Query, elsewhere []RuleTotals) []report.Rule {
 	othersOf := map[string][]RuleTotals{}
 	for _, totals := range elsewhere {
 		othersOf[totals.Name] = append(othersOf[totals.Name], totals)
 	}
 	// The planner and the estimates have caches, so this needs the whole lock.
 	l.mu.Lock()
-	rules := l.planner.Rules()
-	all := make([]report.Rule, len(rules))
 	budgets := map[uint64][]fullness{}
+	hasBudgets := map[string]bool{}
 	for _, b := range l.budgets {
 		if b.used() > 0 {
+			hasBudgets[b.rule] = true
 			budgets[b.definition] = append(budgets[b.definition], fullness{budget: b, used: b.used(), series: b.series})
 		}
 	}
+	rules := l.planner.Rules()
+	if q.BusyRules {
+		var busy []*policy.Rule
+		for _, rule := range rules {
+			if l.tallies[rule.Name] != nil || hasBudgets[rule.Name] || othersOf[rule.Name] != nil {
+				busy = append(busy, rule)
+			}
+		}
+		rules = busy
+	}
+	all := make([]report.Rule, len(rules))
 	ofRule := make([][]fullness, len(rules))
 	for i, rule := range rules {
 		all[i] = report.Rule{Name: rule.Name, Kind: ruleKinds[rule.Kind], DryRun: rule.DryRun, Budgets: []report.Budget{}}
 		if others := othersOf[rule.Name]; len(others) > 0 || l.tallies[rule.Name] != nil {
 			l.tallyLocked(rule).describe(&all[i], rule.Kind, others)
 		}
-		if rule.Kind != policy.Rewrite && len(budgets) > 0 {
+		if hasBudgets[rule.Name] {
 			ofRule[i] = budgets[l.definitionOf(rule)]
 			for j := range ofRule[i] {
 				ofRule[i][j].max, _ = l.planner.Max(rule.Name, ofRule[i][j].budget.by)
@@ -113,7 +124,7 @@ func (l *Ledger) Rules(maxBudgets int, elsewhere []RuleTotals) []report.Rule {
 		slices.SortFunc(ofRule[i], fullestFirst)
 		for j, f := range ofRule[i] {
 			all[i].MatchedSeries += f.series
-			if j < maxBudgets {
+			if j < q.Limit {
 				all[i].Budgets = append(all[i].Budgets, report.Budget{By: byLabels(rule, f.budget.by), Used: f.used, Max: f.max})
 			}
 		}

@@ -47,7 +47,7 @@ type candidate struct {
 func (n *Notifier) gather(now time.Time) []model.Alert {
 	var findings, budgets []candidate
 	for _, t := range n.source.Tenants() {
-		r := n.source.Report(report.Query{Tenant: t.Tenant, Limit: reportLimit})
+		r := n.source.Report(report.Query{Tenant: t.Tenant, Limit: reportLimit, BusyRules: true})
 		findings = withTenant(findings, n.findingsOf(t.Tenant, r))
 		budgets = withTenant(budgets, n.budgetsOf(t.Tenant, r))
 	}

@@ -92,12 +92,15 @@ func (g *Guard) Report(q report.Query) report.Report {
 	for _, d := range t.tracker.Drivers(q.Limit) {
 		r.Drivers = append(r.Drivers, report.Driver(d))
 	}
-	r.Rules = t.ledger.Rules(q.Limit, elsewhere)
+	r.Rules = t.ledger.Rules(q, elsewhere)
 	for i := range r.Rules {
 		r.Rules[i].SeriesSaved += merging.Saved[r.Rules[i].Name]
 	}
 	slices.SortStableFunc(r.Rules, func(a, b report.Rule) int { return b.SeriesSaved - a.SeriesSaved })
-	r.Rules, r.Findings = head(r.Rules, q.Limit), head(t.findings(), q.Limit)
+	if !q.BusyRules {
+		r.Rules = head(r.Rules, q.Limit)
+	}
+	r.Findings = head(t.findings(), q.Limit)
 	return r
 }
 

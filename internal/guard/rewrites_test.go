@@ -64,6 +64,23 @@ func TestARewrittenSeriesMergesWithAnUntouchedOne(t *testing.T) {
 	})
 }
 
+func TestNoBucketOfAnUntouchedHistogramPassesBesideMergedOnes(t *testing.T) {
+	r := newRig(t, alone, `rewrites: [{name: no-user, drop_labels: [user]}]`)
+	untouched := histogramOf(1, 4)
+	var rewritten []string
+	for _, name := range histogramOf(1, 2) {
+		rewritten = append(rewritten, strings.Replace(name, "}", `,user="a"}`, 1))
+	}
+	r.wantSeries(r.scrape(untouched), untouched)
+	r.scrape(rewritten)
+	for range 30 {
+		r.wait(time.Minute)
+		if got := r.scrape(untouched, rewritten); slices.Contains(got, `latency_bucket{id="1",le="3"}`) {
+			t.Fatalf("the storage got %v", got)
+		}
+	}
+}
+
 func TestAFoldKeepsTheSum(t *testing.T) {
 	eachDeployment(t, `limits: [{name: fold, labels: [user], max_values: 1, overflow: fold}]`, func(r *rig) {
 		points := []point{{`queue{user="a"}`, 3}, {`queue{user="b"}`, 6}, {`queue{user="c"}`, 9}}

@@ -34,7 +34,9 @@ func (s *fakeSource) Stats() report.Stats             { return s.stats }
 
 func (s *fakeSource) Report(q report.Query) report.Report {
 	r := s.reports[q.Tenant]
-	r.Rules = r.Rules[:min(len(r.Rules), q.Limit)]
+	if !q.BusyRules {
+		r.Rules = r.Rules[:min(len(r.Rules), q.Limit)]
+	}
 	return r
 }
 

@@ -56,12 +56,7 @@ func collectTenants(out sink, source report.Source, tenants []report.Tenant) {
 	tenants = tenants[:min(len(tenants), maxReports)]
 	limit := min(maxBudgets, listRoom/max(1, len(tenants)))
 	for _, t := range tenants {
-		r := source.Report(report.Query{Tenant: t.Tenant, Limit: limit})
-		// Rules come by what they save, so a budget that is about to fill may be in the last.
-		for len(r.Rules) == limit {
-			limit *= 2
-			r = source.Report(report.Query{Tenant: t.Tenant, Limit: limit})
-		}
+		r := source.Report(report.Query{Tenant: t.Tenant, Limit: limit, BusyRules: true})
 		for _, m := range r.Metrics {
 			metrics.add(t.Tenant, m, float64(m.OfferedSeries))
 		}

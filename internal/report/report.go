@@ -28,6 +28,8 @@ type Query struct {
 	Limit int
 	// Search keeps the metrics whose name contains it, in any letter case.
 	Search string
+	// BusyRules lists every rule that has matched a series, however many, and no other.
+	BusyRules bool
 }
 
 // Tenant is one tenant's totals.
