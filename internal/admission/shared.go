@@ -1,5 +1,7 @@
 package admission
 
+import "slices"
+
 import "github.com/cardguard/cardguard/series"
 
 // Guards in a cluster each hold the whole ledger, and apply one another's journals.
@@ -18,6 +20,22 @@ func (b *Batch) NeedsLatest() bool {
 		}
 	}
 	return b.hasRefusals
+}
+
+// NotFlowing lists, in order and before Decide, the entries for which NeedsLatest is true.
+func (b *Batch) NotFlowing() (entries []int) {
+	for i, c := range b.Classes {
+		if c != nil && c != discarded && c.Action == Drop && !c.AllHidden {
+			entries = append(entries, i)
+		}
+	}
+	for i := range b.Misses {
+		if b.Misses[i].kind != known {
+			entries = append(entries, b.Misses[i].Entry)
+		}
+	}
+	slices.Sort(entries)
+	return entries
 }
 
 // ReviewRefusals repeats LookUp if it refused a series, after Apply has changed the ledger.
@@ -59,8 +77,8 @@ func (l *Ledger) forgetVerdictLocked(id uint64, c *Class) {
 		l.releaseLocked(l.sources.delete(id))
 	}
 	for _, ch := range c.charges {
-		if ch.budget.refusedAbove > 0 {
-			ch.budget.refusedAbove = 0
+		if ch.budget.refusedAt > 0 {
+			ch.budget.refusedAt = 0
 			l.refusalEpoch++
 		}
 	}

@@ -66,7 +66,7 @@ func (c *Cluster) isSlow() bool { return c.slowCalls.Load() >= slowCallsAllowed 
 func (c *Cluster) markDown(err error) {
 	c.holdOffLeases()
 	c.up.Store(false)
-	c.log.Warn(time.Now(), "Working without the cluster's Valkey: flowing series pass, and limits hold at each guard alone", "err", err)
+	c.log.Warn(time.Now(), "Working without the cluster's Valkey: flowing series pass, and limits hold at each guard", "err", err)
 }
 
 func (c *Cluster) connect() error {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"time"
@@ -10,6 +11,8 @@ import (
 type lease struct {
 	mu     sync.Mutex
 	holder string
+	// lastHolder stays when Valkey names none.
+	lastHolder string
 	// term is Valkey's name for the present holder's time as owner.
 	term string
 	// until is how long this guard may act as the owner, by its own clock.
@@ -27,7 +30,7 @@ func (l *lease) wish(c *Cluster) string {
 		return "return"
 	case time.Now().Before(l.until):
 		return "keep"
-	case (l.holder == "" || l.holder == c.id) && c.mayTakeLease():
+	case (l.holder == "" || l.holder == c.id) && !c.isRecovering():
 		return "take"
 	default:
 		return "wait"
@@ -42,6 +45,7 @@ func (l *lease) update(c *Cluster, holder, term string, began time.Time) {
 		// Valkey came back empty, perhaps unnoticed, and the owner has yet to say so.
 		c.holdOffLeases()
 	}
+	l.lastHolder = cmp.Or(holder, l.lastHolder)
 	if holder != c.id {
 		l.holder, l.term, l.until = holder, term, time.Time{}
 		return
@@ -108,6 +112,9 @@ func (t *Tenant) Owner() *Member {
 func (t *Tenant) holder() string {
 	t.lease.mu.Lock()
 	defer t.lease.mu.Unlock()
+	if t.lease.holder == "" && t.cluster.isRecovering() {
+		return t.lease.lastHolder
+	}
 	return t.lease.holder
 }
 

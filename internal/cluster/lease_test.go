@@ -23,7 +23,7 @@ func TestALeaseIsExtendedOnlyWhileNoGuardReachesValkey(t *testing.T) {
 		wires[i].target.Store("")
 		g.Heartbeat(nil)
 	}
-	if !owner.AllCutOff() || other.mayTakeLease() {
+	if !owner.AllCutOff() || !other.isRecovering() {
 		t.Fatal("the owner can't keep its lease")
 	}
 
@@ -31,7 +31,7 @@ func TestALeaseIsExtendedOnlyWhileNoGuardReachesValkey(t *testing.T) {
 	operator.outlastMembership(owner)
 	operator.outlastMembership(other)
 	newcomer := join(t, server.URL, window)
-	if owner.AllCutOff() || newcomer.mayTakeLease() {
+	if owner.AllCutOff() || !newcomer.isRecovering() {
 		t.Error("the owner and the newcomer could both hold the lease")
 	}
 }

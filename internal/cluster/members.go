@@ -216,6 +216,7 @@ func (c *Cluster) markUpLocked(reply heartbeatReply) {
 }
 
 func (c *Cluster) setMembers(members []*Member) {
+	recovering := c.isRecovering()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	old := c.members
@@ -223,14 +224,19 @@ func (c *Cluster) setMembers(members []*Member) {
 	for _, m := range members {
 		if known := old[m.ID]; known != nil && known.Address == m.Address {
 			m = known
+			m.silent.Store(false)
 			delete(old, m.ID)
 		} else {
 			m.connect(c.opts.Logger)
 		}
 		c.members[m.ID] = m
 	}
-	for _, gone := range old {
-		gone.disconnect()
+	for id, m := range old {
+		if recovering && c.members[id] == nil && !m.silent.Load() {
+			c.members[id] = m // it may not be back yet
+		} else {
+			m.disconnect()
+		}
 	}
 }
 

@@ -61,10 +61,29 @@ func (m *Member) ask(ctx context.Context, path string) (status int, err error) {
 		return 0, err
 	}
 	response, err := m.RoundTrip(r)
-	if err != nil {
+	if m.silent.Store(err != nil); err != nil {
 		return 0, err
 	}
 	return response.StatusCode, response.Body.Close()
+}
+
+// Answers reports whether the guard is still there.
+func (m *Member) Answers() bool {
+	askAll([]*Member{m}, cutOffPath)
+	return !m.silent.Load()
+}
+
+// Arbiter returns the guard that decides on new series in this one's place, or nil.
+// That is the tenant's owner, from the loss of Valkey until it has had time to
+// tell Valkey what it admitted.
+func (t *Tenant) Arbiter() *Member {
+	if !t.cluster.isRecovering() {
+		return nil
+	}
+	if owner := t.Owner(); owner != nil && !owner.silent.Load() {
+		return owner
+	}
+	return nil
 }
 
 // AllCutOff reports whether no guard reaches Valkey. None of them then takes a
@@ -95,9 +114,10 @@ func (c *Cluster) holdOffLeases() {
 	c.downAt = time.Now()
 }
 
-// mayTakeLease is false for a while after an outage, during which the holders extended theirs.
-func (c *Cluster) mayTakeLease() bool {
+// isRecovering is true during an outage and for a while after it. The owners have
+// extended their leases, and what Valkey says of them and of the members may be incomplete.
+func (c *Cluster) isRecovering() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return time.Since(c.downAt) > c.leaseTime()
+	return !c.Up() || time.Since(c.downAt) <= c.leaseTime()
 }

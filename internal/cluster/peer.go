@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	"github.com/cardguard/cardguard/remotewrite"
@@ -71,6 +72,8 @@ type Member struct {
 
 	transport *http.Transport
 	client    *remotewrite.Client
+	// silent is true if it did not answer the last question.
+	silent atomic.Bool
 	// membership ends when the guard is no longer listed.
 	membership context.Context
 	end        context.CancelFunc

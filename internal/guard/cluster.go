@@ -9,6 +9,8 @@ import (
 
 	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/cluster"
+	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -78,23 +80,28 @@ func (g *Guard) eachTenant(do func(*tenant)) {
 
 // decide gives each of a write's misses its class. In a cluster, only a series that
 // is not flowing costs a call to Valkey, and only a new place in a budget the lock.
-func (t *tenant) decide(b *admission.Batch, appliedAtLookUp uint64) error {
+func (t *tenant) decide(ctx context.Context, w *write, from upstream.Sender, appliedAtLookUp uint64) (failure remotewrite.Answer, ok bool) {
+	b := &w.admitted
 	if t.link == nil {
 		t.ledger.Decide(b)
-		return nil
+		return failure, true
 	}
 	if b.NeedsLatest() {
 		if t.link.CatchUp(); t.link.Applied() != appliedAtLookUp {
 			t.ledger.ReviewRefusals(b)
 		}
+		if failure, ok = t.relayToArbiter(ctx, w, from); !ok {
+			return failure, false
+		}
 	}
 	if !t.ledger.DecideWithoutAdmitting(b) {
-		return t.link.Exclusively(func() { t.ledger.Decide(b) })
-	}
-	if b.Urgent {
+		if err := t.link.Exclusively(func() { t.ledger.Decide(b) }); err != nil {
+			return unavailable(err.Error()), false
+		}
+	} else if b.Urgent {
 		t.link.Push()
 	}
-	return nil
+	return failure, true
 }
 
 func (t *tenant) applied() uint64 {

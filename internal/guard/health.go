@@ -55,7 +55,7 @@ func (t *tenant) warnings() (all []string) {
 	}
 	merging := t.mergingStatus()
 	warn(t.guard.clusterDown(),
-		"The cluster's Valkey is not answering. Flowing series pass and each guard holds the limits alone, so together they can admit more.")
+		"The cluster's Valkey is not answering. Flowing series pass and limits hold at each guard, but together they may admit more.")
 	warn(t.clock.failing.Load() || merging.Failing,
 		"The upstream is failing. Senders keep their samples and retry, and no series expires meanwhile.")
 	warn(t.ledger.Health().MemoryFull,

@@ -19,6 +19,8 @@ type write struct {
 	routed   merge.Batch
 	merger   *merge.Merger
 	offered  remotewrite.Counts
+	// hidings is the tenant's count when the write began.
+	hidings uint64
 
 	// wasRelayed is true if it came from another guard. Otherwise part of it may go to one.
 	wasRelayed     bool
@@ -54,12 +56,12 @@ func (g *Guard) write(ctx context.Context, req *remotewrite.Request, from upstre
 	defer t.writers.Add(-1)
 	w := writes.Get().(*write)
 	defer w.release()
-	w.offered, w.wasRelayed = req.Kept().Plus(req.Removed()), wasRelayed
+	w.offered, w.wasRelayed, w.hidings = req.Kept().Plus(req.Removed()), wasRelayed, t.hidings.Load()
 
 	applied := t.applied()
 	t.ledger.LookUp(&w.admitted, req)
-	if err := t.decide(&w.admitted, applied); err != nil {
-		return g.turnAway(req, from, unavailable(err.Error()))
+	if failure, ok := t.decide(ctx, w, from, applied); !ok {
+		return g.turnAway(req, from, failure)
 	}
 	if failure, ok := t.relay(ctx, w, from); !ok {
 		t.clock.answered(failure.Retryable())
@@ -69,7 +71,7 @@ func (g *Guard) write(ctx context.Context, req *remotewrite.Request, from upstre
 		t.observe(w)
 		return g.turnAway(req, from, unavailable(err.Error()))
 	}
-	return t.commit(w, t.forward(ctx, req, from))
+	return t.commit(w, t.forward(ctx, w, from))
 }
 
 // A write that held an unusually large request is left to the collector.
@@ -105,7 +107,7 @@ func (t *tenant) edit(w *write, from upstream.Sender) error {
 	}
 
 	t.hasSources.Store(true)
-	t.learnInlineTypes(w)
+	t.learnTypes(w)
 	w.routed.Request, w.routed.From, w.merger = req, from, t.merger()
 	if err := w.merger.Route(&w.routed); err != nil {
 		return err
@@ -120,11 +122,17 @@ func (t *tenant) edit(w *write, from upstream.Sender) error {
 	return nil
 }
 
-func (t *tenant) forward(ctx context.Context, req *remotewrite.Request, from upstream.Sender) remotewrite.Answer {
+func (t *tenant) forward(ctx context.Context, w *write, from upstream.Sender) remotewrite.Answer {
+	req := w.admitted.Request
 	if req.IsEmpty() {
-		t.clock.answered(false)
+		// Dropped series say nothing about the upstream. A merger takes none while that fails.
+		if len(w.routed.Sources) > 0 || w.relayedSamples > 0 {
+			t.clock.answered(false)
+		}
 		return remotewrite.Answer{Status: http.StatusNoContent}
 	}
+	t.clock.waiting.Add(1)
+	defer t.clock.waiting.Add(-1)
 	answer := t.guard.opts.Storage.Send(ctx, req, from)
 	t.clock.answered(answer.Retryable())
 	return answer
