@@ -21,9 +21,14 @@ func (l *Ledger) admitLocked(o *offer, r *ruling) *Class {
 	}
 	l.assignLocked(&l.outputs, uint64(r.output), output)
 	if old == nil {
-		o.batch.added = append(o.batch.added, addition{&l.outputs, uint64(r.output)})
-		output.dateNewValues(o)
+		o.batch.added = append(o.batch.added, addition{table: &l.outputs, id: uint64(r.output)})
 		l.forgetRefusalLocked(uint64(o.id), r.output)
+		if r.heirTo != 0 {
+			l.setLocked(&l.heirs, uint64(r.heirTo), l.heirPayload(r))
+		}
+	}
+	if old != nil && old.Action != action {
+		o.batch.added = append(o.batch.added, addition{table: &l.outputs, id: uint64(r.output), was: old})
 	}
 	if r.plan.Part.Kind != series.NotAPart {
 		l.admitPartLocked(o, r, output)
@@ -43,17 +48,29 @@ func (l *Ledger) outputClassLocked(r *ruling, action Action, old *Class) *Class 
 	k := &l.key
 	k.reset(action, l.generation, l.ensureMetricLocked(r.plan.Labels, l.Series))
 	k.isOutput = true
-	k.Shared = action == Route && old != nil && (old.Shared || old.Action == Forward)
+	k.Shared = action == Route && (old != nil && (old.Shared || old.Action == Forward) || old == nil && l.slice < k.metric.untrackedUntil)
+	// A flowing series can't be refused, so new rules may ask for more memory than there is.
+	frugal := old != nil && !l.Series.HasRoomAt(memory.Medium, 0)
 	for i := range r.demands {
-		d := &r.demands[i]
-		if d.Rule.DryRun && !d.hasRoom(1) && !old.isChargedTo(d.budget) {
+		k.Foldable = k.Foldable || r.demands[i].Rule.Fold
+		switch d := &r.demands[i]; {
+		case d.Rule.DryRun && !d.hasRoom(1) && !old.isChargedTo(d.budget):
 			l.tryLimitLocked(r, d)
-			continue
+		case frugal && d.budget == nil:
+			k.recheck = true
+		default:
+			k.charges = append(k.charges, l.chargeLocked(d))
 		}
-		k.charges = append(k.charges, l.chargeLocked(d))
 	}
+	uncounted := k.recheck
 	l.tryRewritesLocked(r)
-	k.recheck = len(k.effects) > 0
+	k.recheck = k.recheck || len(k.effects) > 0
+	if frugal && l.findClassLocked() == nil && !l.Series.HasRoom(k.bytes()) {
+		k.charges, k.recheck, uncounted = k.charges[:0], true, true
+	}
+	if uncounted {
+		l.noteUntrackedLocked()
+	}
 	k.familySalt = familySalt(k.charges)
 	return l.internLocked(l.Series)
 }
@@ -61,16 +78,6 @@ func (l *Ledger) outputClassLocked(r *ruling, action Action, old *Class) *Class 
 func (c *Class) isChargedTo(b *budget) bool {
 	return c != nil && b != nil && b.values == nil &&
 		slices.ContainsFunc(c.charges, func(ch charge) bool { return ch.budget == b })
-}
-
-// dateNewValues notes the scrape at which each of the class's values won its place.
-func (c *Class) dateNewValues(o *offer) {
-	for _, ch := range c.charges {
-		if value, held := ch.budget.values[ch.value]; held && value.classes == 1 && c.series == 1 {
-			value.since = o.timestamp()
-			ch.budget.values[ch.value] = value
-		}
-	}
 }
 
 // sourceClassLocked returns the class of a series that goes through the merger,
@@ -97,7 +104,7 @@ func (l *Ledger) sourceClassLocked(o *offer, r *ruling, output *Class) *Class {
 	// An untouched bucket keeps its family marked as mixed.
 	k.recheck = k.recheck || k.EditID == 0 && r.plan.Part.Kind == series.Bucket
 	if output == nil {
-		return l.copyOfKeyLocked()
+		return l.internIfRoomLocked(l.Series)
 	}
 	k.Shared, k.recheck = output.Shared, k.recheck || output.recheck
 	k.effects = append(k.effects, output.effects...)
@@ -110,14 +117,22 @@ func (l *Ledger) sourceClassLocked(o *offer, r *ruling, output *Class) *Class {
 	}
 	l.assignLocked(&l.sources, id, c)
 	if isNew {
-		o.batch.added = append(o.batch.added, addition{&l.sources, id})
+		o.batch.added = append(o.batch.added, addition{table: &l.sources, id: id})
 	}
 	return c
 }
 
+func (l *Ledger) noteUntrackedLocked() {
+	l.inexactUntil, l.fullUntil = l.slice+lifetime, l.slice+shortLifetime
+}
+
 func (l *Ledger) passUntrackedLocked(o *offer, r *ruling) *Class {
 	if !o.fleeting {
-		l.inexactUntil, l.fullUntil = l.slice+lifetime, l.slice+shortLifetime
+		l.noteUntrackedLocked()
+		l.total.untrackedUntil = l.slice + shortLifetime
+		if m := l.metricLocked(r.plan.Labels); m != nil {
+			m.untrackedUntil = l.total.untrackedUntil
+		}
 	}
 	if r.output != o.id {
 		return l.sourceClassLocked(o, r, nil)
@@ -133,13 +148,9 @@ const maxRefusalsCached = 256 << 10
 // caches it. The verdict mostly holds until a budget gains room.
 func (l *Ledger) refuseLocked(o *offer, r *ruling) *Class {
 	k, id := &l.key, uint64(o.id)
-	labels, rule := r.plan.Labels, (*tally)(nil)
+	labels, rule := r.plan.Labels, l.blameLocked(r)
 	if r.outcome == dropped {
-		labels, rule = o.labels, l.tallyLocked(r.plan.DroppedBy)
-	} else if r.by != nil {
-		rule = r.by.tally
-	} else {
-		rule = l.tallyLocked(r.plan.Rewrites[len(r.plan.Rewrites)-1])
+		labels = o.labels
 	}
 	k.reset(Drop, l.refusalEpoch, l.metricIfRoomLocked(labels))
 	k.Rule, k.Hidden, k.AllHidden = rule.name, r.plan.Hidden, r.outcome == dropped
@@ -158,6 +169,21 @@ func (l *Ledger) refuseLocked(o *offer, r *ruling) *Class {
 		l.assignLocked(&l.refusals, id, c)
 	}
 	return c
+}
+
+// blameLocked returns the rule behind a drop or refusal. For lack of memory, that
+// is the one that needed the series tracked.
+func (l *Ledger) blameLocked(r *ruling) *tally {
+	switch {
+	case r.outcome == dropped:
+		return l.tallyLocked(r.plan.DroppedBy)
+	case r.by != nil:
+		return r.by.tally
+	case len(r.folds) > 0:
+		return r.folds[len(r.folds)-1].tally
+	default:
+		return l.tallyLocked(r.plan.Rewrites[len(r.plan.Rewrites)-1])
+	}
 }
 
 // forgetRefusalLocked takes a series that is now admitted out of what a rule has saved.
@@ -185,7 +211,7 @@ func (l *Ledger) noteRefusalLocked(o *offer, r *ruling) (lasting bool) {
 	}
 	b := r.by.budget
 	if b != nil {
-		b.refusedAbove = b.taken()
+		b.refusedAt = b.taken()
 	}
 	if r.part.shape != nil {
 		l.key.barrier = &r.part.shape.barrier

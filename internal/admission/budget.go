@@ -2,6 +2,7 @@ package admission
 
 import (
 	"math"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -15,22 +16,24 @@ type budget struct {
 	key        uint64
 	rule       string
 	definition uint64
-	by         []string
+	// by is nil while it may hold a value that a rewrite now removes.
+	by    []string
+	bytes int
 
 	series   int
 	reserved int
 	// values is nil unless the limit counts values.
 	values  map[uint64]heldValue
 	barrier barrier
-	// refusedAbove is how full the budget was when it last refused, or 0.
-	refusedAbove int
-	classes      int
+	// refusedAt is how full the budget was when it last refused, or 0.
+	refusedAt int
+	classes   int
 }
 
 type heldValue struct {
 	classes int
-	// since is the timestamp of the sample that won the place.
-	since int64
+	// barredUpTo is where the barrier stood when the value won its place.
+	barredUpTo int64
 }
 
 func (b *budget) used() int {
@@ -64,7 +67,10 @@ func (ch charge) count(c *Class, change int) {
 	b := ch.budget
 	b.series += change
 	if first, last := change > 0 && c.series == 1, c.series == 0; b.values != nil && (first || last) {
-		held := b.values[ch.value]
+		held, was := b.values[ch.value]
+		if !was {
+			held.barredUpTo = b.barrier.timestamp.Load()
+		}
 		if held.classes += change; held.classes == 0 {
 			delete(b.values, ch.value)
 		} else {
@@ -124,39 +130,80 @@ func (d *demand) hasRoom(n int) bool {
 	return n == 0 || d.budget.taken()+n <= d.Max
 }
 
-// isBarred reports whether the value had no room when other parts of the scrape at timestamp came.
-func (d *demand) isBarred(timestamp int64) bool {
-	if d.budget == nil || !d.budget.barrier.bars(timestamp) {
+// isBarred reports whether the value had no room when other parts of the offer's scrape came.
+func (d *demand) isBarred(o *offer) bool {
+	if d.budget == nil {
+		return false
+	}
+	timestamp := o.timestamp()
+	if !d.budget.barrier.bars(timestamp) {
 		return false
 	}
 	value, held := d.budget.values[d.value]
-	return !held || value.since > timestamp
+	return !held || timestamp <= value.barredUpTo
 }
 
 // chargeLocked returns the place that a demand asks for, and makes its budget if need be.
 func (l *Ledger) chargeLocked(d *demand) charge {
 	if d.budget == nil {
-		d.budget = l.ensureBudgetLocked(d.Rule.Name, d.tally.definition, d.By, d.countsValues())
+		d.budget = l.newBudgetLocked(d.key, d.Rule.Name, d.tally.definition, d.countsValues())
 	}
+	l.nameBudgetLocked(d.budget, d.By)
 	return charge{budget: d.budget, value: d.value, reserves: d.reserves()}
 }
 
-func (l *Ledger) ensureBudgetLocked(rule string, definition uint64, by []string, countsValues bool) *budget {
-	key := l.hashAll(definition, by)
-	if b := l.budgets[key]; b != nil {
-		return b
+// chargeByNameLocked charges a class of earlier rules to the budgets that its metric's
+// name decides, so that new series don't find a new limit empty until the next scrape.
+func (l *Ledger) chargeByNameLocked(c *Class) {
+	r := &l.lookAhead
+	l.planner.PlanByName(c.metric.name, &r.plan)
+	r.demands = l.demandsLocked(r.demands[:0], &r.plan)
+	for i := range r.demands {
+		if d := &r.demands[i]; d.reserves() && !c.isChargedTo(d.budget) && l.Series.HasRoom(budgetBytes(d.By)) {
+			// The charge doesn't reserve: an open reservation holds no room in this budget.
+			ch := charge{budget: l.chargeLocked(d).budget}
+			c.account.Give(c.bytes())
+			c.charges = append(slices.Clip(c.charges), ch)
+			c.account.Force(c.bytes())
+			ch.budget.classes++
+			ch.budget.series += c.series
+		}
 	}
-	b := &budget{key: key, rule: rule, definition: definition, by: make([]string, len(by))}
-	for i, value := range by {
-		b.by[i] = strings.Clone(value)
-	}
+}
+
+func (l *Ledger) newBudgetLocked(key uint64, rule string, definition uint64, countsValues bool) *budget {
+	b := &budget{key: key, rule: rule, definition: definition, bytes: budgetBytes(nil)}
 	if countsValues {
 		b.values = map[uint64]heldValue{}
 	}
 	b.barrier.init(key)
 	l.budgets[key] = b
-	l.Series.Force(budgetBytes(by))
+	l.Series.Force(b.bytes)
 	return b
+}
+
+func (l *Ledger) nameBudgetLocked(b *budget, by []string) {
+	if b.by != nil || len(by) == 0 {
+		return
+	}
+	b.by = make([]string, len(by))
+	for i, value := range by {
+		b.by[i] = strings.Clone(value)
+	}
+	l.Series.Force(budgetBytes(by) - b.bytes)
+	b.bytes = budgetBytes(by)
+}
+
+// ForgetValues drops the label values that name budgets, after the rewrites have
+// changed. A budget is listed again from the next sample that is charged to it.
+func (l *Ledger) ForgetValues() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, b := range l.budgets {
+		b.by = nil
+	}
+	// Series that were planned in the meantime must come by again.
+	l.generation++
 }
 
 // collectBudgetsLocked runs once a slice, and forgets the budgets that hold and bar nothing.
@@ -164,15 +211,16 @@ func (l *Ledger) collectBudgetsLocked() {
 	for key, b := range l.budgets {
 		if idle := b.barrier.lowerIfIdle(); idle && b.classes == 0 {
 			delete(l.budgets, key)
-			l.Series.Give(budgetBytes(b.by))
+			l.Series.Give(b.bytes)
 		}
 	}
 }
 
-// noteRoomLocked ends the cached refusals if a budget behind some has gained room.
+// noteRoomLocked ends the cached refusals if a budget behind some has changed: it
+// has room, or holds an output or a value that a refused series would join.
 func (l *Ledger) noteRoomLocked(b *budget) {
-	if b.taken() < b.refusedAbove {
-		b.refusedAbove = 0
+	if b.refusedAt != 0 && b.taken() != b.refusedAt {
+		b.refusedAt = 0
 		l.refusalEpoch++
 	}
 }

@@ -30,6 +30,8 @@ type Class struct {
 	Rule string
 	// Shared is true if an untouched series was flowing under the labels that the edit leads to.
 	Shared bool
+	// Foldable is true if a limit would fold the series, should it lose its place.
+	Foldable bool
 	// Hidden names the labels whose values no report may show; AllHidden covers them all.
 	Hidden    []string
 	AllHidden bool
@@ -97,13 +99,17 @@ func labelBytes(ls series.Labels) int {
 }
 
 // classKey is a class in the making, whose slices and strings are borrowed.
-type classKey struct{ Class }
+type classKey struct {
+	Class
+	// treatment is the hash of all but the metric.
+	treatment uint64
+}
 
 func (k *classKey) reset(action Action, validFor uint32, m *metric) {
 	k.Class = Class{Action: action, validFor: validFor, metric: m, charges: k.charges[:0], effects: k.effects[:0]}
 }
 
-// hash covers every field that the others don't imply.
+// hash covers every field but the metric, and those that the others imply.
 func (k *classKey) hash(h series.Hasher) uint64 {
 	flags := uint64(k.validFor)<<8 | uint64(k.Action)<<4
 	for bit, set := range [...]bool{k.Shared, k.recheck, k.folded, k.isOutput} {
@@ -111,7 +117,7 @@ func (k *classKey) hash(h series.Hasher) uint64 {
 			flags |= 1 << bit
 		}
 	}
-	key := mix(mix(flags, k.metric.key), k.EditID)
+	key := mix(flags, k.EditID)
 	for _, c := range k.charges {
 		key = mix(key, c.budget.key+c.value)
 	}
@@ -131,13 +137,17 @@ func (k *classKey) hash(h series.Hasher) uint64 {
 type classSet struct {
 	bySlot []*Class
 	byKey  map[uint64]*Class
-	free   []uint32
-	last   *Class
+	// byTreatment has a few recent classes, whose slices a new one can share.
+	byTreatment map[uint64]*Class
+	free        []uint32
+	last        *Class
 }
+
+const maxTreatments = 4096
 
 func (s *classSet) init() {
 	s.bySlot = []*Class{nil}
-	s.byKey = map[uint64]*Class{}
+	s.byKey, s.byTreatment = map[uint64]*Class{}, map[uint64]*Class{}
 	s.last = untracked
 }
 
@@ -146,7 +156,8 @@ func (s *classSet) of(e entry) *Class { return s.bySlot[e.payload()] }
 
 // findClassLocked returns the class that l.key describes, if there is one.
 func (l *Ledger) findClassLocked() *Class {
-	l.key.key = l.key.hash(l.Hasher)
+	l.key.treatment = l.key.hash(l.Hasher)
+	l.key.key = mix(l.key.treatment, l.key.metric.key)
 	if l.classes.last.key != l.key.key {
 		c := l.classes.byKey[l.key.key]
 		if c == nil {
@@ -160,6 +171,11 @@ func (l *Ledger) findClassLocked() *Class {
 // copyOfKeyLocked returns a class like l.key that borrows nothing.
 func (l *Ledger) copyOfKeyLocked() *Class {
 	c := l.key.Class
+	// One rule often does the same to thousands of metrics.
+	if like := l.classes.byTreatment[l.key.treatment]; like != nil {
+		c.charges, c.effects, c.Hidden, c.Edit = like.charges, like.effects, like.Hidden, like.Edit
+		return &c
+	}
 	c.charges, c.effects, c.Hidden = slices.Clone(c.charges), slices.Clone(c.effects), slices.Clone(c.Hidden)
 	for i, name := range c.Hidden {
 		c.Hidden[i] = strings.Clone(name)
@@ -183,6 +199,9 @@ func (l *Ledger) internLocked(account *memory.Account) *Class {
 		c.slot, s.bySlot = uint32(len(s.bySlot)), append(s.bySlot, c)
 	}
 	s.byKey[c.key] = c
+	if c.Edit != nil && len(s.byTreatment) < maxTreatments {
+		s.byTreatment[l.key.treatment] = c
+	}
 	c.account = account
 	account.Force(c.bytes())
 	c.metric.classes++
@@ -235,6 +254,7 @@ func (l *Ledger) countLocked(c *Class, change int) {
 func (l *Ledger) collectClassesLocked() {
 	s := &l.classes
 	s.last = untracked
+	clear(s.byTreatment)
 	for slot, c := range s.bySlot {
 		if c == nil || c.series > 0 || c.reservations > 0 {
 			continue

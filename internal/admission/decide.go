@@ -18,6 +18,7 @@ func (l *Ledger) decide(b *Batch) (done bool) {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	defer l.dropScratchLocked()
 	done = true
 	for kind := known; kind <= fleeting && (done || kind != fleeting); kind++ {
 		for i := range b.Misses {
@@ -46,11 +47,8 @@ func (l *Ledger) decideLocked(b *Batch, m *Miss) *Class {
 	}
 	o.fleeting = m.kind == fleeting || m.kind == known && !b.hasLiveSample(m.Entry)
 	r := l.judgeLocked(&o)
-	if r.outcome != admitted {
-		m.Rewritten = r.outcome == refused && r.output != o.id
-		if o.fleeting {
-			m.Sighting = AlreadyCounted
-		}
+	if r.outcome != admitted && o.fleeting {
+		m.Sighting = AlreadyCounted
 	}
 	switch r.outcome {
 	case admitted:
@@ -120,6 +118,12 @@ func (l *Ledger) Withdraw(b *Batch) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, a := range b.added {
+		if a.was != nil {
+			if l.classes.bySlot[a.was.slot] == a.was {
+				l.assignLocked(a.table, a.id, a.was)
+			}
+			continue
+		}
 		l.removeLocked(a.table, a.id)
 		if a.table.kind != 0 {
 			l.journal.delete(a.table.kind, a.id)

@@ -43,9 +43,9 @@ type storedClass struct {
 }
 
 type storedCharge struct {
-	flags, definition, value uint64
-	rule                     string
-	by                       []string
+	flags, definition, key, value uint64
+	rule                          string
+	by                            []string
 }
 
 func (d *decoder) fail(err error) {
@@ -81,7 +81,7 @@ func (d *decoder) text() string { return string(d.bytes(d.number())) }
 func (d *decoder) defineClass() {
 	slot, c := d.number(), &storedClass{flags: d.number(), metric: d.text()}
 	for n := d.number(); n > 0 && d.err == nil; n-- {
-		ch := storedCharge{flags: d.number(), rule: d.text(), definition: d.word(), value: d.word()}
+		ch := storedCharge{flags: d.number(), rule: d.text(), definition: d.word(), key: d.word(), value: d.word()}
 		for n := d.number(); n > 0 && d.err == nil; n-- {
 			ch.by = append(ch.by, d.text())
 		}

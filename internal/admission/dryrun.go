@@ -22,12 +22,10 @@ type trial struct {
 
 const coincides = 1
 
-func (t *trial) expire(shard int, slice uint64) {
-	t.outputs.expire(shard, slice, func(e entry) {
-		if e.payload() != coincides {
-			t.lone--
-		}
-	})
+func (t *trial) forget(e entry) {
+	if e.payload() > coincides {
+		t.lone--
+	}
 }
 
 // wouldMerge returns the share of the changed series' samples that would be merged.
@@ -73,6 +71,7 @@ func (l *Ledger) tryChangeLocked(t *tally, from, to series.ID) {
 	}
 	l.key.effects = append(l.key.effects, effect{t, wouldChange})
 	if l.outputs.get(uint64(to)) != 0 {
+		t.trial.forget(t.trial.outputs.delete(uint64(to)))
 		return // it would join a series that flows anyway
 	}
 	payload := coincides + 1 + uint32(from.Mixed()%(maxPayload-coincides))

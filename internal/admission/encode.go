@@ -98,6 +98,7 @@ func (e *encoder) define(c *Class) {
 		e.number(flag(b.values != nil, flagValues) | flag(ch.reserves, flagReserves))
 		e.text(b.rule)
 		e.word(b.definition)
+		e.word(b.key)
 		e.word(ch.value)
 		e.number(uint64(len(b.by)))
 		for _, value := range b.by {
@@ -116,8 +117,9 @@ func (e *encoder) forgetClasses() {
 
 func (e *encoder) put(kind tableKind, id uint64, value entry) {
 	e.op(opPut)
-	record := binary.LittleEndian.AppendUint64(append(e.record, byte(kind)), id)
-	e.record = binary.AppendUvarint(record, uint64(value&^seenElsewhere))
+	e.record = append(e.record, byte(kind))
+	e.word(id)
+	e.number(uint64(value &^ seenElsewhere))
 }
 
 func (e *encoder) putOutput(id uint64, value entry, c *Class) {

@@ -55,11 +55,11 @@ func (l *Ledger) beginSlice(slice uint64) {
 		for _, t := range [...]*table{&l.outputs, &l.sources, &l.refusals} {
 			t.expire(shard, slice, l.releaseLocked)
 		}
-		for _, t := range [...]*table{&l.replicas, &l.histograms.families, &l.histograms.births, &l.histograms.mixed} {
+		for _, t := range [...]*table{&l.replicas, &l.heirs, &l.histograms.families, &l.histograms.births, &l.histograms.mixed} {
 			t.expire(shard, slice, func(entry) {})
 		}
 		for _, t := range l.dryRuns {
-			t.trial.expire(shard, slice)
+			t.trial.outputs.expire(shard, slice, t.trial.forget)
 		}
 		l.mu.Unlock()
 	}

@@ -13,6 +13,7 @@ import (
 func (l *Ledger) Explain(ls series.Labels) report.Explanation {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	defer l.dropScratchLocked()
 	o := offer{id: l.Hasher.ID(ls), labels: ls}
 	id := uint64(o.id)
 	source, direct := l.classes.of(l.sources.get(id)), l.classes.of(l.outputs.get(id))
@@ -26,22 +27,21 @@ func (l *Ledger) Explain(ls series.Labels) report.Explanation {
 	case dropped:
 		e.Rule, e.Reason = r.plan.DroppedBy.Name, fmt.Sprintf("The rewrite %q drops it.", r.plan.DroppedBy.Name)
 	case refused:
-		e.Rule, e.Reason = r.explainRefusal()
+		e.Rule, e.Reason = l.blameLocked(r).name, r.explainRefusal()
 	default:
 		l.explainForwardedLocked(&e, &o, r, source)
 	}
-	if !e.Seen {
+	if !e.Seen && e.Verdict == report.Dropped {
+		e.Reason = "The guard has no record of this series, and remembers those that it drops only briefly. " + e.Reason
+	} else if !e.Seen {
 		e.Reason = "The guard has no record of this series within the window, so this is what it would do now. " + e.Reason
 	}
 	return e
 }
 
-func (r *ruling) explainRefusal() (rule, reason string) {
-	if r.by != nil {
-		rule = r.by.Rule.Name
-	}
+func (r *ruling) explainRefusal() string {
 	if r.cause == noMemory {
-		return rule, "The guard is at --memory.limit, and has no room to keep track of it."
+		return "The guard is at --memory.limit, and has no room to keep track of it."
 	}
 	d, used := r.by, 0
 	if d.budget != nil {
@@ -51,11 +51,13 @@ func (r *ruling) explainRefusal() (rule, reason string) {
 	if d.countsValues() {
 		what = "values of " + strings.Join(d.Rule.Labels, ", ")
 	}
-	reason = fmt.Sprintf("The limit %q refuses it: its budget%s holds %d of %d %s", rule, d.scope(), used, d.Max, what)
-	if !d.countsValues() && used < d.Max {
+	reason := fmt.Sprintf("The limit %q refuses it: its budget%s holds %d of %d %s", d.Rule.Name, d.scope(), used, d.Max, what)
+	if d.budget != nil && d.budget.reserved > 0 {
+		reason += fmt.Sprintf(", %d of them reserved for histograms until their next scrape", d.budget.reserved)
+	} else if !d.countsValues() && used < d.Max {
 		reason += ", too full for all the parts of a histogram or summary"
 	}
-	return rule, reason + "."
+	return reason + "."
 }
 
 // scope returns " for {…}" with the budget's `by` labels, if it has any.
@@ -90,12 +92,16 @@ func (l *Ledger) explainForwardedLocked(e *report.Explanation, o *offer, r *ruli
 
 	// A series that the merger has not met would join whatever has those labels.
 	held := l.classes.of(r.held)
-	merged := held != nil && (r.output != o.id || held.Action == Route)
-	if isCurrent {
-		merged = l.IsMerged(o.id, source.EditID)
+	merged := held != nil && held.validFor != 0 && (r.output != o.id || held.Action == Route)
+	l.edit.Diff(o.labels, labels)
+	if editID := l.Hasher.EditID(&l.edit); source != nil && source.EditID == editID {
+		merged = l.IsMerged(o.id, editID)
 	}
 	e.Verdict, e.As = report.Forwarded, labels.String()
 	switch {
+	case merged && len(steps) == 0:
+		e.Verdict = report.Merged
+		steps = append(steps, "A rule has given other series its labels, so it is merged with them until it ends.")
 	case merged:
 		e.Verdict, steps = report.Merged, append(steps, "It is merged with the other series that have the same labels.")
 	case len(steps) > 0:

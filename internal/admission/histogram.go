@@ -21,7 +21,6 @@ type histograms struct {
 	mixed        table
 	shapes       map[uint64]*shape
 	reservations map[uint64]*reservation
-	lookAhead    ruling
 }
 
 func (h *histograms) init() {
@@ -116,7 +115,7 @@ func (l *Ledger) lookAheadLocked(b *Batch) {
 		return
 	}
 	b.lookedAhead = true
-	r := &l.histograms.lookAhead
+	r := &l.lookAhead
 	for i := range b.Misses {
 		m := &b.Misses[i]
 		if m.kind != unknown || b.Classes[m.Entry] != nil || series.PartOf(m.Labels).Kind == series.NotAPart {
@@ -152,7 +151,7 @@ func (l *Ledger) admitPartLocked(o *offer, r *ruling, c *Class) {
 	switch {
 	case r.part.size > 0:
 		l.setLocked(&h.families, key, bornAt(timestamp))
-		o.batch.added = append(o.batch.added, addition{&h.families, key})
+		o.batch.added = append(o.batch.added, addition{table: &h.families, id: key})
 		l.reserveLocked(key, r.part.shape, c, timestamp, r.part.size)
 	case r.part.promised && h.reservations[key] == nil:
 		l.reserveLocked(key, l.ensureShapeLocked(l.shapeKey(r.plan.Part, c.familySalt)), c, timestamp, 0)

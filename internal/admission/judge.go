@@ -62,13 +62,26 @@ type ruling struct {
 	by    *demand
 	cause cause
 	part  partRuling
+	// heirTo is the family of the merged series whose place the output takes over, or 0.
+	heirTo series.ID
 }
 
 // judgeLocked works out the verdict on a series, and changes no budget. The
 // ruling is valid until the next call.
 func (l *Ledger) judgeLocked(o *offer) *ruling {
+	r := l.judgeOutputLocked(o, false)
+	// A folded series whose value has gained room, but which itself finds none, stays folded.
+	if c := l.sourceLocked(o); r.outcome == refused && c != nil && c.folded {
+		return l.judgeOutputLocked(o, true)
+	}
+	return r
+}
+
+func (l *Ledger) sourceLocked(o *offer) *Class { return l.classes.of(l.sources.get(uint64(o.id))) }
+
+func (l *Ledger) judgeOutputLocked(o *offer, alwaysFold bool) *ruling {
 	r := &l.ruling
-	r.folds, r.by, r.part, r.output = r.folds[:0], nil, partRuling{}, o.id
+	r.folds, r.by, r.part, r.output, r.heirTo = r.folds[:0], nil, partRuling{}, o.id, 0
 	l.planner.Plan(o.labels, &r.plan)
 	if r.plan.DroppedBy != nil {
 		r.outcome = dropped
@@ -80,13 +93,17 @@ func (l *Ledger) judgeLocked(o *offer) *ruling {
 		}
 		r.demands = l.demandsLocked(r.demands[:0], &r.plan)
 		if r.held = l.outputs.get(uint64(r.output)); r.held != 0 {
+			// The end of a series that never flowed is no reason to merge one that does.
+			if o.fleeting && r.output != o.id && l.classes.of(r.held).Action == Forward {
+				return r.refuse(nil, noLiveSample)
+			}
 			r.outcome = admitted
 			return r
 		}
 		if l.wasFlowingLocked(o, r) {
 			return l.checkMemoryLocked(o, r)
 		}
-		full := r.fullValueLimit(o)
+		full := r.fullValueLimit(o, alwaysFold)
 		if full < 0 {
 			return l.judgeRoomLocked(o, r)
 		}
@@ -114,7 +131,7 @@ func (r *ruling) refuse(by *demand, why cause) *ruling {
 // wasFlowingLocked reports whether the series was forwarded, as itself or alone
 // under other labels, before the rules changed. Limits then don't ask.
 func (l *Ledger) wasFlowingLocked(o *offer, r *ruling) bool {
-	if c := l.classes.of(l.sources.get(uint64(o.id))); c != nil {
+	if c := l.sourceLocked(o); c != nil {
 		return !c.folded && !l.IsMerged(o.id, c.EditID)
 	}
 	if r.output == o.id {
@@ -124,10 +141,31 @@ func (l *Ledger) wasFlowingLocked(o *offer, r *ruling) bool {
 	return c != nil && c.Action == Forward
 }
 
+// inheritanceLocked returns the family of the merged series that a source fed under
+// the old rules, if its new output may take that one's place without asking. Each
+// has one heir, so editing a rule neither cuts a metric off nor lets a flood in.
+func (l *Ledger) inheritanceLocked(o *offer, r *ruling) series.ID {
+	c := l.sourceLocked(o)
+	if c == nil || c.validFor == l.generation || c.folded && len(r.folds) == 0 {
+		return 0
+	}
+	l.labels = c.Edit.Apply(l.labels[:0], o.labels)
+	former := l.Hasher.FamilyID(l.outputID(o, l.labels), l.labels, series.PartOf(l.labels))
+	if heir := l.heirs.get(uint64(former)); heir != 0 && heir.payload() != l.heirPayload(r) {
+		return 0
+	}
+	return former
+}
+
+func (l *Ledger) heirPayload(r *ruling) uint32 {
+	return 1 + uint32(l.Hasher.FamilyID(r.output, r.plan.Labels, r.plan.Part).Mixed()%maxPayload)
+}
+
 // fullValueLimit returns the index of the first live limit on values that has no room, or -1.
-func (r *ruling) fullValueLimit(o *offer) int {
+func (r *ruling) fullValueLimit(o *offer, alwaysFold bool) int {
 	for i := range r.demands {
-		if d := &r.demands[i]; d.countsValues() && !d.Rule.DryRun && (!d.hasRoom(1) || d.isBarred(o.timestamp())) {
+		d := &r.demands[i]
+		if d.countsValues() && !d.Rule.DryRun && (alwaysFold && d.Rule.Fold || !d.hasRoom(1) || d.isBarred(o)) {
 			return i
 		}
 	}
@@ -143,6 +181,9 @@ func (l *Ledger) judgeRoomLocked(o *offer, r *ruling) *ruling {
 		}
 		r.outcome = passedUntracked
 		return r
+	}
+	if r.heirTo = l.inheritanceLocked(o, r); r.heirTo != 0 {
+		return l.checkMemoryLocked(o, r)
 	}
 	need := 1
 	if r.plan.Part.Kind != series.NotAPart {

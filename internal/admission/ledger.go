@@ -56,6 +56,7 @@ type Ledger struct {
 	outputs  table // forwarded series, by the id under which they leave
 	sources  table // series that go through the merger, by the id under which they arrive
 	refusals table // a bounded cache of series that were dropped or refused
+	heirs    table // merged series of earlier rules, with the one that took their place
 	replicas table // values of the replica labels
 
 	classes    classSet
@@ -73,11 +74,18 @@ type Ledger struct {
 
 	journal encoder
 	loader  decoder
-	ruling  ruling // scratch, as is the rest
 	key     classKey
-	edit    series.Edit
-	labels  series.Labels
+	scratch
 }
+
+// scratch borrows from the request that is being decided, and would keep its buffer alive.
+type scratch struct {
+	ruling, lookAhead ruling
+	edit              series.Edit
+	labels            series.Labels
+}
+
+func (l *Ledger) dropScratchLocked() { l.scratch, l.key.Hidden = scratch{}, nil }
 
 // New returns an empty ledger. Call SetRules before anything else.
 func New(opts Options) *Ledger {
@@ -92,6 +100,7 @@ func New(opts Options) *Ledger {
 	l.outputs = table{kind: outputsTable, account: opts.Series, lifetime: lifetime}
 	l.sources = table{account: opts.Series, lifetime: lifetime}
 	l.refusals = table{account: opts.Cache, lifetime: shortLifetime}
+	l.heirs = table{account: opts.Series, lifetime: lifetime}
 	l.replicas = table{kind: replicasTable, account: opts.Series, lifetime: lifetime}
 	l.histograms.families = table{kind: familiesTable, account: opts.Series, lifetime: lifetime}
 	l.histograms.mixed = table{account: opts.Series, lifetime: lifetime}
@@ -109,6 +118,11 @@ func (l *Ledger) SetRules(planner *policy.Planner, digest uint64) {
 	l.generation++
 	l.refusalEpoch++
 	l.dropOutdatedTalliesLocked()
+	for _, c := range l.classes.bySlot {
+		if c != nil && c.isOutput && c.series > 0 {
+			l.chargeByNameLocked(c)
+		}
+	}
 }
 
 // IsEmpty reports whether no series is forwarded or was lately refused.

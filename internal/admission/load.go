@@ -86,7 +86,13 @@ func (l *Ledger) classForLocked(stored *storedClass, foreign bool) *Class {
 	k.reset(stored.action(), 0, l.ensureMetricLocked(series.Labels{{Name: series.NameLabel, Value: stored.metric}}, l.Series))
 	k.isOutput, k.Shared = true, stored.flags&flagShared != 0
 	for _, ch := range stored.charges {
-		b := l.ensureBudgetLocked(ch.rule, ch.definition, ch.by, ch.flags&flagValues != 0)
+		b, isNew := l.budgets[ch.key], l.budgets[ch.key] == nil
+		if isNew {
+			b = l.newBudgetLocked(ch.key, ch.rule, ch.definition, ch.flags&flagValues != 0)
+		}
+		if isNew || !foreign {
+			l.nameBudgetLocked(b, ch.by)
+		}
 		k.charges = append(k.charges, charge{budget: b, value: ch.value, reserves: ch.flags&flagReserves != 0})
 	}
 	if !foreign || k.Action == Route {
@@ -94,6 +100,9 @@ func (l *Ledger) classForLocked(stored *storedClass, foreign bool) *Class {
 		l.noteAlteredLocked(k.metric)
 	}
 	stored.class = l.internLocked(l.Series)
+	if stored.class.series == 0 {
+		l.chargeByNameLocked(stored.class)
+	}
 	return stored.class
 }
 

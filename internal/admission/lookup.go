@@ -41,8 +41,6 @@ type Miss struct {
 	Labels series.Labels
 	// Sighting is set by Decide.
 	Sighting Sighting
-	// Rewritten is set by Decide for a refused series that would have gone through the merger.
-	Rewritten bool
 
 	kind missKind
 }
@@ -69,10 +67,12 @@ const (
 	fleeting
 )
 
-// addition is an entry that a batch added, and that Withdraw can take back.
+// addition is an entry that a batch added or changed, and that Withdraw can take back.
 type addition struct {
 	table *table
 	id    uint64
+	// was is the class that the entry had, if any.
+	was *Class
 }
 
 // Clear lets go of the request and of all that borrows from it.

@@ -21,7 +21,9 @@ type metric struct {
 	reserving int
 	// mixedUntil is the slice until which they are looked at for a family that became mixed.
 	mixedUntil uint64
-	samples    atomic.Uint64
+	// untrackedUntil is the slice until which a series of it may flow without an entry.
+	untrackedUntil uint64
+	samples        atomic.Uint64
 	// marks are readings of samples at the starts of the last slices, oldest first.
 	marks   [SlicesPerWindow]mark
 	account *memory.Account
@@ -61,6 +63,7 @@ func (l *Ledger) ensureMetricLocked(ls series.Labels, account *memory.Account) *
 	}
 	name := strings.Clone(ls.Metric())
 	m := &metric{key: l.Hasher.Term(series.NameLabel, name), name: name, account: account, marks: newMarks(l.now)}
+	m.untrackedUntil = l.total.untrackedUntil
 	l.metrics[m.key] = m
 	account.Force(metricBytes(name))
 	return m

@@ -41,6 +41,11 @@ func (s *shape) size() int {
 	}
 }
 
+// relearn is for when the families no longer have the parts that they had.
+func (s *shape) relearn() {
+	s.known, s.unknownFor, s.probe, s.scrapes = false, 0, 0, scrapes{seen: s.scrapes.seen}
+}
+
 // watch makes a family the probe, unless there is one.
 func (s *shape) watch(family uint64, timestamp int64) {
 	if s.probe == 0 {
@@ -106,6 +111,7 @@ func (l *Ledger) learnLocked(part series.Part, salt, family uint64, timestamp in
 	}
 	s.watch(family, timestamp)
 	l.addPartLocked(s, part)
+	s.watch(family, timestamp) // a new part may have ended the last watch
 	if !s.known && family == s.probe && s.scrapes.hasEnded(timestamp) {
 		l.shapeIsKnownLocked(s)
 	}
@@ -141,6 +147,9 @@ func (l *Ledger) stampPartLocked(s *shape, part uint64, traits traits) bool {
 			return false
 		}
 		l.Series.Force(partBytes)
+		if s.known {
+			s.relearn()
+		}
 	}
 	s.parts[part] = l.slice
 	s.scrapes.seen |= traits
@@ -174,7 +183,7 @@ func (l *Ledger) ageShapesLocked() {
 			if l.slice-seen >= lifetime {
 				delete(s.parts, part)
 				l.Series.Give(partBytes)
-				s.known, s.unknownFor, s.probe, s.scrapes = false, 0, 0, scrapes{}
+				s.relearn()
 			}
 		}
 		if len(s.parts) == 0 {

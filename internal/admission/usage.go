@@ -91,7 +91,7 @@ func (l *Ledger) Rules(q report.Query, elsewhere []RuleTotals) []report.Rule {
 	for _, b := range l.budgets {
 		if b.used() > 0 {
 			hasBudgets[b.rule] = true
-			budgets[b.definition] = append(budgets[b.definition], fullness{budget: b, used: b.used(), series: b.series})
+			budgets[b.definition] = append(budgets[b.definition], fullness{by: b.by, used: b.used(), series: b.series})
 		}
 	}
 	rules := l.planner.Rules()
@@ -114,7 +114,9 @@ func (l *Ledger) Rules(q report.Query, elsewhere []RuleTotals) []report.Rule {
 		if hasBudgets[rule.Name] {
 			ofRule[i] = budgets[l.definitionOf(rule)]
 			for j := range ofRule[i] {
-				ofRule[i][j].max, _ = l.planner.Max(rule.Name, ofRule[i][j].budget.by)
+				if f := &ofRule[i][j]; len(f.by) == len(rule.By) {
+					f.max, _ = l.planner.Max(rule.Name, f.by)
+				}
 			}
 		}
 	}
@@ -122,10 +124,10 @@ func (l *Ledger) Rules(q report.Query, elsewhere []RuleTotals) []report.Rule {
 
 	for i, rule := range rules {
 		slices.SortFunc(ofRule[i], fullestFirst)
-		for j, f := range ofRule[i] {
+		for _, f := range ofRule[i] {
 			all[i].MatchedSeries += f.series
-			if j < q.Limit {
-				all[i].Budgets = append(all[i].Budgets, report.Budget{By: byLabels(rule, f.budget.by), Used: f.used, Max: f.max})
+			if len(all[i].Budgets) < q.Limit && len(f.by) == len(rule.By) {
+				all[i].Budgets = append(all[i].Budgets, report.Budget{By: byLabels(rule, f.by), Used: f.used, Max: f.max})
 			}
 		}
 	}
@@ -133,7 +135,7 @@ func (l *Ledger) Rules(q report.Query, elsewhere []RuleTotals) []report.Rule {
 }
 
 type fullness struct {
-	budget            *budget
+	by                []string
 	used, max, series int
 }
 
@@ -142,7 +144,7 @@ func fullestFirst(a, b fullness) int {
 	if order := cmp.Or(cmp.Compare(share(b), share(a)), cmp.Compare(b.used, a.used)); order != 0 {
 		return order
 	}
-	return slices.Compare(a.budget.by, b.budget.by)
+	return slices.Compare(a.by, b.by)
 }
 
 func byLabels(rule *policy.Rule, values []string) map[string]string {

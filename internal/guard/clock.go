@@ -14,6 +14,8 @@ import (
 type clock struct {
 	failing atomic.Bool
 	answers atomic.Uint64
+	// waiting counts the requests that wait for the upstream, or for another guard.
+	waiting atomic.Int64
 
 	// moving keeps the sketches and the ledger in order.
 	moving sync.Mutex
@@ -36,11 +38,11 @@ func (c *clock) answered(failed bool) {
 // Senders retry at least once a minute. One that has not for this long is gone.
 const senderGoneAfter = 5 * time.Minute
 
-// runs reports whether the last step counts, given whether a request is in progress.
-func (c *clock) runs(step, tick time.Duration, inProgress bool) bool {
+// runs reports whether the last step counts.
+func (c *clock) runs(step, tick time.Duration) bool {
 	if answers := c.answers.Load(); answers != c.lastAnswers {
 		c.lastAnswers, c.waited, c.quiet = answers, 0, 0
-	} else if c.quiet += step; inProgress {
+	} else if c.quiet += step; c.waiting.Load() > 0 {
 		c.waited += step
 	} else {
 		c.waited = 0
@@ -103,7 +105,7 @@ func (g *Guard) step(elapsed time.Duration) { g.eachTenant(func(t *tenant) { t.s
 
 func (t *tenant) step(elapsed time.Duration) {
 	c, tickLength := &t.clock, t.guard.tickLength()
-	runs := c.runs(elapsed, tickLength, t.writers.Load() > 0)
+	runs := c.runs(elapsed, tickLength)
 	// Another guard's trouble with the upstream holds nothing up while senders get through here.
 	getsThrough := c.quiet == 0 && elapsed > 0
 	// Counting from base, time that another guard has passed on since is not added twice.
@@ -144,8 +146,11 @@ func (t *tenant) tick(tick uint64, newSlice bool) {
 		t.detector.Step(t.tracker, tick, g.opts.Now())
 		t.steer(t.detector.Findings(), tick)
 	}
+	if tick >= t.countsWholeAt {
+		t.countsAreNew.Store(false)
+	}
 	t.noteFindings(t.detector.Findings(), newSlice)
-	t.history.add(g.opts.Now(), t.total(), t.metrics())
+	t.history.add(g.opts.Now(), t.total(), t.metrics)
 	if newSlice {
 		g.removeIfIdle(t)
 	}

@@ -37,7 +37,7 @@ func (t *tenant) commit(w *write, answer remotewrite.Answer) remotewrite.Answer 
 		t.learnType(family, typ)
 	}
 	if !hasSources {
-		t.learnInlineTypes(w)
+		t.learnTypes(w)
 	} else {
 		w.merger.Commit(&w.routed)
 		t.flushIfDue()
@@ -63,21 +63,29 @@ func (t *tenant) observe(w *write) {
 			ID: m.ID, Labels: m.Labels, Metric: metric, Hidden: class.Hidden, AllHidden: class.AllHidden,
 			Repeat: m.Sighting == admission.MaybeCounted,
 		})
-		if mayMerge && m.Rewritten {
-			merger.NoteRefused(m.ID)
-		} else if mayMerge && class.Action == admission.Forward {
+		if mayMerge && (class.Foldable || class.Action == admission.Drop && !class.AllHidden) {
+			merger.NoteVeteran(m.ID)
+		}
+		if mayMerge && class.Action == admission.Forward {
 			merger.NoteTarget(m.Labels, b.Request.Entries[m.Entry].Replica)
 		}
 	}
-	if len(w.observations) > 0 {
+	if len(w.observations) == 0 {
+		return
+	}
+	t.hiding.RLock()
+	defer t.hiding.RUnlock()
+	// Otherwise its series are planned again, and observed, at their next sample.
+	if t.hidings.Load() == w.hidings {
 		t.tracker.Observe(w.observations)
 	}
 }
 
-// learnInlineTypes reads the types that a 2.0 request states for its series, once a slice.
-func (t *tenant) learnInlineTypes(w *write) {
+// learnTypes gives each metric, under the name that it is forwarded with, the type
+// that a 2.0 request states or that its offered name has. It runs once a slice.
+func (t *tenant) learnTypes(w *write) {
 	req := w.admitted.Request
-	if req.Version != remotewrite.V2 {
+	if req.Version != remotewrite.V2 && len(w.routed.Sources) == 0 {
 		return
 	}
 	var last *admission.Class
@@ -89,6 +97,9 @@ func (t *tenant) learnInlineTypes(w *write) {
 		}
 		last = class
 		typ, family := req.Type(m.Entry), class.Metric()
+		if offered := m.Labels.Metric(); typ == model.MetricTypeUnknown && offered != family {
+			typ = t.types.Declared(offered)
+		}
 		if typ == model.MetricTypeHistogram || typ == model.MetricTypeGaugeHistogram || typ == model.MetricTypeSummary {
 			renamed := (&series.Edit{Set: series.FromStrings(series.NameLabel, family)}).Apply(nil, m.Labels)
 			family = series.PartOf(renamed).Family

@@ -63,7 +63,8 @@ func (t trace) with(c change, first int) trace {
 	return t
 }
 
-func (h *history) add(now time.Time, total report.Metric, metrics []report.Metric) {
+// add takes a point. While the totals stand still, it looks at the metrics only once a slice.
+func (h *history) add(now time.Time, total report.Metric, allMetrics func() []report.Metric) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	p := &h.past
@@ -75,6 +76,11 @@ func (h *history) add(now time.Time, total report.Metric, metrics []report.Metri
 	first := p.Points - len(p.Times)
 	p.Total = p.Total.with(change{point, total.OfferedSeries, total.ForwardedSeries}, first)
 
+	if p.Total.last().Point != point && point%admission.TicksPerSlice != 0 {
+		return
+	}
+
+	metrics := allMetrics()
 	if p.Metrics == nil {
 		p.Metrics = map[string]trace{}
 	}

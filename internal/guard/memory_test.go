@@ -62,3 +62,29 @@ func TestAFloodOfTenantsGetsPastNoLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestNewRulesForFlowingSeriesStayWithinTheMemoryLimit(t *testing.T) {
+	for _, rules := range []string{
+		`limits: [{name: c, by: [user], max_series: 5, dry_run: true}]`,
+		`limits: [{name: c, labels: [user], max_values: 1000000}]`,
+		`limits: [{name: c, labels: [user], max_values: 1, overflow: fold}]`,
+	} {
+		r := newRig(t, alone, "", smallMemory)
+		flowing := slices.Collect(slices.Chunk(users(1, 20_000), 2000))
+		r.scrape(flowing...)
+		r.reload(rules)
+		r.wantSeries(r.scrape(flowing...), flowing...)
+		r.offer(numbered(`requests{id="%[1]d",user="new-%[1]d"}`, 1, 20_000)...)
+		if share := r.guards[0].Stats().Memory[0]; share.Used > share.Size {
+			t.Errorf("with %s the ledger has %d bytes of %d", rules, share.Used, share.Size)
+		}
+	}
+}
+
+func TestAnUntrackedSeriesSharesItsLabelsWithNoOther(t *testing.T) {
+	r := newRig(t, alone, dropUser, smallMemory)
+	r.offer(numbered(`flood{n="%d"}`, 1, 30_000)...)
+	if got := r.lastValue("queue", point{"queue", 3}, point{`queue{user="1"}`, 6}); got != 9 {
+		t.Errorf("the merged gauge is %v, want 9", got)
+	}
+}

@@ -21,31 +21,47 @@ func matchesSearch(name, search string) bool {
 
 // figures joins the estimate of offered series with what is counted exactly. Where
 // the exact count says more, it wins: a reader would take a difference for a loss.
-func (g *Guard) figures(offered int, usage admission.Usage) report.Metric {
+func (t *tenant) figures(offered int, usage admission.Usage) report.Metric {
 	withinError := offered < usage.Forwarded && offered*100 >= usage.Forwarded*97
-	if usage.Unaltered || withinError {
+	forgotten := offered < usage.Forwarded && t.countsAreNew.Load()
+	if usage.Unaltered || withinError || forgotten {
 		offered = usage.Forwarded
 	}
 	return report.Metric{
 		Name: usage.Name, OfferedSeries: offered, ForwardedSeries: usage.Forwarded,
-		SamplesPerSecond: usage.SamplesPerTick / g.tickLength().Seconds(),
+		SamplesPerSecond: usage.SamplesPerTick / t.guard.tickLength().Seconds(),
 	}
 }
 
-func (t *tenant) total() report.Metric { return t.guard.figures(t.tracker.Total(), t.totalUsage()) }
+// total leaves out, as metrics does, the quantiles that have a place but that the merger drops.
+func (t *tenant) total() report.Metric {
+	usage := t.totalUsage()
+	for _, dropped := range t.mergingStatus().Unmergeable {
+		usage = without(usage, dropped)
+	}
+	return t.figures(t.tracker.Total(), usage)
+}
+
+func without(usage admission.Usage, dropped int) admission.Usage {
+	usage.Forwarded = max(0, usage.Forwarded-dropped)
+	return usage
+}
 
 // metrics returns every metric, largest first.
 func (t *tenant) metrics() []report.Metric {
 	counts, usages := t.tracker.Metrics(), t.usages()
+	for name, dropped := range t.mergingStatus().Unmergeable {
+		usages[name] = without(usages[name], dropped)
+	}
 	all := make([]report.Metric, 0, len(counts))
 	for _, m := range counts {
 		usage := usages[m.Name]
 		usage.Name = m.Name
-		all = append(all, t.guard.figures(m.Series, usage))
+		all = append(all, t.figures(m.Series, usage))
 		delete(usages, m.Name)
 	}
 	for _, usage := range usages {
-		all = append(all, t.guard.figures(0, usage))
+		all = append(all, t.figures(0, usage))
 	}
 	all = slices.DeleteFunc(all, func(m report.Metric) bool { return m.OfferedSeries+m.ForwardedSeries == 0 })
 	slices.SortFunc(all, func(a, b report.Metric) int {
@@ -111,7 +127,8 @@ func (g *Guard) Metric(q report.Query, name string) report.MetricDetail {
 		return report.MetricDetail{Metric: report.Metric{Name: name}}
 	}
 	offered, labels := t.tracker.Labels(name, q.Limit)
-	d := report.MetricDetail{Metric: g.figures(offered, t.usageOf(name)), Warnings: t.mergingStatus().Warnings[name]}
+	merging := t.mergingStatus()
+	d := report.MetricDetail{Metric: t.figures(offered, without(t.usageOf(name), merging.Unmergeable[name])), Warnings: merging.Warnings[name]}
 	if d.OfferedSeries+d.ForwardedSeries == 0 {
 		return d
 	}
@@ -161,6 +178,11 @@ func (g *Guard) Explain(tenantName, selector string) (report.Explanation, error)
 		return ledger.Explain(ls), nil
 	}
 	e := t.ledger.Explain(ls)
+	if as, err := policy.ParseSeries(e.As); err == nil && e.Verdict == report.Merged &&
+		series.PartOf(as).Kind == series.Quantile && t.mergingStatus().Unmergeable[as.Metric()] > 0 {
+		e.Verdict, e.As = report.Dropped, ""
+		e.Reason = "Under the rules it has the same labels as another series, and quantiles can't be merged. The summary's _sum and _count are."
+	}
 	if !e.Seen {
 		_, labels := t.tracker.Labels(ls.Metric(), 0)
 		for _, l := range labels {

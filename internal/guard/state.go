@@ -47,6 +47,8 @@ func (g *Guard) replay() error {
 	}
 	for _, t := range g.tenants {
 		t.open()
+		t.countsAreNew.Store(!clean)
+		t.countsWholeAt = t.clock.lastTick + admission.TicksPerWindow + admission.TicksPerSlice
 		if !sameRewrites {
 			t.forgetValues()
 		}

@@ -42,11 +42,19 @@ type tenant struct {
 	// changingRules names the live rules that can change labels.
 	changingRules []string
 
+	// hidings counts the times that label values were forgotten. A write that was
+	// decided before one must not bring its values back.
+	hiding  sync.RWMutex
+	hidings atomic.Uint64
+
 	// writers counts the requests in progress. A tenant is removed only while there are none.
 	writers atomic.Int64
 	// mayMerge is true if a rule can change labels, hasSources once one has.
 	mayMerge, hasSources atomic.Bool
 	flushing             atomic.Bool
+	// countsAreNew is true until countsWholeAt, a tick, after a crash took the counts of offered series.
+	countsAreNew  atomic.Bool
+	countsWholeAt uint64
 	// savedFindings is what the last journalled detector had open.
 	savedFindings []string
 }
@@ -185,6 +193,10 @@ func (t *tenant) noteRulesLocked(rules *policy.Rules, planner *policy.Planner) {
 // forgetValues drops the label values that were gathered under other rewrites.
 func (t *tenant) forgetValues() {
 	rewrites := t.guard.currentRules().RewritesDigest()
+	t.hiding.Lock()
+	defer t.hiding.Unlock()
+	t.hidings.Add(1)
+	t.ledger.ForgetValues()
 	t.tracker.ForgetValues()
 	t.detector.ForgetValues()
 	t.peers.rewrites.Store(rewrites)

@@ -100,7 +100,7 @@ func TestWhichFirstValuesCount(t *testing.T) {
 	}{
 		"a new source":              {watched: window / 4, want: 50},
 		"a target not watched long": {watched: window/4 - tick},
-		"a series once refused":     {watched: window, before: func(r *rig) { r.NoteRefused(hasher.ID(labelsOf(newcomer))) }},
+		"a series once refused":     {watched: window, before: func(r *rig) { r.NoteVeteran(hasher.ID(labelsOf(newcomer))) }},
 		"after a change of rewrites": {watched: window, before: func(r *rig) {
 			r.setRules("rewrites: [{name: no-user, drop_labels: [user]}]")
 		}},

@@ -37,8 +37,8 @@ type generation struct {
 	written        uint32
 }
 
-// NoteRefused says that a limit refused a series, which is therefore not new should it become a source.
-func (m *Merger) NoteRefused(id series.ID) {
+// NoteVeteran says that a series was refused, or forwarded as itself, and so is not new should it become a source.
+func (m *Merger) NoteVeteran(id series.ID) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.novelty.noteVeteran(uint64(id), m.clock.tick)

@@ -19,6 +19,8 @@ const (
 type Status struct {
 	// Saved counts for each rule the series that merging keeps from the storage.
 	Saved map[string]int
+	// Unmergeable counts for each metric the outputs that are dropped, since they are quantiles.
+	Unmergeable map[string]int
 	// Pending counts the merged samples that wait for the upstream.
 	Pending int
 	// Failing is true while the upstream doesn't take them.
@@ -39,7 +41,7 @@ func (m *Merger) Status() Status {
 	defer m.mu.Unlock()
 	t := &m.tally
 	s := Status{
-		Saved: t.saved, Warnings: t.warnings, Refused: t.refused, Dropped: t.dropped,
+		Saved: t.saved, Unmergeable: t.unmergeable, Warnings: t.warnings, Refused: t.refused, Dropped: t.dropped,
 		MemoryFull: t.dropped > 0 && m.clock.tick-t.droppedAt <= quarterTicks,
 	}
 	for _, l := range m.lanes {
@@ -51,10 +53,10 @@ func (m *Merger) Status() Status {
 
 // tally holds the figures of Status.
 type tally struct {
-	rules            ruleNames
-	saved            map[string]int
-	warnings         map[string][]string
-	dropped, refused uint64
+	rules              ruleNames
+	saved, unmergeable map[string]int
+	warnings           map[string][]string
+	dropped, refused   uint64
 	// droppedAt and quietUntil are ticks.
 	droppedAt, quietUntil uint32
 }
@@ -71,7 +73,7 @@ func (t *tally) mayComplain(tick uint32) bool {
 }
 
 func (t *tally) publish(c *census) {
-	t.saved, t.warnings = nil, c.warnings
+	t.saved, t.unmergeable, t.warnings = nil, c.unmergeable, c.warnings
 	for n, saved := range c.saved {
 		if n > 0 && saved > 0 {
 			if t.saved == nil {
@@ -106,8 +108,9 @@ func (r *ruleNames) number(name string) ruleNumber {
 
 // census adds up the groups, once a tick.
 type census struct {
-	saved    []int // by ruleNumber
-	warnings map[string][]string
+	saved       []int // by ruleNumber
+	unmergeable map[string]int
+	warnings    map[string][]string
 }
 
 func (c *census) add(m *Merger, g *group) {
@@ -131,6 +134,11 @@ func (c *census) add(m *Merger, g *group) {
 		}
 		if sources > 0 && !col.unmergeable {
 			c.saved[kept]--
+		} else if sources > 0 {
+			if c.unmergeable == nil {
+				c.unmergeable = map[string]int{}
+			}
+			c.unmergeable[col.labels.metric()]++
 		}
 		c.warn(col, col.unmergeable, quantileWarning)
 		c.warn(col, g.mixed&mixedBuckets != 0, bucketsWarning)
