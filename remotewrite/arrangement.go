@@ -63,19 +63,24 @@ func (r *Request) arrange(e *Entry, edit *series.Edit) *arrangement {
 		memo.edit, memo.editKey = edit, editKey(r.decoder.hasher, edit)
 	}
 	key := e.layout + memo.editKey
+	if memo.last == nil || memo.last.key != key {
+		memo.last = r.lookUpOrWorkOut(key, e, edit)
+	}
+	return memo.last
+}
+
+func (r *Request) lookUpOrWorkOut(key uint64, e *Entry, edit *series.Edit) *arrangement {
 	slots := &r.decoder.arrangements[key%uint64(len(r.decoder.arrangements))]
 	for i := range slots {
 		if a := slots[i].Load(); a != nil && a.key == key {
 			return a
 		}
 	}
-	if memo.last == nil || memo.last.key != key {
-		memo.last = r.workOut(key, r.load(e), edit)
-		if len(memo.last.order)+len(memo.last.hidden) <= usualLabels {
-			slots[1].Store(slots[0].Swap(memo.last))
-		}
+	a := r.workOut(key, r.load(e), edit)
+	if len(a.order)+len(a.hidden) <= usualLabels {
+		slots[1].Store(slots[0].Swap(a))
 	}
-	return memo.last
+	return a
 }
 
 func editKey(h series.Hasher, edit *series.Edit) (key uint64) {

@@ -23,6 +23,7 @@ type Options struct {
 // Decoder reads request bodies. It is safe for concurrent use.
 type Decoder struct {
 	hasher        series.Hasher
+	overreader    series.Overreader
 	replicaLabels []string
 	maxBytes      int
 	// pools holds requests by version and size, so that a small one never pins a large buffer.
@@ -39,6 +40,7 @@ func NewDecoder(o Options) *Decoder {
 	}
 	return &Decoder{
 		hasher:        o.Hasher,
+		overreader:    o.Hasher.Overreading(),
 		replicaLabels: slices.Clone(o.ReplicaLabels),
 		maxBytes:      min(o.MaxDecodedBytes, maxDecodedBytes),
 	}
@@ -79,7 +81,7 @@ func (d *Decoder) Decode(body []byte, f Format) (*Request, error) {
 }
 
 func (r *Request) read(body []byte, encoding Encoding) error {
-	data, err := decompress(r.buffer, body, encoding, r.bounds.maxBytes)
+	data, err := decompress(slices.Clip(r.buffer[:r.bounds.buffer()]), body, encoding, r.bounds.maxBytes)
 	if err != nil {
 		return err
 	}
@@ -103,7 +105,7 @@ func (d *Decoder) newRequest(b bounds) *Request {
 		r, _ = d.pool(b).Get().(*Request)
 	}
 	if r == nil {
-		r = &Request{Version: b.version, buffer: make([]byte, b.buffer()), scanned: make(series.Labels, 0, usualLabels)}
+		r = &Request{Version: b.version, buffer: make([]byte, b.buffer()+slackBytes), scanned: make([]scannedLabel, 0, usualLabels)}
 	}
 	r.decoder, r.bounds = d, b
 	r.Entries = emptied(r.Entries, b.entries().max())

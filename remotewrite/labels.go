@@ -36,21 +36,24 @@ func (r *Request) appendOffered(dst series.Labels, e *Entry, from origin) (serie
 	}
 	r.load(e)
 	// Plain labels are text between ASCII bytes unless they are long, so one check mostly does for all.
-	checked := r.Version == V1 && !e.scattered && isStorable(r.labelFields(e))
-	out := slices.Grow(dst, len(a.order))
-	for _, p := range a.order {
-		name, value, term := r.loaded(p.index)
-		if !checked && !isStorable(value) {
-			return dst, notStorable(fmt.Sprintf("the value of the label %.100q", name), value)
-		}
-		if p.from == from {
-			// Field by field is faster than appending a struct.
-			out = out[:len(out)+1]
-			l := &out[len(out)-1]
-			l.Name, l.Value, l.Term = name, value, term
+	if r.Version == V2 || e.scattered || !isStorable(r.labelFields(e)) {
+		for _, p := range a.order {
+			if name, value, _ := r.loaded(p.index); !isStorable(value) {
+				return dst, notStorable(fmt.Sprintf("the value of the label %.100q", name), value)
+			}
 		}
 	}
-	return out, nil
+	count := len(dst)
+	dst = slices.Grow(dst, len(a.order))[:count+len(a.order)]
+	for _, p := range a.order {
+		if p.from == from {
+			// Field by field is faster than assigning a struct.
+			l := &dst[count]
+			l.Name, l.Value, l.Term = r.loaded(p.index)
+			count++
+		}
+	}
+	return dst[:count], nil
 }
 
 // load reads an entry's labels for [Request.loaded], and returns their number.
@@ -67,7 +70,7 @@ func (r *Request) load(e *Entry) int {
 func (r *Request) loaded(position uint16) (name, value string, term uint64) {
 	if r.Version == V1 {
 		l := &r.scanned[position]
-		return l.Name, l.Value, l.Term
+		return r.at(l.name), r.at(l.value), l.term
 	}
 	nameRef, valueRef := r.refs[2*int(position)], r.refs[2*int(position)+1]
 	return r.text(nameRef), r.text(valueRef), r.decoder.hasher.Pair(r.symbols[nameRef].hash, r.symbols[valueRef].hash)

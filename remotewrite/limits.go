@@ -25,6 +25,10 @@ const (
 	// spareItems lets a request have this many series or symbols, however small they are.
 	spareItems = 1024
 
+	// slackBytes follow the body in its buffer, so that a reader may load the
+	// head of a label, or a block of text, before it checks where the body ends.
+	slackBytes = 256
+
 	// Buffers come in powers of two between these sizes. Larger ones are not pooled.
 	minPooledBytes = 4 << 10
 	maxPooledBytes = 8 << 20
@@ -130,7 +134,7 @@ func (b bounds) footprint() int {
 	labels := min(maxLabels, b.size/2) * 2 * 160
 	// A 2.0 request may be encoded in both versions.
 	outputs := b.outputWithGrowth() * [...]int{V1: 1, V2: 2}[b.version]
-	return fixed + labels + outputs + b.buffer() +
+	return fixed + labels + outputs + b.buffer() + slackBytes +
 		b.entries().max()*int(unsafe.Sizeof(Entry{})) +
 		b.symbols().max()*int(unsafe.Sizeof(symbol{})+unsafe.Sizeof(""))
 }

@@ -1,6 +1,6 @@
 package remotewrite
 
-import "github.com/cardguard/cardguard/series"
+import "encoding/binary"
 
 func (r *Request) readV1() error {
 	f := fields{rest: r.data}
@@ -11,7 +11,7 @@ func (r *Request) readV1() error {
 			if err != nil {
 				return err
 			}
-			if err := r.readV1Series(e, f.bytes); err != nil {
+			if err := r.readV1Series(e); err != nil {
 				return err
 			}
 		case v1RequestMetadata:
@@ -27,10 +27,10 @@ func (r *Request) readV1() error {
 	return r.bounds.checkTotals(r.totals)
 }
 
-func (r *Request) readV1Series(e *Entry, message string) error {
-	sum, layout, rest := r.scanV1Labels(message)
-	e.labelsEnd = e.end - uint32(len(rest))
-	for rest = e.skipPlainSamples(rest); rest != ""; rest = e.skipPlainSamples(rest) {
+func (r *Request) readV1Series(e *Entry) error {
+	sum, layout, next := r.scanV1Labels(int(e.start), int(e.end))
+	e.labelsEnd = uint32(next)
+	for rest := e.skipPlainSamples(r.dataFields(e)); rest != ""; rest = e.skipPlainSamples(rest) {
 		f := fields{rest: rest}
 		switch {
 		case !f.next() || f.number == seriesLabels && !labelField.fits(&f):
@@ -52,29 +52,58 @@ func (r *Request) readV1Series(e *Entry, message string) error {
 	return nil
 }
 
-// scanV1Labels reads and hashes the plain labels at the start of a series into
-// r.scanned, and returns what follows them. A plain label is a name and then a
-// value, and nothing else. This is the loop that most time is spent in. Hashing
-// every label measures faster than comparing it with that of the series before.
-func (r *Request) scanV1Labels(s string) (sum, layout uint64, rest string) {
-	hasher := &r.decoder.hasher
-	scanned := r.scanned[:usualLabels]
-	count, at := 0, 0
+// scannedLabel says where a 1.0 label is in the request. It has no pointer, so
+// writing one never involves the collector.
+type scannedLabel struct {
+	term        uint64
+	name, value span
+}
+
+// scanV1Labels reads and hashes the plain labels between two offsets into
+// r.scanned, and returns where it stopped. A plain label is a name and then a
+// value, neither of them empty, and nothing else.
+//
+// This is the loop that most time is spent in. Hashing every label measures faster
+// than comparing it with that of the series before, and one pass faster than two.
+func (r *Request) scanV1Labels(at, limit int) (sum, layout uint64, next int) {
+	// The first four bytes of a label whose lengths take one byte each, without those lengths.
+	const headMask, shortHead = 0x80_ff_80_ff, 0x00_0a_00_0a
+	hasher, buffer := &r.decoder.overreader, r.buffer
+	scanned := (*[usualLabels]scannedLabel)(r.scanned[:usualLabels])
+	count := 0
 	for ; count < usualLabels; count++ {
-		start, end := shortField(s, at, seriesLabels)
-		nameStart, nameEnd := shortField(s, start, labelName)
-		valueStart, valueEnd := shortField(s, nameEnd, labelValue)
-		if end > len(s) || valueEnd != end || valueStart >= end || nameStart >= nameEnd {
+		head := binary.LittleEndian.Uint32(buffer[at : at+4])
+		end, name := at+2+int(head>>8&0xff), at+4
+		nameEnd := name + int(head>>24)
+		value := nameEnd + 2
+		if head&headMask != shortHead || int(binary.LittleEndian.Uint16(buffer[nameEnd:value])) != (end-value)<<8|int(bytesTag(labelValue)) {
+			if byte(head) != bytesTag(seriesLabels) {
+				break
+			}
+			name, nameEnd, value, end = longLabel(r.data, at)
+		}
+		if end > limit || value >= end || name >= nameEnd {
 			break
 		}
 		l := &scanned[count]
-		l.Name, l.Value, at = s[nameStart:nameEnd], s[valueStart:end], end
-		nameHash := hasher.Text(l.Name)
-		l.Term = hasher.Pair(nameHash, hasher.Text(l.Value))
-		sum, layout = sum+l.Term, extend(layout, nameHash)
+		l.name, l.value, at = span{uint32(name), uint32(nameEnd)}, span{uint32(value), uint32(end)}, end
+		nameHash := hasher.Text(buffer, name, nameEnd)
+		l.term = hasher.Pair(nameHash, hasher.Text(buffer, value, end))
+		sum, layout = sum+l.term, extend(layout, nameHash)
 	}
 	r.scanned = r.scanned[:count]
-	return sum, layout, s[at:]
+	return sum, layout, at
+}
+
+// longLabel finds the name and value of the label at s[at:], whose lengths may
+// take two bytes. They are empty if the label has another shape.
+func longLabel(s string, at int) (name, nameEnd, value, end int) {
+	start, labelEnd := shortField(s, at, seriesLabels)
+	name, nameEnd = shortField(s, start, labelName)
+	if value, end = shortField(s, nameEnd, labelValue); end != labelEnd {
+		return 0, 0, 0, 0
+	}
+	return name, nameEnd, value, end
 }
 
 // scanV1Field goes on where scanV1Labels stopped: at a label in another spelling
@@ -85,14 +114,17 @@ func (r *Request) scanV1Field(f *fields) (term, nameHash uint64) {
 		nameHash = hasher.Text(name)
 		term = hasher.Pair(nameHash, hasher.Text(value))
 	}
-	r.scanned = append(r.scanned, series.Label{Name: name, Value: value, Term: term})
+	r.scanned = append(r.scanned, scannedLabel{term, r.spanOf(name), r.spanOf(value)})
 	return term, nameHash
 }
 
 // loadV1 puts an entry's labels in r.scanned again.
 func (r *Request) loadV1(e *Entry) {
-	_, _, rest := r.scanV1Labels(r.labelFields(e))
-	f := fields{rest: rest}
+	_, _, next := r.scanV1Labels(int(e.start), int(e.labelsEnd))
+	if !e.scattered {
+		return
+	}
+	f := fields{rest: r.data[next:e.end]}
 	for f.next() {
 		if f.number == seriesLabels {
 			r.scanV1Field(&f)

@@ -1,6 +1,10 @@
 package remotewrite
 
-import "github.com/cardguard/cardguard/series"
+import (
+	"unsafe"
+
+	"github.com/cardguard/cardguard/series"
+)
 
 // Entry is one series in a request. A series may have several entries.
 type Entry struct {
@@ -36,8 +40,8 @@ type Request struct {
 	// What follows is kept for the next request.
 	buffer    []byte
 	symbols   []symbol
-	scanned   series.Labels // of the 1.0 entry that was loaded last
-	refs      []uint32      // of the 2.0 entry that was loaded last
+	scanned   []scannedLabel // of the 1.0 entry that was loaded last
+	refs      []uint32       // of the 2.0 entry that was loaded last
 	lists     lists
 	described map[string]struct{} // the families of a translation
 	table     symbolTable
@@ -170,3 +174,17 @@ func (r *Request) labelFields(e *Entry) string {
 
 // dataFields returns the part of an entry that has all but its labels.
 func (r *Request) dataFields(e *Entry) string { return r.data[e.labelsEnd:e.end] }
+
+// span is a range of the request's bytes.
+type span struct{ start, end uint32 }
+
+func (r *Request) at(s span) string { return r.data[s.start:s.end] }
+
+// spanOf finds a string that is empty or borrowed from the request.
+func (r *Request) spanOf(s string) span {
+	if s == "" {
+		return span{}
+	}
+	start := uintptr(unsafe.Pointer(unsafe.StringData(s))) - uintptr(unsafe.Pointer(unsafe.StringData(r.data)))
+	return span{uint32(start), uint32(start) + uint32(len(s))}
+}

@@ -1,8 +1,5 @@
 package remotewrite
 
-// span is a range of the request's bytes.
-type span struct{ start, end uint32 }
-
 // writeV1 copies a 1.0 request, but for the entries that change.
 func (r *Request) writeV1(w *writer) {
 	var copied uint32

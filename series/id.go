@@ -1,6 +1,9 @@
 package series
 
-import "math/bits"
+import (
+	"encoding/binary"
+	"math/bits"
+)
 
 // ID identifies a series: the sum of one term for each label. Order doesn't
 // matter, and a label is taken out by subtracting its term.
@@ -38,27 +41,69 @@ const (
 	silver = 0xc2b2ae3d27d4eb4f
 )
 
+// BlockBytes is how much text is hashed at once. The last block is filled up with zeros.
+const BlockBytes = 16
+
 // Text hashes one label name or value.
 func (h Hasher) Text(s string) uint64 {
-	left, state := h.left^golden, h.right^silver
+	keys, length := h.Overreading(), len(s)
+	state := keys.start
+	for ; len(s) > BlockBytes; s = s[BlockBytes:] {
+		state = keys.add(state, load64(s, 0), load64(s, 8))
+	}
 	var a, b uint64
 	switch n := len(s); {
-	case n > 16:
-		for i := 0; i < n-16; i += 16 {
-			block := s[i : i+16]
-			state = fold(load64(block, 0)^left, load64(block, 8)^state)
-		}
-		a, b = load64(s, n-16), load64(s, n-8)
 	case n >= 8:
-		a, b = load64(s, 0), load64(s, n-8)
+		a, b = load64(s, 0), load64(s, n-8)>>(8*uint(BlockBytes-n))
 	case n >= 4:
-		a, b = load32(s, 0), load32(s, n-4)
+		a = load32(s, 0) | load32(s, n-4)<<(8*uint(n-4))
 	case n > 0:
-		a, b = uint64(s[0])|uint64(s[n/2])<<8, uint64(s[n-1])
+		a = uint64(s[0]) | uint64(s[n/2])<<(8*uint(n/2)) | uint64(s[n-1])<<(8*uint(n-1))
 	}
-	// The length comes in after the product, where no choice of bytes can cancel it.
-	return fold(a^left, b^state) + uint64(len(s))*golden
+	return finish(keys.add(state, a, b), length)
 }
+
+// Overreader hashes text where it stands in a larger buffer. It loads whole
+// blocks and masks what follows the text, which spares it the branches on length
+// that a processor can't predict.
+type Overreader struct{ key, start uint64 }
+
+// Overreading returns the [Overreader] that agrees with h.
+func (h Hasher) Overreading() Overreader { return Overreader{h.left ^ golden, h.right ^ silver} }
+
+// Text returns [Hasher.Text] of buffer[start:end]. The buffer must go on for
+// [BlockBytes] after end.
+func (o *Overreader) Text(buffer []byte, start, end int) uint64 {
+	state, length := o.start, end-start
+	for ; end-start > BlockBytes; start += BlockBytes {
+		a, b := halves(buffer, start)
+		state = o.add(state, a, b)
+	}
+	a, b := halves(buffer, start)
+	left := uint(end - start)
+	return finish(o.add(state, a&masks[0][left], b&masks[1][left]), length)
+}
+
+// Pair is [Hasher.Pair].
+func (*Overreader) Pair(name, value uint64) uint64 { return Hasher{}.Pair(name, value) }
+
+func halves(buffer []byte, at int) (a, b uint64) {
+	block := (*[BlockBytes]byte)(buffer[at : at+BlockBytes])
+	return binary.LittleEndian.Uint64(block[:8]), binary.LittleEndian.Uint64(block[8:])
+}
+
+// masks keeps so many bytes of a block, in its first half and in its second.
+var masks = func() (masks [2][BlockBytes + 1]uint64) {
+	for n := range BlockBytes + 1 {
+		masks[0][n], masks[1][n] = 1<<(8*n)-1, 1<<(8*max(n-8, 0))-1
+	}
+	return masks
+}()
+
+func (o *Overreader) add(state, a, b uint64) uint64 { return fold(a^o.key, b^state) }
+
+// finish brings in the length after the product, where no choice of bytes can cancel it.
+func finish(state uint64, length int) uint64 { return state + uint64(length)*golden }
 
 // Pair makes a term from the [Hasher.Text] of a name and of a value.
 func (h Hasher) Pair(name, value uint64) uint64 { return fold(name^golden, value^silver) }

@@ -22,13 +22,30 @@ func TestHashesNeverChange(t *testing.T) {
 	got = append(got, h.Term("job", "api"), uint64(h.ID(ls)), h.ID(ls).Mixed(), uint64(Hasher{}.ID(ls)),
 		h.EditID(&Edit{Remove: []string{"user"}, Set: ls[1:]}))
 	want := []uint64{
-		0x0cde77e85b25110f, 0x7a85e97153310080, 0x4517275563e7b216, 0x9a558c4530dea27c,
-		0x89e7bad2f5e9bfeb, 0x72d27948a71fb0d3, 0xc15ec9ba9e6a7aac, 0xaccb3d582a5b6372,
-		0x2bb60e965b332053, 0xf219ea87f162ef7d, 0x70a92b55aa32e110, 0x312472d8e6f9efae,
-		0x884b753dc78fe975, 0x0c02fbcc299fccef, 0x8d916d7318b46066, 0xe3e30d34f8233f0f,
+		0x0cde77e85b25110f, 0x9b65cce46309724f, 0x89f3a1ff2eb89c3d, 0xc7264a972b2fa3eb,
+		0xee78dbeb6779c861, 0x9f5113f2d6c3f34f, 0xc15ec9ba9e6a7aac, 0x05357bc339e658de,
+		0x2bb60e965b332053, 0x6f270e31ab62ff39, 0x48ed21725a54c60b, 0x30f21130c71cd094,
+		0x6f521a2b5579095c, 0x55516e6094007625, 0xbb35dcc03c8514fa, 0xa0e5d7c5870b844d,
 	}
 	if !slices.Equal(got, want) {
 		t.Errorf("got %#v", got)
+	}
+}
+
+func TestOverreadingAgreesWhateverFollows(t *testing.T) {
+	random, buffer := rand.New(rand.NewPCG(3, 4)), make([]byte, 100+BlockBytes)
+	for _, h := range []Hasher{{}, NewHasher(1)} {
+		overreader := h.Overreading()
+		for end := range 101 {
+			for i := range buffer {
+				buffer[i] = byte(random.Uint32())
+			}
+			for start := range end + 1 {
+				if overreader.Text(buffer, start, end) != h.Text(string(buffer[start:end])) {
+					t.Fatalf("they differ on the bytes %d to %d", start, end)
+				}
+			}
+		}
 	}
 }
 
