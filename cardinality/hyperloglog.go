@@ -67,16 +67,17 @@ func (h *HyperLogLog) rankBits(entry uint32) uint64 {
 	return uint64(entry<<(h.precision&31) | 1<<(32-maxRank))
 }
 
-func (h *HyperLogLog) add(entry uint32) (changed bool) {
-	if !h.dense {
-		return h.list(entry)
+func (h *HyperLogLog) add(entry uint32) {
+	if h.dense {
+		h.updateFor(entry).apply()
+	} else {
+		h.list(entry)
 	}
-	if !h.outranks(entry) {
-		return false
-	}
+}
+
+func (h *HyperLogLog) updateFor(entry uint32) update {
 	cell, shift := h.register(entry)
-	*cell = *cell&^(maxRank<<shift) | uint32(33-bits.Len64(h.rankBits(entry)))<<shift
-	return true
+	return update{cell: cell, mask: maxRank << (shift & 31), rank: uint32(33-bits.Len64(h.rankBits(entry))) << (shift & 31)}
 }
 
 // find returns the cell that lists entry, or the free one where it belongs.
@@ -89,19 +90,18 @@ func (h *HyperLogLog) find(entry uint32) *uint32 {
 	}
 }
 
-func (h *HyperLogLog) list(entry uint32) (changed bool) {
+func (h *HyperLogLog) list(entry uint32) {
 	if h.cells == nil {
 		h.cells = make([]uint32, minCells)
 	}
 	cell := h.find(entry)
 	if *cell == entry {
-		return false
+		return
 	}
 	*cell = entry
 	if h.listed++; int(h.listed)*4 > len(h.cells)*3 {
 		h.resize(2 * len(h.cells))
 	}
-	return true
 }
 
 // resize moves the list into a larger table, or into registers if those are smaller.

@@ -47,15 +47,16 @@ type topValue struct {
 func (v *topValue) count() int { return max(v.series.Count()+v.missed, v.floor) }
 
 // add counts a series with this label, given the sketch entry of its id.
-func (s *labelSketch) add(l *label, id, entry uint32) {
-	s.without.Add(spread(id - l.term))
+func (s *labelSketch) add(us *updates, l *label, id, entry uint32) {
+	us.add(&s.without.now, entryOf(spread(id-l.term)))
 	if l.term != s.lastTerm {
-		s.changed = s.values.now.add(entryOf(spread(l.term))) || s.changed
+		us.add(&s.values.now, entryOf(spread(l.term)))
+		s.changed = true
 		s.hidden = s.hidden || l.text == ""
 		s.lastTerm, s.lastTop = l.term, int32(s.topOf(l.term, l.text))
 	}
 	if s.lastTop >= 0 {
-		s.top[s.lastTop].series.now.add(entry)
+		us.add(&s.top[s.lastTop].series.now, entry)
 	}
 }
 

@@ -77,9 +77,9 @@ func (m *metric) renew(id uint32) (known bool) {
 	return i >= 0
 }
 
-func (m *metric) observe(id uint32, labels []label) {
+func (m *metric) observe(us *updates, id uint32, labels []label) {
 	if m.sketches != nil {
-		m.noteWhole(m.sketches.add(id, labels))
+		m.noteWhole(m.sketches.add(us, id, labels))
 		m.unmeasured++
 	}
 	level := levelOf(id)

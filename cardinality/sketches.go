@@ -22,7 +22,7 @@ type sketches struct {
 	labels []labelSketch // in order of name
 	// lean sketches count only series, for lack of memory.
 	lean bool
-	// count is series.Count(), or 0 if that has changed.
+	// count is series.Count(), or 0 if that may have changed.
 	count int
 }
 
@@ -33,7 +33,7 @@ func newSketches(tick uint64, lean bool) *sketches {
 // sketchTable returns the sketches that the series of a whole table would have made.
 func sketchTable(t *table, tick uint64, lean bool) *sketches {
 	at := tick - min(tick, (liveSlices-1)*TicksPerSlice)
-	s := newSketches(at, lean)
+	s, us := newSketches(at, lean), new(updates)
 	if !lean {
 		for i := range t.columns {
 			s.label(t.columns[i].name, i)
@@ -47,10 +47,10 @@ func sketchTable(t *table, tick uint64, lean bool) *sketches {
 		for i, r := range t.rows {
 			if r.silentSlices(at) == 0 {
 				labels = t.labelsOf(labels[:0], i)
-				s.add(t.ids.keys[i], labels)
+				s.add(us, t.ids.keys[i], labels)
 			}
 		}
-		if at == tick {
+		if us.flush(); at == tick {
 			break
 		}
 	}
@@ -129,11 +129,10 @@ func (s *sketches) label(name string, from int) int {
 }
 
 // add counts a series, and reports whether all its labels had room.
-func (s *sketches) add(id uint32, labels []label) (whole bool) {
+func (s *sketches) add(us *updates, id uint32, labels []label) (whole bool) {
 	entry := entryOf(spread(id))
-	if s.series.now.add(entry) {
-		s.count = 0
-	}
+	us.add(&s.series.now, entry)
+	s.count = 0
 	if s.lean {
 		return false
 	}
@@ -148,21 +147,21 @@ func (s *sketches) add(id uint32, labels []label) (whole bool) {
 				whole = false
 				continue
 			}
-			s.addLacking(next, at, entry)
+			s.addLacking(us, next, at, entry)
 			next = at
 		}
-		s.labels[next].add(l, id, entry)
+		s.labels[next].add(us, l, id, entry)
 		next++
 	}
-	s.addLacking(next, len(s.labels), entry)
-	s.coarse.now.add(entry)
+	s.addLacking(us, next, len(s.labels), entry)
+	us.add(&s.coarse.now, entry)
 	return whole
 }
 
 // addLacking counts a series for a run of labels that it lacks.
-func (s *sketches) addLacking(from, to int, entry uint32) {
+func (s *sketches) addLacking(us *updates, from, to int, entry uint32) {
 	for i := from; i < to; i++ {
-		s.labels[i].without.now.add(entry)
+		us.add(&s.labels[i].without.now, entry)
 	}
 }
 

@@ -60,7 +60,7 @@ func BenchmarkFleet(b *testing.B) {
 
 // In an explosion every series is new: in one metric, or in every metric of a fleet.
 func BenchmarkExplosion(b *testing.B) {
-	base := fleetOf(b, 100_000)
+	base := fleetOf(b, *fleetSize)
 	var largest []int
 	counted := newTracker(nil)
 	base.offer(counted)

@@ -91,6 +91,7 @@ func (t *Tracker) Observe(batch []Observation) {
 	const chunkSize = 128
 	var metrics [chunkSize]*metric
 	var buffer [32]label
+	var us updates
 	for chunk := range slices.Chunk(batch, chunkSize) {
 		t.addToTotal(chunk)
 		t.lookUp(chunk, metrics[:])
@@ -99,7 +100,7 @@ func (t *Tracker) Observe(batch []Observation) {
 			for end < len(chunk) && metrics[end] == metrics[start] && (metrics[end] != nil || chunk[end].Metric == chunk[start].Metric) {
 				end++
 			}
-			t.observeRun(metrics[start], chunk[start:end], buffer[:0])
+			t.observeRun(&us, metrics[start], chunk[start:end], buffer[:0])
 			start = end
 		}
 	}
@@ -135,7 +136,7 @@ func (t *Tracker) lookUp(chunk []Observation, metrics []*metric) {
 }
 
 // observeRun counts series of one metric, which is nil if it was not found.
-func (t *Tracker) observeRun(m *metric, run []Observation, labels []label) {
+func (t *Tracker) observeRun(us *updates, m *metric, run []Observation, labels []label) {
 	if m == nil || !t.lock(m) {
 		m = t.lockNamed(run[0].Metric, m)
 	}
@@ -146,9 +147,10 @@ func (t *Tracker) observeRun(m *metric, run []Observation, labels []label) {
 			} else {
 				labels = t.labelsOf(labels, o)
 			}
-			m.observe(uint32(o.ID), labels)
+			m.observe(us, uint32(o.ID), labels)
 		}
 	}
+	us.flush()
 	t.unlock(m)
 }
 
