@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -89,7 +90,7 @@ func TestARelayEndsWhenItsGuardFallsSilent(t *testing.T) {
 	g.Heartbeat(nil)
 	select {
 	case answer := <-answered:
-		if !answer.Retryable() {
+		if !answer.Retryable() || !strings.Contains(string(answer.Body), owner.Address) {
 			t.Errorf("the answer is %+v", answer)
 		}
 	case <-time.After(relayTimeout / 2):

@@ -227,7 +227,7 @@ func (c *Cluster) setMembers(members []*Member) {
 			m.silent.Store(false)
 			delete(old, m.ID)
 		} else {
-			m.connect(c.opts.Logger)
+			m.connect(c.log)
 		}
 		c.members[m.ID] = m
 	}

@@ -60,7 +60,7 @@ func (m *Member) ask(ctx context.Context, path string) (status int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	response, err := m.RoundTrip(r)
+	response, err := m.call(r)
 	if m.silent.Store(err != nil); err != nil {
 		return 0, err
 	}
@@ -100,7 +100,7 @@ func (c *Cluster) AllCutOff() bool {
 // greet ends the extensions of guards that are cut off, and so can't know of this one.
 func (c *Cluster) greet(absent []*Member) {
 	for _, m := range absent {
-		m.connect(c.opts.Logger)
+		m.connect(c.log)
 		defer m.disconnect()
 	}
 	if cutOff, _ := askAll(append(c.peers(), absent...), greetingPath); cutOff > 0 {

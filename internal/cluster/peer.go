@@ -9,13 +9,16 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"log/slog"
+	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 
+	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/remotewrite"
 )
 
@@ -72,6 +75,7 @@ type Member struct {
 
 	transport *http.Transport
 	client    *remotewrite.Client
+	log       *throttle.Log
 	// silent is true if it did not answer the last question.
 	silent atomic.Bool
 	// membership ends when the guard is no longer listed.
@@ -79,7 +83,8 @@ type Member struct {
 	end        context.CancelFunc
 }
 
-func (m *Member) connect(logger *slog.Logger) {
+func (m *Member) connect(log *throttle.Log) {
+	m.log = log
 	m.membership, m.end = context.WithCancel(context.Background())
 	m.transport = &http.Transport{
 		DialContext:         (&net.Dialer{Timeout: callTimeout}).DialContext,
@@ -102,7 +107,6 @@ func (m *Member) connect(logger *slog.Logger) {
 		URL:     &url.URL{Scheme: "https", Host: m.Address, Path: "/api/v1/write"},
 		HTTP:    &http.Client{Transport: m},
 		Timeout: relayTimeout,
-		Logger:  logger.With("guard", m.Address),
 	})
 }
 
@@ -113,8 +117,19 @@ func (m *Member) disconnect() {
 
 var errNotThatGuard = errors.New("another program answers at that guard's address")
 
-// RoundTrip calls the guard, with its token.
+// RoundTrip carries a relayed write. It answers for a guard that can't be reached,
+// or the sender would be told that the upstream is at fault.
 func (m *Member) RoundTrip(r *http.Request) (*http.Response, error) {
+	response, err := m.call(r)
+	if err == nil {
+		return response, nil
+	}
+	m.log.Warn(time.Now(), "Could not relay to another guard, and senders are told to retry", "address", m.Address, "err", err)
+	text := fmt.Sprintf("cardguard: the guard that owns this tenant can't be reached at %s: %v\n", m.Address, err)
+	return &http.Response{StatusCode: http.StatusServiceUnavailable, Body: io.NopCloser(strings.NewReader(text))}, nil
+}
+
+func (m *Member) call(r *http.Request) (*http.Response, error) {
 	r = r.Clone(r.Context())
 	r.Header.Set(tokenHeader, m.Token)
 	return m.transport.RoundTrip(r)
