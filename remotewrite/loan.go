@@ -9,13 +9,14 @@ import (
 )
 
 // maxCopiedBytes is the size up to which a body is copied rather than lent.
-const maxCopiedBytes = 128 << 10
+const maxCopiedBytes = 16 << 10
 
 // lend makes data the body of a request, and returns what ends the loan.
 //
 // A transport may go on reading a body after the answer has come, when its buffer
 // already serves another request. A small body is simply copied, since net/http
-// spends an extra packet on the headers for any reader but the standard ones.
+// spends an extra packet on the headers for any reader but the standard ones. For
+// a larger one that packet costs less than collecting the copy.
 func lend(request *http.Request, data []byte) (end func()) {
 	request.ContentLength = int64(len(data))
 	if len(data) <= maxCopiedBytes {

@@ -17,7 +17,7 @@ const (
 	// hang up, so that a write rarely meets a connection that is being closed.
 	idleTimeout = 50 * time.Second
 	// writeBufferSize lets a small request leave in one system call.
-	writeBufferSize = 32 << 10
+	writeBufferSize = 20 << 10
 )
 
 // parseURL never quotes raw, which may hold a password or a token.
@@ -46,7 +46,7 @@ func newTransport(c *fileConfig, idleConnections int) (http.RoundTripper, error)
 	}
 	// The library hides its transport once it adds credentials or reloads certificates, and then keeps up to 1,000 connections.
 	if plain, ok := transport.(*http.Transport); ok {
-		plain.WriteBufferSize = writeBufferSize
+		plain.WriteBufferSize, plain.DialContext = writeBufferSize, dial
 		if idleConnections > 0 {
 			plain.MaxIdleConnsPerHost = idleConnections
 		}

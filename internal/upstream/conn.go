@@ -1,0 +1,33 @@
+package upstream
+
+import (
+	"context"
+	"io"
+	"net"
+	"sync"
+)
+
+// sendBufferBytes lets a body of usual size leave in one system call.
+const sendBufferBytes = 128 << 10
+
+var sendBuffers = sync.Pool{New: func() any { return new([sendBufferBytes]byte) }}
+
+// conn sends bodies through a pooled buffer. Left to itself, net/http allocates
+// 32 KiB for each, which would be most of the guard's garbage.
+type conn struct{ net.Conn }
+
+func dial(ctx context.Context, network, address string) (net.Conn, error) {
+	c, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return conn{c}, nil
+}
+
+// ReadFrom implements io.ReaderFrom.
+func (c conn) ReadFrom(body io.Reader) (int64, error) {
+	buffer := sendBuffers.Get().(*[sendBufferBytes]byte)
+	defer sendBuffers.Put(buffer)
+	// The struct hides the socket's own ReadFrom, which would ignore the buffer.
+	return io.CopyBuffer(struct{ io.Writer }{c.Conn}, body, buffer[:])
+}
