@@ -30,6 +30,8 @@ func (m *Merger) closeSlot(g *group, s *slot) {
 	}
 	if aligned {
 		m.alignWithReplica(g, s.timestamp)
+	} else if g.started && g.replica != 0 {
+		m.catchUpWithReplicas(g, s)
 	}
 	g.started = true
 	if s.points[len(s.points)-1].timestamp > g.floor {

@@ -64,6 +64,11 @@ func (c *clock) read() {
 	c.wallMillis = now.UnixMilli()
 }
 
+// isAhead reports whether a timestamp is further in the future than storages accept.
+func (c *clock) isAhead(timestamp int64) bool {
+	return timestamp > c.wallMillis+maxAhead.Milliseconds()
+}
+
 // stamp is a tick, cut short.
 type stamp uint16
 

@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 	"slices"
@@ -11,8 +12,8 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-// maxSplits bounds the requests spent on finding the samples that spoil one. Without
-// a bound, a storage that refuses everything would get a request for each sample.
+// maxSplits bounds the splits in a row that get no sample in. Without a bound,
+// a storage that refuses everything would get a request for each sample.
 const maxSplits = 128
 
 var (
@@ -28,7 +29,8 @@ type courier struct {
 	replicaLabels series.Labels
 	items         []*item
 	unsure        bool
-	splits        int
+	// splits is how many more are allowed, and patience what a success sets that to.
+	splits, patience int
 
 	// done counts the items that need no more sending, and refused those of them that the storage lacks.
 	done, doneBytes, refused int
@@ -42,7 +44,7 @@ type courier struct {
 func (c *courier) begin(storage upstream.Storage, l *lane, load []item, unsure bool) {
 	c.storage, c.from, c.unsure = storage, l.sender.from, unsure
 	c.replicaLabels = l.replicaLabels.unpack(c.replicaLabels[:0])
-	c.items, c.splits, c.done, c.doneBytes, c.refused = c.items[:0], maxSplits, 0, 0, 0
+	c.items, c.done, c.doneBytes, c.refused = c.items[:0], 0, 0, 0
 	for i := range load {
 		if it := &load[i]; it.column != nil {
 			c.items = append(c.items, it)
@@ -68,10 +70,18 @@ func (c *courier) send(ctx context.Context) remotewrite.Answer {
 		}
 		return it.column.suspect
 	})
+	c.splits, c.patience = maxSplits, maxSplits
 	if answer := c.try(ctx, trusted, c.unsure); !answer.OK() {
 		return answer
 	}
-	c.splits = min(c.splits, maxSplits/8)
+	// The order changes with time, so that one which is welcome again doesn't stay behind those that never are.
+	if len(suspects) > 0 {
+		turn := series.ID(suspects[0].timestamp)
+		slices.SortStableFunc(suspects, func(a, b *item) int {
+			return cmp.Compare((a.column.output + turn).Mixed(), (b.column.output + turn).Mixed())
+		})
+	}
+	c.splits, c.patience = min(c.splits, maxSplits/8), maxSplits/8
 	return c.try(ctx, suspects, c.unsure)
 }
 
@@ -84,6 +94,7 @@ func (c *courier) try(ctx context.Context, items []*item, unsure bool) remotewri
 	case answer.Retryable() || answer.Unauthorized():
 		return answer
 	case answer.OK():
+		c.splits = c.patience
 		for _, it := range items {
 			it.column.suspect = false
 			c.finish(it)

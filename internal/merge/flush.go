@@ -39,7 +39,7 @@ func (m *Merger) closeWaiting(draining bool) {
 	var waiting []*group
 	// Flushes that a full outbox prompts can be many a second, and needn't all look at every group.
 	if gs := &m.groups; draining || !gs.hurried || m.clock.beat-gs.checked >= tickBeats/32 {
-		waiting, gs.waiting, gs.checked = gs.waiting, nil, m.clock.beat
+		waiting, gs.waiting, gs.spare, gs.checked = gs.waiting, gs.spare, nil, m.clock.beat
 	}
 	m.groups.hurried = false
 	m.mu.Unlock()
@@ -54,6 +54,12 @@ func (m *Merger) closeWaiting(draining bool) {
 				m.groups.enqueue(g)
 			}
 		}
+		m.mu.Unlock()
+	}
+	if waiting != nil {
+		clear(waiting)
+		m.mu.Lock()
+		m.groups.spare = waiting[:0]
 		m.mu.Unlock()
 	}
 }
@@ -78,17 +84,19 @@ func (m *Merger) packParcels() []*lane {
 			return true
 		}
 		l.seal()
-		m.noteReplica(l.replica).wrote(l.newest)
+		m.noteReplica(l.replica).written.add(l.newest)
 		m.past.sending = true
 		return false
 	})
 }
 
 func (l *lane) seal() {
-	if len(l.items) > 0 {
-		l.parcels = append(l.parcels, parcel{items: l.items})
-		l.items = nil
+	for _, items := range append(l.full, l.items) {
+		if len(items) > 0 {
+			l.parcels = append(l.parcels, parcel{items: items, buffer: items})
+		}
 	}
+	l.full, l.items = nil, nil
 }
 
 // readdress moves the items of groups that have renewed their credentials to the front of their new outbox.
@@ -102,7 +110,8 @@ func (m *Merger) readdress(l *lane) {
 				continue
 			}
 			to := it.column.group.lane
-			moved[to], to.newest = append(moved[to], it), max(to.newest, it.timestamp)
+			moved[to] = append(moved[to], it)
+			to.newest.note(it.timestamp, &m.clock)
 			m.count(l, -1, -it.size())
 			m.count(to, 1, it.size())
 			p.items[i] = item{}
@@ -137,10 +146,11 @@ func (m *Merger) deliver(ctx context.Context, c *courier, l *lane) {
 		switch rest := p.items[len(load):]; {
 		case !answer.OK():
 			// Only these are in doubt, and they must go again without others.
-			l.parcels = slices.Replace(l.parcels, 0, 1, parcel{load, p.unsure || l.failing}, parcel{rest, p.unsure})
+			l.parcels = slices.Replace(l.parcels, 0, 1, parcel{items: load, unsure: p.unsure || l.failing}, parcel{items: rest, unsure: p.unsure})
 		case len(rest) > 0:
 			p.items = rest
 		default:
+			m.spare.give(p.buffer)
 			l.parcels = slices.Delete(l.parcels, 0, 1)
 		}
 		m.mu.Unlock()

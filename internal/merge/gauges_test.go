@@ -106,3 +106,12 @@ func TestTypes(t *testing.T) {
 		}
 	}
 }
+
+func TestGaugeSentOnceIsVisibleForAWhile(t *testing.T) {
+	r := newRig(t)
+	r.write(r.gauges("sessions", 3, 6, 9)...)
+	r.wait(window / 2)
+	if samples := r.storage.series["sessions"]; len(samples) != 2 || !samples[1].isStale() || samples[1].at-samples[0].at < scrape.Milliseconds() {
+		t.Errorf("want a sample, and a stale marker a scrape or more later: %v", samples)
+	}
+}

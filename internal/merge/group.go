@@ -40,7 +40,9 @@ type group struct {
 	// born and heard are beats.
 	born, heard uint32
 	// typed is the version of the rules and types that the columns follow.
-	typed    uint32
+	typed uint32
+	// lineage is the same for replicas whose totals began alike. It is 0 for all that were loaded.
+	lineage  uint32
 	unsorted bool
 	queued   bool // it is among groups.waiting
 	started  bool // a slot has closed

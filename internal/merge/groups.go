@@ -13,8 +13,8 @@ type groups struct {
 	free []uint32
 	// families leads to the first of some siblings.
 	families map[series.ID]*group
-	// waiting lists the groups that may have pending samples.
-	waiting []*group
+	// waiting lists the groups that may have pending samples. It takes turns with spare, which is empty.
+	waiting, spare []*group
 	// checked is the beat at which they were last looked at, and hurried says that Due has fired since.
 	checked uint32
 	hurried bool
@@ -105,7 +105,7 @@ func (gs *groups) enqueue(g *group) {
 func (m *Merger) removeGroup(g *group) {
 	m.retype(g)
 	if slices.ContainsFunc(g.columns, (*column).isCounter) {
-		m.past.remember(formerKey(g.family, g.replica), m.clock.tick, &m.memory)
+		m.past.remember(formerKey(g.family), m.clock.tick, &m.memory)
 	}
 	m.discard(g)
 }

@@ -14,8 +14,12 @@ func (m *Merger) found(a *arrival, owner *lone) *group {
 		lane: m.laneOf(a), family: a.family, replica: a.replica,
 		cursor: never, floor: never, born: beat, heard: beat,
 	}
-	if g.returning = m.past.wasMerged(a.family, a.replica); g.returning {
+	if g.returning = m.past.wasMerged(a.family); g.returning {
 		g.floor = m.past.floorOf(a.replica)
+		ahead, now := m.past.floorOf(a.replica+aheadSalt), m.clock.wallMillis
+		if ahead <= now || a.batch.Request.Timestamp(a.Entry) > now {
+			g.floor = max(g.floor, ahead)
+		}
 		g.cursor = g.floor
 	}
 	for sibling := range m.groups.siblings(a.family) {
@@ -44,8 +48,8 @@ func (m *Merger) found(a *arrival, owner *lone) *group {
 		}
 	}
 	m.recharge(g)
-	m.noteReplica(a.replica).wrote(g.cursor)
-	m.past.unwritten = append(m.past.unwritten, formerKey(a.family, a.replica))
+	m.noteWritten(a.replica, g.cursor)
+	m.past.unwritten = append(m.past.unwritten, formerKey(a.family))
 	return g
 }
 

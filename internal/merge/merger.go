@@ -58,6 +58,7 @@ type Merger struct {
 	// batches numbers the calls of Route. passing lists, in order, those whose lone samples are under way.
 	batches uint64
 	passing []uint64
+	spare   spareItems
 	tally   tally
 	scratch scratch
 }
@@ -90,6 +91,19 @@ func (m *Merger) SetRules(r *policy.Rules, active []string) {
 	m.novelty.setRules(active, rewritten, m.clock.tick)
 	m.rules = r
 	m.reloads++
+}
+
+// IsEmpty reports whether the merger has nothing to send, and knows of no merged counter
+// that a source passing alone would make jump. Only then can it be replaced by a new one.
+func (m *Merger) IsEmpty() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, l := range m.lanes {
+		if l.queued > 0 {
+			return false
+		}
+	}
+	return len(m.groups.families) == 0 && len(m.past.former) == 0
 }
 
 // Close gives back the merger's memory.

@@ -1,6 +1,8 @@
 package merge
 
 import (
+	"iter"
+
 	"github.com/cardguard/cardguard/internal/upstream"
 )
 
@@ -48,21 +50,47 @@ func (m *Merger) noteSender(from upstream.Sender) bool {
 // replica is one value of the replica labels, or their absence.
 type replica struct {
 	seen uint32
-	// written is the newest timestamp that the storage may have of a merged series.
-	written int64
+	// written holds the newest timestamps that the storage may have of a merged series.
+	written newest
 }
 
 func (m *Merger) noteReplica(id uint64) *replica {
 	r := m.replicas[id]
 	if r == nil {
-		r = &replica{written: never}
+		r = &replica{written: nothingYet}
 		m.replicas[id] = r
 	}
 	r.seen = m.clock.tick
 	return r
 }
 
-func (r *replica) wrote(timestamp int64) { r.written = max(r.written, timestamp) }
+func (m *Merger) noteWritten(replica uint64, timestamp int64) {
+	m.noteReplica(replica).written.note(timestamp, &m.clock)
+}
+
+// newest holds the greatest of some timestamps, and apart from it that of those far in the future.
+type newest struct{ present, ahead int64 }
+
+var nothingYet = newest{never, never}
+
+func (n *newest) note(timestamp int64, c *clock) {
+	if c.isAhead(timestamp) {
+		n.ahead = max(n.ahead, timestamp)
+	} else {
+		n.present = max(n.present, timestamp)
+	}
+}
+
+func (n *newest) add(other newest) {
+	n.present, n.ahead = max(n.present, other.present), max(n.ahead, other.ahead)
+}
+
+// floors yields them under their keys in [past.floors].
+func (n newest) floors(replica uint64) iter.Seq2[uint64, int64] {
+	return func(yield func(uint64, int64) bool) {
+		_ = yield(replica, n.present) && yield(replica+aheadSalt, n.ahead)
+	}
+}
 
 // laneKey holds what must not be mixed in a request.
 type laneKey struct{ credentials, replica, cluster uint64 }
@@ -72,13 +100,14 @@ type lane struct {
 	laneKey
 	replicaLabels packedLabels
 	sender        *sender
-	// items are the newest. They follow the parcels, which are guarded by Merger.flushing.
-	items   []item
+	// Oldest first: the parcels, which are guarded by Merger.flushing, the full requests, and the items.
 	parcels []parcel
+	full    [][]item
+	items   []item
 	// queued counts the items, those in parcels included, and bytes is what they hold.
 	queued, bytes int
-	// newest is the greatest timestamp that it has held.
-	newest int64
+	// newest is of the timestamps that it has held.
+	newest newest
 	// blocked is why its sources get a 503.
 	blocked error
 	failing bool
@@ -105,6 +134,28 @@ type parcel struct {
 	items []item
 	// unsure says that the storage may have some of them already.
 	unsure bool
+	// buffer is what items lies in, if no other parcel does.
+	buffer []item
+}
+
+// spareItems holds the buffers of delivered parcels, for the next ones.
+type spareItems [][]item
+
+const maxSpareItems = 4
+
+// take returns nil if there is none, so that a small outbox stays small.
+func (s *spareItems) take() (buffer []item) {
+	if last := len(*s) - 1; last >= 0 {
+		buffer, (*s)[last], *s = (*s)[last], nil, (*s)[:last]
+	}
+	return buffer
+}
+
+// give takes a buffer whose items are all zero.
+func (s *spareItems) give(buffer []item) {
+	if len(*s) < maxSpareItems && cap(buffer) > 0 {
+		*s = append(*s, buffer[:0])
+	}
 }
 
 func (m *Merger) laneOf(a *arrival) *lane {
@@ -114,7 +165,7 @@ func (m *Merger) laneOf(a *arrival) *lane {
 	}
 	l := m.lanes[id]
 	if l == nil {
-		l = &lane{laneKey: id, newest: never, replicaLabels: pack(a.batch.Request.ReplicaLabels(nil, a.Entry))}
+		l = &lane{laneKey: id, newest: nothingYet, replicaLabels: pack(a.batch.Request.ReplicaLabels(nil, a.Entry))}
 		m.lanes[id] = l
 		m.memory.add(l.overhead())
 	}
@@ -126,7 +177,14 @@ func (l *lane) overhead() int { return sizeOf[lane]() + mapEntryBytes + len(l.re
 
 func (m *Merger) post(it item) {
 	l := it.column.group.lane
-	l.items, l.newest = append(l.items, it), max(l.newest, it.timestamp)
+	if len(l.items) == requestItems {
+		l.full, l.items = append(l.full, l.items), nil
+	}
+	if l.items == nil {
+		l.items = m.spare.take()
+	}
+	l.items = append(l.items, it)
+	l.newest.note(it.timestamp, &m.clock)
 	m.count(l, 1, it.size())
 	if l.queued%requestItems == 0 {
 		m.updateBlocked(l)

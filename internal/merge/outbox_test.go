@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -149,5 +150,41 @@ func TestFloodOfCredentialsStaysWithinMemory(t *testing.T) {
 	}
 	if used, dropped := r.pool.Used(), r.Status().Dropped; used > limit || dropped < 900 {
 		t.Errorf("%d bytes are used, and %d sources dropped", used, dropped)
+	}
+}
+
+// refuse makes the storage refuse any request with one of these merged counters.
+func (r *rig) refuse(isBad func(group int) bool) {
+	r.storage.fault = func(_ upstream.Sender, request *prompb.WriteRequest) (int, bool) {
+		for _, ts := range request.Timeseries {
+			name := strings.TrimSuffix(strings.TrimPrefix(ts.Labels[0].Value, "m"), "_total")
+			if group, err := strconv.Atoi(name); err != nil || isBad(group) {
+				return http.StatusBadRequest, false
+			}
+		}
+		return 0, true
+	}
+}
+
+func TestManyRefusedSamplesTakeNoOtherWithThem(t *testing.T) {
+	r := newRig(t)
+	r.refuse(func(group int) bool { return group%5 == 0 })
+	r.scrapes(3, func(i float64) []entry { return r.groups(1000, i) })
+	for name := range r.storage.series {
+		r.wantValues(name, 0, 2, 4)
+	}
+	if n := len(r.storage.series); n != 800 {
+		t.Errorf("%d series are stored, want 800", n)
+	}
+}
+
+func TestSeriesThatIsWelcomeAgainLeavesTheRefusedOnes(t *testing.T) {
+	r := newRig(t)
+	r.refuse(func(group int) bool { return group%2 == 0 })
+	r.scrapes(3, func(i float64) []entry { return r.groups(100, i) })
+	r.refuse(func(group int) bool { return group%2 == 0 && group != 70 })
+	r.scrapes(20, func(i float64) []entry { return r.groups(100, 3+i) })
+	if got := r.last("m70_total").value; got != 44 {
+		t.Errorf("it ends at %v, want 44", got)
 	}
 }

@@ -27,15 +27,20 @@ type past struct {
 	restored bool
 }
 
+// aheadSalt gives a replica a second floor, for timestamps far in the future. In the
+// first, one target with a wrong clock would silence every merged series after a crash.
+const aheadSalt = 0xbb67ae8584caa73b
+
 type floor struct {
 	timestamp int64
 	raised    uint32
 }
 
-func formerKey(family series.ID, replica uint64) uint64 { return key(family, replica, 0) }
+// formerKey leaves out the replica, since a storage that keeps only one has the same series for all.
+func formerKey(family series.ID) uint64 { return family.Mixed() }
 
-func (p *past) wasMerged(family series.ID, replica uint64) bool {
-	_, was := p.former[formerKey(family, replica)]
+func (p *past) wasMerged(family series.ID) bool {
+	_, was := p.former[formerKey(family)]
 	return was
 }
 

@@ -133,3 +133,42 @@ func TestReplicaThatJoinsLaterStartsFromItsSibling(t *testing.T) {
 	}
 	r.wantValues(`hits_total{__replica__="b"}`, 100, 102, 104, 106, 108, 110, 112, 114, 116, 118)
 }
+
+// A storage that keeps one replica goes from one's total to the other's, and takes a fall for a reset.
+func TestReplicaThatMissedEventsCatchesUp(t *testing.T) {
+	for name, replicaMisses := range map[string]func(i, user int) bool{
+		"it was away":            func(i, _ int) bool { return i >= 25 && i < 35 },
+		"it didn't see a source": func(_, user int) bool { return user == 2 },
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			const lastOfA, last = 44, 47
+			for i := range last + 1 {
+				for _, replica := range []string{"a", "b"} {
+					var entries []entry
+					for user, v := range []float64{float64(i), 1e6 + float64(i), 500} {
+						if user == 2 && i != 30 || replica == "a" && i > lastOfA || replica == "b" && replicaMisses(i, user) {
+							continue
+						}
+						entries = append(entries, r.at(v, `hits_total{__replica__=%q,user="%d"}`, replica, user))
+					}
+					r.write(entries...)
+				}
+				r.wait(scrape)
+			}
+			r.wantRises(`hits_total{__replica__="a"}`, 2*lastOfA+500, 2*lastOfA+500, 502)
+			if got := r.last(`hits_total{__replica__="b"}`).value; got != 2*last+500 {
+				t.Errorf("the other replica ends at %v, want %d", got, 2*last+500)
+			}
+		})
+	}
+}
+
+func TestSourceOfANewReplicaDoesntPassAloneAfterACrash(t *testing.T) {
+	r := newRig(t)
+	r.scrapes(3, func(i float64) []entry {
+		return []entry{r.at(1e6+i, `hits_total{__replica__="a",user="0"}`), r.at(i, `hits_total{__replica__="a",user="1"}`)}
+	})
+	r.restart(r.journal...)
+	r.wantRoutes(r.write(r.at(1e6+3, `hits_total{__replica__="b",user="0"}`)), merge.Merge)
+}

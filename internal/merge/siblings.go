@@ -3,7 +3,7 @@ package merge
 // mustMerge reports whether a source that coincides with no other must still not pass,
 // because its own value would follow a merged one in the storage.
 func (m *Merger) mustMerge(a *arrival) bool {
-	if m.past.wasMerged(a.family, a.replica) {
+	if m.past.wasMerged(a.family) {
 		return true
 	}
 	from := m.senders[a.credentials]
@@ -24,6 +24,9 @@ func (m *Merger) mustMerge(a *arrival) bool {
 // start prepares a group's first slot. It reports whether the totals are then to be taken from a replica.
 func (m *Merger) start(g *group) (align bool) {
 	twin := m.replicaOf(g)
+	if g.lineage = m.groups.epochs[g.number]; twin != nil {
+		g.lineage = twin.lineage
+	}
 	switch {
 	case twin != nil && g.origin == 0:
 		return true
@@ -83,16 +86,62 @@ func (m *Merger) alignWithReplica(g *group, timestamp int64) {
 			own.total, own.emitted = ns.total.Copy(), false
 			continue
 		}
-		total := other.total
-		for n := range c.cells {
-			if k, found := twin.rowOf(g.rows[n].member); found && c.cells[n].is(cellBased) && other.cells[k].is(cellBased) {
-				total += lead(c.cells[n].value, other.cells[k].value, timestamp >= twin.cursor)
-			}
-		}
-		if isFinite(total) {
+		if total := g.totalBy(twin, c, other, timestamp); isFinite(total) {
 			c.total = total
 		}
 	}
+}
+
+// catchUpWithReplicas adds what a group has missed and a replica hasn't: sources that came and
+// went, or rose before a reset. After a failover to a lower total, PromQL would count all of it.
+// It is done when the group is back from an absence, and when the replica has just fallen silent.
+func (m *Merger) catchUpWithReplicas(g *group, s *slot) {
+	interval := m.widthOf(g)
+	for twin := range m.groups.siblings(g.family) {
+		if !twin.isReplicaOf(g) || twin.lineage != g.lineage {
+			continue
+		}
+		behind, silence := s.timestamp-twin.cursor, m.clock.millis(int(m.clock.beat-twin.heard))
+		isBack := s.start-g.cursor > interval*3/2 && twin.cursor > g.cursor && behind > -2*interval
+		isLeft := behind >= interval && behind <= 4*interval && silence > interval*3/2
+		if isBack || isLeft {
+			g.catchUp(twin, s.timestamp)
+		}
+	}
+}
+
+func (g *group) catchUp(twin *group, timestamp int64) {
+	for _, c := range g.columns {
+		i := twin.columnOf(c.output)
+		if i < 0 || !c.isCounter() {
+			continue
+		}
+		other := twin.columns[i]
+		if own, ns := c.natives(), other.natives(); own == nil || own.total == nil {
+			if total := g.totalBy(twin, c, other, timestamp); isFinite(total) {
+				c.total = max(c.total, total)
+			}
+		} else if ns != nil && ns.total != nil && !ns.total.DetectReset(own.total) {
+			own.total, own.emitted = ns.total.Copy(), false
+		}
+	}
+}
+
+// totalBy returns the total that a replica's column would have with the samples that c has had.
+func (g *group) totalBy(twin *group, c, other *column, timestamp int64) float64 {
+	total := other.total
+	for n := range c.cells {
+		k, found := twin.rowOf(g.rows[n].member)
+		if !found || !c.cells[n].is(cellBased) || !other.cells[k].is(cellBased) {
+			continue
+		}
+		// The last rises of a source that has gone will never come to this group.
+		hasGone := other.cells[k].is(cellEnded) || twin.rows[k].slot < twin.cursor-2*int64(twin.interval)
+		if !hasGone || g.rows[n].slot == timestamp {
+			total += lead(c.cells[n].value, other.cells[k].value, timestamp >= twin.cursor)
+		}
+	}
+	return total
 }
 
 // lead is how far one replica's view of a source is ahead of another's. It is zero across a reset.

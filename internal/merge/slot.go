@@ -86,11 +86,7 @@ func (m *Merger) closeReady(g *group, draining bool) (closed int) {
 // scrape interval, so that jitter never puts two scrapes of a source into it.
 func (m *Merger) oldestSlot(g *group, points []point) slot {
 	m.learnInterval(g)
-	width := int64(g.interval)
-	s := slot{grace: m.graceOf(g)}
-	if width == 0 {
-		width = m.clock.millis(tickBeats)
-	}
+	width, s := m.widthOf(g), slot{grace: m.graceOf(g)}
 	first := 0
 	for first < len(points) && points[first].timestamp <= g.cursor {
 		first++
@@ -125,6 +121,11 @@ func (m *Merger) learnInterval(g *group) {
 		}
 	}
 	g.interval = cmp.Or(shortest, g.interval)
+}
+
+// widthOf is the scrape interval in milliseconds, or a tick while that is unknown.
+func (m *Merger) widthOf(g *group) int64 {
+	return cmp.Or(int64(g.interval), m.clock.millis(tickBeats))
 }
 
 // graceOf is how long a slot waits for a source that is merely missing, in milliseconds.

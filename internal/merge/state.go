@@ -51,8 +51,10 @@ func (m *Merger) beginMerged() []byte {
 		floors[id] = f.timestamp
 	}
 	for id, r := range m.replicas {
-		if r.written > m.past.floorOf(id) {
-			floors[id] = r.written
+		for key, timestamp := range r.written.floors(id) {
+			if timestamp > m.past.floorOf(key) {
+				floors[key] = timestamp
+			}
 		}
 	}
 	record := binary.AppendUvarint(beginRecord(recordMerged, m.past.generation), uint64(len(floors)))
@@ -78,7 +80,7 @@ func (m *Merger) Save(clean bool, emit func(record []byte)) {
 		records = records[:0]
 	}
 	m.eachGroup(func(g *group) {
-		merged = append(merged, formerKey(g.family, g.replica))
+		merged = append(merged, formerKey(g.family))
 		if clean && g.started && m.isCredible(g) && len(g.rows)*len(g.columns) <= maxSavedCells {
 			records = append(records, appendGroup(beginRecord(recordGroup, generation), g))
 		}

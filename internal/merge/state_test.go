@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/cardguard/cardguard/internal/merge"
 )
@@ -137,4 +138,35 @@ func FuzzLoad(f *testing.F) {
 		r.scrapes(5, r.everything)
 		r.restart(r.save(true)...)
 	})
+}
+
+func TestTargetWithAWrongClockSilencesNoOtherAfterACrash(t *testing.T) {
+	r := newRig(t)
+	both := func(i float64) []entry {
+		ahead := r.groups(1, i)
+		for _, e := range ahead {
+			e.samples[0].Timestamp += (24 * time.Hour).Milliseconds()
+		}
+		return append(ahead, r.counters(i, i)...)
+	}
+	r.scrapes(4, both)
+	r.now = r.now.Add(-scrape)
+	unanswered := both(3)
+	r.now = r.now.Add(scrape)
+	r.restart(r.journal...)
+	r.write(unanswered...)
+	r.scrapes(4, func(i float64) []entry { return both(4 + i) })
+	r.wantRises("hits_total", 12, 14, 2)
+	r.wantRises("m0_total", 12, 14, 2)
+}
+
+func TestMergerIsNotEmptyWhileItRemembersACounter(t *testing.T) {
+	r := newRig(t)
+	r.scrapes(3, func(i float64) []entry { return r.counters(i, i) })
+	if r.wait(2 * window); r.IsEmpty() {
+		t.Error("it is empty after two windows")
+	}
+	if r.wait(73 * window); !r.IsEmpty() {
+		t.Error("it is not empty after 75 windows")
+	}
 }

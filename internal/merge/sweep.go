@@ -109,7 +109,7 @@ func (m *Merger) hasHeir(g *group) bool {
 // endGroup marks a group stale before its sources' next scrape, in case that is only late.
 func (m *Merger) endGroup(g *group) {
 	if slices.ContainsFunc(g.columns, func(c *column) bool { return c.shown }) {
-		g.cursor += max(int64(g.interval)*9/10, 1)
+		g.cursor += max(m.widthOf(g)*9/10, 1)
 		for _, c := range g.columns {
 			m.end(c, g.cursor)
 		}
@@ -120,6 +120,9 @@ func (m *Merger) endGroup(g *group) {
 func (m *Merger) compact(g *group) {
 	if cap(g.pending) > 4*max(len(g.pending), len(g.rows)*len(g.columns)) {
 		g.pending = slices.Clone(g.pending)
+	}
+	if !slices.ContainsFunc(g.rows, func(r row) bool { return m.rowExpired(&r) }) {
+		return
 	}
 	stays := make([]bool, len(g.rows))
 	for _, p := range g.pending {
@@ -261,7 +264,9 @@ func (m *Merger) sweepLanes() {
 		if m.clock.tick-r.seen <= lifeTicks {
 			return false
 		}
-		m.past.raiseFloor(id, r.written, m.clock.tick)
+		for key, timestamp := range r.written.floors(id) {
+			m.past.raiseFloor(key, timestamp, m.clock.tick)
+		}
 		return true
 	})
 }

@@ -50,7 +50,7 @@ func (m *Merger) take(g *group, at place, request *remotewrite.Request, source *
 // addPoint reports whether a sample is news.
 func (m *Merger) addPoint(g *group, at place, timestamp int64, v float64) bool {
 	cell, r := &g.columns[at.column].cells[at.row], &g.rows[at.row]
-	if timestamp <= cell.newest || timestamp > m.clock.wallMillis+maxAhead.Milliseconds() && m.isLeap(g, timestamp) {
+	if timestamp <= cell.newest || m.clock.isAhead(timestamp) && m.isLeap(g, timestamp) {
 		return false
 	}
 	cell.newest, cell.flags = timestamp, cell.flags|cellPresent

@@ -116,7 +116,7 @@ func (m *Merger) loadGroup(r *reader, saved savedAs) {
 	}
 	m.groups.add(g)
 	m.recharge(g)
-	m.past.remember(formerKey(g.family, g.replica), m.clock.tick, &m.memory)
+	m.past.remember(formerKey(g.family), m.clock.tick, &m.memory)
 	m.past.restored = true
 }
 
