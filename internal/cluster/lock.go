@@ -54,8 +54,9 @@ func (t *Tenant) Exclusively(admit func()) error {
 	if mine.done {
 		return mine.err
 	}
-	err := t.takeLockLocked()
-	if err == nil {
+	err := ErrBusy
+	if t.takeLockLocked() {
+		err = nil
 		// A place that only this guard's disk knew of would put the budget above its maximum.
 		t.outbox.holdBack()
 		defer t.outbox.release(t.replica)
@@ -70,14 +71,14 @@ func (t *Tenant) Exclusively(admit func()) error {
 }
 
 // takeLockLocked also succeeds if Valkey goes down.
-func (t *Tenant) takeLockLocked() error {
+func (t *Tenant) takeLockLocked() (ok bool) {
 	for began, pause := time.Now(), 200*time.Microsecond; time.Since(began) < 2*lockTime; pause = min(2*pause, 5*time.Millisecond) {
 		reply, err := t.syncLocked(turn{lock: "take"})
 		// A long reading of the log may have used the lock's time up.
 		if err != nil || reply.hasLock && time.Since(t.turnAt) < lockTime/2 {
-			return nil
+			return true
 		}
 		time.Sleep(pause)
 	}
-	return ErrBusy
+	return false
 }
