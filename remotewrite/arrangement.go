@@ -3,6 +3,7 @@ package remotewrite
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -25,12 +26,16 @@ type arrangement struct {
 	invalid error
 	// order lists the labels of the output.
 	order []pick
+	// runs is order, with the labels that stay side by side joined.
+	runs []pick
 }
 
-// pick is a label of the output.
+// pick is a label of the output, or in a run the first of several.
 type pick struct {
 	index uint16
 	from  origin
+	// more is how many labels follow it in a run.
+	more uint8
 }
 
 type origin uint8
@@ -44,7 +49,7 @@ const (
 // extend adds a label to the hash of a layout. Without a value, its nameHash is zero.
 func extend(layout, nameHash uint64) uint64 { return layout*0x9e3779b97f4a7c15 + nameHash + 1 }
 
-// arrangements is a cache for those of usual width, which holds about 2 MB at
+// arrangements is a cache for those of usual width, which holds about 3 MB at
 // worst. A key has two slots, so that two common layouts don't push each other out.
 type arrangements [1024][2]atomic.Pointer[arrangement]
 
@@ -125,7 +130,7 @@ func (r *Request) workOut(key uint64, count int, edit *series.Edit) *arrangement
 	next := 0 // in edit.Set
 	set := func() {
 		if edit.Set[next].Value != "" {
-			a.order = append(a.order, pick{uint16(next), fromEdit})
+			a.order = append(a.order, pick{index: uint16(next), from: fromEdit})
 		}
 		next++
 	}
@@ -138,21 +143,38 @@ func (r *Request) workOut(key uint64, count int, edit *series.Edit) *arrangement
 		switch {
 		case slices.Contains(r.decoder.replicaLabels, name):
 			a.replicas = append(a.replicas, position)
-			a.order = append(a.order, pick{position, fromReplica})
+			a.order = append(a.order, pick{index: position, from: fromReplica})
 			if replaced {
 				next++
 			}
 		case replaced || hasSorted(removed, name):
 			a.hidden = append(a.hidden, position)
 		default:
-			a.order = append(a.order, pick{position, fromSeries})
+			a.order = append(a.order, pick{index: position, from: fromSeries})
 		}
 	}
 	for next < len(edit.Set) {
 		set()
 	}
+	a.runs = runsOf(a.order)
 	return a
 }
+
+func runsOf(order []pick) (runs []pick) {
+	for _, p := range order {
+		if len(runs) > 0 {
+			run := &runs[len(runs)-1]
+			if p.from != fromEdit && run.from != fromEdit && p.index == run.last()+1 && run.more < math.MaxUint8 {
+				run.more++
+				continue
+			}
+		}
+		runs = append(runs, p)
+	}
+	return runs
+}
+
+func (p pick) last() uint16 { return p.index + uint16(p.more) }
 
 type placedName struct {
 	name     string

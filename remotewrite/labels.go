@@ -35,8 +35,7 @@ func (r *Request) appendOffered(dst series.Labels, e *Entry, from origin) (serie
 		return dst, a.invalid
 	}
 	r.load(e)
-	// Plain labels are text between ASCII bytes unless they are long, so one check mostly does for all.
-	if r.Version == V2 || e.scattered || !isStorable(r.labelFields(e)) {
+	if r.Version == V2 || e.scattered || !r.arePlainValuesStorable(e) {
 		for _, p := range a.order {
 			if name, value, _ := r.loaded(p.index); !isStorable(value) {
 				return dst, notStorable(fmt.Sprintf("the value of the label %.100q", name), value)
@@ -54,6 +53,24 @@ func (r *Request) appendOffered(dst series.Labels, e *Entry, from origin) (serie
 		}
 	}
 	return dst[:count], nil
+}
+
+// arePlainValuesStorable checks the values of the loaded 1.0 entry in as few
+// stretches as it can. Each stands between ASCII bytes, and only the length of a
+// long label is neither text nor ASCII.
+func (r *Request) arePlainValuesStorable(e *Entry) bool {
+	stretch := span{e.start, e.start}
+	for i := range r.scanned {
+		value := r.scanned[i].value
+		if value.end-stretch.end >= utf8.RuneSelf {
+			if !isStorable(r.at(stretch)) {
+				return false
+			}
+			stretch.start = value.start
+		}
+		stretch.end = value.end
+	}
+	return isStorable(r.at(stretch))
 }
 
 // load reads an entry's labels for [Request.loaded], and returns their number.

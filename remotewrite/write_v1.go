@@ -21,44 +21,44 @@ func (r *Request) writeV1(w *writer) {
 func (r *Request) writeV1Series(w *writer, e *Entry) {
 	a, spans := r.arrange(e, e.edit), r.labelSpans(e)
 	r.hide(e, a, e.edit)
+	runs := a.runs
+	if e.scattered {
+		runs = a.order
+	}
 
 	var measure sink
 	r.writeV1Data(&measure, e)
-	for _, p := range a.order {
+	for _, p := range runs {
 		if p.from == fromEdit {
 			l := &e.edit.Set[p.index]
 			measure.size += fieldSize(v1LabelSize(l.Name, l.Value))
 		} else {
-			measure.size += int(spans[p.index].end - spans[p.index].start)
+			measure.size += int(spans[p.last()].end - spans[p.index].start)
 		}
 	}
 	w.open(v1RequestSeries, measure.size)
-
-	var run span // Labels that stay side by side are copied at once.
-	for _, p := range a.order {
-		if p.from != fromEdit && spans[p.index].start == run.end {
-			run.end = spans[p.index].end
-			continue
-		}
-		w.write(r.data[run.start:run.end])
+	for _, p := range runs {
 		if p.from == fromEdit {
 			l := &e.edit.Set[p.index]
 			w.v1Label(l.Name, l.Value)
-			run = span{}
 		} else {
-			run = spans[p.index]
+			w.write(r.data[spans[p.index].start:spans[p.last()].end])
 		}
 	}
-	w.write(r.data[run.start:run.end])
 	r.writeV1Data(&sink{w: w}, e)
 }
 
 // labelSpans returns where each label field of an entry is.
 func (r *Request) labelSpans(e *Entry) []span {
-	spans := r.lists.spans[:0]
-	for at := int(e.start); at < int(e.labelsEnd); {
-		_, end := shortField(r.data, at, seriesLabels)
-		spans, at = append(spans, span{uint32(at), uint32(end)}), end
+	spans, data := r.lists.spans[:0], r.data
+	for at := e.start; at < e.labelsEnd; {
+		// A plain label's length takes one byte or two.
+		end := at + 2 + uint32(data[at+1])
+		if data[at+1] >= 0x80 {
+			_, longEnd := shortField(data, int(at), seriesLabels)
+			end = uint32(longEnd)
+		}
+		spans, at = append(spans, span{at, end}), end
 	}
 	f := fields{rest: r.dataFields(e)}
 	for e.scattered && f.next() {
