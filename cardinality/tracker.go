@@ -25,6 +25,8 @@ type TrackerOptions struct {
 	// Memory bounds the tracker; nil is no bound. The total, and a small sample of
 	// what found no room, are kept even if it refuses: about 150 KiB under a flood.
 	Memory Allowance
+	// Yield, if set, is called between the steps of Advance, with no lock held.
+	Yield func()
 }
 
 // Tracker counts the series that one tenant offered within a window: in all, by
@@ -36,6 +38,7 @@ type TrackerOptions struct {
 type Tracker struct {
 	hasher series.Hasher
 	memory Allowance
+	yield  func()
 	tick   atomic.Uint64
 	// started is the tick of the first series plus one, or 0.
 	started         atomic.Uint64
@@ -56,7 +59,7 @@ type Tracker struct {
 
 // NewTracker returns an empty tracker at tick 0.
 func NewTracker(o TrackerOptions) *Tracker {
-	t := &Tracker{hasher: o.Hasher, memory: o.Memory, unlisted: newMetric("", 0), total: newWindow(totalPrecision, 0)}
+	t := &Tracker{hasher: o.Hasher, memory: o.Memory, yield: o.Yield, unlisted: newMetric("", 0), total: newWindow(totalPrecision, 0)}
 	if t.memory == nil {
 		t.memory = unlimited{}
 	}
@@ -240,7 +243,11 @@ func (t *Tracker) Advance(tick uint64) {
 	raise(&t.tick, tick)
 	if tick/TicksPerSlice > from/TicksPerSlice {
 		t.addToTotal(nil)
-		t.visitAll(func(*metric) {})
+		for _, m := range t.all() {
+			if t.visit(m, func(*metric) {}); t.yield != nil {
+				t.yield()
+			}
+		}
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/pace"
 )
 
 // A stored record is the tenant's clock followed by operations. Changing any of
@@ -218,6 +219,7 @@ func (l *Ledger) Save(standAlone bool, emit func(record []byte)) {
 	var e encoder
 	emit(clockRecord(l.Now()))
 	for shard := range idtable.Shards {
+		pace.Yield()
 		l.mu.RLock()
 		for id, value := range l.outputs.ids.Shard(shard) {
 			e.putOutput(id, entry(value), l.classes.of(entry(value)))

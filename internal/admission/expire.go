@@ -2,6 +2,7 @@ package admission
 
 import (
 	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/pace"
 )
 
 // Advance moves the tenant's clock, in ticks. When a new slice begins, series that
@@ -51,6 +52,7 @@ func (l *Ledger) beginSlice(slice uint64) {
 
 	// One shard at a time, so that writes never wait long.
 	for shard := range idtable.Shards {
+		pace.Yield()
 		l.mu.Lock()
 		for _, t := range [...]*table{&l.outputs, &l.sources, &l.refusals} {
 			t.expire(shard, slice, l.releaseLocked)

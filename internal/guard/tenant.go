@@ -13,6 +13,7 @@ import (
 	"github.com/cardguard/cardguard/internal/findings"
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/merge"
+	"github.com/cardguard/cardguard/internal/pace"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
@@ -72,7 +73,7 @@ func (g *Guard) newTenant(name string) *tenant {
 	cache := account(g.pools.cache)
 	t.history.account = cache
 	t.types = merge.NewTypes(cache)
-	t.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: g.hasher, Memory: account(g.pools.sketches)})
+	t.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: g.hasher, Memory: account(g.pools.sketches), Yield: pace.Yield})
 	t.detector.SetTenant(t.name)
 	t.merging = account(g.pools.merging)
 	planner := g.rules.For(name)
