@@ -4,16 +4,21 @@ import (
 	"fmt"
 	"strconv"
 
+	"github.com/zeebo/xxh3"
+
 	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/series"
 )
 
 var hasher = series.NewHasher(1)
 
+// hash stands for any hash function that mixes well.
+func hash(text string) uint64 { return xxh3.HashString(text) }
+
 func ExampleHyperLogLog() {
 	var users cardinality.HyperLogLog
 	for i := range 300_000 {
-		users.Add(hasher.Text(strconv.Itoa(i % 100_000)))
+		users.Add(hash(strconv.Itoa(i % 100_000)))
 	}
 	fmt.Printf("about %.0f0,000\n", float64(users.Count())/10_000)
 	// Output: about 100,000
@@ -21,9 +26,9 @@ func ExampleHyperLogLog() {
 
 func ExampleWindow() {
 	var users cardinality.Window
-	users.Add(hasher.Text("ada"))
+	users.Add(hash("ada"))
 	users.Advance(cardinality.TicksPerWindow)
-	users.Add(hasher.Text("grace"))
+	users.Add(hash("grace"))
 	fmt.Println(users.Count())
 	users.Advance(cardinality.TicksPerWindow + cardinality.TicksPerSlice)
 	fmt.Println(users.Count())
@@ -34,17 +39,17 @@ func ExampleWindow() {
 
 func ExampleBloom() {
 	seen := cardinality.NewBloom(1000, 0.01)
-	seen.Add(hasher.Text("ada"))
-	fmt.Println(seen.Has(hasher.Text("ada")), seen.Has(hasher.Text("grace")))
+	seen.Add(hash("ada"))
+	fmt.Println(seen.Has(hash("ada")), seen.Has(hash("grace")))
 	// Output: true false
 }
 
 func ExampleRotatingBloom() {
 	seen := cardinality.NewRotatingBloom(1000, 0.01)
-	seen.Add(hasher.Text("ada"))
+	seen.Add(hash("ada"))
 	for range 2 {
 		seen.Rotate()
-		fmt.Println(seen.Has(hasher.Text("ada")))
+		fmt.Println(seen.Has(hash("ada")))
 	}
 	// Output:
 	// true

@@ -141,7 +141,8 @@ func (s *labelSketch) advance(from, to uint64) {
 	for i := len(s.top) - 1; i >= 0; i-- {
 		v := &s.top[i]
 		if v.floor = 0; v.missed > 0 {
-			v.floor, v.missed = v.count(), 0
+			// Well under the estimate, so as not to mask the true count that follows.
+			v.floor, v.missed = v.series.Count()+v.missed/3, 0
 		}
 		if v.series.Advance(to); v.series.isEmpty() && v.floor == 0 {
 			s.removeTop(i)
