@@ -46,20 +46,6 @@ func NewDecoder(o Options) *Decoder {
 	}
 }
 
-// Footprint returns the most memory that decoding, encoding and sending body can
-// hold, without decompressing it. An error calls for status 400.
-//
-// Only edits or a translation can make the output much larger than the input.
-// Such requests take turns, from Encode to Release, so all of them together hold
-// at most one output of MaxDecodedBytes beyond their footprints.
-func (d *Decoder) Footprint(body []byte, f Format) (int, error) {
-	b, err := d.boundsOf(body, f)
-	if err != nil {
-		return 0, err
-	}
-	return b.footprint(), nil
-}
-
 func (d *Decoder) boundsOf(body []byte, f Format) (bounds, error) {
 	size, err := decodedSize(body, f.Encoding, d.maxBytes)
 	return bounds{version: f.Version, size: size, maxBytes: d.maxBytes}, err

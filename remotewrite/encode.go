@@ -37,6 +37,14 @@ var writers = sync.Pool{New: func() any { return &writer{chunk: make([]byte, 0, 
 // The body is valid until Release, or the next Encode in its version. Encode may
 // wait for another request's Release: see [Decoder.Footprint].
 func (r *Request) Encode(v Version) Body {
+	body := r.encode(v)
+	if r.watcher != nil {
+		r.watcher(r.footprint(int(body.Version)))
+	}
+	return body
+}
+
+func (r *Request) encode(v Version) Body {
 	v = min(v, r.Version)
 	body := Body{Version: v, Counts: r.Kept()}
 	if v == r.Version && !r.changed && r.original != nil {

@@ -3,7 +3,6 @@ package remotewrite
 import (
 	"fmt"
 	"math/bits"
-	"unsafe"
 )
 
 // DefaultMaxDecodedBytes is the default of [Options.MaxDecodedBytes].
@@ -29,8 +28,10 @@ const (
 	// head of a label, or a block of text, before it checks where the body ends.
 	slackBytes = 256
 
-	// Buffers come in powers of two between these sizes. Larger ones are not pooled.
+	// Buffers come in powers of four up to usualBytes, since each size keeps idle
+	// ones of its own, and then in powers of two. The largest are not pooled.
 	minPooledBytes = 4 << 10
+	usualBytes     = 1 << 20
 	maxPooledBytes = 8 << 20
 )
 
@@ -115,7 +116,11 @@ func (b bounds) buffer() int {
 	if b.size > maxPooledBytes {
 		return b.size
 	}
-	return 1 << bits.Len(uint(max(b.size, minPooledBytes)-1))
+	log := bits.Len(uint(max(b.size, minPooledBytes) - 1))
+	if b.size <= usualBytes {
+		log += log % 2
+	}
+	return 1 << log
 }
 
 // output is the room for one compressed body. It suffices for data that doesn't
@@ -126,15 +131,3 @@ func (b bounds) output() int {
 
 // outputWithGrowth adds the first, smaller buffer that an output starts in.
 func (b bounds) outputWithGrowth() int { return b.output() + b.output()/4 }
-
-func (b bounds) footprint() int {
-	// A writer's two chunks, the families of a translation, and the copy that a Client sends.
-	const fixed = chunkBytes*9/4 + maxFamilies*64 + maxCopiedBytes
-	// The lists of one entry's labels take about this much for each, and grow by doubling.
-	labels := min(maxLabels, b.size/2) * 2 * 160
-	// A 2.0 request may be encoded in both versions.
-	outputs := b.outputWithGrowth() * [...]int{V1: 1, V2: 2}[b.version]
-	return fixed + labels + outputs + b.buffer() + slackBytes +
-		b.entries().max()*int(unsafe.Sizeof(Entry{})) +
-		b.symbols().max()*int(unsafe.Sizeof(symbol{})+unsafe.Sizeof(""))
-}

@@ -193,9 +193,10 @@ func TestFootprintIsABound(t *testing.T) {
 	for name, all := range map[string][]prompb.TimeSeries{"fleet": fleet(2000), "one": fleet(1), "tiny": tiny, "incompressible": random, "wide": {wide}} {
 		for _, v := range versions {
 			d, body := newDecoder(0), compress(marshal(v, all...), Snappy)
-			footprint := must(d.Footprint(body, Format{Version: v}))
+			footprint, decoded := must(d.Footprint(body, Format{Version: v})), 0
 			allocated := allocatedBy(func() {
 				r := must(d.Decode(body, Format{Version: v}))
+				r.Watch(func(footprint int) { decoded = max(decoded, footprint) })
 				for i := range r.Entries {
 					r.Edit(i, edit)
 				}
@@ -204,11 +205,40 @@ func TestFootprintIsABound(t *testing.T) {
 				}
 				r.Release()
 			})
-			t.Logf("%s in %s: %d of %d bytes", name, v, allocated, footprint)
-			if allocated > footprint || name == "fleet" && footprint > 5<<20 {
-				t.Errorf("%s in %s: allocated %d bytes, with a footprint of %d", name, v, allocated, footprint)
+			t.Logf("%s in %s: %d of %d bytes, and of %d once decoded", name, v, allocated, footprint, decoded)
+			if allocated > decoded || decoded > footprint || name == "fleet" && footprint > 5<<20 {
+				t.Errorf("%s in %s: allocated %d bytes, with a footprint of %d and then %d", name, v, allocated, footprint, decoded)
 			}
 		}
+	}
+}
+
+func liveHeap() int {
+	// Pools take two collections to empty.
+	runtime.GC()
+	runtime.GC()
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int(stats.HeapAlloc)
+}
+
+func TestTheFootprintFallsToWhatIsHeld(t *testing.T) {
+	for _, v := range versions {
+		d, body := newDecoder(0), compress(marshal(v, fleet(2000)...), Snappy)
+		before, last := liveHeap(), 0
+		r := must(d.Decode(body, Format{Version: v}))
+		r.Watch(func(footprint int) { last = footprint })
+		decoded := last
+		r.Only([]int{1}).Encode(v)
+		same(t, "the footprint after a part was encoded", last, decoded)
+		r.Drop(0)
+		if r.Encode(v); v == V2 {
+			r.Encode(V1)
+		}
+		if held := liveHeap() - before; held > last || last > held+128<<10 {
+			t.Errorf("%s: it holds %d bytes, with a footprint of %d", v, held, last)
+		}
+		r.Release()
 	}
 }
 

@@ -55,6 +55,7 @@ type contents struct {
 	arranged         arranged
 	soundMetadata    string // the 2.0 metadata that was checked last
 	totals           totals
+	watcher          func(footprint int)
 	hasMetadata      bool
 	hasUnknownFields bool // at the top of a 2.0 request
 	changed          bool

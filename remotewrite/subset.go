@@ -22,7 +22,7 @@ func (s subset) Encode(v Version) Body {
 			hidden = append(hidden, i)
 		}
 	}
-	body := r.Encode(v)
+	body := r.encode(v)
 	for _, i := range hidden {
 		r.Entries[i].dropped = false
 	}

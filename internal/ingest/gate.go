@@ -23,9 +23,9 @@ const (
 // the bytes that have come, and when the lobby is full, whoever has held the most for
 // the longest is evicted. So stalled senders can't keep healthy ones out.
 //
-// It then trades that for work memory, enough to be decoded and forwarded, which it
-// keeps until the upstream answers. No tenant gets all of it, so one whose writes hang
-// leaves room for the others.
+// It then trades that for work memory, enough to be decoded and forwarded, and keeps
+// what it turns out to need until the upstream answers. No tenant gets all of it, so
+// one whose writes hang leaves room for the others.
 type gate struct {
 	lobbySize, workSize int
 
@@ -196,17 +196,32 @@ func (g *gate) shrinkLocked(t *ticket, n int) {
 	}
 }
 
+// trim returns the work memory that t holds beyond n bytes.
+func (g *gate) trim(t *ticket, n int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.trimLocked(t, n)
+	g.wakeLocked()
+}
+
+func (g *gate) trimLocked(t *ticket, n int) {
+	surplus := t.work - n
+	if surplus <= 0 {
+		return
+	}
+	t.work = n
+	g.workUsed -= surplus
+	if g.workByTenant[t.tenant] -= surplus; g.workByTenant[t.tenant] == 0 {
+		delete(g.workByTenant, t.tenant)
+	}
+}
+
 // leave returns all that t holds.
 func (g *gate) leave(t *ticket) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.shrinkLocked(t, t.lobby)
-	if t.work > 0 {
-		g.workUsed -= t.work
-		if g.workByTenant[t.tenant] -= t.work; g.workByTenant[t.tenant] == 0 {
-			delete(g.workByTenant, t.tenant)
-		}
-	}
+	g.trimLocked(t, 0)
 	g.wakeLocked()
 }
 

@@ -19,9 +19,13 @@ import (
 	"github.com/cardguard/cardguard/remotewrite"
 )
 
-// requestCost is what a request in flight needs beside its body: stacks, headers,
-// and a connection to the upstream.
-const requestCost = 96 << 10
+const (
+	// requestCost is what a request in flight needs beside its body: stacks, headers,
+	// and a connection to the upstream.
+	requestCost = 96<<10 + upstream.SendBufferBytes
+	// entryCost is about what a Writer holds for a series that it must look into.
+	entryCost = 700
+)
 
 // Writer decides on a request and forwards it. It must not use req after it returns.
 type Writer interface {
@@ -173,6 +177,11 @@ func (h *Handler) write(writer Writer, w http.ResponseWriter, r *http.Request, f
 		return none, undecodable(err)
 	}
 	defer req.Release()
+	// Most of the footprint is for what the body might have been. Kept during the
+	// wait for a slow upstream, it would turn away the shards of a healthy sender.
+	req.Watch(func(footprint int) {
+		h.gate.trim(t, requestCost+cap(body.bytes)+footprint+len(req.Entries)*entryCost)
+	})
 	return writer.Write(r.Context(), req, from), nil
 }
 

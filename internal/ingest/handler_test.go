@@ -237,6 +237,23 @@ func TestStalledUploadsDoNotKeepHealthySendersOut(t *testing.T) {
 	}
 }
 
+func TestARequestThatAwaitsTheUpstreamKeepsOnlyWhatItNeeds(t *testing.T) {
+	var h *Handler
+	var decoded, encoded int
+	h = New(options(func(req *remotewrite.Request, from upstream.Sender) remotewrite.Answer {
+		decoded = h.gate.workByTenant[from.Tenant]
+		req.Encode(remotewrite.V1)
+		encoded = h.gate.workUsed
+		return accept(req, from)
+	}))
+	const entries = 100
+	answerTo(h, request(bytes.NewReader(bodyOf(entries))))
+	if least := requestCost + entries*entryCost; encoded < least || encoded > least+128<<10 || decoded <= encoded {
+		t.Errorf("it held %d bytes when decoded, and %d when encoded", decoded, encoded)
+	}
+	expectEmpty(t, h.gate)
+}
+
 func TestAPanicReturnsItsMemory(t *testing.T) {
 	h := New(options(func(*remotewrite.Request, upstream.Sender) remotewrite.Answer { panic("bug") }))
 	defer func() {

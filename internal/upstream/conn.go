@@ -7,10 +7,11 @@ import (
 	"sync"
 )
 
-// sendBufferBytes lets a body of usual size leave in one system call.
-const sendBufferBytes = 128 << 10
+// SendBufferBytes is what a request holds while its body leaves: enough for one of
+// usual size to take one system call.
+const SendBufferBytes = 128 << 10
 
-var sendBuffers = sync.Pool{New: func() any { return new([sendBufferBytes]byte) }}
+var sendBuffers = sync.Pool{New: func() any { return new([SendBufferBytes]byte) }}
 
 // conn sends bodies through a pooled buffer. Left to itself, net/http allocates
 // 32 KiB for each, which would be most of the guard's garbage.
@@ -26,7 +27,7 @@ func dial(ctx context.Context, network, address string) (net.Conn, error) {
 
 // ReadFrom implements io.ReaderFrom.
 func (c conn) ReadFrom(body io.Reader) (int64, error) {
-	buffer := sendBuffers.Get().(*[sendBufferBytes]byte)
+	buffer := sendBuffers.Get().(*[SendBufferBytes]byte)
 	defer sendBuffers.Put(buffer)
 	// The struct hides the socket's own ReadFrom, which would ignore the buffer.
 	return io.CopyBuffer(struct{ io.Writer }{c.Conn}, body, buffer[:])
