@@ -81,6 +81,7 @@ func benchmark(b *testing.B, sources, fanIn int) {
 		play(round)
 	}
 	spent = 0
+	b.ReportAllocs()
 	for b.Loop() {
 		play(round)
 		round++

@@ -38,7 +38,7 @@ func (m *Merger) closeWaiting(draining bool) {
 	m.clock.read()
 	var waiting []*group
 	// Flushes that a full outbox prompts can be many a second, and needn't all look at every group.
-	if gs := &m.groups; draining || !gs.hurried || m.clock.beat-gs.checked >= tickBeats/32 {
+	if gs := &m.groups; draining || !gs.hurried || m.clock.millis(int(m.clock.beat-gs.checked)) >= min(m.clock.millis(tickBeats), 1000)/2 {
 		waiting, gs.waiting, gs.spare, gs.checked = gs.waiting, gs.spare, nil, m.clock.beat
 	}
 	m.groups.hurried = false
@@ -172,7 +172,7 @@ func requestLength(items []item) int {
 			return n
 		}
 		if it := &items[n]; it.column != nil {
-			bytes += len(it.column.labels) + it.size()
+			bytes += int(it.column.labelBytes) + it.size()
 		}
 	}
 	return len(items)

@@ -1,7 +1,6 @@
 package merge
 
 import (
-	"math"
 	"slices"
 
 	"github.com/cardguard/cardguard/policy"
@@ -9,7 +8,6 @@ import (
 )
 
 const (
-	maxInt = math.MaxInt
 	// never is before any timestamp that is merged, and far from overflow.
 	never = -1 << 54
 	// maxColumns is far more than the buckets of a real histogram.
@@ -28,8 +26,8 @@ type group struct {
 	rows    []row
 	// pending holds the samples of the open slots. Each cell's are in order.
 	pending []point
-	// checkAt is the length of pending at which a slot is likely to close.
-	checkAt int
+	// checkAt is the length of pending at which a slot is likely to close, and lastSlot that of the last one.
+	checkAt, lastSlot int32
 	// cursor is the newest timestamp that the storage has or may have.
 	cursor int64
 	// floor is the time up to which rises may have been counted before a crash.
@@ -99,12 +97,14 @@ type column struct {
 	cells []cell
 	// total is the last value that was emitted, or is about to be.
 	total  float64
-	labels packedLabels
+	labels sharedLabels
 	group  *group
 	output series.ID
 	extra  *columnExtra
-	kind   series.PartKind
-	as     policy.MergeAs
+	// labelBytes is what the labels may cost.
+	labelBytes int32
+	kind       series.PartKind
+	as         policy.MergeAs
 	// guessed says that as comes from the name alone.
 	guessed     bool
 	unmergeable bool
@@ -164,9 +164,9 @@ func (g *group) rowOf(member uint64) (uint32, bool) {
 
 func (g *group) addRow(member uint64, beat uint32) uint32 {
 	n := uint32(len(g.rows))
-	g.rows = append(g.rows, row{member: member, newest: never, slot: never, born: beat, heard: beat})
+	g.rows = appendSnugly(g.rows, row{member: member, newest: never, slot: never, born: beat, heard: beat})
 	for _, c := range g.columns {
-		c.cells = append(c.cells, cell{newest: never})
+		c.cells = appendSnugly(c.cells, cell{newest: never})
 	}
 	if g.rowIndex != nil {
 		g.rowIndex[member] = n
@@ -175,6 +175,17 @@ func (g *group) addRow(member uint64, beat uint32) uint32 {
 	}
 	return n
 }
+
+// appendSnugly grows a slice by a quarter, where append would double the small ones that most groups have.
+func appendSnugly[T any](s []T, item T) []T {
+	if len(s) == cap(s) {
+		s = withRoom(s, len(s)+len(s)/4+1)
+	}
+	return append(s, item)
+}
+
+// withRoom returns a copy with a capacity of n, and whatever the allocator rounds that up by.
+func withRoom[T any](s []T, n int) []T { return append(slices.Grow([]T(nil), n), s...) }
 
 func (g *group) indexRows() {
 	g.rowIndex = nil
@@ -191,8 +202,9 @@ func (g *group) columnOf(output series.ID) int {
 	return slices.IndexFunc(g.columns, func(c *column) bool { return c.output == output })
 }
 
-func (g *group) addColumn(output series.ID, labels packedLabels, kind series.PartKind) *column {
-	c := &column{group: g, output: output, labels: labels, kind: kind, cells: make([]cell, len(g.rows))}
+func (m *Merger) addColumn(g *group, output series.ID, ls series.Labels, kind series.PartKind) *column {
+	labels, bytes := m.share(ls)
+	c := &column{group: g, output: output, labels: labels, labelBytes: int32(bytes), kind: kind, cells: make([]cell, len(g.rows))}
 	for n := range c.cells {
 		c.cells[n].newest = never
 	}
@@ -210,7 +222,7 @@ const (
 func (g *group) size() int {
 	n := sizeOf[group]() + mapEntryBytes*(1+len(g.rowIndex)) + cap(g.rows)*sizeOf[row]() + cap(g.pending)*sizeOf[point]()
 	for _, c := range g.columns {
-		n += columnBytes + len(c.labels) + cap(c.cells)*sizeOf[cell]() + c.extra.size()
+		n += columnBytes + int(c.labelBytes) + cap(c.cells)*sizeOf[cell]() + c.extra.size()
 	}
 	return n
 }

@@ -56,7 +56,7 @@ func (m *Merger) found(a *arrival, owner *lone) *group {
 // openColumn adds the arrival's output to a group. If a lone source has been passing
 // under these labels, the column goes on from its last sample.
 func (m *Merger) openColumn(g *group, a *arrival, before *lone) {
-	c := g.addColumn(a.output, pack(a.labels), a.part.Kind)
+	c := m.addColumn(g, a.output, a.labels, a.part.Kind)
 	m.setType(c)
 	if before == nil || !before.is(lonePassed) {
 		c.awaited = g.shared && m.clock.beat-g.born < quarterBeats
@@ -96,7 +96,7 @@ func (m *Merger) join(g *group, a *arrival, flowing bool) (place, bool) {
 	}
 	col := g.columnOf(a.output)
 	if col < 0 {
-		if len(g.columns) >= maxColumns || !hasRoom(columnBytes+packedSize(a.labels)+len(g.rows)*sizeOf[cell]()) {
+		if len(g.columns) >= maxColumns || !hasRoom(columnBytes+packedSize(a.labels)+len(a.labels)*ownLabelBytes+len(g.rows)*sizeOf[cell]()) {
 			return place{}, false
 		}
 		g.shared = g.shared || a.Shared

@@ -47,6 +47,7 @@ type Merger struct {
 	reloads uint32
 	index   index
 	groups  groups
+	recent  *recentLabels
 	novelty novelty
 	lanes   map[laneKey]*lane
 	// blockedLanes counts the lanes whose sources get a 503.

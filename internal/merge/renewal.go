@@ -71,7 +71,7 @@ func (m *Merger) absorb(elder, heir *group) {
 		k := elder.columnOf(c.output)
 		if k < 0 {
 			k = len(elder.columns)
-			m.setType(elder.addColumn(c.output, c.labels, c.kind))
+			m.setType(m.addColumn(elder, c.output, c.labels.unpack(nil), c.kind))
 		}
 		columns[i] = uint16(k)
 		for n, from := range c.cells {

@@ -2,6 +2,7 @@ package merge
 
 import (
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/prometheus/prometheus/model/value"
@@ -197,8 +198,8 @@ func (m *Merger) Commit(b *Batch) {
 			}
 		}
 		m.take(g, s.place, b.Request, &b.Sources[s.source])
-		if len(g.pending) >= g.checkAt {
-			g.checkAt, ripe = maxInt, append(ripe, g)
+		if len(g.pending) >= int(g.checkAt) {
+			g.checkAt, ripe = math.MaxInt32, append(ripe, g)
 		}
 	}
 	for _, g := range ripe {

@@ -40,18 +40,21 @@ type slot struct {
 
 // closeSlots closes every slot that is ready. When draining, one is ready if it is whole.
 func (m *Merger) closeSlots(g *group, draining bool) {
-	closed := 0
 	if len(g.pending) > 0 && (len(m.passing) == 0 || m.passing[0] > g.after) {
 		g.sort()
 		if g.heir && (draining || m.mayDecide(g)) {
 			g = m.inherit(g)
 		}
 		if !g.heir {
-			closed = m.closeReady(g, draining)
+			m.closeReady(g, draining)
 		}
 	}
 	// Looking costs a pass over the rows, so it is done about once a slot.
-	g.checkAt = max(closed, len(g.rows)*len(g.columns)/8, len(g.pending)+len(g.pending)/4+1)
+	if pending := len(g.pending); pending < int(g.lastSlot) {
+		g.checkAt = max(g.lastSlot, int32(len(g.rows)*len(g.columns)/8))
+	} else {
+		g.checkAt = int32(max(len(g.rows)*len(g.columns)/8, pending+pending/4+1))
+	}
 }
 
 func (g *group) sort() {
@@ -61,8 +64,7 @@ func (g *group) sort() {
 	}
 }
 
-// closeReady returns the size of the last slot that it closed.
-func (m *Merger) closeReady(g *group, draining bool) (closed int) {
+func (m *Merger) closeReady(g *group, draining bool) {
 	rest := g.pending
 	for len(rest) > 0 {
 		s := m.oldestSlot(g, rest)
@@ -70,16 +72,22 @@ func (m *Merger) closeReady(g *group, draining bool) (closed int) {
 			break
 		}
 		m.closeSlot(g, &s)
-		closed, rest = len(s.points), rest[len(s.points):]
+		g.lastSlot, rest = int32(len(s.points)), rest[len(s.points):]
 	}
-	if room, cells := cap(g.pending), len(g.rows)*len(g.columns); len(rest) == 0 && room > cells*3/2 {
-		// Only a first slot or a backlog needs room for more than one scrape.
-		g.pending = make([]point, 0, cells)
-		m.memory.set(&g.bytes, g.bytes-(room-cells)*sizeOf[point]())
-	} else if closed > 0 {
+	room, needed := cap(g.pending), len(g.pending)
+	if len(rest) == needed {
+		return
+	}
+	// Only a first slot or a backlog needs room for more than one scrape.
+	if cells := len(g.rows) * len(g.columns); len(rest) == 0 {
+		needed = cells
+	}
+	if room > needed*3/2+1 {
+		g.pending = withRoom(rest, needed)
+		m.memory.set(&g.bytes, g.bytes-(room-cap(g.pending))*sizeOf[point]())
+	} else {
 		g.pending = g.pending[:copy(g.pending, rest)]
 	}
-	return closed
 }
 
 // oldestSlot begins at the first point that isn't late, and is a little narrower than a

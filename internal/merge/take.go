@@ -61,7 +61,7 @@ func (m *Merger) addPoint(g *group, at place, timestamp int64, v float64) bool {
 	if n := len(g.pending); n > 0 && comparePoints(g.pending[n-1], p) > 0 {
 		g.unsorted = true
 	}
-	g.pending = append(g.pending, p)
+	g.pending = appendSnugly(g.pending, p)
 	return true
 }
 

@@ -36,7 +36,7 @@ func appendGroup(record []byte, g *group) []byte {
 	}
 	record = binary.AppendUvarint(record, uint64(len(g.columns)))
 	for _, c := range g.columns {
-		record = append(binary.AppendUvarint(record, uint64(len(c.labels.unpack(nil)))), c.labels...)
+		record = append(binary.AppendUvarint(record, uint64(len(c.labels))), pack(c.labels.unpack(nil))...)
 		record = append(appendWords(record, math.Float64bits(c.total)), 0)
 		if c.shown {
 			record[len(record)-1] = 1
@@ -125,7 +125,7 @@ func (m *Merger) loadColumn(r *reader, g *group) {
 	for range r.count(2) {
 		ls = append(ls, series.Label{Name: r.text(), Value: r.text()})
 	}
-	c := g.addColumn(m.hasher.ID(ls), pack(ls), series.PartOf(ls).Kind)
+	c := m.addColumn(g, m.hasher.ID(ls), ls, series.PartOf(ls).Kind)
 	c.total, c.shown = r.float(), r.byte() == 1
 	if total := r.histogram(); total != nil {
 		c.openNatives().total = total
