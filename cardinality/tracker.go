@@ -78,9 +78,6 @@ type Observation struct {
 	Hidden []string
 	// AllHidden hides every value.
 	AllHidden bool
-	// Repeat marks a series that may have been observed in this slice already. The
-	// counts are right without it.
-	Repeat bool
 }
 
 // Observe counts series. Each must be observed at least once in every slice in

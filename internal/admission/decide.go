@@ -39,7 +39,6 @@ func (l *Ledger) decide(b *Batch) (done bool) {
 
 func (l *Ledger) decideLocked(b *Batch, m *Miss) *Class {
 	o := offer{id: m.ID, labels: m.Labels, batch: b, entry: m.Entry}
-	m.Sighting = MaybeCounted
 	if m.kind == known {
 		if c := l.renewLocked(m, &o); c != nil {
 			return c
@@ -47,9 +46,7 @@ func (l *Ledger) decideLocked(b *Batch, m *Miss) *Class {
 	}
 	o.fleeting = m.kind == fleeting || m.kind == known && !b.hasLiveSample(m.Entry)
 	r := l.judgeLocked(&o)
-	if r.outcome != admitted && o.fleeting {
-		m.Sighting = AlreadyCounted
-	}
+	m.Counted = r.outcome != admitted && o.fleeting
 	switch r.outcome {
 	case admitted:
 		if !b.mayAdmit && r.held == 0 && r.firstLiveDemand() != nil {
@@ -77,9 +74,6 @@ func (l *Ledger) renewLocked(m *Miss, o *offer) *Class {
 		return nil
 	}
 	current := e.isCurrent(l.slice)
-	if !current && l.refusals.get(uint64(o.id)) == 0 {
-		m.Sighting = FirstInSlice
-	}
 	if c.validFor != l.generation || c.recheck && !current ||
 		action == Forward && c.metric.mixedUntil > l.slice && l.isMixedLocked(o.id, o.labels) {
 		return nil
@@ -96,9 +90,7 @@ func (l *Ledger) renewLocked(m *Miss, o *offer) *Class {
 		l.assignLocked(&l.sources, uint64(o.id), c)
 		l.noteAlteredLocked(c.metric)
 	}
-	if current {
-		m.Sighting = AlreadyCounted
-	}
+	m.Counted = current
 	l.assignLocked(&l.outputs, uint64(output), outputClass)
 	if outputClass.familySalt != 0 {
 		l.renewFamilyLocked(o, output, labels, outputClass.familySalt)

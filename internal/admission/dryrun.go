@@ -15,7 +15,8 @@ import (
 type trial struct {
 	// outputs holds a fingerprint of the one series that would lead to an output, or coincides.
 	outputs table
-	lone    int
+	// changed counts the series that the rule would change, lone those that would coincide with none.
+	changed, lone int
 	// samples counts the samples of changed series since the last tick.
 	samples atomic.Uint64
 }
@@ -28,12 +29,24 @@ func (t *trial) forget(e entry) {
 	}
 }
 
-// wouldMerge returns the share of the changed series' samples that would be merged.
-func (t *tally) wouldMerge(samples uint64) uint64 {
-	if t.changed <= t.trial.lone {
+// coinciding returns the share of so many samples that belongs to series that would coincide.
+func (t *trial) coinciding(samples uint64) uint64 {
+	if t.changed <= t.lone {
 		return 0
 	}
-	return uint64(float64(samples)*float64(t.changed-t.trial.lone)/float64(t.changed) + 0.5)
+	return uint64(float64(samples)*float64(t.changed-t.lone)/float64(t.changed) + 0.5)
+}
+
+// trialOf returns the trial that a kind of effect counts in, or nil.
+func (t *tally) trialOf(kind effectKind) *trial {
+	switch kind {
+	case wouldChange:
+		return &t.merges
+	case wouldChangeQuantile:
+		return &t.quantiles
+	default:
+		return nil
+	}
 }
 
 // tryRewritesLocked adds to l.key what the dry-run rewrites would do.
@@ -42,7 +55,7 @@ func (l *Ledger) tryRewritesLocked(r *ruling) {
 		if t := l.tallyLocked(dry.Rule); dry.Dropped {
 			l.key.effects = append(l.key.effects, effect{t, wouldDrop})
 		} else {
-			l.tryChangeLocked(t, r.output, l.Hasher.ID(dry.Labels))
+			l.tryChangeLocked(t, r, l.Hasher.ID(dry.Labels))
 		}
 	}
 }
@@ -59,31 +72,36 @@ func (l *Ledger) tryLimitLocked(r *ruling, d *demand) {
 			folded += series.ID(l.Hasher.Term(label.Name, policy.Overflow) - l.Hasher.TermOf(label))
 		}
 	}
-	l.tryChangeLocked(d.tally, r.output, folded)
+	l.tryChangeLocked(d.tally, r, folded)
 }
 
-func (l *Ledger) tryChangeLocked(t *tally, from, to series.ID) {
-	old := t.trial.outputs.get(uint64(to))
+func (l *Ledger) tryChangeLocked(t *tally, r *ruling, to series.ID) {
+	kind := wouldChange
+	if r.plan.Part.Kind == series.Quantile {
+		kind = wouldChangeQuantile
+	}
+	trial := t.trialOf(kind)
+	old := trial.outputs.get(uint64(to))
 	if old == 0 && !l.Cache.HasRoomAt(memory.Medium, idtable.BytesPerEntry) {
 		// Counted as unchanged, so that the saving errs on the low side.
 		l.inexactUntil = l.slice + lifetime
 		return
 	}
-	l.key.effects = append(l.key.effects, effect{t, wouldChange})
+	l.key.effects = append(l.key.effects, effect{t, kind})
 	if l.outputs.get(uint64(to)) != 0 {
-		t.trial.forget(t.trial.outputs.delete(uint64(to)))
+		trial.forget(trial.outputs.delete(uint64(to)))
 		return // it would join a series that flows anyway
 	}
-	payload := coincides + 1 + uint32(from.Mixed()%(maxPayload-coincides))
+	payload := coincides + 1 + uint32(r.output.Mixed()%(maxPayload-coincides))
 	switch old.payload() {
 	case 0:
-		t.trial.lone++
+		trial.lone++
 	case payload:
 	case coincides:
 		payload = coincides
 	default:
-		t.trial.lone--
+		trial.lone--
 		payload = coincides
 	}
-	l.setLocked(&t.trial.outputs, uint64(to), payload)
+	l.setLocked(&trial.outputs, uint64(to), payload)
 }

@@ -61,7 +61,8 @@ func (l *Ledger) beginSlice(slice uint64) {
 			t.expire(shard, slice, func(entry) {})
 		}
 		for _, t := range l.dryRuns {
-			t.trial.outputs.expire(shard, slice, t.trial.forget)
+			t.merges.outputs.expire(shard, slice, t.merges.forget)
+			t.quantiles.outputs.expire(shard, slice, t.quantiles.forget)
 		}
 		l.mu.Unlock()
 	}

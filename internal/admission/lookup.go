@@ -39,21 +39,12 @@ type Miss struct {
 	ID    series.ID
 	// Labels borrow from the request.
 	Labels series.Labels
-	// Sighting is set by Decide.
-	Sighting Sighting
+	// Counted is set by Decide if the counts of offered series needn't see it: they
+	// have in this slice, or it is no live series.
+	Counted bool
 
 	kind missKind
 }
-
-// Sighting tells whether the counts of offered series have met a series in this slice.
-type Sighting uint8
-
-// The sightings.
-const (
-	AlreadyCounted Sighting = iota
-	FirstInSlice
-	MaybeCounted
-)
 
 // missKind orders the work of Decide.
 type missKind uint8

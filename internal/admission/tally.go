@@ -21,7 +21,8 @@ type tally struct {
 	// Those that it admitted later are also in readmitted.
 	dropped, readmitted           cardinality.Window
 	droppedSamples, mergedSamples atomic.Uint64
-	trial                         trial
+	// In a dry run: series that would be merged if they coincide, and those that would be dropped.
+	merges, quantiles trial
 
 	lastBudget *budget
 }
@@ -43,15 +44,19 @@ const (
 	changes effectKind = iota
 	drops
 	wouldChange
+	wouldChangeQuantile
 	wouldDrop
 )
 
 func (e effect) countSeries(c *Class, change int) {
 	switch {
-	case e.kind == changes, e.kind == wouldChange && c.isOutput:
+	case e.kind == changes:
 		e.tally.changed += change
-	case e.kind == wouldDrop && c.isOutput:
+	case !c.isOutput || e.kind == drops:
+	case e.kind == wouldDrop:
 		e.tally.wouldDrop += change
+	default:
+		e.tally.trialOf(e.kind).changed += change
 	}
 }
 
@@ -64,8 +69,8 @@ func (c *Class) countSamples(n uint64) {
 		switch e.kind {
 		case drops, wouldDrop:
 			e.tally.droppedSamples.Add(n)
-		case wouldChange:
-			e.tally.trial.samples.Add(n)
+		case wouldChange, wouldChangeQuantile:
+			e.tally.trialOf(e.kind).samples.Add(n)
 		}
 	}
 }
@@ -125,7 +130,8 @@ const tallyBytes = 512
 func (l *Ledger) newTallyLocked(name string, definition uint64, dryRun bool) *tally {
 	t := &tally{name: name, definition: definition, dryRun: dryRun}
 	t.advance(l.now)
-	t.trial.outputs = table{account: l.Cache, lifetime: lifetime}
+	t.merges.outputs = table{account: l.Cache, lifetime: lifetime}
+	t.quantiles.outputs = t.merges.outputs
 	l.tallies[name] = t
 	l.Cache.Force(tallyBytes)
 	if dryRun {
@@ -149,7 +155,8 @@ func (l *Ledger) dropOutdatedTalliesLocked() {
 		}
 	}
 	for _, t := range old {
-		t.trial.outputs.clear()
+		t.merges.outputs.clear()
+		t.quantiles.outputs.clear()
 		l.Cache.Give(tallyBytes)
 	}
 	l.dryRuns = slices.DeleteFunc(l.dryRuns, func(t *tally) bool { return old[t.name] == t })
@@ -160,6 +167,7 @@ func (l *Ledger) advanceTalliesLocked() {
 		t.advance(l.now)
 	}
 	for _, t := range l.dryRuns {
-		t.mergedSamples.Add(t.wouldMerge(t.trial.samples.Swap(0)))
+		t.mergedSamples.Add(t.merges.coinciding(t.merges.samples.Swap(0)))
+		t.droppedSamples.Add(t.quantiles.coinciding(t.quantiles.samples.Swap(0)))
 	}
 }

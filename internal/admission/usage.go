@@ -166,11 +166,12 @@ func (t *tally) describe(r *report.Rule, kind policy.Kind, others []RuleTotals) 
 	dropped := max(0, t.dropped.Count()-t.readmitted.Count()) + t.wouldDrop
 	r.SeriesSaved = dropped
 	if kind == policy.Rewrite {
-		r.MatchedSeries = dropped + t.changed
+		r.MatchedSeries = dropped + t.changed + t.merges.changed + t.quantiles.changed
 	}
 	if t.dryRun {
-		r.SeriesSaved += max(0, t.changed-t.trial.outputs.ids.Len())
-		r.MergedSamples += t.wouldMerge(t.trial.samples.Load())
+		r.SeriesSaved += max(0, t.merges.changed-t.merges.outputs.ids.Len()) + max(0, t.quantiles.changed-t.quantiles.lone)
+		r.MergedSamples += t.merges.coinciding(t.merges.samples.Load())
+		r.DroppedSamples += t.quantiles.coinciding(t.quantiles.samples.Load())
 	}
 }
 

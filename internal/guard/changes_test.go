@@ -213,3 +213,29 @@ func TestAfterACrashNoMoreIsForwardedThanOffered(t *testing.T) {
 		t.Errorf("offered %d, forwarded %d", got.OfferedSeries, got.ForwardedSeries)
 	}
 }
+
+func TestADryRunOnSummariesAgreesWithTheLiveRule(t *testing.T) {
+	var summaries []string
+	for _, format := range []string{`pause{pod="%d",quantile="0.5"}`, `pause{pod="%d",quantile="0.9"}`, `pause_count{pod="%d"}`} {
+		summaries = append(summaries, numbered(format, 1, 2)...)
+	}
+	var got [2][3]uint64
+	for i, dryRun := range []bool{true, false} {
+		r := newRig(t, alone, fmt.Sprintf(`rewrites: [{name: w, drop_labels: [pod], dry_run: %v}]`, dryRun))
+		r.repeat(4, summaries)
+		rule := r.rule("w")
+		got[i] = [3]uint64{uint64(rule.SeriesSaved), rule.DroppedSamples, rule.MergedSamples}
+	}
+	if got[0] != got[1] || got[0][0] != 5 {
+		t.Errorf("series saved, samples dropped and merged are %v in a dry run and %v live", got[0], got[1])
+	}
+}
+
+func TestASourceThatReturnsToAnIdleTenantCausesNoSpike(t *testing.T) {
+	r := newRig(t, alone, `rewrites: [{name: w, drop_labels: [user]}]`)
+	r.lastValue("hits_total", point{`hits_total{user="1"}`, 3000}, point{`hits_total{user="2"}`, 3000})
+	r.wait(3 * window)
+	if got := r.lastValue("hits_total", point{`hits_total{user="1"}`, 3004}); got > 4 {
+		t.Errorf("the merged counter jumped to %v", got)
+	}
+}

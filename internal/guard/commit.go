@@ -52,7 +52,7 @@ func (t *tenant) observe(w *write) {
 	for i := range b.Misses {
 		m := &b.Misses[i]
 		class := b.Classes[m.Entry]
-		if m.Sighting == admission.AlreadyCounted || class == admission.Relayed {
+		if m.Counted || class == admission.Relayed {
 			continue
 		}
 		metric := class.Metric()
@@ -61,7 +61,6 @@ func (t *tenant) observe(w *write) {
 		}
 		w.observations = append(w.observations, cardinality.Observation{
 			ID: m.ID, Labels: m.Labels, Metric: metric, Hidden: class.Hidden, AllHidden: class.AllHidden,
-			Repeat: m.Sighting == admission.MaybeCounted,
 		})
 		if mayMerge && (class.Foldable || class.Action == admission.Drop && !class.AllHidden) {
 			merger.NoteVeteran(m.ID)

@@ -143,9 +143,10 @@ func (g *Guard) allTenants() []*tenant {
 	return slices.Collect(maps.Values(g.tenants))
 }
 
-// removeIfIdle forgets a tenant of which nothing is left.
+// removeIfIdle forgets a tenant of which nothing is left. The merger remembers its
+// counters for long, since a source that returned alone would look like a jump.
 func (g *Guard) removeIfIdle(t *tenant) {
-	if !t.ledger.IsEmpty() || t.tracker.Total() > 0 || len(t.detector.Findings()) > 0 || t.merger().Status().Pending > 0 {
+	if !t.ledger.IsEmpty() || t.tracker.Total() > 0 || len(t.detector.Findings()) > 0 || t.mergesHere() && !t.merger().IsEmpty() {
 		return
 	}
 	g.mu.Lock()
