@@ -87,7 +87,7 @@ var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 	return zstd.NewReader(nil, zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderConcurrency(0))
 })
 
-// decompress fills dst, whose capacity is at least [decodedSize].
+// decompress returns the start of dst, whose capacity is at least [decodedSize].
 func decompress(dst, body []byte, encoding Encoding, limit int) ([]byte, error) {
 	if encoding == Snappy {
 		out, err := s2.Decode(dst[:cap(dst)], body)
@@ -107,6 +107,9 @@ func decompress(dst, body []byte, encoding Encoding, limit int) ([]byte, error) 
 		return nil, &LimitError{decompressedBytes, limit + 1, limit}
 	case err != nil:
 		return nil, notZstd(err)
+	case len(out) > room:
+		return nil, notZstd(zstd.ErrDecoderSizeExceeded)
 	}
-	return out, nil
+	// The library doesn't promise to leave the result in dst. Where it does, this copies nothing.
+	return dst[:copy(dst[:room], out)], nil
 }

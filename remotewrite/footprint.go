@@ -62,13 +62,11 @@ func (b bounds) bytesOf(h holdings) int {
 		labelBytes  = 2 * 160
 		entryBytes  = int(unsafe.Sizeof(Entry{}))
 		symbolBytes = int(unsafe.Sizeof(symbol{}) + unsafe.Sizeof(""))
-		writerBytes = chunkBytes * 9 / 4
+		// A writer has two chunks, and its compressor a table.
+		writerBytes = chunkBytes*9/4 + 64<<10
 		// The families of a translation, and the copy that a Client sends.
 		fixed = maxFamilies*64 + maxCopiedBytes + slackBytes
 	)
-	bytes := fixed + b.buffer() + h.outputBytes + h.labels*labelBytes + h.entries*entryBytes + h.symbols*symbolBytes
-	if h.encodings > 0 {
-		bytes += writerBytes + h.encodings*b.outputWithGrowth()
-	}
-	return bytes
+	return fixed + b.buffer() + h.labels*labelBytes + h.entries*entryBytes + h.symbols*symbolBytes +
+		h.outputBytes + h.encodings*(writerBytes+b.outputWithGrowth())
 }
