@@ -65,6 +65,9 @@ type scannedLabel struct {
 //
 // This is the loop that most time is spent in. Hashing every label measures faster
 // than comparing it with that of the series before, and one pass faster than two.
+// Profile-guided builds inline the hashing here only if this is not inlined itself.
+//
+//go:noinline
 func (r *Request) scanV1Labels(at, limit int) (sum, layout uint64, next int) {
 	// The first four bytes of a label whose lengths take one byte each, without those lengths.
 	const headMask, shortHead = 0x80_ff_80_ff, 0x00_0a_00_0a

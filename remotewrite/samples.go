@@ -35,25 +35,35 @@ func readPoint(message string, valueField, timestampField uint32) (s Sample) {
 	return s
 }
 
+// readPlainSample reads a field whose size is from [plainSampleSize].
+func readPlainSample(field string) (s Sample) {
+	const timestampBytes, valueAt = 6, 3
+	timestamp, _ := uvarint(field[len(field)-timestampBytes:])
+	if s.Timestamp = int64(timestamp); field[valueAt-1] == sampleValue<<3|wireFixed64 {
+		s.Value = math.Float64frombits(load64(field[valueAt:]))
+	}
+	return s
+}
+
 // Samples appends the float samples of entry i.
 func (r *Request) Samples(dst []Sample, i int) []Sample {
-	f := fields{rest: r.dataFields(&r.Entries[i])}
-	for f.next() {
-		if f.number == seriesSamples {
-			dst = append(dst, readPoint(f.bytes, sampleValue, sampleTimestamp))
-		}
-	}
+	r.eachPoint(i, false, func(s Sample) { dst = append(dst, s) })
 	return dst
 }
 
-// eachPoint visits the samples of entry i, and the sums of its histograms.
-func (r *Request) eachPoint(i int, visit func(Sample)) {
+// eachPoint visits the samples of entry i, and if asked the sums of its histograms.
+func (r *Request) eachPoint(i int, histograms bool, visit func(Sample)) {
 	f := fields{rest: r.dataFields(&r.Entries[i])}
-	for f.next() {
-		switch f.number {
-		case seriesSamples:
+	for f.rest != "" {
+		switch size := plainSampleSize(f.rest); {
+		case size > 0:
+			visit(readPlainSample(f.rest[:size]))
+			f.rest = f.rest[size:]
+		case !f.next():
+			return
+		case f.number == seriesSamples:
 			visit(readPoint(f.bytes, sampleValue, sampleTimestamp))
-		case r.Version.histogramsField():
+		case histograms && f.number == r.Version.histogramsField():
 			visit(readPoint(f.bytes, histogramSum, histogramTimestamp))
 		}
 	}
@@ -66,7 +76,7 @@ func (r *Request) Timestamp(i int) int64 {
 		return 0
 	}
 	newest := int64(math.MinInt64)
-	r.eachPoint(i, func(s Sample) { newest = max(newest, s.Timestamp) })
+	r.eachPoint(i, true, func(s Sample) { newest = max(newest, s.Timestamp) })
 	return newest
 }
 
@@ -74,7 +84,7 @@ func (r *Request) Timestamp(i int) int64 {
 func (r *Request) OnlyStale(i int) bool {
 	e := &r.Entries[i]
 	stale := e.Samples+e.Histograms > 0
-	r.eachPoint(i, func(s Sample) { stale = stale && value.IsStaleNaN(s.Value) })
+	r.eachPoint(i, true, func(s Sample) { stale = stale && value.IsStaleNaN(s.Value) })
 	return stale
 }
 
