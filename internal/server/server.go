@@ -16,6 +16,7 @@ import (
 	"github.com/cardguard/cardguard/internal/cluster"
 	"github.com/cardguard/cardguard/internal/guard"
 	"github.com/cardguard/cardguard/internal/ingest"
+	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/internal/web"
 	"github.com/cardguard/cardguard/policy"
@@ -38,6 +39,7 @@ type server struct {
 	registry *prometheus.Registry
 
 	filter          upstream.HeaderFilter
+	refusals        refusalWatch
 	writes, readers *listener
 	// cluster and peers are nil for a guard that works alone.
 	cluster  *cluster.Cluster
@@ -87,7 +89,8 @@ func (s *server) connectUpstream() error {
 	if err != nil {
 		return err
 	}
-	s.Storage, s.filter = remote, remote.HeaderFilter()
+	s.refusals.Storage, s.refusals.log = remote, throttle.NewLog(s.Logger)
+	s.Storage, s.filter = &s.refusals, remote.HeaderFilter()
 	s.Logger.Info("Forwarding to the upstream", "url", remote.Address())
 	return nil
 }
@@ -176,7 +179,7 @@ func (s *server) writeHandler() *ingest.Handler {
 }
 
 func (s *server) webHandler() http.Handler {
-	options := web.Options{Source: s.guard, TenantHeaders: s.TenantHeaders, Gatherer: s.registry, Logger: s.Logger}
+	options := web.Options{Source: warnedSource{s.guard, &s.refusals}, TenantHeaders: s.TenantHeaders, Gatherer: s.registry, Logger: s.Logger}
 	if s.reloader != nil {
 		options.Reload = s.reloader.reload
 	}

@@ -1,0 +1,36 @@
+package server
+
+import (
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+)
+
+func TestTheOperatorHearsOfTheStoragesRefusals(t *testing.T) {
+	var status atomic.Int32
+	url, _ := newStorage(t, func(*http.Request, int) int { return int(status.Load()) })
+	g := start(t, testConfig(t, url))
+
+	for i, step := range []struct {
+		status  int
+		warning string
+	}{
+		{404, "Check the path in --upstream.url"},
+		{401, "Check the sender's credentials"},
+		{204, ""},
+		{400, ""}, // from here on, one sender's trouble is not every reader's
+		{404, "Check the path in --upstream.url"},
+		{401, ""},
+	} {
+		status.Store(int32(step.status))
+		g.expectWrite("up", step.status)
+		report := g.expectGet(g.Web+"/api/v1/report", 200)
+		if !strings.Contains(report, step.warning) || strings.Contains(report, "refuses writes") != (step.warning != "") {
+			t.Errorf("step %d: after a %d, the report is %s", i, step.status, report)
+		}
+	}
+	if log := g.log.String(); !strings.Contains(log, `"The upstream refused a write" status=404`) {
+		t.Errorf("the log lacks the refusal:\n%s", log)
+	}
+}
