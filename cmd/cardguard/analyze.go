@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/alecthomas/kingpin/v2"
-	"github.com/alecthomas/units"
 
 	"github.com/cardguard/cardguard/internal/analyze"
 	"github.com/cardguard/cardguard/internal/fetch"
@@ -36,7 +35,6 @@ Examples:
 
 const (
 	exitExceeded = 1
-	exitBadInput = 2
 	// labelsPerMetric is how many labels fit beside a metric in the table.
 	labelsPerMetric = 3
 )
@@ -49,7 +47,7 @@ type analyzeCommand struct {
 	sources, labels                     []string
 	tenant, metric, baseline, maxGrowth string
 	hasBaseline, hasMaxGrowth           bool
-	maxSize                             units.Base2Bytes
+	maxSize                             size
 }
 
 // analyzed is what the command has to show. growth is nil without a baseline.
@@ -71,7 +69,7 @@ func addAnalyzeCommand(app *kingpin.Application) {
 	cmd.Flag("max-growth", "How far the offered series may exceed the baseline's.").Default("10%").IsSetByUser(&c.hasMaxGrowth).StringVar(&c.maxGrowth)
 	c.output.addFormat(cmd)
 	c.output.addLimit(cmd)
-	cmd.Flag("max-size", "The largest body to read into memory.").Default("2GiB").BytesVar(&c.maxSize)
+	cmd.Flag("max-size", "The largest body to read into memory.").Default("2GiB").SetValue(&c.maxSize)
 	c.rules.addReplicaLabels(cmd)
 	c.http.add(cmd)
 	cmd.Action(func(*kingpin.ParseContext) error {
@@ -97,10 +95,7 @@ func (c *analyzeCommand) run() (exceeded []string, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("--max-growth: %w", err)
 	}
-	limit, err := c.output.listLength()
-	if err != nil {
-		return nil, err
-	}
+	limit := c.output.listLength()
 	result, err := c.analyze(limit)
 	if err != nil {
 		return nil, err

@@ -101,6 +101,10 @@ func TestAnalyzeExitsWith2OnBadInput(t *testing.T) {
 		"good --baseline=empty":      "--baseline: empty",
 		"good --baseline=":           "--baseline needs",
 		"good --max-growth=5%":       "needs a --baseline",
+		"good --rule.file=x":         "cardguard help analyze",
+		"good --output=yaml":         "--output: ",
+		"good --max-size=big":        "--max-size: ",
+		"good -n ten":                "--limit: ",
 		"good --limit=0":             "at least 1",
 
 		"good --baseline=good --max-growth=5":                              "not a percentage",

@@ -32,10 +32,7 @@ func runInProcess(t *testing.T, stdin string, args ...string) outcome {
 	if _, err := os.Stdin.WriteAt([]byte(stdin), 0); err != nil {
 		t.Fatal(err)
 	}
-	var o outcome
-	if _, err := newApp().Parse(args); err != nil {
-		o.code = printError(err)
-	}
+	o := outcome{code: run(args)}
 	for name, text := range map[string]*string{"out": &o.stdout, "err": &o.stderr} {
 		content, err := os.ReadFile(filepath.Join(dir, name))
 		if err != nil {

@@ -34,10 +34,27 @@ Examples:
 
 Run "cardguard help COMMAND" for a command's flags; those of the proxy are under "serve".`
 
-func main() {
-	if _, err := newApp().Parse(os.Args[1:]); err != nil {
-		os.Exit(printError(err))
+// exitBadInput is for a mistake on the command line, and for analyze also one in its input.
+const exitBadInput = 2
+
+func main() { os.Exit(run(os.Args[1:])) }
+
+// run runs a command, and returns the exit code.
+func run(args []string) int {
+	app, understood := newApp(), false
+	// The application's action comes after all parsing, and before the command's.
+	app.Action(func(*kingpin.ParseContext) error {
+		understood = true
+		return nil
+	})
+	_, err := app.Parse(args)
+	switch {
+	case err == nil:
+		return 0
+	case !understood:
+		err = usageError(args, err)
 	}
+	return printError(err)
 }
 
 func newApp() *kingpin.Application {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"os"
@@ -20,10 +21,23 @@ const tableRows = 20
 
 // outputFlags are those of the commands that print a report.
 type outputFlags struct {
-	format   string
-	limit    int
-	hasLimit bool
+	format string
+	limit  listLength // 0 unless given
 }
+
+// listLength is a flag that takes a whole number from 1.
+type listLength int
+
+func (l *listLength) Set(text string) error {
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 1 {
+		return fmt.Errorf("%q is not a whole number of at least 1", text)
+	}
+	*l = listLength(n)
+	return nil
+}
+
+func (l listLength) String() string { return strconv.Itoa(int(l)) }
 
 func (o *outputFlags) addFormat(cmd *kingpin.CmdClause) {
 	cmd.Flag("output", "table, or json for what the API answers.").Short('o').Default("table").EnumVar(&o.format, "table", "json")
@@ -31,21 +45,19 @@ func (o *outputFlags) addFormat(cmd *kingpin.CmdClause) {
 
 func (o *outputFlags) addLimit(cmd *kingpin.CmdClause) {
 	cmd.Flag("limit", "The length of each list (default 20 in tables, 50 in JSON).").
-		Short('n').PlaceHolder("N").IsSetByUser(&o.hasLimit).IntVar(&o.limit)
+		Short('n').PlaceHolder("N").SetValue(&o.limit)
 }
 
 func (o *outputFlags) isJSON() bool { return o.format == "json" }
 
-func (o *outputFlags) listLength() (int, error) {
+func (o *outputFlags) listLength() int {
 	switch {
-	case o.hasLimit && o.limit < 1:
-		return 0, errors.New("--limit must be at least 1")
-	case o.hasLimit:
-		return o.limit, nil
+	case o.limit > 0:
+		return int(o.limit)
 	case o.isJSON():
-		return report.DefaultLimit, nil
+		return report.DefaultLimit
 	}
-	return tableRows, nil
+	return tableRows
 }
 
 // printReport prints data as the API would, or else laid out by table.

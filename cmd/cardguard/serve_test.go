@@ -34,10 +34,12 @@ func TestSizesAndDurations(t *testing.T) {
 
 func TestMistakesInFlags(t *testing.T) {
 	runInProcess(t, "").expect(t, 1, "--upstream.url", "cardguard demo")
-	runInProcess(t, "", "--upstream.none", "--window=20").expect(t, 1, `"20" is not a duration`)
+	runInProcess(t, "", "--upstream.none", "--window=20").expect(t, 2, `--window: "20" is not a duration`, "cardguard help serve")
+	runInProcess(t, "", "analyse", "file").expect(t, 2, "unexpected analyse", "cardguard --help")
+	runInProcess(t, "", "--upstream.none", "--rules.file", "a.yaml", "b.yaml").expect(t, 2, "put a glob in quotes")
 
 	stray := runInProcess(t, "", "--upstream.none", "http://guard:hunter2@storage/push?token=hunter2")
-	stray.expect(t, 1, "unexpected")
+	stray.expect(t, 2, "unexpected")
 	if strings.Contains(stray.stderr, "hunter2") {
 		t.Errorf("a password shows in %q", stray.stderr)
 	}

@@ -34,11 +34,7 @@ func addTopCommand(app *kingpin.Application) {
 }
 
 func (c *topCommand) run() error {
-	limit, err := c.output.listLength()
-	if err != nil {
-		return err
-	}
-	guard, params, err := c.guard.connect(limit)
+	guard, params, err := c.guard.connect(c.output.listLength())
 	if err != nil {
 		return err
 	}

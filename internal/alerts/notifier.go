@@ -59,7 +59,7 @@ func New(opts Options) (*Notifier, error) {
 	if opts.ExternalURL != "" {
 		u, err := parseURL(opts.ExternalURL)
 		if err != nil {
-			return nil, fmt.Errorf("the external URL for links in alerts: %w", err)
+			return nil, fmt.Errorf("--web.external-url: %w", err)
 		}
 		n.pages = &url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}
 	}
