@@ -161,3 +161,10 @@ func TestPagesSaySomethingUseful(t *testing.T) {
 		}
 	}
 }
+
+func TestRulesPageBeforeTheFirstSeries(t *testing.T) {
+	h := New(Options{Source: &fakeSource{status: report.RulesStatus{Files: []string{"rules.yaml"}}}})
+	if text := textOf(parse(t, get(h, "/rules"))); !strings.Contains(text, "The files are loaded") || strings.Contains(text, "No rule") {
+		t.Errorf("the page says:\n%s", text)
+	}
+}

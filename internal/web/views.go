@@ -197,13 +197,16 @@ type rulesView struct {
 	report.RulesStatus
 	Rules []report.Rule
 	More  string
+	// IsIdle is set before the tenant's first series, when no rule can be listed yet.
+	IsIdle bool
 }
 
 func viewRules(q question, f *frame) rulesView {
 	f.Title = "Rules"
 	limit := q.query.Limit
-	v := rulesView{RulesStatus: q.rulesStatus()}
-	v.Rules = each(f.readReport(q, max(limit, lookupLimit)).Rules, func(rule report.Rule) report.Rule {
+	r := f.readReport(q, max(limit, lookupLimit))
+	v := rulesView{RulesStatus: q.rulesStatus(), IsIdle: r.OfferedSeries == 0}
+	v.Rules = each(r.Rules, func(rule report.Rule) report.Rule {
 		shown := first(rule.Budgets, max(1, limit/3))
 		if len(shown) < len(rule.Budgets) {
 			v.More = f.Link("rules", "limit", strconv.Itoa(4*limit))
