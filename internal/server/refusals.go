@@ -51,11 +51,17 @@ func (w *refusalWatch) note(answer remotewrite.Answer) {
 }
 
 // warning is "" where the refusal may concern one sender only, since every tenant reads it.
-func (w *refusalWatch) warning() string {
+// The guard itself warns of an outage, but only once the tenant has series.
+func (w *refusalWatch) warning(hasSeries bool) string {
 	status := int(w.lastStatus.Load())
-	if isWrongURL(status) || status/100 == 4 && !w.hasAccepted.Load() {
+	switch {
+	case status == 0 || status/100 == 2 || w.hasAccepted.Load() && !isWrongURL(status):
+		return ""
+	case !remotewrite.Answer{Status: status}.Retryable():
 		return fmt.Sprintf("The upstream refuses writes with %d %s, on which Prometheus drops its samples. %s",
 			status, http.StatusText(status), adviceFor(status))
+	case !hasSeries:
+		return "Writes arrive, but the upstream has accepted none yet. The guard's log or the sender's has the cause."
 	}
 	return ""
 }
@@ -82,7 +88,7 @@ type warnedSource struct {
 
 func (s warnedSource) Report(q report.Query) report.Report {
 	r := s.Source.Report(q)
-	if warning := s.watch.warning(); warning != "" {
+	if warning := s.watch.warning(r.OfferedSeries+r.ForwardedSeries > 0); warning != "" {
 		r.Warnings = slices.Concat([]string{warning}, r.Warnings)
 	}
 	return r

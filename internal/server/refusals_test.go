@@ -16,6 +16,7 @@ func TestTheOperatorHearsOfTheStoragesRefusals(t *testing.T) {
 		status  int
 		warning string
 	}{
+		{503, "has accepted none yet"},
 		{404, "Check the path in --upstream.url"},
 		{401, "Check the sender's credentials"},
 		{204, ""},
@@ -26,7 +27,7 @@ func TestTheOperatorHearsOfTheStoragesRefusals(t *testing.T) {
 		status.Store(int32(step.status))
 		g.expectWrite("up", step.status)
 		report := g.expectGet(g.Web+"/api/v1/report", 200)
-		if !strings.Contains(report, step.warning) || strings.Contains(report, "refuses writes") != (step.warning != "") {
+		if !strings.Contains(report, step.warning) || step.warning == "" && strings.Contains(report, "refuses writes") {
 			t.Errorf("step %d: after a %d, the report is %s", i, step.status, report)
 		}
 	}
