@@ -2,6 +2,7 @@ package findings
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	"github.com/cardguard/cardguard/cardinality"
@@ -99,30 +100,41 @@ func (d *diagnosis) suspects() (suspects []*suspect) {
 		s.share = credible * d.share(func(i int) bool { return s.isNew[l.Codes[i]] })
 		suspects = append(suspects, s)
 	}
+	// Shares that differ by little say less than the number of values gained.
 	rank := func(s *suspect) float64 {
+		share := math.Round(s.share * 4)
 		if s.multiplies() {
-			return 1 + s.share
+			return 4 + share
 		}
-		return s.share
+		return share
 	}
 	slices.SortStableFunc(suspects, func(a, b *suspect) int { return cmp.Or(cmp.Compare(rank(b), rank(a)), b.gained-a.gained) })
 	return suspects
 }
 
-// blame picks the likeliest suspect, and every other that multiplies too, or
-// that gains as the first does and either goes with it or accounts for other series.
+// isTooMany is true if the series that a fix leaves are more than a deploy would explain.
+func isTooMany(left, before int) bool {
+	return left > minLeakAdded && ratio(left, before) > beyondDeploy
+}
+
+// blame picks the likeliest suspect, and then each other one that gains as the
+// first does and multiplies, goes with it or accounts for other series. One that
+// gains far less is picked only if it multiplies, and a fix needs it.
 func (d *diagnosis) blame(suspects []*suspect) {
 	for _, s := range suspects {
 		if s.share < 0.1 || !s.keepsGaining() {
 			continue
 		}
 		hasNew := func(i int) bool { return s.isNew[s.Codes[i]] }
-		if len(d.culprits) > 0 && !s.multiplies() {
-			first := d.culprits[0]
-			isTwin := s.share >= 0.8*first.share
-			if s.gained*4 < first.gained || !isTwin && d.share(func(i int) bool { return hasNew(i) && !d.guilty[i] }) < 0.05 {
+		switch {
+		case len(d.culprits) == 0:
+		case s.gained*4 < d.culprits[0].gained:
+			if !s.multiplies() || !isTooMany(d.seriesWithout(d.labels(), nil), d.trend.before) {
 				continue
 			}
+		case s.multiplies(), s.share >= 0.8*d.culprits[0].share:
+		case d.share(func(i int) bool { return hasNew(i) && !d.guilty[i] }) < 0.05:
+			continue
 		}
 		d.culprits = append(d.culprits, s)
 		for i := range d.guilty {

@@ -48,6 +48,8 @@ type Detector struct {
 	stems, lastStems history
 	// namesDue puts off the next look at the names, while a flood makes that costly.
 	namesDue uint64
+	// surveyDue puts off the next look at a tenant in which nothing grows.
+	surveyDue uint64
 }
 
 // state is what outlives a restart.
@@ -95,14 +97,26 @@ func (d *Detector) Step(t *cardinality.Tracker, tick uint64, now time.Time) {
 	defer d.mu.Unlock()
 	at := d.beginLocked(t, tick, now)
 	if at.startsSlice && at.oldest >= 0 {
-		d.History = d.History.with(tick, t.Metrics())
+		d.History = d.History.with(tick, t.Names())
 		d.stems, d.lastStems = history{}, d.stems
 		maps.DeleteFunc(d.passedOver, func(_ string, then uint64) bool { return ticksSince(then, tick) > window })
+	}
+	if len(d.Open) > 0 || !at.learning && tick >= d.surveyDue {
+		d.watchLocked(t, at)
+	}
+	d.publishLocked()
+}
+
+func (d *Detector) watchLocked(t *cardinality.Tracker, at moment) {
+	for _, f := range d.Open {
+		if f.Waiting > 0 {
+			f.recallValues(t)
+		}
 	}
 	candidates, newNames := d.survey(t, at)
 	d.watchLabels(t, candidates, at)
 	namesMatter := newNames || slices.ContainsFunc(d.Open, func(f *finding) bool { return f.Names != nil })
-	if namesMatter && (at.startsSlice || tick >= d.namesDue) {
+	if namesMatter && (at.startsSlice || at.tick >= d.namesDue) {
 		d.watchNames(t, at)
 	}
 	for _, f := range d.Open {
@@ -114,7 +128,6 @@ func (d *Detector) Step(t *cardinality.Tracker, tick uint64, now time.Time) {
 		}
 	}
 	d.Open = slices.DeleteFunc(d.Open, func(f *finding) bool { return f.isOver(at) })
-	d.publishLocked()
 }
 
 func (d *Detector) beginLocked(t *cardinality.Tracker, tick uint64, now time.Time) moment {
@@ -123,7 +136,7 @@ func (d *Detector) beginLocked(t *cardinality.Tracker, tick uint64, now time.Tim
 		started = tick
 	}
 	if started != d.Started || tick < d.Tick {
-		d.History, d.Started = nil, started
+		d.History, d.Started, d.surveyDue, d.namesDue = nil, started, 0, 0
 	}
 	watched := ticksSince(started, tick)
 	at := moment{
@@ -173,8 +186,8 @@ func (d *Detector) LearningUntil() time.Time {
 }
 
 // ForgetValues drops every label value from the findings. Those that are not
-// hidden return within a few ticks. Until then a finding that has lost its scope
-// is not Lossless, since its rule is wider than it should be.
+// hidden return with their next samples. Until then a finding whose rule needs
+// them is not Lossless, and its rule is only a comment.
 func (d *Detector) ForgetValues() {
 	d.mu.Lock()
 	defer d.mu.Unlock()

@@ -32,6 +32,8 @@ type finding struct {
 	// LastGrowth the last tick at which it gained a tenth of that.
 	Pace       int
 	LastGrowth uint64
+	// Waiting is for how many more steps forgotten values are looked for.
+	Waiting int `json:",omitempty"`
 
 	// rule caches the suggested rule, and is cleared by whatever may change it.
 	rule string
@@ -50,7 +52,7 @@ func newFinding(t *trend, at moment, about ...string) *finding {
 	fmt.Fprint(id, at.time.UnixNano(), about)
 	return &finding{
 		ID:         fmt.Sprintf("%08x", id.Sum32()),
-		Since:      at.time.Add(-time.Duration(t.onset()) * at.tickLength).Truncate(min(at.tickLength, time.Second)).UTC(),
+		Since:      at.time.Add(-time.Duration(t.onset()+t.leadIn) * at.tickLength).Truncate(min(at.tickLength, time.Second)).UTC(),
 		Examples:   map[string][]string{},
 		Pace:       t.births.sum(0, longestGap),
 		LastGrowth: at.tick,
@@ -84,16 +86,16 @@ func (f *finding) boundLabel(metric string) string {
 // keepEstablished spares the culprit's old values, if the series then still come back to about what they were.
 func (f *finding) keepEstablished(group []*diagnosis) {
 	if bound := f.boundLabel(group[0].metric); bound != "" {
-		f.Kept = matcher{bound, establishedValues(group, bound, f.Scope)}
+		f.Kept = matcher{Label: bound, Values: establishedValues(group, bound, f.Scope)}
 		return
 	}
 	if len(f.Labels) != 1 || group[0].trend.isFresh {
 		return
 	}
-	f.Kept = matcher{f.Labels[0], establishedValues(group, f.Labels[0], f.Scope)}
+	f.Kept = matcher{Label: f.Labels[0], Values: establishedValues(group, f.Labels[0], f.Scope)}
 	var before, after int
 	for _, d := range group {
-		before, after = before+d.trend.before, after+f.seriesAfter(d)
+		before, after = before+d.trend.baseline(), after+f.seriesAfter(d)
 	}
 	if len(f.Kept.Values) < 2 || ratio(after, before) > 1.5 {
 		f.Kept = matcher{}
@@ -132,12 +134,18 @@ func (f *finding) scopeValues(label string) []string {
 
 // update takes in a later diagnosis that the finding covers.
 func (f *finding) update(d *diagnosis, tick uint64) {
+	m := f.Members[d.metric]
 	if len(d.culprits) == 0 && len(f.Labels) > 0 {
-		f.Members[d.metric].Checked = tick
+		m.Checked = tick
 		return
 	}
+	if f.Waiting > 0 {
+		return
+	}
+	// A further label is blamed only if the rule falls short without it.
+	fallsShort := m != nil && (len(f.Labels) == 0 || isTooMany(d.seriesWithout(f.Labels, nil), m.Before))
 	for _, s := range d.culprits {
-		if s.multiplies() && !slices.Contains(f.Labels, s.Name) {
+		if fallsShort && s.multiplies() && !slices.Contains(f.Labels, s.Name) {
 			f.Labels = union(f.Labels, []string{s.Name})
 			f.Scope = slices.DeleteFunc(f.Scope, func(m matcher) bool { return m.Label == s.Name })
 			if f.Kept.Label != f.boundLabel(d.metric) {
@@ -150,11 +158,6 @@ func (f *finding) update(d *diagnosis, tick uint64) {
 		f.Kept.Values = establishedValues([]*diagnosis{d}, f.Kept.Label, f.Scope)
 	}
 	f.include(d, tick)
-}
-
-// awaitsValues is true between ForgetValues and the return of the scope's values.
-func (f *finding) awaitsValues() bool {
-	return slices.ContainsFunc(f.Scope, func(m matcher) bool { return len(m.Values) == 0 })
 }
 
 func (f *finding) include(d *diagnosis, tick uint64) {
@@ -215,17 +218,4 @@ func (f *finding) isOver(at moment) bool {
 	before, _ := f.totals()
 	calm := ticksSince(f.LastGrowth, at.tick)
 	return calm >= 2*window || calm >= window/2 && f.SeriesNow <= 2*before && !at.learning
-}
-
-func (f *finding) forgetValues() {
-	for i := range f.Scope {
-		f.Scope[i].Values = nil
-	}
-	for _, m := range f.Members {
-		m.Checked = 0
-	}
-	if f.Names != nil {
-		f.Names.Job, f.Names.Namespace = "", ""
-	}
-	f.Kept.Values, f.Examples, f.rule = nil, map[string][]string{}, ""
 }

@@ -26,6 +26,8 @@ type nameFlood struct {
 	Began          uint64
 	OldNames       int
 	Job, Namespace string
+	// AwaitsJob is true if the rule needs Job, which was forgotten.
+	AwaitsJob bool `json:",omitempty"`
 
 	pattern *regexp.Regexp
 }

@@ -58,14 +58,29 @@ func ticksSince(then, now uint64) int { return int(min(now-min(then, now), math.
 // history holds the curves of metrics, by name.
 type history map[string]curve
 
-// with returns the history of the given metrics, which come largest first.
-func (h history) with(tick uint64, metrics []cardinality.MetricCount) history {
-	metrics = metrics[:min(len(metrics), maxCurves)]
-	next := make(history, len(metrics))
-	for _, m := range metrics {
-		next[m.Name] = h[m.Name].with(tick, m.Series)
+// with returns the history of the largest of the given metrics. It may change h and metrics.
+func (h history) with(tick uint64, metrics []cardinality.Name) history {
+	if len(metrics) > maxCurves {
+		slices.SortFunc(metrics, func(a, b cardinality.Name) int { return cmp.Or(b.Series-a.Series, cmp.Compare(a.Name, b.Name)) })
+		metrics = metrics[:maxCurves]
 	}
-	return next
+	if h == nil {
+		h = make(history, len(metrics))
+	}
+	for _, m := range metrics {
+		old := h[m.Name]
+		if next := old.with(tick, m.Series); len(next) != len(old) || next[0] != old[0] {
+			h[m.Name] = next
+		}
+	}
+	if len(h) == len(metrics) {
+		return h
+	}
+	remaining := make(history, len(metrics))
+	for _, m := range metrics {
+		remaining[m.Name] = h[m.Name]
+	}
+	return remaining
 }
 
 // worthSaving returns the curves that have risen most. A flat one is soon learned again.

@@ -2,6 +2,7 @@ package findings
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strings"
 
@@ -33,7 +34,10 @@ func (c *candidate) isRipe() bool { return c.trend.hasDoubled() || c.trend.leaks
 // of the open findings, and reports whether there are new names.
 func (d *Detector) survey(t *cardinality.Tracker, at moment) (candidates []candidate, newNames bool) {
 	recent := map[*finding]births{}
+	// Growth that begins now can't matter before it has gone on for this long.
+	d.surveyDue = at.tick + patience
 	for g := range t.Growing(longestGap) {
+		d.surveyDue = 0
 		newNames = newNames || g.Metric == cardinality.Unlisted || g.Age <= min(longestGap, at.oldest)
 		if g.Metric == cardinality.Unlisted {
 			continue
@@ -74,8 +78,10 @@ func (d *Detector) watchLabels(t *cardinality.Tracker, candidates []candidate, a
 		return
 	}
 	isUrgent := func(c *candidate) bool { return mayOpen && !c.isMember && c.isRipe() }
+	// Only the other metrics can tell whether a new one comes with a deploy.
+	needsAll := slices.ContainsFunc(candidates, func(c candidate) bool { return isUrgent(&c) && c.trend.isFresh })
 	candidates = slices.DeleteFunc(candidates, func(c candidate) bool {
-		return !isUrgent(&c) && c.checked != 0 && ticksSince(c.checked, at.tick) < recheckEvery
+		return (c.isMember || !needsAll) && !isUrgent(&c) && c.checked != 0 && ticksSince(c.checked, at.tick) < recheckEvery
 	})
 	slices.SortFunc(candidates, func(a, b candidate) int {
 		return cmp.Or(cmp.Compare(a.checked, b.checked), b.trend.added()-a.trend.added(), strings.Compare(a.metric, b.metric))
@@ -93,13 +99,12 @@ func (d *Detector) watchLabels(t *cardinality.Tracker, candidates []candidate, a
 			loose = append(loose, found)
 		}
 	}
-	for _, group := range byCause(loose) {
-		if d.open(group, at) {
-			continue
-		}
-		for _, found := range group {
-			d.passedOver[found.metric] = at.tick
-		}
+	small := slices.DeleteFunc(byCause(loose), func(group []*diagnosis) bool { return d.open(group, at) })
+	for _, group := range acrossJobs(small) {
+		d.open(group, at)
+	}
+	for _, found := range slices.Concat(small...) {
+		d.passedOver[found.metric] = at.tick
 	}
 }
 
@@ -138,10 +143,27 @@ func byCause(all []*diagnosis) (groups [][]*diagnosis) {
 	return groups
 }
 
+// acrossJobs joins the groups that have the same culprits, where they are too many to be chance.
+func acrossJobs(groups [][]*diagnosis) (joined [][]*diagnosis) {
+	const minJobs = 3
+	byLabels := map[string][][]*diagnosis{}
+	for _, group := range groups {
+		if key := strings.Join(group[0].labels(), ","); key != "" {
+			byLabels[key] = append(byLabels[key], group)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(byLabels)) {
+		if len(byLabels[key]) >= minJobs {
+			joined = append(joined, slices.Concat(byLabels[key]...))
+		}
+	}
+	return joined
+}
+
 // open opens a finding if the metrics of a group that have grown enough are, together, an explosion.
 func (d *Detector) open(group []*diagnosis, at moment) bool {
 	var together trend
-	for _, found := range group {
+	for _, found := range withoutDeploys(group, at.tick) {
 		if found.trend.hasDoubled() || found.trend.leaks() {
 			together.add(&found.trend)
 		}

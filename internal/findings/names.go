@@ -61,7 +61,7 @@ func (d *Detector) watchNames(t *cardinality.Tracker, at moment) {
 			var members []cardinality.Name
 			members, unclaimed, f.SeriesNow = n.divide(unclaimed, at)
 			f.noteGrowth(growthOf(members).Births, at.tick)
-			if n.Job == "" && at.startsSlice {
+			if n.Job == "" && (at.startsSlice || n.AwaitsJob) {
 				n.findSource(t, members)
 				f.rule = ""
 			}

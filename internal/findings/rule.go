@@ -73,7 +73,7 @@ func (f *finding) scope() string {
 
 // match selects the series that the rule applies to.
 func (f *finding) match(also ...string) string {
-	names := matcher{series.NameLabel, f.metrics()}.String()
+	names := matcher{Label: series.NameLabel, Values: f.metrics()}.String()
 	if n := f.Names; n != nil {
 		names = term(series.NameLabel, "=~", regexp.QuoteMeta(n.Stem)+cmp.Or(n.Rest, ".+"))
 	}
@@ -95,7 +95,6 @@ func (f *finding) hasFix() bool {
 	return len(f.Labels) > 0 && (f.Names == nil || !f.Names.isShapeless())
 }
 
-// isLossless is false also while the scope is wider than it should be.
 func (f *finding) isLossless() bool {
 	return f.hasFix() && !f.Quantiles && f.droppedBound() == "" && !f.awaitsValues()
 }
@@ -103,6 +102,9 @@ func (f *finding) isLossless() bool {
 // suggest returns the rules file that stops the explosion. It never folds: a
 // limit spares flowing series, so it would leave a leak at the size it has reached.
 func (f *finding) suggest(tenant string) string {
+	if f.awaitsValues() {
+		return "# The rewrites have changed. This rule returns once the series in its scope have been seen again.\n"
+	}
 	base := rule{Name: "finding-" + f.ID, Match: f.match()}
 	if tenant != "" {
 		base.Tenants = []quoted{quoted(tenant)}
@@ -142,7 +144,7 @@ func (n *nameFlood) rename(r rule) rule {
 		Replacement:  quoted(strings.ReplaceAll(n.newName(), "$", "$$") + "${1}"),
 	}}
 	if len(n.Spared) > 0 {
-		r.Except = []string{selector(matcher{series.NameLabel, n.Spared}.String())}
+		r.Except = []string{selector(matcher{Label: series.NameLabel, Values: n.Spared}.String())}
 	}
 	return r
 }

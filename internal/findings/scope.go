@@ -23,6 +23,8 @@ type matcher struct {
 	Label string
 	// Values is empty after ForgetValues, until they are seen again.
 	Values []string
+	// Awaited holds the checksums of forgotten values.
+	Awaited []uint32 `json:",omitempty"`
 }
 
 func (m matcher) String() string {
@@ -136,9 +138,11 @@ func widen(scope []matcher, d *diagnosis) (wider []matcher) {
 }
 
 // establishedValues returns the values that a label had within a scope before
-// the explosion, and still has. It returns nil if they can't all be spelled out.
+// the explosion, and still has. It returns nil if they can't all be spelled out,
+// or if most are gone, since the others will follow.
 func establishedValues(group []*diagnosis, label string, scope []matcher) []string {
 	var values []string
+	gone := map[string]bool{}
 	for _, d := range group {
 		l := d.label(label)
 		if l == nil {
@@ -149,13 +153,21 @@ func establishedValues(group []*diagnosis, label string, scope []matcher) []stri
 		leastAge := max(min(d.trend.onset()+window, oldest-scrapeGap), d.trend.onset()+1)
 		for i, inScope := range d.selects(scope...) {
 			s, text := d.sample.Series[i], l.Texts[l.Codes[i]]
-			if !inScope || s.Age < leastAge || s.Silent > 1 || l.Codes[i] == 0 || slices.Contains(values, text) {
+			if !inScope || s.Age < leastAge || l.Codes[i] == 0 || slices.Contains(values, text) {
 				continue
 			}
+			if s.Silent > 1 {
+				gone[text] = true
+				continue
+			}
+			delete(gone, text)
 			if values = append(values, text); len(values) > maxKeptValues || !isUsable(text) {
 				return nil
 			}
 		}
+	}
+	if len(gone) > len(values) {
+		return nil
 	}
 	slices.Sort(values)
 	return values

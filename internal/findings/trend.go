@@ -32,6 +32,9 @@ const (
 	minLeakAdded = 75
 )
 
+// beyondDeploy is a growth that replacing each series once can't reach.
+const beyondDeploy = 2.1
+
 // births counts series by their age in ticks.
 type births []int
 
@@ -71,9 +74,12 @@ func (b births) run(oldest int) (ages []int) {
 		}
 		ages, peak = append(ages, age), max(peak, n)
 	}
-	longest := 2*usualPause(ages) + scrapeGap
+	usual := usualPause(ages)
 	for i := 1; i < len(ages); i++ {
-		if ages[i]-ages[i-1]-1 > longest {
+		pause, since := ages[i]-ages[i-1]-1, ages[i-1]+1
+		// A smaller step shows by the lull after it.
+		isStep := pause > usual+1 && since > scrapeGap && b.sum(ages[i], ages[i]+scrapeGap-1)*since > 3*scrapeGap*b.sum(0, since-1)
+		if isStep || pause > 2*usual+scrapeGap {
 			return ages[:i]
 		}
 	}
@@ -90,6 +96,21 @@ func usualPause(ages []int) int {
 	return second
 }
 
+// leadIn returns the ticks before a run in which its growth was already gathering pace.
+func (b births) leadIn(onset, oldest int) int {
+	first := onset
+	for end := onset; end >= patience && end+slice <= oldest; end += slice {
+		before, after := b.sum(end+1, end+slice), b.sum(end-patience, end)
+		if before*12 < after || before*10 >= after*8 {
+			break
+		}
+		for first = min(end+slice, len(b)-1); b[first] == 0; {
+			first--
+		}
+	}
+	return first - onset
+}
+
 // trend is a run of growth of one metric, or of several together.
 type trend struct {
 	// births ends at the run's first tick.
@@ -98,6 +119,8 @@ type trend struct {
 	before, now int
 	// older is how many of now are older than the run. It is below before where series have ended.
 	older int
+	// leadIn is the ticks, and leadInSeries the part of before, of a slow beginning ahead of the run.
+	leadIn, leadInSeries int
 	// rising is true if the count is known to have risen over the last window.
 	rising bool
 	// sinceStart is true if the run may be older than the guard's view of it.
@@ -126,6 +149,7 @@ func trendOf(g cardinality.Growth, past curve, tick uint64, oldest int) (t trend
 		if ratio(t.older, earlier) < 1.15 {
 			t.before = earlier
 		}
+		t.findLeadIn(g.Births, past, tick, oldest)
 		lately, _ := past.at(tick, window)
 		t.rising = ratio(past.latest(), lately) >= 1.05
 	}
@@ -139,6 +163,18 @@ func trendOf(g cardinality.Growth, past curve, tick uint64, oldest int) (t trend
 	return t, false
 }
 
+// findLeadIn looks for a slow beginning ahead of the run, whose series may have expired by now.
+func (t *trend) findLeadIn(all births, past curve, tick uint64, oldest int) {
+	ticks := all.leadIn(t.onset(), oldest)
+	lasting := t.older - all.sum(t.onset()+1, t.onset()+ticks)
+	if t.onset()+ticks >= window-scrapeGap {
+		ticks += slice / 2
+	}
+	if calm, known := past.at(tick, t.onset()+ticks); known && ratio(t.before, max(calm, lasting)) > 1.05 {
+		t.leadIn, t.leadInSeries = ticks, t.before-max(calm, lasting)
+	}
+}
+
 func ratio(a, b int) float64 { return float64(a) / float64(max(b, 1)) }
 
 // onset returns the age of the run.
@@ -147,6 +183,7 @@ func (t *trend) onset() int { return len(t.births) - 1 }
 func (t *trend) added() int { return t.now - t.before }
 
 func (t *trend) add(other *trend) {
+	t.leadIn = max(t.onset()+t.leadIn, other.onset()+other.leadIn) - max(t.onset(), other.onset())
 	t.births = t.births.plus(other.births)
 	t.before, t.now, t.older = t.before+other.before, t.now+other.now, t.older+other.older
 	t.rising = t.rising || other.rising
@@ -158,11 +195,11 @@ func (t *trend) earlier() int { return t.older + t.births.sum(patience, t.onset(
 // hasDoubled is true once the series doubled a while ago, and have passed what a
 // rolling deploy can reach by replacing each of them once.
 func (t *trend) hasDoubled() bool {
-	beyondDeploy := 2.1
+	least := beyondDeploy
 	if t.onset() >= longSpan {
-		beyondDeploy = 1.9
+		least = 1.9
 	}
-	return ratio(t.earlier(), t.before) >= 1.8 && ratio(t.now, t.before) >= beyondDeploy
+	return ratio(t.earlier(), t.before) >= 1.8 && ratio(t.now, t.before) >= least
 }
 
 func (t *trend) leaks() bool {
@@ -187,7 +224,7 @@ func (t *trend) isExplosion() bool {
 // baseline returns the series that there were, or would have been, without the run.
 func (t *trend) baseline() int {
 	if !t.sinceStart {
-		return t.before
+		return t.before - t.leadInSeries
 	}
 	return max(t.before-t.births.sum(0, t.onset())*startTicks/t.onset(), 0)
 }
