@@ -217,20 +217,6 @@ rewrites:
 	}
 }
 
-func TestABucketIsDroppedRatherThanGivenAnotherBound(t *testing.T) {
-	expect(t, mustParse(t, `rewrites: [{name: r, relabel_configs: [{source_labels: [to], target_label: le}, {action: labeldrop, regex: to}]}]`).For(""),
-		`h_bucket{le="0.1",to="1"}`, `dropped by r`,
-		`h_bucket{le="5",to="+Inf"}`, `dropped by r`,
-		`h_bucket{le="+Inf",to="5"}`, `dropped by r`,
-		`h_bucket{le="5",to="slow"}`, `dropped by r`,
-		`h_bucket{le="1",to="1.0"}`, `h_bucket{le="1.0"} via:r hidden:le hidden:to`,
-		`h_bucket{le="0",to="0.0"}`, `h_bucket{le="0.0"} via:r hidden:le hidden:to`,
-		`h_bucket{le="inf",to="+Inf"}`, `h_bucket{le="+Inf"} via:r hidden:le hidden:to`,
-		`h_bucket{le="0.30000001",to="0.3"}`, `h_bucket{le="0.3"} via:r hidden:le hidden:to`,
-		`h_bucket{le="2s",to="2"}`, `h_bucket{le="2"} via:r hidden:le hidden:to`,
-		`gauge{le="0.1",to="1"}`, `gauge{le="1"} via:r hidden:le hidden:to`)
-}
-
 func TestAutopilot(t *testing.T) {
 	suggestion := Suggestion{Name: "autopilot:f1", Rules: mustParse(t, `
 rewrites: [{name: own, match: '{__name__=~"m|h_sum|h_bucket|g_bucket"}', drop_labels: [id, le]}]

@@ -1,9 +1,7 @@
 package policy
 
 import (
-	"math"
 	"slices"
-	"strconv"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -112,8 +110,7 @@ func (p *Planner) try(rule *Rule, plan *Plan, boundKept bool) effect {
 	}
 	// The empty name sorts first.
 	storable := ed.labels.Metric() != "" && ed.labels[0].Name != ""
-	keepsBound := boundKept || rule.readsBound || !losesBound(plan.Part.Kind, ed.labels)
-	if storable && keepsBound && !movesBound(&plan.Part, ed.labels) {
+	if storable && (boundKept || rule.readsBound || !losesBound(plan.Part.Kind, ed.labels)) {
 		return changed
 	}
 	if rule.Suggested { // autopilot loses nothing
@@ -127,27 +124,6 @@ func (p *Planner) try(rule *Rule, plan *Plan, boundKept bool) effect {
 func losesBound(was series.PartKind, now series.Labels) bool {
 	return was == series.Bucket && now.Get(series.BucketLabel) == "" ||
 		was == series.Quantile && now.Get(series.QuantileLabel) == ""
-}
-
-// movesBound reports whether a bucket now claims another bound than the one up to
-// which it counted. Buckets are cumulative: merged into the bucket that has that
-// bound it would count observations twice, and left out it costs only detail.
-func movesBound(was *series.Part, now series.Labels) bool {
-	if was.Kind != series.Bucket {
-		return false
-	}
-	text := now.Get(series.BucketLabel)
-	if text == "" || text == was.Bound {
-		return false
-	}
-	old, err := strconv.ParseFloat(was.Bound, 64)
-	if err != nil {
-		return false
-	}
-	// Another spelling is no move: 1.0 for 1, or 0.3 for 0.30000001.
-	const rounding = 1e-6
-	bound, err := strconv.ParseFloat(text, 64)
-	return err != nil || bound != old && !(math.Abs(bound/old-1) < rounding)
 }
 
 // hide notes the offered labels that are about to lose their values.
