@@ -14,7 +14,7 @@ const (
 	// programSize is what is resident but not the Go runtime's to count: mostly the binary's pages.
 	programSize = 32 << 20
 	// The heap is mostly tables without pointers, so frequent collections cost little.
-	gcPercent = 25
+	gcPercent = 10
 )
 
 func defaultMemoryLimit() int64 {
