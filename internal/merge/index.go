@@ -16,7 +16,8 @@ type index struct {
 }
 
 type tables struct {
-	// sources leads to a lone or a link, and outputs to the lone that has claimed a series or a family.
+	// sources leads to each link, and to the lones that [index.predict] has missed.
+	// outputs leads to the lone that has claimed a series or a family.
 	sources, outputs idtable.Table
 }
 
@@ -32,7 +33,7 @@ func (r ref) number() uint32 { return uint32(r>>1) - 1 }
 // lone is a source that coincides with no other. The parts of a histogram also
 // have one for their family, with the newest timestamp and, as value, their number.
 type lone struct {
-	// source is its key in the table of sources.
+	// source is the key of the source.
 	source    uint64
 	timestamp int64
 	value     float64
@@ -81,7 +82,7 @@ type place struct {
 }
 
 const (
-	loneBytes = 40 + 2*idtable.BytesPerEntry
+	loneBytes = 40 + idtable.BytesPerEntry
 	linkBytes = 32 + idtable.BytesPerEntry
 )
 
@@ -114,40 +115,53 @@ func (x *index) seen(r ref) stamp {
 	return x.lones.at(r.number()).seen
 }
 
-// lookUp sets refs[i] to the record of keys[i]. Records lie in the order in which their sources first
-// came, which every scrape repeats, so the next record is tried before the table, which is a cache miss.
-func (x *index) lookUp(keys []uint64, refs []uint32) {
-	const stride = 16
-	var nextLone, nextLink uint32
-	for i := 0; i < len(keys); {
-		n := 1
-		if l := x.lones.peek(nextLone); l != nil && l.source == keys[i] {
-			refs[i] = uint32(loneRef(nextLone))
-		} else if l := x.links.peek(nextLink); l != nil && l.source == keys[i] {
-			refs[i] = uint32(linkRef(nextLink))
-		} else if l := x.lones.peek(nextLone + 1); l != nil && l.source == keys[i] {
-			refs[i] = uint32(loneRef(nextLone + 1)) // past the record of a family
-		} else {
-			n = min(stride, len(keys)-i)
-			x.sources.GetAll(keys[i:i+n], refs[i:i+n])
-		}
-		for ; n > 0; i, n = i+1, n-1 {
-			if r := ref(refs[i]); r.isLink() {
-				nextLink = r.number() + 1
-			} else if r != 0 {
-				nextLone = r.number() + 1
-			}
-		}
+// run predicts a source's record from those before it. Records lie in the order in which
+// their sources first came, which every scrape repeats, and a table would be a cache miss.
+type run struct{ nextLone, nextLink uint32 }
+
+// predict returns 0 if the source is not among the next.
+func (x *index) predict(at run, key uint64) ref {
+	if l := x.lones.peek(at.nextLone); l != nil && l.source == key {
+		return loneRef(at.nextLone)
+	}
+	if l := x.links.peek(at.nextLink); l != nil && l.source == key {
+		return linkRef(at.nextLink)
+	}
+	if l := x.lones.peek(at.nextLone + 1); l != nil && l.source == key {
+		return loneRef(at.nextLone + 1) // past the record of a family
+	}
+	return 0
+}
+
+func (at *run) follow(r ref) {
+	if r.isLink() {
+		at.nextLink = r.number() + 1
+	} else if r != 0 {
+		at.nextLone = r.number() + 1
 	}
 }
 
-func (x *index) put(key uint64, r ref) {
-	x.sources.Put(key, uint32(r))
-	if r.isLink() {
-		x.links.at(r.number()).source = key
-	} else {
-		x.lones.at(r.number()).source = key
+// lookUp finds or makes the record of each source, and reports whether any had to be resolved.
+func (m *Merger) lookUp(b *Batch) (resolved bool) {
+	const stride = 16
+	var at run
+	fetched := 0
+	for i, key := range b.keys {
+		r := m.index.predict(at, key)
+		if r == 0 {
+			if i >= fetched {
+				fetched = min(i+stride, len(b.keys))
+				m.index.sources.GetAll(b.keys[i:fetched], b.refs[i:fetched])
+			}
+			r = ref(b.refs[i])
+		}
+		if !m.isCurrent(r) {
+			r, resolved = m.resolve(b, i), true
+		}
+		b.refs[i] = uint32(r)
+		at.follow(r)
 	}
+	return resolved
 }
 
 // isCurrent reports whether a source's record still says where it goes.

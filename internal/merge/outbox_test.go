@@ -2,6 +2,8 @@ package merge_test
 
 import (
 	"errors"
+	"fmt"
+	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strconv"
@@ -186,5 +188,30 @@ func TestSeriesThatIsWelcomeAgainLeavesTheRefusedOnes(t *testing.T) {
 	r.scrapes(20, func(i float64) []entry { return r.groups(100, 3+i) })
 	if got := r.last("m70_total").value; got != 44 {
 		t.Errorf("it ends at %v, want 44", got)
+	}
+}
+
+func TestLoneSourcesPassInAnyOrderWhenMemoryIsFull(t *testing.T) {
+	r := newRigWithin(t, 256<<10)
+	random := rand.New(rand.NewPCG(1, 1))
+	const lones = 500
+	r.scrapes(6, func(i float64) (entries []entry) {
+		for n := range lones {
+			entries = append(entries, r.at(i, `m%d{user="a"}`, n), r.at(i, `m%d_count{user="a"}`, n))
+		}
+		if i > 1 {
+			random.Shuffle(len(entries), func(a, b int) { entries[a], entries[b] = entries[b], entries[a] })
+		}
+		for n := range 3000 {
+			entries = append(entries, r.at(1, `flood{n="%v-%d",user="a"}`, i, n))
+		}
+		return entries
+	})
+	for n := range lones {
+		r.wantValues(fmt.Sprintf("m%d", n), 0, 1, 2, 3, 4, 5)
+		r.wantValues(fmt.Sprintf("m%d_count", n), 0, 1, 2, 3, 4, 5)
+	}
+	if !r.Status().MemoryFull {
+		t.Error("memory is not full")
 	}
 }

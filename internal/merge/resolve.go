@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
 )
@@ -78,11 +79,26 @@ func (m *Merger) resolve(b *Batch, i int) ref {
 		return 0
 	}
 	m.novelty.noteTarget(a.target, m.clock.tick)
+	if known == 0 {
+		if claim := ref(m.index.outputs.Get(a.key(a.output))); claim != 0 && m.index.lones.at(claim.number()).source == b.keys[i] {
+			known = claim
+		}
+	}
 	// A source that was flowing is not turned away because its output has changed hands.
 	flowing := known != 0 && !m.clock.expired(m.index.seen(known))
 	r := m.place(&a, flowing)
-	if r != 0 {
-		m.index.put(b.keys[i], r)
+	switch {
+	case r == 0:
+	case r.isLink():
+		m.index.links.at(r.number()).source = b.keys[i]
+		m.index.sources.Put(b.keys[i], uint32(r))
+	case r != known:
+		m.index.lones.at(r.number()).source = b.keys[i]
+		m.index.sources.Delete(b.keys[i])
+	case i > 0 && m.memory.hasRoom(idtable.BytesPerEntry):
+		// It is out of order, and may be again. Any source can be the first of a request.
+		m.index.sources.Put(b.keys[i], uint32(r))
+		m.chargeIndex(idtable.BytesPerEntry)
 	}
 	return r
 }

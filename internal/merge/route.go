@@ -97,14 +97,8 @@ func (m *Merger) route(b *Batch) error {
 		return nil
 	}
 	m.openIndex()
-	m.index.lookUp(b.keys, b.refs)
 	// Unknown sources come first, so that of two that coincide in one request neither passes.
-	resolved := false
-	for i, r := range b.refs {
-		if !m.isCurrent(ref(r)) {
-			b.refs[i], resolved = uint32(m.resolve(b, i)), true
-		}
-	}
+	resolved := m.lookUp(b)
 
 	var blocked error
 	passes, replica := false, uint64(0)
