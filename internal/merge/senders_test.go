@@ -1,7 +1,10 @@
 package merge_test
 
 import (
+	"math"
+	"math/rand/v2"
 	"net/http"
+	"slices"
 	"testing"
 
 	"github.com/prometheus/prometheus/prompb"
@@ -171,4 +174,45 @@ func TestSourceOfANewReplicaDoesntPassAloneAfterACrash(t *testing.T) {
 	})
 	r.restart(r.journal...)
 	r.wantRoutes(r.write(r.at(1e6+3, `hits_total{__replica__="b",user="0"}`)), merge.Merge)
+}
+
+func TestReplicasNeverCountMoreThanHappened(t *testing.T) {
+	type source struct {
+		user, ends int
+		value      float64
+	}
+	for seed := range uint64(20) {
+		r, random := newRig(t), rand.New(rand.NewPCG(seed, 0))
+		sources := []*source{{user: -1, ends: 1000}, {user: -2, ends: 1000}}
+		var events float64
+		var away [2]int
+		// The replicas scrape in turn, half an interval apart.
+		for turn := range 400 {
+			sources = slices.DeleteFunc(sources, func(s *source) bool { return s.ends < turn })
+			if turn > 50 && random.IntN(3) == 0 {
+				sources = append(sources, &source{user: turn, ends: turn + 2 + random.IntN(30)})
+			}
+			replica := turn % 2
+			if turn > 60 && turn < 340 && max(away[0], away[1])+10 < turn && random.IntN(20) == 0 {
+				away[replica] = turn + random.IntN(40)
+			}
+			var entries []entry
+			for _, s := range sources {
+				if turn > 0 {
+					s.value, events = s.value+1, events+1
+				}
+				entries = append(entries, r.at(s.value, `hits_total{__replica__="%d",user="%d"}`, replica, s.user))
+			}
+			if turn >= away[replica] {
+				r.write(entries...)
+			}
+			r.wait(scrape / 2)
+		}
+		r.wait(window / 4)
+		a, b := r.values(`hits_total{__replica__="0"}`), r.values(`hits_total{__replica__="1"}`)
+		lastA, lastB := a[len(a)-1], b[len(b)-1]
+		if !slices.IsSorted(a) || !slices.IsSorted(b) || max(lastA, lastB) > events || math.Abs(lastA-lastB) > events/100 {
+			t.Errorf("seed %d: after %v events the replicas end at %v and %v", seed, events, lastA, lastB)
+		}
+	}
 }

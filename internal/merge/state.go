@@ -81,7 +81,7 @@ func (m *Merger) Save(clean bool, emit func(record []byte)) {
 	}
 	m.eachGroup(func(g *group) {
 		merged = append(merged, formerKey(g.family))
-		if clean && g.started && m.isCredible(g) && len(g.rows)*len(g.columns) <= maxSavedCells {
+		if clean && g.started && m.isCredible(g) {
 			records = append(records, appendGroup(beginRecord(recordGroup, generation), g))
 		}
 	}, emitAll)

@@ -3,10 +3,13 @@ package merge_test
 import (
 	"bytes"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
 	"github.com/cardguard/cardguard/internal/merge"
+	"github.com/cardguard/cardguard/remotewrite"
+	"github.com/cardguard/cardguard/series"
 )
 
 // everything is a scrape of a merged counter, gauge and both histograms, and of two lone sources.
@@ -169,4 +172,27 @@ func TestMergerIsNotEmptyWhileItRemembersACounter(t *testing.T) {
 	if r.wait(73 * window); !r.IsEmpty() {
 		t.Error("it is not empty after 75 windows")
 	}
+}
+
+func TestCleanRestartKeepsTheTotalsOfAHugeGroup(t *testing.T) {
+	const users, buckets = 270, 1000
+	r := newRig(t)
+	send := func(v float64) {
+		for user := range users {
+			var entries []entry
+			for le := range buckets {
+				ls := series.FromStrings(series.NameLabel, "work_bucket", "le", strconv.Itoa(le), "user", strconv.Itoa(user))
+				entries = append(entries, entry{labels: ls, samples: []remotewrite.Sample{{Timestamp: r.now.UnixMilli(), Value: v}}})
+			}
+			r.write(entries...)
+		}
+		r.wait(scrape)
+	}
+	send(0)
+	send(1)
+	r.Drain(t.Context())
+	r.restart(r.save(true)...)
+	send(2)
+	r.Drain(t.Context())
+	r.wantValues(`work_bucket{le="7"}`, 0, users, users+262)
 }

@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -16,7 +17,7 @@ import (
 const (
 	savedRowBytes  = 4*8 + 1
 	savedCellBytes = 3*8 + 1 + 1
-	// maxSavedCells keeps a record under about 16 MiB. A larger group starts again from zero.
+	// maxSavedCells keeps a record under about 16 MiB. The other sources of a larger group lose one rise.
 	maxSavedCells = 1 << 18
 )
 
@@ -29,8 +30,10 @@ const (
 // A histogram is a text: empty, or remote write 1.0's message.
 func appendGroup(record []byte, g *group) []byte {
 	record = appendWords(record, uint64(g.family), g.replica, uint64(g.cursor), uint64(g.interval), g.origin)
-	record = binary.AppendUvarint(record, uint64(len(g.rows)))
-	for _, r := range g.rows {
+	rows := g.rowsToSave()
+	record = binary.AppendUvarint(record, uint64(len(rows)))
+	for _, n := range rows {
+		r := &g.rows[n]
 		record = appendWords(record, r.member, uint64(r.newest), uint64(r.slot), uint64(r.interval))
 		record = append(record, byte(r.flags))
 	}
@@ -46,12 +49,26 @@ func appendGroup(record []byte, g *group) []byte {
 			ns = &natives{}
 		}
 		record = appendHistogram(record, ns.total)
-		for n, at := range c.cells {
+		for _, n := range rows {
+			at := &c.cells[n]
 			record = appendWords(record, uint64(at.newest), math.Float64bits(at.value), uint64(at.fingerprint))
 			record = appendHistogram(append(record, byte(at.flags)), ns.last[g.rows[n].member])
 		}
 	}
 	return record
+}
+
+// rowsToSave prefers the sources with the newest samples.
+func (g *group) rowsToSave() []int {
+	rows := make([]int, len(g.rows))
+	for n := range rows {
+		rows[n] = n
+	}
+	if most := maxSavedCells / len(g.columns); len(rows) > most {
+		slices.SortFunc(rows, func(a, b int) int { return cmp.Compare(g.rows[b].newest, g.rows[a].newest) })
+		return rows[:most]
+	}
+	return rows
 }
 
 func appendHistogram(record []byte, h *histogram.FloatHistogram) []byte {

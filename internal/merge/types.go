@@ -98,13 +98,13 @@ func (t *Types) Of(rules *policy.Rules, ls series.Labels) (as policy.MergeAs, so
 	}
 }
 
-// declared returns the type of the family that a name belongs to, and what the name adds to the family's.
 // Declared returns the type that metadata gives the family of a metric.
 func (t *Types) Declared(metric string) model.MetricType {
 	typ, _ := t.declared(metric)
 	return cmp.Or(typ, model.MetricTypeUnknown)
 }
 
+// declared returns the type of the family that a name belongs to, and what the name adds to the family's.
 func (t *Types) declared(name string) (typ model.MetricType, suffix string) {
 	if typ := t.get(name); typ != "" {
 		// Remote write 2.0 gives each series its family's type under its own name.
