@@ -129,3 +129,21 @@ func (r *rig) wantUsers(scrapes int) {
 		}
 	}
 }
+
+func TestSourceOfATenantThatWasSilentCausesNoSpike(t *testing.T) {
+	r := newRig(t, alone, dropEveryUser)
+	for n := range 8 {
+		if n == 4 {
+			r.wait(3 * window)
+		}
+		// The source with the highest value is the first to return.
+		for _, user := range [][]int{{1, 2, 3}, {3, 2, 1}}[n/4] {
+			r.writeStamped(r.timestamp(), userAt(user, n)...)
+		}
+		r.wait(15 * time.Second)
+	}
+	r.wait(window / 4)
+	if values := r.storedValues("hits_total"); increaseOf(values) != 18 {
+		t.Errorf("the counter is %v, want a rise of 9 before the silence and 9 after", values)
+	}
+}
