@@ -113,9 +113,9 @@ func (c *Client) post(ctx context.Context, body Body, header http.Header) (_ Ans
 	}
 	attempt, cancel := context.WithTimeout(ctx, c.options.Timeout)
 	defer cancel()
-	request := c.template.WithContext(attempt)
+	request, endLoan := lend(attempt, c.template, body.Snappy)
+	defer endLoan()
 	request.Header = c.headers(body.Version, header)
-	defer lend(request, body.Snappy)()
 
 	// Unlike http.Client, a transport follows no redirect and puts no URL in its errors.
 	response, err := c.transport.RoundTrip(request)
