@@ -39,8 +39,8 @@ type Detector struct {
 	tickLength time.Duration
 	published  atomic.Pointer[view]
 
-	mu     sync.Mutex
-	tenant string
+	mu      sync.Mutex
+	tenants []quoted
 	state
 	// passedOver holds the tick at which a growing metric was last found to belong to no finding.
 	passedOver map[string]uint64
@@ -83,11 +83,15 @@ func NewDetector(windowLength time.Duration) *Detector {
 	return &Detector{tickLength: windowLength / window, passedOver: map[string]uint64{}, stems: history{}}
 }
 
-// SetTenant confines the suggested rules to a tenant. Those for "" apply to all.
+// SetTenant confines the suggested rules to a tenant. Until then they apply to all.
 func (d *Detector) SetTenant(tenant string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.tenant = tenant
+	d.tenants = []quoted{quoted(tenant)}
+	for _, f := range d.Open {
+		f.rule = ""
+	}
+	d.publishLocked()
 }
 
 // Step looks at the tenant's counts. Call it at every tick, after Advance. The
@@ -159,7 +163,7 @@ func (d *Detector) beginLocked(t *cardinality.Tracker, tick uint64, now time.Tim
 func (d *Detector) publishLocked() {
 	v := &view{learningUntil: d.Learning}
 	for _, f := range d.Open {
-		v.findings = append(v.findings, f.report(d.tenant))
+		v.findings = append(v.findings, f.report(d.tenants))
 	}
 	slices.SortFunc(v.findings, func(a, b report.Finding) int {
 		return cmp.Or((b.SeriesNow-b.SeriesBefore)-(a.SeriesNow-a.SeriesBefore), strings.Compare(a.ID, b.ID))

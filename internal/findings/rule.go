@@ -101,14 +101,12 @@ func (f *finding) isLossless() bool {
 
 // suggest returns the rules file that stops the explosion. It never folds: a
 // limit spares flowing series, so it would leave a leak at the size it has reached.
-func (f *finding) suggest(tenant string) string {
+func (f *finding) suggest(tenants []quoted) string {
 	if f.awaitsValues() {
 		return "# The rewrites have changed. This rule returns once the series in its scope have been seen again.\n"
 	}
 	base := rule{Name: "finding-" + f.ID, Match: f.match()}
-	if tenant != "" {
-		base.Tenants = []quoted{quoted(tenant)}
-	}
+	base.Tenants = tenants
 	var file rulesFile
 	switch {
 	case !f.hasFix():

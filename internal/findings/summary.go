@@ -14,9 +14,9 @@ import (
 )
 
 // report returns the finding as its readers see it.
-func (f *finding) report(tenant string) report.Finding {
+func (f *finding) report(tenants []quoted) report.Finding {
 	if f.rule == "" {
-		f.rule = f.suggest(tenant)
+		f.rule = f.suggest(tenants)
 	}
 	r := report.Finding{
 		ID:              f.ID,

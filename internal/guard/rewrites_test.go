@@ -253,3 +253,14 @@ func TestAnIdleTenantIsForgottenAndStartsAnew(t *testing.T) {
 	r.crash()
 	r.wantSeries(r.scrape(users(1, 2)), users(2, 2))
 }
+
+func TestARuleForTheUnnamedTenantSparesTheOthers(t *testing.T) {
+	r := newRig(t, alone, "")
+	r.explode(1, window)
+	r.tenant = "named"
+	r.scrape(users(1, 1))
+	r.tenant = ""
+	if open := r.report().Findings; len(open) != 1 || !strings.Contains(open[0].Rule, `tenants: [""]`) {
+		t.Errorf("the findings are %+v", open)
+	}
+}

@@ -74,7 +74,13 @@ func (g *Guard) newTenant(name string) *tenant {
 	t.history.account = cache
 	t.types = merge.NewTypes(cache)
 	t.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: g.hasher, Memory: account(g.pools.sketches), Yield: pace.Yield})
-	t.detector.SetTenant(t.name)
+	// A guard that has never had a named tenant keeps its suggested rules plain.
+	if name != "" || len(g.tenants) > 0 {
+		t.detector.SetTenant(t.name)
+	}
+	if unnamed := g.tenants[""]; unnamed != nil {
+		unnamed.detector.SetTenant("")
+	}
 	t.merging = account(g.pools.merging)
 	planner := g.rules.For(name)
 	t.ledger = admission.New(admission.Options{

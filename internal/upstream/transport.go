@@ -6,6 +6,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/prometheus/common/config"
@@ -23,10 +24,10 @@ const (
 // parseURL never quotes raw, which may hold a password or a token.
 func parseURL(raw string) (*url.URL, error) {
 	u, err := url.Parse(raw)
-	if err != nil || u.Fragment != "" {
+	if strings.Contains(raw, "://") && (err != nil || u.Fragment != "") {
 		return nil, errors.New("not a valid URL: special characters in a password need percent-encoding")
 	}
-	if (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" {
+	if err != nil || (u.Scheme != "http" && u.Scheme != "https") || u.Hostname() == "" {
 		return nil, errors.New("needs http:// or https:// and a host, as in http://mimir:8080/api/v1/push")
 	}
 	return u, nil
