@@ -21,6 +21,8 @@ type nameFlood struct {
 	// Metrics holds a few of the names, and Spared the older ones that look like them.
 	Metrics, Spared []string
 	Before, After   int
+	// Hidden is true once a rules file renames them, and Metrics holds their new names.
+	Hidden bool `json:",omitempty"`
 	// Where the names share nothing, the flood is all that are newer than the tick
 	// Began, and OldNames is how many their job had before.
 	Began          uint64
@@ -45,6 +47,17 @@ func (n *nameFlood) matches(name string) bool {
 
 // newName is what the suggested rule puts in place of the stem and the id.
 func (n *nameFlood) newName() string { return cmp.Or(strings.TrimRight(n.Stem, separators), "merged") }
+
+// renamed returns what the suggested rule makes of Metrics.
+func (n *nameFlood) renamed() (names []string) {
+	if n.Hidden {
+		return n.Metrics
+	}
+	for _, name := range n.Metrics {
+		names = append(names, n.newName()+n.pattern.ReplaceAllString(name, "$1"))
+	}
+	return union(names, nil)
+}
 
 // inScope also holds the names that have the stem and no id.
 func (n *nameFlood) inScope(name string) bool {

@@ -33,7 +33,12 @@ func (c *candidate) isRipe() bool { return c.trend.hasDoubled() || c.trend.leaks
 // survey goes through the metrics that gained series lately. It notes the growth
 // of the open findings, and reports whether there are new names.
 func (d *Detector) survey(t *cardinality.Tracker, at moment) (candidates []candidate, newNames bool) {
-	recent := map[*finding]births{}
+	recent, renamed := map[*finding]births{}, map[*finding][]string{}
+	for _, f := range d.Open {
+		if f.Names != nil && f.hasFix() {
+			renamed[f] = f.Names.renamed()
+		}
+	}
 	// Growth that begins now can't matter before it has gone on for this long.
 	d.surveyDue = at.tick + patience
 	for g := range t.Growing(longestGap) {
@@ -48,8 +53,12 @@ func (d *Detector) survey(t *cardinality.Tracker, at moment) (candidates []candi
 			if m != nil {
 				c.isMember, c.checked = true, max(c.checked, m.Checked)
 			}
-			// Autopilot gathers a flood of names under one, which must not pass for its end.
-			if m != nil && !m.Acquitted || f.Names != nil && g.Renamed && strings.HasPrefix(g.Metric, f.Names.newName()) {
+			// The rule gathers a flood of names under one, which must not pass for its end.
+			gathers := f.Names != nil && g.Renamed && strings.HasPrefix(g.Metric, f.Names.newName())
+			if !gathers && slices.Contains(renamed[f], g.Metric) && births(g.Births).sum(0, longestGap)*10 >= f.Pace {
+				gathers, f.Names.Hidden, f.Names.Metrics = true, true, renamed[f]
+			}
+			if m != nil && !m.Acquitted || gathers {
 				recent[f] = recent[f].plus(g.Births[:min(len(g.Births), longestGap+1)])
 			}
 		}

@@ -16,6 +16,8 @@ const (
 	minNames = 6
 )
 
+var leadingNumber = regexp.MustCompile("^[" + separators + "]" + numericID + "([" + separators + "]|$)")
+
 func isNumber(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
 
 // prefixes returns where an id might begin in a name, shortest first: after a
@@ -91,6 +93,10 @@ func shapeOf(names []string) (stem, rest string) {
 			break
 		}
 		if len(tails) > min(max(len(names)/3, 1), mostTails) || stem == "" && tails[0] == "" {
+			continue
+		}
+		// A number that follows, such as the rest of an address, belongs to the id even if it has hardly varied.
+		if !slices.ContainsFunc(tails, func(tail string) bool { return !leadingNumber.MatchString(tail) }) {
 			continue
 		}
 		word := "[^" + separators + "]+"

@@ -34,7 +34,9 @@ func (f *finding) report(tenants []quoted) report.Finding {
 	r.SeriesBefore, r.SeriesAfter = f.totals()
 	if n := f.Names; n != nil {
 		r.SourceJob, r.SourceNamespace = n.Job, n.Namespace
-		r.Examples = map[string][]string{series.NameLabel: n.Metrics[:min(len(n.Metrics), maxExamples)]}
+		if !n.Hidden {
+			r.Examples[series.NameLabel] = n.Metrics[:min(len(n.Metrics), maxExamples)]
+		}
 	}
 	r.Summary = f.summary(&r)
 	return r

@@ -97,16 +97,16 @@ var explodingShapes = []shape{
 		}
 	}, []cause{{prefix: "lib_", metrics: 5, labels: []string{"span"}}}},
 
-	{"a port in instance", func(s *scene) {
-		for _, name := range []string{"edge_up_seconds", "edge_sent_total", "edge_open_files"} {
-			for i := range 30 {
-				s.outside(name, "job", "core", "instance", "core"+num(i))
-			}
-			for i := range s.fresh(700) {
-				s.inside(name, "job", "agent", "instance", "10.0.0.1:"+num(30000+i))
+	{"a hash within the name", func(s *scene) {
+		for i := range 40 {
+			s.outside("spark_driver_heap_bytes", "job", "spark", "pod", num(i))
+		}
+		for i := range s.fresh(700) {
+			for _, tail := range []string{"_tasks_total", "_shuffle_bytes", "_stages"} {
+				s.inside("spark_app_"+hex(i)+tail, "job", "spark")
 			}
 		}
-	}, []cause{{prefix: "edge_", metrics: 3, labels: []string{"instance"}, scope: []string{`job="agent"`}}}},
+	}, []cause{{prefix: "spark_app_", labels: []string{"__name__"}, scope: []string{"spark_app_"}}}},
 
 	{"an id on one method", func(s *scene) {
 		requests(s.outside, "rpc_total", "shop", 20)
@@ -196,16 +196,16 @@ var explodingShapes = []shape{
 		}
 	}, []cause{{prefix: "sql_", metrics: 3, labels: []string{"statement"}, lossy: true}}},
 
-	{"a hash within the name", func(s *scene) {
-		for i := range 40 {
-			s.outside("spark_driver_heap_bytes", "job", "spark", "pod", num(i))
-		}
-		for i := range s.fresh(700) {
-			for _, tail := range []string{"_tasks_total", "_shuffle_bytes", "_stages"} {
-				s.inside("spark_app_"+hex(i)+tail, "job", "spark")
+	{"a port in instance", func(s *scene) {
+		for _, name := range []string{"edge_up_seconds", "edge_sent_total", "edge_open_files"} {
+			for i := range 30 {
+				s.outside(name, "job", "core", "instance", "core"+num(i))
+			}
+			for i := range s.fresh(700) {
+				s.inside(name, "job", "agent", "instance", "10.0.0.1:"+num(30000+i))
 			}
 		}
-	}, []cause{{prefix: "spark_app_", labels: []string{"__name__"}, scope: []string{"spark_app_"}}}},
+	}, []cause{{prefix: "edge_", metrics: 3, labels: []string{"instance"}, scope: []string{`job="agent"`}}}},
 
 	{"an address in the name, and an id elsewhere", func(s *scene) {
 		requests(s.outside, "auth_total", "auth", 10)

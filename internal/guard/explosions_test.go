@@ -225,6 +225,7 @@ func (tr *trial) explode() {
 	tr.editOtherRules()
 	tr.watchFor(0.3)
 	tr.wantFixed()
+	tr.watchFor(0.9)
 
 	tr.mended = true
 	for end := tr.age + 2.3; len(tr.next()) > 0; {
@@ -248,7 +249,7 @@ func (tr *trial) watch() {
 		if now := c.within(sentAt, 1); sentAt > 0 && now >= 2*c.before && now >= c.before+1000 {
 			c.due = min(c.due, sentAt+0.25)
 		}
-		at := slices.IndexFunc(open, func(f report.Finding) bool { return strings.HasPrefix(f.Metrics[0], c.prefix) })
+		at := slices.IndexFunc(open, func(f report.Finding) bool { return strings.HasPrefix(f.Metrics[0]+"_", c.prefix) })
 		if at < 0 {
 			if c.found.ID != "" {
 				tr.fail("vanished", "%s", c.found.Summary)
@@ -346,6 +347,9 @@ func (tr *trial) wantFixed() {
 		}
 		if forwarded > 2*c.found.SeriesBefore {
 			tr.fail("unfixed", "%d forwarded, %d before, with\n%s", forwarded, c.found.SeriesBefore, c.found.Rule)
+		}
+		if c.metrics == 0 && tr.circumstance != onAutopilot && (len(c.found.Examples) > 0 || len(c.found.Metrics) > 5) {
+			tr.fail("shown", "%v, %v", c.found.Metrics, c.found.Examples)
 		}
 		if slices.ContainsFunc(c.scope, func(text string) bool { return !strings.Contains(c.found.Scope, text) }) {
 			tr.fail("scope later", "%s", c.found.Scope)
