@@ -2,24 +2,25 @@ package findings
 
 import "slices"
 
-func (d *diagnosis) hasEnded(i int, tick uint64) bool {
-	silent := d.sample.Series[i].Silent
-	return silent > 1 || silent == 1 && tick%slice > scrapeGap
-}
-
 // isReplacement is true for what a rolling deploy looks like, even one that adds
-// some replicas: the old series end, and not many more new ones come, which last.
+// some replicas: old series end as new ones come, which last and are not many more.
 func (d *diagnosis) isReplacement(tick uint64) bool {
-	var young, oldLasting int
+	// Silence is known by the slice, and only once every target has had its turn.
+	silent, lag := 1, int(tick%slice)
+	if lag <= scrapeGap {
+		silent, lag = 2, lag+slice
+	}
+	hasEnded := func(i int) bool { return d.sample.Series[i].Silent >= silent }
+	young, oldEnded := 0, d.trend.before
 	for i, s := range d.sample.Series {
 		if d.isYoung(i) {
 			young += s.Weight
-		} else if !d.hasEnded(i, tick) {
-			oldLasting += s.Weight
+		} else if !hasEnded(i) {
+			oldEnded -= s.Weight
 		}
 	}
-	return ratio(young, d.trend.before) < 1.5 && ratio(oldLasting, d.trend.before) < 0.9 &&
-		d.share(func(i int) bool { return d.hasEnded(i, tick) }) < 0.02
+	return ratio(young, d.trend.before) < 1.5 && d.share(hasEnded) < 0.02 &&
+		3*oldEnded > d.trend.births.sum(lag+scrapeGap, d.trend.onset())
 }
 
 // withoutDeploys leaves out the metrics of one cause whose series are being

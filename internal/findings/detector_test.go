@@ -311,3 +311,26 @@ func BenchmarkStep(b *testing.B) {
 		g.detector.Step(g.tracker, uint64(w.length-1), epoch)
 	}
 }
+
+// BenchmarkSteadyWindow is the first window of a tenant with 300 small metrics.
+func BenchmarkSteadyWindow(b *testing.B) {
+	w := newWorld(0)
+	var batch []cardinality.Observation
+	for i := range 300 {
+		for _, l := range w.target(nil, "api").steady(3, "stat_"+strconv.Itoa(i), "cpu") {
+			batch = append(batch, l.Observation)
+		}
+	}
+	for b.Loop() {
+		b.StopTimer()
+		g := w.newGuard()
+		g.tracker.Observe(batch)
+		for tick := range uint64(window) {
+			g.tracker.Advance(tick)
+			b.StartTimer()
+			g.detector.Step(g.tracker, tick, epoch)
+			b.StopTimer()
+		}
+		b.StartTimer()
+	}
+}

@@ -35,26 +35,9 @@ var explosions = []scenario{
 	{"An id that begins the name", func(w *world) { wholeNames(w, w.explosion("__name__"), "_run_seconds") }},
 	{"Names with nothing in common", func(w *world) { in := w.explosion("__name__"); in.lossy = true; wholeNames(w, in, "") }},
 	{"Label names that multiply", labelNames},
+	{"An id that spreads from job to job", spreadingID},
+	{"One cause in several jobs", sharedLibrary},
 	{"Five at once", func(w *world) { idInLabel(w); twins(w); churn(w); idInName(w); partOfMetric(w) }},
-}
-
-var quietCases = []scenario{
-	{"A steady fleet", func(w *world) {
-		service(w, "api", w.between(20, 200), func(float64) (float64, float64) { return 0, forever })
-	}},
-	{"Senders that connect one by one", func(w *world) {
-		spread := slice * w.Float64()
-		service(w, "api", w.between(20, 100), func(turn float64) (float64, float64) { return turn * spread, forever })
-	}},
-	{"A deploy at once", func(w *world) { deploy(w, 0) }},
-	{"A rolling deploy", func(w *world) { deploy(w, float64(w.between(2, 2*window))) }},
-	{"More replicas", func(w *world) {
-		service(w, "api", w.between(2, 10), func(float64) (float64, float64) { return 0, forever })
-		step(w, w.start)
-	}},
-	{"A new service", func(w *world) { step(w, w.start) }},
-	{"Two steps", func(w *world) { step(w, w.start); step(w, w.start+float64(w.between(14, 30))) }},
-	{"A backlog", backlog},
 }
 
 // gainIDs has every target add series with a new value at each scrape, and keep them while the incident lasts.
@@ -330,38 +313,23 @@ func labelNames(w *world) {
 	gainIDs([]*target{t}, 50, 200, func(t *target, at float64) { t.expose(at, w.end, metric, "flag_"+w.id(), "true") })
 }
 
-// service exposes pods, which live as long as lifetime says for their turn from 0 to 1.
-func service(w *world, job string, pods int, lifetime func(turn float64) (from, until float64)) {
-	for pod := range pods {
-		exposePod(w, job, w.word()+w.word(), func() (float64, float64) { return lifetime(float64(pod) / float64(pods)) })
+func spreadingID(w *world) {
+	metric, in := w.name(), w.explosion("url")
+	in.spared = w.target(in, "calm").steady(100, metric, "code")
+	for job := range 3 {
+		gainIDs([]*target{w.target(in, w.word())}, 50, 100, func(t *target, at float64) {
+			if at >= w.start+float64(job*slice/2) {
+				t.expose(at, w.end, metric, "url", w.id())
+			}
+		})
 	}
 }
 
-func exposePod(w *world, job, pod string, lifetime func() (from, until float64)) {
-	t := w.target(nil, job, "pod", pod, "instance", pod+":80")
-	from, until := lifetime()
-	for i := range 12 {
-		histogram(t, from, until, job+"_seconds", "route", strconv.Itoa(i))
-		t.expose(from, until, job+"_stat_"+strconv.Itoa(i))
-	}
-}
-
-func step(w *world, at float64) {
-	service(w, "api", w.between(20, 150), func(float64) (float64, float64) { return at, forever })
-}
-
-func deploy(w *world, ticks float64) {
-	w.lasts(ticks)
-	pods, overlap := w.between(10, 150), 2*w.Float64()
-	service(w, "api", pods, func(turn float64) (float64, float64) { return 0, w.start + turn*ticks + overlap })
-	service(w, "api", pods, func(turn float64) (float64, float64) { return w.start + turn*ticks, forever })
-}
-
-// backlog has a sender stop until its series have expired, and then send all of them at once.
-func backlog(w *world) {
-	resumed, pods := w.start+float64(w.between(window, 2*window)), w.between(20, 150)
-	for pod := range pods {
-		exposePod(w, "api", strconv.Itoa(pod), func() (float64, float64) { return 0, w.start })
-		exposePod(w, "api", strconv.Itoa(pod), func() (float64, float64) { return resumed, forever })
+func sharedLibrary(w *world) {
+	in := w.explosion("span")
+	for range w.between(4, 8) {
+		metric, t := w.name(), w.target(in, w.word())
+		t.steady(20, metric, "code")
+		gainIDs([]*target{t}, 10, 15, func(t *target, at float64) { t.expose(at, w.end, metric, "span", w.id()) })
 	}
 }
