@@ -19,8 +19,19 @@ func (d *diagnosis) isReplacement(tick uint64) bool {
 			oldEnded -= s.Weight
 		}
 	}
-	return ratio(young, d.trend.before) < 1.5 && d.share(hasEnded) < 0.02 &&
-		3*oldEnded > d.trend.births.sum(lag+scrapeGap, d.trend.onset())
+	if d.share(hasEnded) >= 0.02 {
+		return false
+	}
+	return d.trend.isLevel || ratio(young-d.trend.births.step(), d.trend.before) < 1.5 &&
+		3*oldEnded > d.trend.births.sum(lag+scrapeGap, d.trend.onset())-d.trend.births.step()
+}
+
+// step returns the series by which the busiest scrape interval stands out.
+func (b births) step() (most int) {
+	for age := range b {
+		most = max(most, b.sum(age, age+scrapeGap-1))
+	}
+	return max(most-2*scrapeGap*b.sum(0, len(b))/len(b), 0)
 }
 
 // withoutDeploys leaves out the metrics of one cause whose series are being

@@ -123,6 +123,8 @@ type trend struct {
 	leadIn, leadInSeries int
 	// rising is true if the count is known to have risen over the last window.
 	rising bool
+	// isLevel is true if the run is known not to have raised the count.
+	isLevel bool
 	// sinceStart is true if the run may be older than the guard's view of it.
 	sinceStart bool
 	// isFresh is true if there was no steady past before the run.
@@ -158,6 +160,7 @@ func trendOf(g cardinality.Growth, past curve, tick uint64, oldest int) (t trend
 	}
 	// Steady churn doesn't raise the count, but shows in how few series are old.
 	if churn := since(min(onset, recall)); onset >= window-scrapeGap && churn.hasDoubled() {
+		churn.isLevel = !churn.sinceStart
 		return churn, true
 	}
 	return t, false

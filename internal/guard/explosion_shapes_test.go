@@ -41,7 +41,7 @@ var explodingShapes = []shape{
 	{"spreads from job to job", func(s *scene) {
 		requests(s.outside, "client_total", "calm", 20)
 		for i := range s.fresh(2400) {
-			s.inside("client_total", "job", "svc"+num(i%min(s.steps(0.3), 3)), "url", "/"+hex(i))
+			s.inside("client_total", "job", "svc"+num(i%min(s.steps(0.2), 3)), "url", "/"+hex(i))
 		}
 	}, []cause{{prefix: "client_", metrics: 1, labels: []string{"url"}}}},
 
@@ -216,7 +216,7 @@ var explodingShapes = []shape{
 	}, []cause{{prefix: "statsd_", labels: []string{"__name__"}}, {prefix: "auth_", metrics: 1, labels: []string{"nonce"}}}},
 
 	{"a product of three", func(s *scene) {
-		side := 4 + int(6*min(s.growth(), 2))
+		side := 4 + int(min(6*s.growth(), 10+s.growth()))
 		for i := range side * side * side {
 			s.inside("flow_bytes_total", "job", "cni", "from", num(i%side), "to", num(i/side%side), "port", num(i/side/side))
 		}
