@@ -4,6 +4,8 @@ import (
 	"math"
 	"os"
 	"runtime/debug"
+	"runtime/metrics"
+	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
 )
@@ -13,8 +15,10 @@ const (
 	fallbackMemoryLimit = 2 << 30
 	// programSize is what is resident but not the Go runtime's to count: mostly the binary's pages.
 	programSize = 32 << 20
-	// The heap is mostly tables without pointers, so frequent collections cost little.
-	gcPercent = 10
+	// The heap is mostly tables that stay, so it may grow by little between collections:
+	// a tenth, or for a small heap, which would otherwise be collected all the time, minGrowth.
+	minGCPercent = 10
+	minGrowth    = 8 << 20
 )
 
 func defaultMemoryLimit() int64 {
@@ -30,8 +34,23 @@ func LimitRuntime(limit int64) {
 	limit = max(limit, minMemoryLimit)
 	debug.SetMemoryLimit(min(limit-max(limit/10, programSize), debug.SetMemoryLimit(-1)))
 	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(gcPercent)
+		go followHeap()
 	}
+}
+
+func followHeap() {
+	live, percent := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 100
+	for range time.Tick(100 * time.Millisecond) {
+		metrics.Read(live)
+		if next := gcPercentFor(live[0].Value.Uint64()); next != percent {
+			percent = next
+			debug.SetGCPercent(percent)
+		}
+	}
+}
+
+func gcPercentFor(liveBytes uint64) int {
+	return int(max(100*minGrowth/max(liveBytes, minGrowth), minGCPercent))
 }
 
 // trafficShares divides the quarter of the memory limit that traffic may use.
