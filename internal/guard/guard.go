@@ -76,7 +76,7 @@ type pools struct{ series, merging, sketches, cache, tenants *memory.Pool }
 
 func newPools(limit int64) pools {
 	share := func(percent int64) *memory.Pool { return memory.NewPool(limit / 100 * percent) }
-	return pools{series: share(18), merging: share(12), sketches: share(9), cache: share(4), tenants: share(2)}
+	return pools{series: share(24), merging: share(12), sketches: share(8), cache: share(3), tenants: share(2)}
 }
 
 // Open returns a guard with the state in opts.StoragePath, which it keeps locked until Close.

@@ -16,8 +16,8 @@ const (
 	// programSize is what is resident but not the Go runtime's to count: mostly the binary's pages.
 	programSize = 32 << 20
 	// The heap is mostly tables that stay, so it may grow by little between collections:
-	// a tenth, or for a small heap, which would otherwise be collected all the time, minGrowth.
-	minGCPercent = 10
+	// a twelfth, or for a small heap, which would otherwise be collected all the time, minGrowth.
+	minGCPercent = 8
 	minGrowth    = 8 << 20
 )
 
