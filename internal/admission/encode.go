@@ -60,7 +60,7 @@ const headerBytes = 8
 func (e *encoder) op(code byte) {
 	if e.buffer == nil {
 		e.buffer = recordBuffers.Get().(*[]byte)
-		e.record = append((*e.buffer)[:0], make([]byte, headerBytes)...)
+		e.record = slices.Grow((*e.buffer)[:0], headerBytes)[:headerBytes]
 	}
 	e.record = append(e.record, code)
 }
