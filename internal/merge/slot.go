@@ -156,6 +156,9 @@ func (m *Merger) isReady(g *group, s *slot, pending []point, draining bool) bool
 	if slices.ContainsFunc(g.columns, func(c *column) bool { return c.awaited }) {
 		return false
 	}
+	if !draining && !g.started && s.waited < m.waitForShards(s) {
+		return false
+	}
 	// What is missing may be with an heir.
 	overdue := draining || s.waited >= s.grace && !m.hasHeir(g)
 	if g.isFamily() && !m.isWhole(g, s, overdue) {
@@ -167,6 +170,17 @@ func (m *Merger) isReady(g *group, s *slot, pending []point, draining bool) bool
 		return true
 	}
 	return !s.late && m.allPassed(g, s)
+}
+
+// waitForShards is how long the first slot of a backlog waits, in milliseconds. A new group
+// doesn't know its sources, and the sender's other shards may still be pausing between
+// retries. Their backlog would otherwise enter one sample, as a spike.
+func (m *Merger) waitForShards(s *slot) int64 {
+	behind := m.clock.wallMillis - s.waited - s.start
+	if behind < sendDeadline/2 {
+		return 0
+	}
+	return min(behind/2, sendDeadline, m.clock.quarterMillis/2)
 }
 
 // isFamily reports whether the columns are the parts of a histogram or summary.

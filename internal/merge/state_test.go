@@ -196,3 +196,24 @@ func TestCleanRestartKeepsTheTotalsOfAHugeGroup(t *testing.T) {
 	r.Drain(t.Context())
 	r.wantValues(`work_bucket{le="7"}`, 0, users, users+262)
 }
+
+func TestBacklogsOfShardsAfterACrashCauseNoSpike(t *testing.T) {
+	r := newRig(t)
+	r.scrapes(5, func(n float64) []entry { return r.counters(n, n) })
+	r.restart(r.journal...)
+	var shards [2][]entry
+	for n := 5.0; n < 15; n++ {
+		for shard, e := range r.counters(n, n) {
+			shards[shard] = append(shards[shard], e)
+		}
+		r.wait(scrape)
+	}
+	for _, backlog := range shards {
+		for _, e := range backlog {
+			r.write(e)
+		}
+		r.wait(3 * time.Second)
+	}
+	r.scrapes(3, func(n float64) []entry { return r.counters(15+n, 15+n) })
+	r.wantRises("hits_total", 28, 34, 4) // a slot may span two scrapes while the interval is unknown
+}
