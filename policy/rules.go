@@ -185,3 +185,6 @@ func (r *Rules) finish() {
 	r.describe(all, rewrites)
 	r.digest, r.rewritesDigest = all.Sum64(), rewrites.Sum64()
 }
+
+// ChangesLabels reports whether the rule can forward a series under other labels.
+func (r *Rule) ChangesLabels() bool { return !r.DryRun && (r.Kind == Rewrite && !r.drop || r.Fold) }

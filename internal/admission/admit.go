@@ -28,6 +28,7 @@ func (l *Ledger) admitLocked(o *offer, r *ruling) *Class {
 		}
 	}
 	if old != nil && old.Action != action {
+		l.journal.urgent = true
 		o.batch.added = append(o.batch.added, addition{table: &l.outputs, id: uint64(r.output), was: old})
 	}
 	if r.plan.Part.Kind != series.NotAPart {

@@ -49,7 +49,7 @@ func (l *Ledger) decideLocked(b *Batch, m *Miss) *Class {
 	m.Counted = r.outcome != admitted && o.fleeting
 	switch r.outcome {
 	case admitted:
-		if !b.mayAdmit && r.held == 0 && r.firstLiveDemand() != nil {
+		if !b.mayAdmit && r.held == 0 && (r.firstLiveDemand() != nil || l.mayCoincide) {
 			return nil
 		}
 		return l.admitLocked(&o, r)

@@ -51,7 +51,7 @@ type encoder struct {
 	defined      []*Class
 	slots        []uint32
 	reservations []*reservation
-	// urgent is true if the record bears on a histogram's present scrape.
+	// urgent is true if the record bears on the rest of the present scrape.
 	urgent bool
 }
 

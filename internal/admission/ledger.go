@@ -8,6 +8,7 @@
 package admission
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/cardguard/cardguard/internal/memory"
@@ -45,6 +46,8 @@ type Ledger struct {
 	mu          sync.RWMutex
 	planner     *policy.Planner
 	rulesDigest uint64
+	// mayCoincide is true if a rule can give one series the labels of another.
+	mayCoincide bool
 	// rulesNewUntil is the slice until which a scrape may have begun under other rules.
 	rulesNewUntil uint64
 	// generation rises with every change of rules, refusalEpoch also whenever a
@@ -115,6 +118,7 @@ func (l *Ledger) SetRules(planner *policy.Planner, digest uint64) {
 	defer l.mu.Unlock()
 	l.planner, l.rulesDigest = planner, mix(digest, uint64(len(planner.Rules())))
 	l.rulesNewUntil = l.slice + shortLifetime
+	l.mayCoincide = slices.ContainsFunc(planner.Rules(), (*policy.Rule).ChangesLabels)
 	l.generation++
 	l.refusalEpoch++
 	l.dropOutdatedTalliesLocked()

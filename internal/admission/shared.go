@@ -50,7 +50,7 @@ func (l *Ledger) ReviewRefusals(b *Batch) {
 }
 
 // DecideWithoutAdmitting is Decide for the misses that need no new place in a
-// budget. It reports whether those were all. If not, call Decide for the rest.
+// budget, nor new labels that another guard may be giving to another series. It reports whether those were all. If not, call Decide for the rest.
 func (l *Ledger) DecideWithoutAdmitting(b *Batch) (done bool) { return l.decide(b) }
 
 // applyOutputLocked takes in that another guard forwarded a series in a slice.

@@ -264,3 +264,12 @@ func TestARuleForTheUnnamedTenantSparesTheOthers(t *testing.T) {
 		t.Errorf("the findings are %+v", open)
 	}
 }
+
+func TestAnUntouchedSeriesAndASourceInOneScrapeShareNoTimestamp(t *testing.T) {
+	eachDeployment(t, `rewrites: [{name: w, drop_labels: [user]}]`, func(r *rig) {
+		r.scrape([]string{"up"})
+		if got := r.lastValue("hits_total", point{"hits_total", 1000}, point{`hits_total{user="1"}`, 5}); got != 1000 {
+			t.Errorf("the merged counter is %v, want it to go on from 1000", got)
+		}
+	})
+}

@@ -190,7 +190,7 @@ func (t *tenant) applyRules() {
 func (t *tenant) noteRulesLocked(rules *policy.Rules, planner *policy.Planner) {
 	var changing []string
 	for _, rule := range planner.Rules() {
-		if !rule.DryRun && (rule.Kind == policy.Rewrite || rule.Fold) {
+		if rule.ChangesLabels() {
 			changing = append(changing, rule.Name)
 		}
 	}
