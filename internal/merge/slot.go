@@ -156,7 +156,7 @@ func (m *Merger) isReady(g *group, s *slot, pending []point, draining bool) bool
 	if slices.ContainsFunc(g.columns, func(c *column) bool { return c.awaited }) {
 		return false
 	}
-	if !draining && !g.started && s.waited < m.waitForShards(s) {
+	if !draining && g.returning && !g.started && s.waited < m.waitForShards(s) {
 		return false
 	}
 	// What is missing may be with an heir.
@@ -172,7 +172,7 @@ func (m *Merger) isReady(g *group, s *slot, pending []point, draining bool) bool
 	return !s.late && m.allPassed(g, s)
 }
 
-// waitForShards is how long the first slot of a backlog waits, in milliseconds. A new group
+// waitForShards is how long the first slot of a backlog waits, in milliseconds. After a crash a group
 // doesn't know its sources, and the sender's other shards may still be pausing between
 // retries. Their backlog would otherwise enter one sample, as a spike.
 func (m *Merger) waitForShards(s *slot) int64 {
