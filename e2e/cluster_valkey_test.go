@@ -108,6 +108,10 @@ func TestClusterFollowsASentinelsFailover(t *testing.T) {
 
 	guards := startFleet(t, 2, "redis://"+sentinel+"?master_set=guards", s.options(12))
 	s.expectPassing(guards[0], 0, 6, 6)
+	// Budgets are exact through an outage only for what the guards had shared before it.
+	guards.await(t, "knows the admitted series", func(g *harness.Guard) error {
+		return equal("forwarded series", g.Report().ForwardedSeries, 6)
+	})
 	primary.Kill()
 	guards.awaitCutOff(t)
 	s.expectPassing(guards[0], 0, 6, 6)
