@@ -91,9 +91,9 @@ func (d *Decoder) newRequest(b bounds) *Request {
 		r, _ = d.pool(b).Get().(*Request)
 	}
 	if r == nil {
-		r = &Request{Version: b.version, buffer: make([]byte, b.buffer()+slackBytes), scanned: make([]scannedLabel, 0, usualLabels)}
+		r = &Request{Version: b.version, buffer: make([]byte, b.buffer()+slackBytes), kept: make([]plainLabel, 0, b.plainLabels())}
 	}
-	r.decoder, r.bounds = d, b
+	r.decoder, r.bounds, r.kept = d, b, r.kept[:0]
 	r.Entries = emptied(r.Entries, b.entries().max())
 	r.symbols = emptied(r.symbols, b.symbols().max())
 	r.table.texts = emptied(r.table.texts, b.symbols().max())

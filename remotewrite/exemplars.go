@@ -19,7 +19,7 @@ type Exemplar struct {
 // removes or replaces. An exemplar with a reference out of range is left out.
 func (r *Request) Exemplars(dst []Exemplar, i int, edit *series.Edit) []Exemplar {
 	e := &r.Entries[i]
-	if e.Exemplars == 0 || e.dangling {
+	if e.Exemplars == 0 || e.validity == dangling {
 		return dst
 	}
 	r.hide(e, r.arrange(e, edit), edit)

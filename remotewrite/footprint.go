@@ -45,7 +45,7 @@ func (b bounds) footprint() int {
 // footprint counts the outputs of the first so many versions as still to come.
 func (r *Request) footprint(encodings int) int {
 	h := holdings{
-		labels:    max(cap(r.scanned), cap(r.refs)/2, cap(r.lists.exemplar)),
+		labels:    max(usualLabels, cap(r.stray), cap(r.refs)/2, cap(r.lists.exemplar)),
 		entries:   cap(r.Entries),
 		symbols:   max(cap(r.symbols), cap(r.table.texts)),
 		encodings: encodings,
@@ -67,6 +67,6 @@ func (b bounds) bytesOf(h holdings) int {
 		// The families of a translation, and the copy that a Client sends.
 		fixed = maxFamilies*64 + maxCopiedBytes + slackBytes
 	)
-	return fixed + b.buffer() + h.labels*labelBytes + h.entries*entryBytes + h.symbols*symbolBytes +
+	return fixed + b.buffer() + b.plainLabels()*int(unsafe.Sizeof(plainLabel{})) + h.labels*labelBytes + h.entries*entryBytes + h.symbols*symbolBytes +
 		h.outputBytes + h.encodings*(writerBytes+b.outputWithGrowth())
 }

@@ -26,22 +26,38 @@ func (r *Request) ReplicaLabels(dst series.Labels, i int) series.Labels {
 	return dst
 }
 
-func (r *Request) appendOffered(dst series.Labels, e *Entry, from origin) (series.Labels, error) {
-	if e.dangling {
-		return dst, errDangling
+// Check returns the error that [Request.Labels] would, in less time.
+func (r *Request) Check(i int) error { return r.check(&r.Entries[i]) }
+
+func (r *Request) check(e *Entry) error {
+	switch e.validity {
+	case valid:
+		return nil
+	case dangling:
+		return errDangling
 	}
 	a := r.arrange(e, nil)
 	if a.invalid != nil {
-		return dst, a.invalid
+		return a.invalid
 	}
 	r.load(e)
-	if r.Version == V2 || e.scattered || !r.arePlainValuesStorable(e) {
+	if storable := r.Version == V2 && r.areV2ValuesStorable() || r.Version == V1 && !e.scattered && r.arePlainValuesStorable(e); !storable {
 		for _, p := range a.order {
 			if name, value, _ := r.loaded(p.index); !isStorable(value) {
-				return dst, notStorable(fmt.Sprintf("the value of the label %.100q", name), value)
+				return notStorable(fmt.Sprintf("the value of the label %.100q", name), value)
 			}
 		}
 	}
+	e.validity = valid
+	return nil
+}
+
+func (r *Request) appendOffered(dst series.Labels, e *Entry, from origin) (series.Labels, error) {
+	if err := r.check(e); err != nil {
+		return dst, err
+	}
+	a := r.arrange(e, nil)
+	r.load(e)
 	count := len(dst)
 	dst = slices.Grow(dst, len(a.order))[:count+len(a.order)]
 	for _, p := range a.order {
@@ -61,7 +77,7 @@ func (r *Request) appendOffered(dst series.Labels, e *Entry, from origin) (serie
 func (r *Request) arePlainValuesStorable(e *Entry) bool {
 	stretch := span{e.start, e.start}
 	for i := range r.scanned {
-		value := r.scanned[i].value
+		value := r.scanned[i].value()
 		if value.end-stretch.end >= utf8.RuneSelf {
 			if !isStorable(r.at(stretch)) {
 				return false
@@ -77,7 +93,7 @@ func (r *Request) arePlainValuesStorable(e *Entry) bool {
 func (r *Request) load(e *Entry) int {
 	if r.Version == V1 {
 		r.loadV1(e)
-		return len(r.scanned)
+		return len(r.scanned) + len(r.stray)
 	}
 	r.loadV2(e)
 	return len(r.refs) / 2
@@ -85,8 +101,16 @@ func (r *Request) load(e *Entry) int {
 
 // loaded returns the label at a position of the entry that was read or loaded last.
 func (r *Request) loaded(position uint16) (name, value string, term uint64) {
-	if r.Version == V1 {
+	if int(position) < len(r.scanned) {
 		l := &r.scanned[position]
+		return r.at(l.name()), r.at(l.value()), l.term
+	}
+	return r.loadedElsewhere(position)
+}
+
+func (r *Request) loadedElsewhere(position uint16) (name, value string, term uint64) {
+	if r.Version == V1 {
+		l := &r.stray[int(position)-len(r.scanned)]
 		return r.at(l.name), r.at(l.value), l.term
 	}
 	nameRef, valueRef := r.refs[2*int(position)], r.refs[2*int(position)+1]

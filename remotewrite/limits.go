@@ -2,6 +2,7 @@ package remotewrite
 
 import (
 	"fmt"
+	"math"
 	"math/bits"
 )
 
@@ -92,9 +93,10 @@ func (q quota) check(count int) error {
 }
 
 // checkTotals bounds what the readers of a request can be made to build.
-func (b bounds) checkTotals(t totals) error {
-	if limit := spareItems + b.maxBytes/16; t.samples > limit {
-		return &LimitError{"samples", t.samples, limit}
+func (r *Request) checkTotals() error {
+	b, t := r.bounds, r.totals
+	if limit := spareItems + b.maxBytes/16; r.offered.Samples > limit {
+		return &LimitError{"samples", r.offered.Samples, limit}
 	}
 	if limit := spareItems + b.maxBytes/64; t.objects > limit {
 		return &LimitError{"histograms, exemplars and exemplar labels", t.objects, limit}
@@ -107,8 +109,8 @@ func (b bounds) checkTotals(t totals) error {
 
 // totals is what Decode has met so far.
 type totals struct {
-	samples, objects int
-	labelBytes       int // only in 2.0, where it can exceed the size of the body
+	objects    int
+	labelBytes int // only in 2.0, where it can exceed the size of the body
 }
 
 // buffer is the size of the buffer to decompress into.
@@ -121,6 +123,15 @@ func (b bounds) buffer() int {
 		log += log % 2
 	}
 	return 1 << log
+}
+
+// plainLabels is the room for the labels of a 1.0 request, of which a usual one takes
+// 30 bytes, and for those of one more series. Labels past it are scanned again when needed.
+func (b bounds) plainLabels() int {
+	if b.version != V1 {
+		return 0
+	}
+	return min(b.buffer()/32, math.MaxUint16) + usualLabels
 }
 
 // output is the room for one compressed body. It suffices for data that doesn't

@@ -1,6 +1,9 @@
 package remotewrite
 
-import "encoding/binary"
+import (
+	"encoding/binary"
+	"math"
+)
 
 func (r *Request) readV1() error {
 	f := fields{rest: r.data}
@@ -24,7 +27,7 @@ func (r *Request) readV1() error {
 	if f.malformed {
 		return r.malformed("field")
 	}
-	return r.bounds.checkTotals(r.totals)
+	return r.checkTotals()
 }
 
 func (r *Request) readV1Series(e *Entry) error {
@@ -39,7 +42,7 @@ func (r *Request) readV1Series(e *Entry) error {
 			if err := r.readData(e, &f); err != nil {
 				return err
 			}
-		case len(r.scanned) == maxLabels:
+		case len(r.scanned)+len(r.stray) == maxLabels:
 			return errTooManyLabels
 		default:
 			term, nameHash := r.scanV1Field(&f)
@@ -47,21 +50,39 @@ func (r *Request) readV1Series(e *Entry) error {
 		}
 		rest = f.rest
 	}
-	r.totals.samples += int(e.Samples)
+	if kept := len(r.kept) + len(r.scanned); !e.scattered && kept <= cap(r.kept)-usualLabels {
+		e.firstKept, e.keptLabels, r.kept = uint16(len(r.kept)), uint8(len(r.scanned)), r.kept[:kept]
+	}
+	r.offered = r.offered.Plus(e.counts())
 	r.identify(e, sum, layout)
 	return nil
 }
 
-// scannedLabel says where a 1.0 label is in the request. It has no pointer, so
-// writing one never involves the collector.
-type scannedLabel struct {
-	term        uint64
-	name, value span
+// plainLabel says where a plain 1.0 label is in the request, counting back from its
+// end. It has no pointer, so writing one never involves the collector.
+type plainLabel struct {
+	term                 uint64
+	end                  uint32
+	valueBytes           uint16
+	valueHead, nameBytes uint8
+}
+
+func (l *plainLabel) value() span { return span{l.end - uint32(l.valueBytes), l.end} }
+
+func (l *plainLabel) name() span {
+	end := l.value().start - uint32(l.valueHead)
+	return span{end - uint32(l.nameBytes), end}
+}
+
+// strayLabel is a 1.0 label in another spelling or place, or past the usual number.
+type strayLabel struct {
+	term               uint64
+	field, name, value span
 }
 
 // scanV1Labels reads and hashes the plain labels between two offsets into
-// r.scanned, and returns where it stopped. A plain label is a name and then a
-// value, neither of them empty, and nothing else.
+// r.scanned, which it places after r.kept, and returns where it stopped. A plain
+// label is a name and then a value, neither of them empty, and nothing else.
 //
 // This is the loop that most time is spent in. Hashing every label measures faster
 // than comparing it with that of the series before, and one pass faster than two.
@@ -72,7 +93,8 @@ func (r *Request) scanV1Labels(at, limit int) (sum, layout uint64, next int) {
 	// The first four bytes of a label whose lengths take one byte each, without those lengths.
 	const headMask, shortHead = 0x80_ff_80_ff, 0x00_0a_00_0a
 	hasher, buffer := &r.decoder.overreader, r.buffer
-	scanned := (*[usualLabels]scannedLabel)(r.scanned[:usualLabels])
+	r.scanned, r.stray = r.kept[len(r.kept):], r.stray[:0]
+	scanned := (*[usualLabels]plainLabel)(r.scanned[:usualLabels])
 	count := 0
 	for ; count < usualLabels; count++ {
 		head := binary.LittleEndian.Uint32(buffer[at : at+4])
@@ -89,7 +111,7 @@ func (r *Request) scanV1Labels(at, limit int) (sum, layout uint64, next int) {
 			break
 		}
 		l := &scanned[count]
-		l.name, l.value, at = span{uint32(name), uint32(nameEnd)}, span{uint32(value), uint32(end)}, end
+		l.end, l.valueBytes, l.valueHead, l.nameBytes, at = uint32(end), uint16(end-value), uint8(value-nameEnd), uint8(nameEnd-name), end
 		nameHash := hasher.Text(buffer, name, nameEnd)
 		l.term = hasher.Pair(nameHash, hasher.Text(buffer, value, end))
 		sum, layout = sum+l.term, extend(layout, nameHash)
@@ -99,30 +121,33 @@ func (r *Request) scanV1Labels(at, limit int) (sum, layout uint64, next int) {
 }
 
 // longLabel finds the name and value of the label at s[at:], whose lengths may
-// take two bytes. They are empty if the label has another shape.
+// take two bytes. They are empty if the label has another shape, or a very long name.
 func longLabel(s string, at int) (name, nameEnd, value, end int) {
 	start, labelEnd := shortField(s, at, seriesLabels)
 	name, nameEnd = shortField(s, start, labelName)
-	if value, end = shortField(s, nameEnd, labelValue); end != labelEnd {
+	if value, end = shortField(s, nameEnd, labelValue); end != labelEnd || nameEnd-name > math.MaxUint8 {
 		return 0, 0, 0, 0
 	}
 	return name, nameEnd, value, end
 }
 
-// scanV1Field goes on where scanV1Labels stopped: at a label in another spelling
-// or place, or past the usual number. For a label without a value it returns zeros.
+// scanV1Field adds a label to r.stray. For one without a value it returns zeros.
 func (r *Request) scanV1Field(f *fields) (term, nameHash uint64) {
 	name, value := parseLabel(f.bytes)
 	if hasher := &r.decoder.hasher; value != "" {
 		nameHash = hasher.Text(name)
 		term = hasher.Pair(nameHash, hasher.Text(value))
 	}
-	r.scanned = append(r.scanned, scannedLabel{term, r.spanOf(name), r.spanOf(value)})
+	r.stray = append(r.stray, strayLabel{term, r.spanOf(f.raw), r.spanOf(name), r.spanOf(value)})
 	return term, nameHash
 }
 
-// loadV1 puts an entry's labels in r.scanned again.
+// loadV1 puts an entry's labels in r.scanned and r.stray again.
 func (r *Request) loadV1(e *Entry) {
+	if e.keptLabels > 0 {
+		r.scanned, r.stray = r.kept[e.firstKept:][:e.keptLabels], r.stray[:0]
+		return
+	}
 	_, _, next := r.scanV1Labels(int(e.start), int(e.labelsEnd))
 	if !e.scattered {
 		return

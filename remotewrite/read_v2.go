@@ -3,6 +3,7 @@ package remotewrite
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -13,6 +14,8 @@ type symbol struct {
 	start, length uint32
 	// renumbered is its reference in the output, or zero while that lacks it.
 	renumbered uint32
+	// storable is set once it has been checked as a value.
+	storable bool
 }
 
 func (r *Request) text(ref uint32) string {
@@ -52,7 +55,7 @@ func (r *Request) readV2() error {
 			return err
 		}
 	}
-	return r.bounds.checkTotals(r.totals)
+	return r.checkTotals()
 }
 
 func (r *Request) addSymbol(f *fields) error {
@@ -94,7 +97,7 @@ func (r *Request) readV2Series(e *Entry) error {
 				e.scattered = true
 			}
 		case v2SeriesMetadata:
-			e.splitMetadata, described = described, true
+			e.scattered, described = e.scattered || described, true
 			if err := r.checkV2Metadata(e, &f); err != nil {
 				return err
 			}
@@ -110,12 +113,13 @@ func (r *Request) readV2Series(e *Entry) error {
 	if r.refs = refs; len(refs) > 2*maxLabels {
 		return errTooManyLabels
 	}
-	if e.dangling {
+	if e.validity == dangling {
 		// A later field may have overridden the reference that is out of range.
-		m := r.inlineMetadata(e)
-		e.dangling = int(max(m.helpRef, m.unitRef)) >= len(r.symbols)
+		if m := r.inlineMetadata(e); int(max(m.helpRef, m.unitRef)) < len(r.symbols) {
+			e.validity = unchecked
+		}
 	}
-	r.totals.samples += int(e.Samples)
+	r.offered = r.offered.Plus(e.counts())
 	return r.identifyV2(e, refs)
 }
 
@@ -136,43 +140,50 @@ func (r *Request) checkV2Metadata(e *Entry, f *fields) error {
 			return r.malformed("metadata")
 		}
 		if (m.number == v2MetadataHelp || m.number == v2MetadataUnit) && int(uint32(m.value)) >= len(r.symbols) {
-			e.dangling = true
+			e.validity = dangling
 		}
 	}
 	if m.malformed {
 		return r.malformed("metadata")
 	}
-	if !e.dangling {
+	if e.validity != dangling {
 		r.soundMetadata = f.bytes
 	}
 	return nil
 }
 
-func (r *Request) identifyV2(e *Entry, refs []uint32) error {
-	var (
-		hasher, symbols = &r.decoder.hasher, r.symbols
-		sum, layout     uint64
-		bytes           = r.totals.labelBytes
-	)
-	for len(refs) >= 2 && int(refs[0]) < len(symbols) && int(refs[1]) < len(symbols) {
-		name, value := &symbols[refs[0]], &symbols[refs[1]]
-		nameHash := uint64(0)
-		if value.length > 0 {
-			nameHash = name.hash
-			sum += hasher.Pair(nameHash, value.hash)
+// sumRefs adds up the labels, as far as their references are in pairs and in range.
+// On its own it keeps all that it needs in registers.
+//
+//go:noinline
+func sumRefs(refs []uint32, symbols []symbol) (sum, layout uint64, bytes int, whole bool) {
+	for i := 1; i < len(refs); i += 2 {
+		nameRef, valueRef := int(refs[i-1]), int(refs[i])
+		if nameRef >= len(symbols) || valueRef >= len(symbols) {
+			return sum, layout, bytes, false
 		}
-		layout = extend(layout, nameHash)
+		name, value := &symbols[nameRef], &symbols[valueRef]
 		bytes += int(name.length) + int(value.length)
-		refs = refs[2:]
+		if value.length == 0 {
+			layout = extend(layout, 0)
+			continue
+		}
+		sum, layout = sum+series.Hasher{}.Pair(name.hash, value.hash), extend(layout, name.hash)
 	}
+	return sum, layout, bytes, len(refs)%2 == 0
+}
+
+func (r *Request) identifyV2(e *Entry, refs []uint32) error {
+	sum, layout, bytes, whole := sumRefs(refs, r.symbols)
 	// Checked before any work that grows with the length of the strings.
-	if r.totals.labelBytes = bytes; bytes > r.bounds.maxBytes {
-		return r.bounds.checkTotals(r.totals)
+	if r.totals.labelBytes += bytes; r.totals.labelBytes > r.bounds.maxBytes {
+		return r.checkTotals()
 	}
-	if e.dangling || len(refs) > 0 || len(symbols) == 0 {
+	if e.validity == dangling || !whole || len(r.symbols) == 0 {
 		// No valid series has this id, and no symbol table can be written for the entry.
-		e.ID = series.ID(hasher.Term("", ""))
-		e.dangling, e.dropped, r.changed = true, true, true
+		e.ID = series.ID(r.decoder.hasher.Term("", ""))
+		e.validity = dangling
+		r.drop(e)
 		return nil
 	}
 	r.identify(e, sum, layout)
@@ -189,23 +200,24 @@ func appendRefs(refs []uint32, f *fields) (_ []uint32, ok bool) {
 	if f.wire != wireBytes {
 		return refs, f.wire == wireVarint
 	}
-	for s, i := f.bytes, 0; i < len(s); {
+	// A reference takes a byte or more.
+	count, room := len(refs), min(len(refs)+len(f.bytes), max(enough, len(refs)))
+	refs = slices.Grow(refs, room-count)[:room]
+	for s, i := f.bytes, 0; uint(i) < uint(len(s)) && uint(count) < uint(len(refs)); count++ {
 		switch b := s[i]; {
-		case len(refs) >= enough:
-			return refs, true
 		case b < 0x80:
-			refs, i = append(refs, uint32(b)), i+1
-		case i+1 < len(s) && s[i+1] < 0x80:
-			refs, i = append(refs, uint32(b)-0x80+uint32(s[i+1])<<7), i+2
+			refs[count], i = uint32(b), i+1
+		case uint(i+1) < uint(len(s)) && s[i+1] < 0x80:
+			refs[count], i = uint32(b)-0x80+uint32(s[i+1])<<7, i+2
 		default:
 			ref, n := uvarint(s[i:])
 			if n == 0 {
-				return refs, false
+				return refs[:count], false
 			}
-			refs, i = append(refs, uint32(ref)), i+n
+			refs[count], i = uint32(ref), i+n
 		}
 	}
-	return refs, true
+	return refs[:count], true
 }
 
 func refsOf(dst []uint32, message string) []uint32 {
@@ -220,3 +232,14 @@ func refsOf(dst []uint32, message string) []uint32 {
 
 // loadV2 puts the label references of an entry in r.refs again.
 func (r *Request) loadV2(e *Entry) { r.refs = refsOf(r.refs[:0], r.labelFields(e)) }
+
+// areV2ValuesStorable checks the values of the loaded 2.0 entry, each symbol once a request.
+func (r *Request) areV2ValuesStorable() bool {
+	for i := 1; i < len(r.refs); i += 2 {
+		s := &r.symbols[r.refs[i]]
+		if s.storable = s.storable || isStorable(r.text(r.refs[i])); !s.storable {
+			return false
+		}
+	}
+	return true
+}

@@ -19,13 +19,25 @@ type Entry struct {
 	start, labelsEnd, end uint32
 	layout                uint64 // the hash of its label names in their order
 	edit                  *series.Edit
-	headBytes             uint8 // of the tag and length before start
-	dropped               bool
-	untidy                bool // its labels are out of order, or one has no value
-	scattered             bool // it may have labels after labelsEnd
-	dangling              bool // it refers to a symbol that is not there
-	splitMetadata         bool // its 2.0 metadata comes in several fields
+	// Where its labels are in Request.kept, if they are.
+	firstKept  uint16
+	keptLabels uint8
+	headBytes  uint8 // of the tag and length before start
+	validity   validity
+	dropped    bool
+	untidy     bool // its labels are out of order, or one has no value
+	scattered  bool // it may have labels after labelsEnd, or 2.0 metadata in several fields
 }
+
+type validity uint8
+
+const (
+	unchecked validity = iota
+	valid
+	dangling // it refers to a symbol that is not there
+)
+
+func (e *Entry) counts() Counts { return Counts{int(e.Samples), int(e.Histograms), int(e.Exemplars)} }
 
 // Request is a decoded body, and what is to become of each entry. It is for one
 // goroutine at a time.
@@ -38,10 +50,13 @@ type Request struct {
 	contents
 
 	// What follows is kept for the next request.
-	buffer    []byte
-	symbols   []symbol
-	scanned   []scannedLabel // of the 1.0 entry that was loaded last
-	refs      []uint32       // of the 2.0 entry that was loaded last
+	buffer  []byte
+	symbols []symbol
+	kept    []plainLabel // of the 1.0 entries that have no other labels, as far as there is room
+	// The labels of the 1.0 entry that was loaded last.
+	scanned   []plainLabel
+	stray     []strayLabel
+	refs      []uint32 // of the 2.0 entry that was loaded last
 	lists     lists
 	described map[string]struct{} // the families of a translation
 	table     symbolTable
@@ -55,6 +70,7 @@ type contents struct {
 	arranged         arranged
 	soundMetadata    string // the 2.0 metadata that was checked last
 	totals           totals
+	offered, removed Counts
 	watcher          func(footprint int)
 	hasMetadata      bool
 	hasUnknownFields bool // at the top of a 2.0 request
@@ -109,7 +125,13 @@ func scribble(b []byte) {
 }
 
 // Drop leaves entry i out of the output.
-func (r *Request) Drop(i int) { r.Entries[i].dropped, r.changed = true, true }
+func (r *Request) Drop(i int) { r.drop(&r.Entries[i]) }
+
+func (r *Request) drop(e *Entry) {
+	if !e.dropped {
+		e.dropped, r.changed, r.removed = true, true, r.removed.Plus(e.counts())
+	}
+}
 
 // Edit changes the labels of entry i in the output, in place of an earlier edit.
 // It leaves replica labels as they are. The edit must not change before Release.
@@ -131,29 +153,13 @@ func (c Counts) Plus(d Counts) Counts {
 
 // Kept counts what is in the entries that are not dropped.
 func (r *Request) Kept() Counts {
-	if !r.changed && r.totals.objects == 0 {
-		return Counts{Samples: r.totals.samples}
-	}
-	return r.count(false)
+	all, gone := r.offered, r.removed
+	return Counts{all.Samples - gone.Samples, all.Histograms - gone.Histograms, all.Exemplars - gone.Exemplars}
 }
 
 // Removed counts what is in the dropped entries. A 2.0 entry with a reference
 // out of range is dropped from the start.
-func (r *Request) Removed() Counts {
-	if !r.changed {
-		return Counts{}
-	}
-	return r.count(true)
-}
-
-func (r *Request) count(dropped bool) (c Counts) {
-	for i := range r.Entries {
-		if e := &r.Entries[i]; e.dropped == dropped {
-			c = c.Plus(Counts{int(e.Samples), int(e.Histograms), int(e.Exemplars)})
-		}
-	}
-	return c
-}
+func (r *Request) Removed() Counts { return r.removed }
 
 // IsEmpty reports whether no entry and no metadata is left to send.
 func (r *Request) IsEmpty() bool {

@@ -37,9 +37,11 @@ func readPoint(message string, valueField, timestampField uint32) (s Sample) {
 
 // readPlainSample reads a field whose size is from [plainSampleSize].
 func readPlainSample(field string) (s Sample) {
-	const timestampBytes, valueAt = 6, 3
-	timestamp, _ := uvarint(field[len(field)-timestampBytes:])
-	if s.Timestamp = int64(timestamp); field[valueAt-1] == sampleValue<<3|wireFixed64 {
+	const valueAt = 3
+	// The timestamp is the last six bytes, with seven bits in each.
+	t := load64(field[len(field)-8:]) >> 16
+	t = t&0x007f_007f_007f | t&0x7f00_7f00_7f00>>1
+	if s.Timestamp = int64(t&0x3fff | t>>16&0x3fff<<14 | t>>32<<28); field[valueAt-1] == sampleValue<<3|wireFixed64 {
 		s.Value = math.Float64frombits(load64(field[valueAt:]))
 	}
 	return s
@@ -53,12 +55,14 @@ func (r *Request) Samples(dst []Sample, i int) []Sample {
 
 // eachPoint visits the samples of entry i, and if asked the sums of its histograms.
 func (r *Request) eachPoint(i int, histograms bool, visit func(Sample)) {
-	f := fields{rest: r.dataFields(&r.Entries[i])}
-	for f.rest != "" {
-		switch size := plainSampleSize(f.rest); {
-		case size > 0:
-			visit(readPlainSample(f.rest[:size]))
-			f.rest = f.rest[size:]
+	for rest := r.dataFields(&r.Entries[i]); rest != ""; {
+		if size := plainSampleSize(rest); size > 0 {
+			visit(readPlainSample(rest[:size]))
+			rest = rest[size:]
+			continue
+		}
+		f := fields{rest: rest}
+		switch {
 		case !f.next():
 			return
 		case f.number == seriesSamples:
@@ -66,6 +70,7 @@ func (r *Request) eachPoint(i int, histograms bool, visit func(Sample)) {
 		case histograms && f.number == r.Version.histogramsField():
 			visit(readPoint(f.bytes, histogramSum, histogramTimestamp))
 		}
+		rest = f.rest
 	}
 }
 

@@ -12,7 +12,7 @@ type subset struct {
 func (s subset) Native() Version { return s.request.Version }
 
 func (s subset) Encode(v Version) Body {
-	r, listed := s.request, s.entries
+	r, listed, removed := s.request, s.entries, s.request.removed
 	var hidden []int
 	for i := range r.Entries {
 		if len(listed) > 0 && listed[0] == i {
@@ -26,5 +26,6 @@ func (s subset) Encode(v Version) Body {
 	for _, i := range hidden {
 		r.Entries[i].dropped = false
 	}
+	r.removed = removed
 	return body
 }

@@ -19,51 +19,50 @@ func (r *Request) writeV1(w *writer) {
 }
 
 func (r *Request) writeV1Series(w *writer, e *Entry) {
-	a, spans := r.arrange(e, e.edit), r.labelSpans(e)
+	a := r.arrange(e, e.edit)
 	r.hide(e, a, e.edit)
 	runs := a.runs
 	if e.scattered {
 		runs = a.order
 	}
+	spans := r.spansOf(e, runs)
 
 	var measure sink
 	r.writeV1Data(&measure, e)
-	for _, p := range runs {
+	for i, p := range runs {
 		if p.from == fromEdit {
 			l := &e.edit.Set[p.index]
 			measure.size += fieldSize(v1LabelSize(l.Name, l.Value))
 		} else {
-			measure.size += int(spans[p.last()].end - spans[p.index].start)
+			measure.size += int(spans[i].end - spans[i].start)
 		}
 	}
 	w.open(v1RequestSeries, measure.size)
-	for _, p := range runs {
+	for i, p := range runs {
 		if p.from == fromEdit {
 			l := &e.edit.Set[p.index]
 			w.v1Label(l.Name, l.Value)
 		} else {
-			w.write(r.data[spans[p.index].start:spans[p.last()].end])
+			w.write(r.at(spans[i]))
 		}
 	}
 	r.writeV1Data(&sink{w: w}, e)
 }
 
-// labelSpans returns where each label field of an entry is.
-func (r *Request) labelSpans(e *Entry) []span {
-	spans, data := r.lists.spans[:0], r.data
-	for at := e.start; at < e.labelsEnd; {
-		// A plain label's length takes one byte or two.
-		end := at + 2 + uint32(data[at+1])
-		if data[at+1] >= 0x80 {
-			_, longEnd := shortField(data, int(at), seriesLabels)
-			end = uint32(longEnd)
-		}
-		spans, at = append(spans, span{at, end}), end
-	}
-	f := fields{rest: r.dataFields(e)}
-	for e.scattered && f.next() {
-		if end := e.end - uint32(len(f.rest)); f.number == seriesLabels {
-			spans = append(spans, span{end - uint32(len(f.raw)), end})
+// spansOf returns where the fields of each run of an entry's labels are.
+func (r *Request) spansOf(e *Entry, runs []pick) []span {
+	r.loadV1(e)
+	spans, plain := r.lists.spans[:0], uint16(len(r.scanned))
+	for _, p := range runs {
+		switch {
+		case p.from == fromEdit:
+			spans = append(spans, span{})
+		case p.index >= plain:
+			spans = append(spans, r.stray[p.index-plain].field)
+		case p.index == 0:
+			spans = append(spans, span{e.start, r.scanned[p.last()].end})
+		default:
+			spans = append(spans, span{r.scanned[p.index-1].end, r.scanned[p.last()].end})
 		}
 	}
 	r.lists.spans = spans

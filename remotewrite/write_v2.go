@@ -163,7 +163,7 @@ func (r *Request) writeV2Exemplar(s *sink, message string) {
 // symbol, which need not even exist, stays out of the table.
 func (r *Request) renumberMetadata(e *Entry, message string) string {
 	t := &r.table
-	if t.metadataShared && !e.splitMetadata && message == t.metadataIn {
+	if t.metadataShared && !e.scattered && message == t.metadataIn {
 		return asString(t.metadataOut)
 	}
 	m := r.inlineMetadata(e)
@@ -177,7 +177,7 @@ func (r *Request) renumberMetadata(e *Entry, message string) string {
 			content = append(content, f.raw...)
 		}
 	}
-	t.metadataIn, t.metadataShared = message, !e.splitMetadata
+	t.metadataIn, t.metadataShared = message, !e.scattered
 	t.metadataOut = append(appendHead(t.metadataOut[:0], v2SeriesMetadata, len(content)), content...)
 	return asString(t.metadataOut)
 }
