@@ -72,8 +72,7 @@ func (l *Ledger) outputClassLocked(r *ruling, action Action, old *Class) *Class 
 	if uncounted {
 		l.noteUntrackedLocked()
 	}
-	k.familySalt = familySalt(k.charges)
-	return l.internLocked(l.Series)
+	return l.internLocked()
 }
 
 func (c *Class) isChargedTo(b *budget) bool {
@@ -105,12 +104,12 @@ func (l *Ledger) sourceClassLocked(o *offer, r *ruling, output *Class) *Class {
 	// An untouched bucket keeps its family marked as mixed.
 	k.recheck = k.recheck || k.EditID == 0 && r.plan.Part.Kind == series.Bucket
 	if output == nil {
-		return l.internIfRoomLocked(l.Series)
+		return l.internIfRoomLocked()
 	}
 	k.Shared, k.recheck = output.Shared, k.recheck || output.recheck
 	k.effects = append(k.effects, output.effects...)
 
-	c, id := l.internIfRoomLocked(l.Series), uint64(o.id)
+	c, id := l.internIfRoomLocked(), uint64(o.id)
 	isNew := l.sources.get(id) == 0
 	if c.slot == 0 || isNew && !l.Series.HasRoomAt(memory.Low, idtable.BytesPerEntry) {
 		l.releaseLocked(l.sources.delete(id))

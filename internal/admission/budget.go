@@ -162,11 +162,11 @@ func (l *Ledger) chargeByNameLocked(c *Class) {
 		if d := &r.demands[i]; d.reserves() && !c.isChargedTo(d.budget) && l.Series.HasRoom(budgetBytes(d.By)) {
 			// The charge doesn't reserve: an open reservation holds no room in this budget.
 			ch := charge{budget: l.chargeLocked(d).budget}
-			c.account.Give(c.bytes())
+			l.Series.Give(c.bytes())
 			c.charges = append(slices.Clip(c.charges), ch)
-			c.account.Force(c.bytes())
+			l.Series.Force(c.bytes())
 			ch.budget.classes++
-			ch.budget.series += c.series
+			ch.budget.series += int(c.series)
 		}
 	}
 }

@@ -38,13 +38,15 @@ func (l *Ledger) decide(b *Batch) (done bool) {
 }
 
 func (l *Ledger) decideLocked(b *Batch, m *Miss) *Class {
-	o := offer{id: m.ID, labels: m.Labels, batch: b, entry: m.Entry}
+	b.labels = b.Labels(b.labels[:0], m)
+	o := offer{id: m.ID, labels: b.labels, batch: b, entry: m.Entry}
 	if m.kind == known {
 		if c := l.renewLocked(m, &o); c != nil {
 			return c
 		}
 	}
 	o.fleeting = m.kind == fleeting || m.kind == known && !b.hasLiveSample(m.Entry)
+	o.notForwarded = m.kind != known && b.outputsAdded == l.outputs.added
 	r := l.judgeLocked(&o)
 	m.Counted = r.outcome != admitted && o.fleeting
 	switch r.outcome {
@@ -56,7 +58,7 @@ func (l *Ledger) decideLocked(b *Batch, m *Miss) *Class {
 	case passedUntracked:
 		return l.passUntrackedLocked(&o, r)
 	default:
-		return l.refuseLocked(&o, r)
+		return l.refuseLocked(&o, r, m.wasRefused)
 	}
 }
 
@@ -92,8 +94,8 @@ func (l *Ledger) renewLocked(m *Miss, o *offer) *Class {
 	}
 	m.Counted = current
 	l.assignLocked(&l.outputs, uint64(output), outputClass)
-	if outputClass.familySalt != 0 {
-		l.renewFamilyLocked(o, output, labels, outputClass.familySalt)
+	if salt := outputClass.familySalt(); salt != 0 {
+		l.renewFamilyLocked(o, output, labels, salt)
 	}
 	return c
 }

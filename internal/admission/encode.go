@@ -218,6 +218,9 @@ func clockRecord(now float64) []byte {
 func (l *Ledger) Save(standAlone bool, emit func(record []byte)) {
 	var e encoder
 	emit(clockRecord(l.Now()))
+	if !standAlone {
+		l.saveClasses(&e, emit)
+	}
 	for shard := range idtable.Shards {
 		pace.Yield()
 		l.mu.RLock()
@@ -248,5 +251,25 @@ func (l *Ledger) Save(standAlone bool, emit func(record []byte)) {
 	l.mu.RUnlock()
 	if last != nil {
 		emit(last)
+	}
+}
+
+// saveClasses defines the classes a few at a time. Left to the first shards, whose
+// series have most of them, they would make records of many megabytes.
+func (l *Ledger) saveClasses(e *encoder, emit func(record []byte)) {
+	const atOnce = 1024
+	for from, more := 0, true; more; from += atOnce {
+		pace.Yield()
+		l.mu.RLock()
+		rest := l.classes.bySlot[from:]
+		for _, c := range rest[:min(atOnce, len(rest))] {
+			if c != nil && c.isOutput && c.series > 0 {
+				e.define(c)
+			}
+		}
+		now := l.now
+		more = len(rest) > atOnce
+		l.mu.RUnlock()
+		e.flush(now, emit)
 	}
 }

@@ -41,10 +41,10 @@ func (l *Ledger) birthPayload(timestamp int64) uint32 {
 	return bornAt(timestamp<<8) | uint32(l.rulesDigest)&rulesMask
 }
 
-// familySalt is 0 if no budget needs a reservation.
-func familySalt(charges []charge) uint64 {
-	var salt uint64
-	for _, ch := range charges {
+// familySalt tells apart the reservations of one histogram in different budgets.
+// It is 0 if no budget needs one.
+func (c *Class) familySalt() (salt uint64) {
+	for _, ch := range c.charges {
 		if ch.reserves {
 			salt += ch.budget.key
 		}
@@ -118,11 +118,14 @@ func (l *Ledger) lookAheadLocked(b *Batch) {
 	r := &l.lookAhead
 	for i := range b.Misses {
 		m := &b.Misses[i]
-		if m.kind != unknown || b.Classes[m.Entry] != nil || series.PartOf(m.Labels).Kind == series.NotAPart {
+		if m.kind != unknown || b.Classes[m.Entry] != nil {
 			continue
 		}
-		o := offer{id: m.ID, labels: m.Labels, batch: b, entry: m.Entry}
-		if l.planner.Plan(m.Labels, &r.plan); !isForwardedPart(&r.plan) {
+		if l.labels = b.Labels(l.labels[:0], m); series.PartOf(l.labels).Kind == series.NotAPart {
+			continue
+		}
+		o := offer{id: m.ID, labels: l.labels, batch: b, entry: m.Entry}
+		if l.planner.Plan(o.labels, &r.plan); !isForwardedPart(&r.plan) {
 			continue
 		}
 		r.output, r.demands = l.outputID(&o, r.plan.Labels), l.demandsLocked(r.demands[:0], &r.plan)
@@ -144,17 +147,18 @@ func (l *Ledger) admitPartLocked(o *offer, r *ruling, c *Class) {
 	if isNew && h.births.get(uint64(family)) == 0 && l.Cache.HasRoomAt(memory.Low, idtable.BytesPerEntry) {
 		l.setLocked(&h.births, uint64(family), l.birthPayload(timestamp))
 	}
-	if c.familySalt == 0 {
+	salt := c.familySalt()
+	if salt == 0 {
 		return
 	}
-	key := uint64(family) + c.familySalt
+	key := uint64(family) + salt
 	switch {
 	case r.part.size > 0:
 		l.setLocked(&h.families, key, bornAt(timestamp))
 		o.batch.added = append(o.batch.added, addition{table: &h.families, id: key})
 		l.reserveLocked(key, r.part.shape, c, timestamp, r.part.size)
 	case r.part.promised && h.reservations[key] == nil:
-		l.reserveLocked(key, l.ensureShapeLocked(l.shapeKey(r.plan.Part, c.familySalt)), c, timestamp, 0)
+		l.reserveLocked(key, l.ensureShapeLocked(l.shapeKey(r.plan.Part, salt)), c, timestamp, 0)
 	}
 	if r.part.size > 0 || r.part.promised {
 		l.useReservationLocked(key, r.plan.Part)

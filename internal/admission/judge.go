@@ -13,6 +13,10 @@ type offer struct {
 	labels series.Labels
 	// fleeting is true if the entry has no live sample, and so takes no place.
 	fleeting bool
+	// notForwarded is true if outputs is known to lack its id.
+	notForwarded bool
+	// newest is its timestamp, once that has been read.
+	newest int64
 	// batch is nil when the question comes from Explain.
 	batch *Batch
 	entry int
@@ -22,7 +26,10 @@ func (o *offer) timestamp() int64 {
 	if o.batch == nil {
 		return maxTimestamp
 	}
-	return o.batch.Request.Timestamp(o.entry)
+	if o.newest == 0 {
+		o.newest = o.batch.Request.Timestamp(o.entry)
+	}
+	return o.newest
 }
 
 const maxTimestamp = 1<<63 - 1
@@ -92,7 +99,10 @@ func (l *Ledger) judgeOutputLocked(o *offer, alwaysFold bool) *ruling {
 			r.output = l.outputID(o, r.plan.Labels)
 		}
 		r.demands = l.demandsLocked(r.demands[:0], &r.plan)
-		if r.held = l.outputs.get(uint64(r.output)); r.held != 0 {
+		if r.held = 0; r.output != o.id || !o.notForwarded {
+			r.held = l.outputs.get(uint64(r.output))
+		}
+		if r.held != 0 {
 			// The end of a series that never flowed is no reason to merge one that does.
 			if o.fleeting && r.output != o.id && l.classes.of(r.held).Action == Forward {
 				return r.refuse(nil, noLiveSample)

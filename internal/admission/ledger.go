@@ -122,6 +122,7 @@ func (l *Ledger) SetRules(planner *policy.Planner, digest uint64) {
 	l.generation++
 	l.refusalEpoch++
 	l.dropOutdatedTalliesLocked()
+	clear(l.classes.treatments) // they point to tallies
 	for _, c := range l.classes.bySlot {
 		if c != nil && c.isOutput && c.series > 0 {
 			l.chargeByNameLocked(c)

@@ -99,7 +99,7 @@ func (l *Ledger) classForLocked(stored *storedClass, foreign bool) *Class {
 		// Which of its series were refused is not stored.
 		l.noteAlteredLocked(k.metric)
 	}
-	stored.class = l.internLocked(l.Series)
+	stored.class = l.internLocked()
 	if stored.class.series == 0 {
 		l.chargeByNameLocked(stored.class)
 	}
@@ -141,8 +141,8 @@ func (l *Ledger) loadReservationLocked(d *decoder) {
 	if r == nil {
 		l.reserveLocked(family, l.histograms.shapes[shapeKey], l.classForLocked(stored, d.foreign), timestamp, left)
 		r = l.histograms.reservations[family]
-		r.slice = d.slice
+		r.slice = uint32(d.slice)
 	}
-	r.parts, r.scrapes.seen = max(r.parts, parts), r.scrapes.seen|seen
+	r.parts, r.scrapes.seen = max(r.parts, int16(parts)), r.scrapes.seen|seen
 	l.returnRoomLocked(r, left)
 }

@@ -2,6 +2,7 @@ package admission
 
 import (
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/cardguard/cardguard/internal/memory"
@@ -33,21 +34,63 @@ func newLedger(t testing.TB, journal func([]byte)) *Ledger {
 	return l
 }
 
-func offerSome(t testing.TB, l *Ledger, timestamp int64) {
+// lookUp returns the batch of a request with one sample for each label set.
+func lookUp(t testing.TB, l *Ledger, timestamp int64, all ...series.Labels) *Batch {
 	var builder remotewrite.Builder
-	for _, id := range []string{"1", "2", "3", "4"} {
-		for _, name := range []string{"queue", "plain", "latency_bucket", "latency_sum"} {
-			builder.Add(series.FromStrings("__name__", name, "id", id, "le", "1"), []remotewrite.Sample{{Timestamp: timestamp}}, nil, nil)
-		}
+	for _, ls := range all {
+		builder.Add(ls, []remotewrite.Sample{{Timestamp: timestamp}}, nil, nil)
 	}
 	req, err := remotewrite.NewDecoder(remotewrite.Options{Hasher: l.Hasher}).Decode(builder.Encode(remotewrite.V1).Snappy, remotewrite.Format{})
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer req.Release()
-	var b Batch
-	l.LookUp(&b, req)
-	l.Decide(&b)
+	t.Cleanup(req.Release)
+	b := new(Batch)
+	l.LookUp(b, req)
+	return b
+}
+
+func offerSome(t testing.TB, l *Ledger, timestamp int64) {
+	var all []series.Labels
+	for _, id := range []string{"1", "2", "3", "4"} {
+		for _, name := range []string{"queue", "plain", "latency_bucket", "latency_sum"} {
+			all = append(all, series.FromStrings("__name__", name, "id", id, "le", "1"))
+		}
+	}
+	l.Decide(lookUp(t, l, timestamp, all...))
+}
+
+func numbered(count int, labels func(n string) []string) (all []series.Labels) {
+	for n := range count {
+		all = append(all, series.FromStrings(labels(strconv.Itoa(n))...))
+	}
+	return all
+}
+
+func TestASeriesAdmittedSinceItsLookUpIsNotRefused(t *testing.T) {
+	l := newLedger(t, nil)
+	all := numbered(100, func(n string) []string { return []string{"__name__", "full", "n", n} })
+	// Each series is twice in the first request, and both are looked up before either is decided.
+	batches := []*Batch{lookUp(t, l, 1, slices.Concat(all, all)...), lookUp(t, l, 2, all...)}
+	for _, b := range batches {
+		l.Decide(b)
+		if i := slices.IndexFunc(b.Classes, func(c *Class) bool { return c.Action != Forward }); i >= 0 {
+			t.Errorf("entry %d of %d is refused", i, len(b.Classes))
+		}
+	}
+}
+
+func TestManyClassesAreSavedInSmallRecords(t *testing.T) {
+	l, loaded := newLedger(t, nil), newLedger(t, nil)
+	l.Decide(lookUp(t, l, 1, numbered(5000, func(n string) []string { return []string{"__name__", "metric_" + n} })...))
+	l.Save(false, func(record []byte) {
+		if err := loaded.Load(record); err != nil || len(record) > 128<<10 {
+			t.Errorf("a record of %d bytes: %v", len(record), err)
+		}
+	})
+	if got := loaded.Total().Forwarded; got != 5000 {
+		t.Errorf("%d series were loaded", got)
+	}
 }
 
 func TestAllMemoryComesBackAfterSilence(t *testing.T) {

@@ -21,14 +21,16 @@ type Batch struct {
 	// the other guards must know for the rest of this scrape.
 	Urgent bool
 
-	labels      series.Labels
-	ids         []uint64
-	places      []int32
-	values      []uint32
-	added       []addition
-	raised      []*barrier
-	lookedAhead bool
-	hasRefusals bool
+	labels series.Labels // of the miss that is being decided
+	ids    []uint64
+	places []place
+	values []uint32
+	added  []addition
+	raised []*barrier
+	// outputsAdded is the ledger's count at the time of LookUp.
+	outputsAdded uint64
+	lookedAhead  bool
+	hasRefusals  bool
 	// mayAdmit is false while a new place in a budget must wait.
 	mayAdmit bool
 }
@@ -37,13 +39,20 @@ type Batch struct {
 type Miss struct {
 	Entry int
 	ID    series.ID
-	// Labels borrow from the request.
-	Labels series.Labels
 	// Counted is set by Decide if the counts of offered series needn't see it: they
 	// have in this slice, or it is no live series.
 	Counted bool
 
 	kind missKind
+	// wasRefused is true if the cache of refusals has a verdict on it that is out of date.
+	wasRefused bool
+}
+
+// Labels appends the labels of a miss, which borrow from the request.
+func (b *Batch) Labels(dst series.Labels, m *Miss) series.Labels {
+	// A series that is invalid is no miss.
+	dst, _ = b.Request.Labels(dst, m.Entry)
+	return dst
 }
 
 // missKind orders the work of Decide.
@@ -69,8 +78,7 @@ type addition struct {
 // Clear lets go of the request and of all that borrows from it.
 func (b *Batch) Clear() {
 	clear(b.Classes)
-	clear(b.Misses)
-	clear(b.labels)
+	clear(b.labels[:cap(b.labels)])
 	clear(b.added)
 	*b = Batch{
 		Classes: b.Classes[:0], Misses: b.Misses[:0], labels: b.labels[:0],
@@ -91,22 +99,31 @@ func (l *Ledger) lookUp(b *Batch, req *remotewrite.Request) {
 	b.Classes = slices.Grow(b.Classes, n)[:n]
 	b.values = slices.Grow(b.values, n)[:n]
 	for i := range req.Entries {
-		b.ids, b.places = append(b.ids, uint64(req.Entries[i].ID)), append(b.places, int32(i))
+		b.ids, b.places = append(b.ids, uint64(req.Entries[i].ID)), append(b.places, place(i))
 	}
 
 	l.mu.RLock()
+	b.outputsAdded = l.outputs.added
 	l.findLocked(b, &l.sources, Route, l.generation)
 	l.findLocked(b, &l.outputs, Forward, l.generation)
 	l.findLocked(b, &l.refusals, Drop, l.refusalEpoch)
 	l.mu.RUnlock()
 
 	for _, place := range b.places {
-		b.addMiss(int(place&^placeKnown), place&placeKnown != 0)
+		b.addMiss(place)
 	}
 }
 
-// placeKnown marks the place of an entry whose series is flowing, though it needs Decide.
-const placeKnown = 1 << 30
+// place is the position of an entry, with marks for what LookUp has found of it.
+type place uint32
+
+const (
+	// placeKnown marks a series that is flowing, though it needs Decide.
+	placeKnown place = 1 << (30 + iota)
+	placeRefused
+)
+
+func (p place) entry() int { return int(p &^ (placeKnown | placeRefused)) }
 
 // findLocked looks for b.ids in one table, and keeps only those that it doesn't settle.
 func (l *Ledger) findLocked(b *Batch, t *table, action Action, validFor uint32) {
@@ -120,7 +137,11 @@ func (l *Ledger) findLocked(b *Batch, t *table, action Action, validFor uint32) 
 		class    *Class
 		settled  bool
 		previous = b.places
+		mark     = placeKnown
 	)
+	if action == Drop {
+		mark = placeRefused
+	}
 	for i, place := range previous {
 		if e := entry(b.values[i]); e != last {
 			last, class = e, l.classes.of(e)
@@ -129,15 +150,14 @@ func (l *Ledger) findLocked(b *Batch, t *table, action Action, validFor uint32) 
 			b.hasRefusals = b.hasRefusals || settled && action == Drop && !class.AllHidden
 		}
 		if settled {
-			place &^= placeKnown
-			b.Classes[place] = class
+			b.Classes[place.entry()] = class
 			if class.barrier != nil {
-				l.raise(b, class.barrier, b.Request.Timestamp(int(place)))
+				l.raise(b, class.barrier, b.Request.Timestamp(place.entry()))
 			}
 			continue
 		}
-		if last != 0 && action != Drop {
-			place |= placeKnown
+		if last != 0 {
+			place |= mark
 		}
 		b.ids[left], b.places[left] = b.ids[i], place
 		left++
@@ -145,23 +165,22 @@ func (l *Ledger) findLocked(b *Batch, t *table, action Action, validFor uint32) 
 	b.ids, b.places = b.ids[:left], b.places[:left]
 }
 
-func (b *Batch) addMiss(i int, isKnown bool) {
-	start := len(b.labels)
-	var err error
-	if b.labels, err = b.Request.Labels(b.labels, i); err != nil {
+func (b *Batch) addMiss(p place) {
+	i := p.entry()
+	if err := b.Request.Check(i); err != nil {
 		b.Classes[i] = discarded
 		if b.Invalid = append(b.Invalid, i); b.FirstInvalid == nil {
 			b.FirstInvalid = err
 		}
 		return
 	}
-	e, kind := &b.Request.Entries[i], unknown
-	if isKnown {
+	kind := unknown
+	if p&placeKnown != 0 {
 		kind = known
 	} else if !b.hasLiveSample(i) {
 		kind = fleeting
 	}
-	b.Misses = append(b.Misses, Miss{Entry: i, ID: e.ID, Labels: slices.Clip(b.labels[start:]), kind: kind})
+	b.Misses = append(b.Misses, Miss{Entry: i, ID: b.Request.Entries[i].ID, kind: kind, wasRefused: p&placeRefused != 0})
 }
 
 func (b *Batch) hasLiveSample(i int) bool {

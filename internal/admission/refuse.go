@@ -12,7 +12,7 @@ const maxRefusalsCached = 256 << 10
 
 // refuseLocked returns the class of a series that is dropped or refused, and
 // caches it. The verdict mostly holds until a budget gains room.
-func (l *Ledger) refuseLocked(o *offer, r *ruling) *Class {
+func (l *Ledger) refuseLocked(o *offer, r *ruling, wasCached bool) *Class {
 	k, id := &l.key, uint64(o.id)
 	labels, rule := r.plan.Labels, l.blameLocked(r)
 	if r.outcome == dropped {
@@ -28,10 +28,10 @@ func (l *Ledger) refuseLocked(o *offer, r *ruling) *Class {
 	if r.outcome == refused && !l.noteRefusalLocked(o, r) {
 		k.validFor = 0 // its next sample asks again
 	}
-	c := l.internIfRoomLocked(l.Cache)
+	c := l.internIfRoomLocked()
 
 	l.releaseLocked(l.sources.delete(id))
-	if !o.fleeting && c.slot != 0 && (l.canCacheRefusalLocked() || l.refusals.get(id) != 0) {
+	if !o.fleeting && c.slot != 0 && (wasCached || l.canCacheRefusalLocked()) {
 		l.assignLocked(&l.refusals, id, c)
 	}
 	return c

@@ -11,16 +11,16 @@ type reservation struct {
 	// class is that of the first part, and names the budgets.
 	class   *Class
 	shape   *shape
-	parts   int
-	left    int
 	scrapes scrapes
-	slice   uint64
+	// These are small since a first scrape makes a reservation for every family at once.
+	parts, left int16
+	slice       uint32
 }
 
 // reserveLocked holds room for size parts in the budgets of class c.
 func (l *Ledger) reserveLocked(family uint64, s *shape, c *Class, timestamp int64, size int) {
 	l.closeReservationLocked(family)
-	r := &reservation{family: family, class: c, shape: s, scrapes: scrapes{newest: timestamp}, slice: l.slice}
+	r := &reservation{family: family, class: c, shape: s, scrapes: scrapes{newest: timestamp}, slice: uint32(l.slice)}
 	l.histograms.reservations[family] = r
 	l.Series.Force(reservationBytes)
 	c.reservations++
@@ -33,24 +33,24 @@ func (l *Ledger) reserveLocked(family uint64, s *shape, c *Class, timestamp int6
 // useReservationLocked turns reserved room into the place that a part has just taken.
 func (l *Ledger) useReservationLocked(family uint64, part series.Part) {
 	r := l.histograms.reservations[family]
-	r.parts++
+	r.parts = min(r.parts+1, maxParts)
 	r.scrapes.seen |= traitsOf(part)
 	if r.shape != nil {
 		l.addPartLocked(r.shape, part)
 	}
-	l.returnRoomLocked(r, max(0, r.left-1))
+	l.returnRoomLocked(r, max(0, int(r.left)-1))
 	l.journal.noteReservation(r)
 }
 
 // returnRoomLocked gives back what a reservation holds beyond keep.
 func (l *Ledger) returnRoomLocked(r *reservation, keep int) {
-	if keep < r.left {
+	if keep < int(r.left) {
 		l.setRoomLocked(r, keep)
 	}
 }
 
 func (l *Ledger) setRoomLocked(r *reservation, left int) {
-	if left == r.left {
+	if left == int(r.left) {
 		return
 	}
 	if r.left == 0 {
@@ -60,11 +60,11 @@ func (l *Ledger) setRoomLocked(r *reservation, left int) {
 	}
 	for _, ch := range r.class.charges {
 		if ch.reserves {
-			ch.budget.reserved += left - r.left
+			ch.budget.reserved += left - int(r.left)
 			l.noteRoomLocked(ch.budget)
 		}
 	}
-	r.left = left
+	r.left = int16(left)
 	l.journal.noteReservation(r)
 }
 
@@ -80,7 +80,7 @@ func (l *Ledger) closeReservationLocked(family uint64) {
 // expireReservationsLocked runs once a slice, for families that never came again.
 func (l *Ledger) expireReservationsLocked() {
 	for family, r := range l.histograms.reservations {
-		if l.slice-r.slice >= shortLifetime {
+		if uint32(l.slice)-r.slice >= shortLifetime {
 			l.closeReservationLocked(family)
 		}
 	}

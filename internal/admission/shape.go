@@ -56,7 +56,7 @@ func (s *shape) watch(family uint64, timestamp int64) {
 // scrapes watches the parts of a family for the end of its first scrape.
 type scrapes struct {
 	newest int64
-	later  int
+	later  uint8
 	seen   traits
 }
 
@@ -88,12 +88,13 @@ func traitsOf(part series.Part) traits {
 // hasEnded takes the timestamp of a sample of the family. One later scrape ends
 // the first, unless parts are plainly missing: a shard of the sender may lag.
 func (s *scrapes) hasEnded(timestamp int64) bool {
+	const lastToWaitFor = 3
 	if timestamp > s.newest {
 		s.newest = timestamp
-		s.later++
+		s.later = min(s.later+1, lastToWaitFor)
 	}
 	if s.seen&hasBucket != 0 && s.seen != hasBucket|hasLastBucket|hasSum|hasCount {
-		return s.later >= 3
+		return s.later >= lastToWaitFor
 	}
 	return s.later >= 1
 }
@@ -166,7 +167,7 @@ func (l *Ledger) shapeIsKnownLocked(s *shape) {
 		l.journal.shapeKnown(s)
 	}
 	for _, r := range s.guessed {
-		l.returnRoomLocked(r, max(0, len(s.parts)-r.parts))
+		l.returnRoomLocked(r, max(0, len(s.parts)-int(r.parts)))
 	}
 	s.guessed = nil
 }

@@ -56,12 +56,15 @@ type table struct {
 	kind     tableKind
 	account  *memory.Account
 	lifetime uint64
+	// added counts the ids that have ever been put in.
+	added uint64
 }
 
 func (t *table) get(id uint64) entry { return entry(t.ids.Get(id)) }
 
 func (t *table) put(id uint64, e entry) (old entry) {
 	if old = entry(t.ids.Put(id, uint32(e))); old == 0 {
+		t.added++
 		t.account.Force(idtable.BytesPerEntry)
 	}
 	return old

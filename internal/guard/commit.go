@@ -7,7 +7,6 @@ import (
 
 	"github.com/prometheus/common/model"
 
-	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/remotewrite"
@@ -46,40 +45,6 @@ func (t *tenant) commit(w *write, answer remotewrite.Answer) remotewrite.Answer 
 	return g.completeAnswer(w, answer)
 }
 
-// observe shows the sketches the series that they have not met in this slice.
-func (t *tenant) observe(w *write) {
-	b, merger, mayMerge := &w.admitted, t.merger(), t.mayMerge.Load() && t.mergesHere()
-	for i := range b.Misses {
-		m := &b.Misses[i]
-		class := b.Classes[m.Entry]
-		if m.Counted || class == admission.Relayed {
-			continue
-		}
-		metric := class.Metric()
-		if metric == "" {
-			metric = m.Labels.Metric()
-		}
-		w.observations = append(w.observations, cardinality.Observation{
-			ID: m.ID, Labels: m.Labels, Metric: metric, Hidden: class.Hidden, AllHidden: class.AllHidden,
-		})
-		if mayMerge && (class.Foldable || class.Action == admission.Drop && !class.AllHidden) {
-			merger.NoteVeteran(m.ID)
-		}
-		if mayMerge && class.Action == admission.Forward {
-			merger.NoteTarget(m.Labels, b.Request.Entries[m.Entry].Replica)
-		}
-	}
-	if len(w.observations) == 0 {
-		return
-	}
-	t.hiding.RLock()
-	defer t.hiding.RUnlock()
-	// Otherwise its series are planned again, and observed, at their next sample.
-	if t.hidings.Load() == w.hidings {
-		t.tracker.Observe(w.observations)
-	}
-}
-
 // learnTypes gives each metric, under the name that it is forwarded with, the type
 // that a 2.0 request states or that its offered name has. It runs once a slice.
 func (t *tenant) learnTypes(w *write) {
@@ -96,11 +61,12 @@ func (t *tenant) learnTypes(w *write) {
 		}
 		last = class
 		typ, family := req.Type(m.Entry), class.Metric()
-		if offered := m.Labels.Metric(); typ == model.MetricTypeUnknown && offered != family {
+		w.labels = w.admitted.Labels(w.labels[:0], m)
+		if offered := w.labels.Metric(); typ == model.MetricTypeUnknown && offered != family {
 			typ = t.types.Declared(offered)
 		}
 		if typ == model.MetricTypeHistogram || typ == model.MetricTypeGaugeHistogram || typ == model.MetricTypeSummary {
-			renamed := (&series.Edit{Set: series.FromStrings(series.NameLabel, family)}).Apply(nil, m.Labels)
+			renamed := (&series.Edit{Set: series.FromStrings(series.NameLabel, family)}).Apply(nil, w.labels)
 			family = series.PartOf(renamed).Family
 		}
 		t.learnType(family, typ)

@@ -11,6 +11,7 @@ import (
 	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/remotewrite"
+	"github.com/cardguard/cardguard/series"
 )
 
 // write is one request on its way through the guard.
@@ -27,7 +28,9 @@ type write struct {
 	relayedSamples uint64
 	ownersAnswer   remotewrite.Answer
 
+	// Working space, which borrows from the request.
 	observations []cardinality.Observation
+	labels       series.Labels
 }
 
 var writes = sync.Pool{New: func() any { return new(write) }}
@@ -81,10 +84,13 @@ func (w *write) release() {
 	if len(w.admitted.Classes) > maxPooledEntries {
 		return
 	}
+	if len(w.admitted.Misses) > 0 {
+		clear(w.observations[:cap(w.observations)])
+		clear(w.labels[:cap(w.labels)])
+	}
 	w.admitted.Clear()
-	clear(w.observations)
 	w.routed.Request, w.routed.From, w.routed.Sources = nil, upstream.Sender{}, w.routed.Sources[:0]
-	*w = write{admitted: w.admitted, routed: w.routed, observations: w.observations[:0]}
+	*w = write{admitted: w.admitted, routed: w.routed, observations: w.observations[:0], labels: w.labels[:0]}
 	writes.Put(w)
 }
 
