@@ -28,17 +28,20 @@ func cutText(text string) string {
 // column is one label of a table: its distinct values, and a code for each row.
 // Code 0 is a row without the label, and code n has the value numbered n-1.
 type column struct {
-	name  string
-	terms keySet
+	// lastTerm is that of the last value with text, or 0. The next row often has it too.
+	lastTerm uint32
+	lastCode uint16
+	// codes has width bytes for each of the first coded rows; later rows lack the
+	// label. The width is 0 while all those rows have the first value.
+	width  uint8
+	hidden bool
+	coded  int32
+	codes  []byte
+	name   string
+	terms  keySet
 	// spans places each value in text.
 	spans []span
 	text  []byte
-	// codes has width bytes for each of the first coded rows; later rows lack the
-	// label. The width is 0 while all those rows have the first value.
-	codes  []byte
-	coded  int32
-	width  uint8
-	hidden bool
 }
 
 // span is an offset and a length. For a value without text, the offset counts its rows instead.
@@ -78,6 +81,18 @@ func (c *column) textOf(code int) string {
 		return ""
 	}
 	return unsafe.String(&c.text[s.offset()], s.length())
+}
+
+// codeOf returns the code of a new row's value, and offers its text.
+func (c *column) codeOf(term uint32, text string) int {
+	if term == c.lastTerm && term != 0 && text != "" {
+		return int(c.lastCode)
+	}
+	code := c.intern(term)
+	if c.offerText(code, text); c.spans[code-1].length() > 0 {
+		c.lastTerm, c.lastCode = term, uint16(code)
+	}
+	return code
 }
 
 // intern returns the code of a value.
@@ -131,7 +146,8 @@ func (c *column) put(row, code int) {
 }
 
 func (c *column) widen(width uint8) {
-	codes := make([]byte, int(c.coded)*int(width))
+	size := int(c.coded) * int(width)
+	codes := make([]byte, size, max(size, cap(c.codes)))
 	for row := range int(c.coded) {
 		codes[row*int(width)] = byte(c.code(row))
 	}
@@ -139,7 +155,7 @@ func (c *column) widen(width uint8) {
 }
 
 func (c *column) forgetText() {
-	c.text, c.hidden = nil, false
+	c.text, c.hidden, c.lastTerm = nil, false, 0
 	clear(c.spans)
 }
 

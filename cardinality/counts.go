@@ -42,9 +42,11 @@ type Driver struct {
 // Total returns the number of series.
 func (t *Tracker) Total() int {
 	t.totalMu.Lock()
-	total := t.total.clone()
-	t.totalMu.Unlock()
-	return total.Count()
+	defer t.totalMu.Unlock()
+	if t.totalCount == 0 {
+		t.totalCount = t.total.Count()
+	}
+	return t.totalCount
 }
 
 // Complete reports whether every metric and label within the window found room.

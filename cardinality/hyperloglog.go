@@ -26,10 +26,13 @@ const (
 type HyperLogLog struct {
 	// cells is a hash table of the hashes' upper halves, until that would be larger
 	// than the registers. From then on it is the registers.
-	cells     []uint32
+	cells []uint32
+	// listed counts the entries of the list, and then the updates since floor was measured.
 	listed    int32
 	precision uint8
 	dense     bool
+	// floor has one bit after those of the index for each rank that every register has reached.
+	floor uint32
 }
 
 // NewHyperLogLog returns an empty sketch of the given precision.
@@ -78,6 +81,25 @@ func (h *HyperLogLog) add(entry uint32) {
 func (h *HyperLogLog) updateFor(entry uint32) update {
 	cell, shift := h.register(entry)
 	return update{cell: cell, mask: maxRank << (shift & 31), rank: uint32(33-bits.Len64(h.rankBits(entry))) << (shift & 31)}
+}
+
+// mayRise is false for most entries once a sketch has seen many, and reads no register.
+func (h *HyperLogLog) mayRise(entry uint32) bool { return entry&h.floor == 0 }
+
+func (h *HyperLogLog) measureFloor() {
+	h.listed = 0
+	for rank := bits.OnesCount32(h.floor); rank < maxRank && !h.hasRank(rank); rank++ {
+		h.floor |= 1 << 31 >> (int(h.precision) + rank)
+	}
+}
+
+// hasRank reports whether a register has the rank.
+func (h *HyperLogLog) hasRank(rank int) bool {
+	const ones, highs = 0x11111111, 0x88888888
+	return slices.ContainsFunc(h.cells, func(cell uint32) bool {
+		others := cell ^ uint32(rank)*ones
+		return (others-ones)&^others&highs != 0
+	})
 }
 
 // find returns the cell that lists entry, or the free one where it belongs.

@@ -8,7 +8,7 @@ func withRoom[T any](s []T, n int) []T {
 	if len(s)+n <= cap(s) {
 		return s
 	}
-	return append(slices.Grow([]T(nil), len(s)+n+len(s)/6), s...)
+	return append(slices.Grow([]T(nil), len(s)+n+len(s)/4), s...)
 }
 
 // keySet numbers up to 65,535 well-mixed keys in order of arrival.
@@ -28,8 +28,18 @@ func (s *keySet) find(key uint32) int {
 	return int(*s.slot(key)) - 1
 }
 
+func (s *keySet) home(key uint32) int { return int(uint64(key) * uint64(len(s.slots)) >> 32) }
+
+// peek reads where a search for key begins.
+func (s *keySet) peek(key uint32) uint16 {
+	if s.slots == nil {
+		return 0
+	}
+	return s.slots[s.home(key)]
+}
+
 func (s *keySet) slot(key uint32) *uint16 {
-	for i := int(uint64(key) * uint64(len(s.slots)) >> 32); ; {
+	for i := s.home(key); ; {
 		if slot := &s.slots[i]; *slot == 0 || s.keys[*slot-1] == key {
 			return slot
 		}

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"unsafe"
+
+	"github.com/cardguard/cardguard/series"
 )
 
 const (
@@ -47,13 +49,14 @@ type topValue struct {
 func (v *topValue) count() int { return max(v.series.Count()+v.missed, v.floor) }
 
 // add counts a series with this label, given the sketch entry of its id.
-func (s *labelSketch) add(us *updates, l *label, id, entry uint32) {
-	us.add(&s.without.now, entryOf(spread(id-l.term)))
-	if l.term != s.lastTerm {
-		us.add(&s.values.now, entryOf(spread(l.term)))
+func (s *labelSketch) add(us *updates, l *series.Label, id, entry uint32) {
+	term := termOf(l)
+	us.add(&s.without.now, entryOf(spread(id-term)))
+	if term != s.lastTerm {
+		us.add(&s.values.now, entryOf(spread(term)))
 		s.changed = true
-		s.hidden = s.hidden || l.text == ""
-		s.lastTerm, s.lastTop = l.term, int32(s.topOf(l.term, l.text))
+		s.hidden = s.hidden || l.Value == ""
+		s.lastTerm, s.lastTop = term, int32(s.topOf(term, l.Value))
 	}
 	if s.lastTop >= 0 {
 		us.add(&s.top[s.lastTop].series.now, entry)
@@ -98,7 +101,7 @@ func (s *labelSketch) weakest() (at, series int) {
 // promote makes room in top for the values that the sample shows to be surely heavier.
 func (s *labelSketch) promote(t *table, c *column) {
 	const minRows, deviations = 8, 3
-	if len(s.top) < MaxTopValues {
+	if len(s.top) < MaxTopValues || int(c.coded)-c.values() < minRows-1 {
 		return
 	}
 	rows, series := t.tally(c)

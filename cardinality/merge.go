@@ -35,7 +35,7 @@ func (t *Tracker) mergeTotals(other *savedTracker) {
 	}
 	raise(&t.incompleteUntil, other.incompleteUntil)
 	t.total.merge(&other.total)
-	t.chargeTotalLocked()
+	t.totalChangedLocked()
 }
 
 // mergeMetric adds a metric that nobody else holds, and takes it apart.

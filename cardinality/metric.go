@@ -2,9 +2,12 @@ package cardinality
 
 import (
 	"math/bits"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"unsafe"
+
+	"github.com/cardguard/cardguard/series"
 )
 
 const (
@@ -64,6 +67,25 @@ func expiry(tick uint64) uint64 { return tick - tick%TicksPerSlice + liveTicks }
 // levelOf returns the highest level whose sample includes a series.
 func levelOf(id uint32) uint8 { return uint8(bits.TrailingZeros64(spread(id) | 1<<maxLevel)) }
 
+// warm reads what the searches for some series will, so that the CPU waits for it all at once.
+func (m *metric) warm(run []Observation) {
+	var read uint16
+	columns := m.table.columns
+	if m.lastBirth.Load() != m.tick {
+		columns = nil
+	}
+	for i := range run {
+		if o := &run[i]; m.lowest == 0 || levelOf(uint32(o.ID)) >= m.lowest {
+			read += m.table.ids.peek(uint32(o.ID))
+			// The name mostly comes first, and has no column.
+			for j := range min(len(columns), len(o.Labels)-1) {
+				read += columns[j].terms.peek(termOf(&o.Labels[j+1]))
+			}
+		}
+	}
+	runtime.KeepAlive(read)
+}
+
 // touch renews a series, and reports whether there is no more to do for it.
 func (m *metric) touch(id uint32) (done bool) {
 	return m.sketches == nil && m.tick >= m.describeUntil && m.renew(id)
@@ -77,7 +99,7 @@ func (m *metric) renew(id uint32) (known bool) {
 	return i >= 0
 }
 
-func (m *metric) observe(us *updates, id uint32, labels []label) {
+func (m *metric) observe(us *updates, id uint32, labels series.Labels) {
 	if m.sketches != nil {
 		m.noteWhole(m.sketches.add(us, id, labels))
 		m.unmeasured++
@@ -93,7 +115,7 @@ func (m *metric) observe(us *updates, id uint32, labels []label) {
 	}
 }
 
-func (m *metric) addRow(id uint32, level uint8, labels []label) {
+func (m *metric) addRow(id uint32, level uint8, labels series.Labels) {
 	const rankEvery = 128
 	r := row{born: uint16(m.tick), seen: uint8(m.tick / TicksPerSlice), level: m.level}
 	if level < m.formerLevel {
@@ -102,7 +124,12 @@ func (m *metric) addRow(id uint32, level uint8, labels []label) {
 		m.lastBirth.Store(m.tick)
 	}
 	m.noteWhole(m.table.add(id, r, labels))
-	m.unmeasured += measureEvery
+	if m.sketches == nil {
+		m.unmeasured += measureEvery
+	} else {
+		// Beside sketches a row is small, and they take long to measure.
+		m.unmeasured += measureEvery / 16
+	}
 	m.fit()
 	if m.unranked++; m.unranked >= rankEvery && m.sketches != nil {
 		m.sketches.promote(&m.table)

@@ -9,6 +9,7 @@ func (m *metric) fit() {
 	}
 	if m.sketches == nil {
 		m.sketches = sketchTable(&m.table, m.tick, m.maxRows < maxSampleRows)
+		m.unmeasured += measureEvery
 	}
 	m.maxRows, m.wholeAt = min(m.maxRows, maxSampleRows), 0
 	for rows := len(m.table.rows); rows > m.maxRows*3/4; {

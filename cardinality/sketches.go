@@ -40,7 +40,7 @@ func sketchTable(t *table, tick uint64, lean bool) *sketches {
 			s.labels[i].seedTop(t, &t.columns[i])
 		}
 	}
-	var labels []label
+	var labels series.Labels
 	for ; ; at += TicksPerSlice {
 		at = min(at, tick)
 		s.replayAt(at)
@@ -129,7 +129,7 @@ func (s *sketches) label(name string, from int) int {
 }
 
 // add counts a series, and reports whether all its labels had room.
-func (s *sketches) add(us *updates, id uint32, labels []label) (whole bool) {
+func (s *sketches) add(us *updates, id uint32, labels series.Labels) (whole bool) {
 	entry := entryOf(spread(id))
 	us.add(&s.series.now, entry)
 	s.count = 0
@@ -141,8 +141,8 @@ func (s *sketches) add(us *updates, id uint32, labels []label) (whole bool) {
 	for i := range labels {
 		l := &labels[i]
 		// A term depends on the name, so an equal one saves comparing names.
-		if next == len(s.labels) || s.labels[next].lastTerm != l.term {
-			at := s.label(l.name, next)
+		if next == len(s.labels) || s.labels[next].lastTerm != termOf(l) {
+			at := s.label(l.Name, next)
 			if at < 0 {
 				whole = false
 				continue

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"strings"
 	"unsafe"
+
+	"github.com/cardguard/cardguard/series"
 )
 
 const (
@@ -16,13 +18,9 @@ const (
 	maxLevel      = 24
 )
 
-// label is one label of a series that is being counted.
-type label struct {
-	name string
-	// text is empty if the value is hidden.
-	text string
-	term uint32
-}
+// termOf returns the half of a label's term that is counted. Within this package
+// every label has its term, and one whose value is hidden has an empty Value.
+func termOf(l *series.Label) uint32 { return uint32(l.Term) }
 
 // row is what a table knows of a series besides its labels. Times wrap around,
 // which is harmless since every slice moves those of old rows forward.
@@ -64,19 +62,21 @@ func (t *table) column(name string, from int) int {
 }
 
 // add appends a series that the table lacks, and reports whether all its labels had room.
-func (t *table) add(id uint32, r row, labels []label) (whole bool) {
+func (t *table) add(id uint32, r row, labels series.Labels) (whole bool) {
 	n := t.addRow(id, r)
 	whole = true
 	at := -1
-	for _, l := range labels {
-		if at = t.column(l.name, at+1); at < 0 {
-			whole = false
-			continue
+	for i := range labels {
+		l := &labels[i]
+		// A term depends on the name, so an equal one saves comparing names.
+		if at++; at == len(t.columns) || t.columns[at].lastTerm != termOf(l) {
+			if at = t.column(l.Name, at); at < 0 {
+				whole = false
+				continue
+			}
 		}
 		c := &t.columns[at]
-		code := c.intern(l.term)
-		c.put(n, code)
-		c.offerText(code, l.text)
+		c.put(n, c.codeOf(termOf(l), l.Value))
 	}
 	return whole
 }
@@ -87,12 +87,12 @@ func (t *table) addRow(id uint32, r row) int {
 }
 
 // describe restores the text of a known series' values.
-func (t *table) describe(labels []label) {
+func (t *table) describe(labels series.Labels) {
 	for _, l := range labels {
-		if at, found := slices.BinarySearchFunc(t.columns, l.name, compareColumn); found {
+		if at, found := slices.BinarySearchFunc(t.columns, l.Name, compareColumn); found {
 			c := &t.columns[at]
-			if i := c.terms.find(l.term); i >= 0 {
-				c.offerText(i+1, l.text)
+			if i := c.terms.find(termOf(&l)); i >= 0 {
+				c.offerText(i+1, l.Value)
 			}
 		}
 	}
@@ -125,18 +125,29 @@ func (t *table) copyRows(from *table, rows []int) (whole bool) {
 
 func (c *column) copyCodes(from *column, rows []int, first int) {
 	c.hidden = c.hidden || from.hidden
-	recoded := make([]int, from.values()+1)
+	if c.values() == 0 {
+		c.reserveShare(from, len(rows))
+	}
+	recoded := make([]uint16, from.values()+1)
 	for n, row := range rows {
 		code := from.code(row)
 		if code == 0 {
 			continue
 		}
 		if recoded[code] == 0 {
-			recoded[code] = c.intern(from.term(code))
-			c.keepText(recoded[code], from.textOf(code))
+			recoded[code] = uint16(c.intern(from.term(code)))
+			c.keepText(int(recoded[code]), from.textOf(code))
 		}
-		c.put(first+n, recoded[code])
+		c.put(first+n, int(recoded[code]))
 	}
+}
+
+// reserveShare gives an empty column the room that so many rows take in another.
+func (c *column) reserveShare(from *column, rows int) {
+	share := func(n int) int { return min(n, n*rows/int(from.coded)+1) }
+	c.terms.keys, c.spans = withRoom(c.terms.keys, share(from.values())), withRoom(c.spans, share(from.values()))
+	c.text = withRoom(c.text, share(len(from.text)))
+	c.codes = withRoom(c.codes, share(len(from.codes)))
 }
 
 // keep drops the rows that fail a test, with the values and labels that only they had.
@@ -156,11 +167,11 @@ func (t *table) keep(test func(row) bool) {
 }
 
 // labelsOf appends the labels of a row to dst.
-func (t *table) labelsOf(dst []label, row int) []label {
+func (t *table) labelsOf(dst series.Labels, row int) series.Labels {
 	for i := range t.columns {
 		c := &t.columns[i]
 		if code := c.code(row); code != 0 {
-			dst = append(dst, label{name: c.name, text: c.textOf(code), term: c.term(code)})
+			dst = append(dst, series.Label{Name: c.name, Value: c.textOf(code), Term: uint64(c.term(code))})
 		}
 	}
 	return dst

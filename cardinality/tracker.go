@@ -55,6 +55,8 @@ type Tracker struct {
 	totalMu      sync.Mutex
 	total        Window
 	totalCharged int
+	// totalCount is total.Count(), or 0 if that may have changed.
+	totalCount int
 }
 
 // NewTracker returns an empty tracker at tick 0.
@@ -90,7 +92,7 @@ func (t *Tracker) Observe(batch []Observation) {
 	// Locks are taken for a chunk at a time: rarely, and never for long.
 	const chunkSize = 128
 	var metrics [chunkSize]*metric
-	var buffer [32]label
+	var buffer [32]series.Label
 	var us updates
 	for chunk := range slices.Chunk(batch, chunkSize) {
 		t.addToTotal(chunk)
@@ -113,13 +115,14 @@ func (t *Tracker) addToTotal(chunk []Observation) {
 	for i := range chunk {
 		t.total.Add(chunk[i].ID.Mixed())
 	}
-	t.chargeTotalLocked()
+	t.totalChangedLocked()
 }
 
-func (t *Tracker) chargeTotalLocked() {
+func (t *Tracker) totalChangedLocked() {
 	if t.closed.Load() {
 		t.total = newWindow(totalPrecision, t.tick.Load())
 	}
+	t.totalCount = 0
 	t.charge(&t.totalCharged, t.total.Bytes())
 }
 
@@ -136,16 +139,16 @@ func (t *Tracker) lookUp(chunk []Observation, metrics []*metric) {
 }
 
 // observeRun counts series of one metric, which is nil if it was not found.
-func (t *Tracker) observeRun(us *updates, m *metric, run []Observation, labels []label) {
+func (t *Tracker) observeRun(us *updates, m *metric, run []Observation, buffer series.Labels) {
 	if m == nil || !t.lock(m) {
 		m = t.lockNamed(run[0].Metric, m)
 	}
+	m.warm(run)
 	for i := range run {
 		if o := &run[i]; !m.touch(uint32(o.ID)) {
+			labels := t.labelsOf(buffer, o)
 			if m == t.unlisted {
-				labels = t.unlistedLabels(labels, o)
-			} else {
-				labels = t.labelsOf(labels, o)
+				labels = t.unlistedLabels(buffer, labels, o.Metric)
 			}
 			m.observe(us, uint32(o.ID), labels)
 		}
@@ -179,31 +182,33 @@ func (t *Tracker) lockNamed(name string, gone *metric) *metric {
 	}
 }
 
-// labelsOf writes the labels to count over dst. The name is one only if a rewrite changes it.
-func (t *Tracker) labelsOf(dst []label, o *Observation) []label {
-	dst = slices.Grow(dst[:0], len(o.Labels))
-	for i := range o.Labels {
-		if l := &o.Labels[i]; l.Name != series.NameLabel || l.Value != o.Metric {
-			// Filled in place, which is much faster here than append.
-			dst = dst[:len(dst)+1]
-			to := &dst[len(dst)-1]
-			to.name, to.text, to.term = l.Name, l.Value, uint32(t.hasher.TermOf(l))
-		}
+// labelsOf returns the labels to count, in dst unless the observation has them as
+// they are needed. The name is one only if a rewrite changes it.
+func (t *Tracker) labelsOf(dst series.Labels, o *Observation) series.Labels {
+	isListed := func(l *series.Label) bool { return l.Name == series.NameLabel && l.Value == o.Metric }
+	lacksTerm := func(l series.Label) bool { return l.Term == 0 }
+	if ls := o.Labels; len(ls) > 0 && isListed(&ls[0]) && !o.AllHidden && len(o.Hidden) == 0 && !slices.ContainsFunc(ls, lacksTerm) {
+		return ls[1:]
 	}
-	if o.AllHidden || len(o.Hidden) > 0 {
-		for i := range dst {
-			if o.AllHidden || slices.Contains(o.Hidden, dst[i].name) {
-				dst[i].text = ""
+	for i := range o.Labels {
+		if l := &o.Labels[i]; !isListed(l) {
+			dst = append(dst, series.Label{Name: l.Name, Value: l.Value, Term: t.hasher.TermOf(l)})
+			if o.AllHidden || slices.Contains(o.Hidden, l.Name) {
+				dst[len(dst)-1].Value = ""
 			}
 		}
 	}
 	return dst
 }
 
-// unlistedLabels keeps just enough to tell which names multiply, and where.
-func (t *Tracker) unlistedLabels(dst []label, o *Observation) []label {
-	dst = slices.DeleteFunc(t.labelsOf(dst, o), func(l label) bool { return l.name != "job" && l.name != "namespace" })
-	return slices.Insert(dst, 0, label{name: series.NameLabel, text: o.Metric, term: uint32(t.hasher.Text(o.Metric))})
+// unlistedLabels keeps just enough to tell which names multiply, and where. The labels may lie in dst.
+func (t *Tracker) unlistedLabels(dst, labels series.Labels, metric string) series.Labels {
+	for _, l := range labels {
+		if l.Name == "job" || l.Name == "namespace" {
+			dst = append(dst, l)
+		}
+	}
+	return slices.Insert(dst, 0, series.Label{Name: series.NameLabel, Value: metric, Term: t.hasher.Text(metric)})
 }
 
 // raise sets a to n, if that is greater.
@@ -263,5 +268,5 @@ func (t *Tracker) clear() {
 	t.totalMu.Lock()
 	defer t.totalMu.Unlock()
 	t.total = newWindow(totalPrecision, t.tick.Load())
-	t.chargeTotalLocked()
+	t.totalChangedLocked()
 }

@@ -19,6 +19,12 @@ func (u update) apply() { *u.cell = *u.cell&^u.mask | max(*u.cell&u.mask, u.rank
 
 // add is [HyperLogLog.add], by the time of the next flush.
 func (us *updates) add(h *HyperLogLog, entry uint32) {
+	if h.mayRise(entry) {
+		us.queue(h, entry)
+	}
+}
+
+func (us *updates) queue(h *HyperLogLog, entry uint32) {
 	if !h.dense {
 		h.list(entry)
 		return
@@ -28,6 +34,9 @@ func (us *updates) add(h *HyperLogLog, entry uint32) {
 	}
 	us.pending[uint8(us.n)] = h.updateFor(entry)
 	us.n++
+	if h.listed++; int(h.listed) > 2*len(h.cells) {
+		h.measureFloor()
+	}
 }
 
 func (us *updates) flush() {
