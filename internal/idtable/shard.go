@@ -24,10 +24,19 @@ func only(keep bool, value uint32) uint32 {
 	return value
 }
 
-// shard is an open-addressed table of buckets, between 64% and 80% full as it grows.
+// shard is an open-addressed table of buckets.
 type shard struct {
 	buckets []bucket
 	used    int
+}
+
+// fill returns how full a shard is once it has grown, and when it must grow, in percent.
+// From four million entries in all, three bytes less for each is worth a few nanoseconds more.
+func (s *shard) fill() (least, most int) {
+	if s.used < 4<<20/Shards {
+		return 64, 80
+	}
+	return 80, 87
 }
 
 func (s *shard) home(id uint64) int { return int(uint64(uint32(id)) * uint64(len(s.buckets)) >> 32) }
@@ -59,7 +68,7 @@ func (s *shard) find(id uint64) (at, slot int) {
 
 // add takes an id that the shard doesn't have.
 func (s *shard) add(id uint64, value uint32) {
-	if s.used >= len(s.buckets)*bucketSlots*4/5 {
+	if _, most := s.fill(); s.used*100 >= len(s.buckets)*bucketSlots*most {
 		s.resize()
 	}
 	s.used++
@@ -90,7 +99,8 @@ func (s *shard) remove(at, slot int) {
 
 func (s *shard) resize() {
 	old := s.buckets
-	s.buckets = make([]bucket, s.used*25/16/bucketSlots+1)
+	least, _ := s.fill()
+	s.buckets = make([]bucket, s.used*100/least/bucketSlots+1)
 	for i := range old {
 		for slot, value := range old[i].values {
 			if value != 0 {

@@ -65,3 +65,23 @@ func TestAnEntryCostsNoMoreThanStated(t *testing.T) {
 		}
 	}
 }
+
+func TestALargeShardIsKeptFuller(t *testing.T) {
+	var table Table
+	random := rand.New(rand.NewPCG(2, 0))
+	ids := make([]uint64, 60_000)
+	for i := range ids {
+		ids[i] = random.Uint64() >> shardBits
+		table.Put(ids[i], uint32(i+1))
+		if bytes := len(table.shards[0].buckets) * 64; i > 25_000 && bytes > 17*table.Len() {
+			t.Fatalf("%d entries take %d bytes", table.Len(), bytes)
+		}
+	}
+	values := make([]uint32, len(ids))
+	table.GetAll(ids, values)
+	for i, value := range values {
+		if value != uint32(i+1) || table.Get(ids[i]+1) != 0 {
+			t.Fatalf("entry %d has the value %d", i+1, value)
+		}
+	}
+}
