@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+
+	"github.com/cardguard/cardguard/internal/socket"
 )
 
 // headAllowance is the average that connections may have sent of unfinished headers.
@@ -42,7 +44,7 @@ func (l *Listener) Accept() (net.Conn, error) {
 		if err != nil {
 			return nil, err
 		}
-		conn := &Conn{TCPConn: tcp, listener: l}
+		conn := &Conn{Conn: socket.Quiet(tcp), listener: l}
 		conn.touch()
 		evicted := l.add(conn)
 		if evicted != nil {
@@ -94,7 +96,7 @@ func (l *Listener) evict(c *Conn) {
 
 // Conn is a connection of a Listener.
 type Conn struct {
-	*net.TCPConn
+	socket.Conn
 	listener *Listener
 	active   atomic.Uint64
 	held     atomic.Bool
@@ -106,7 +108,7 @@ type Conn struct {
 
 // Read implements net.Conn.
 func (c *Conn) Read(p []byte) (int, error) {
-	n, err := c.TCPConn.Read(p)
+	n, err := c.Conn.Read(p)
 	if n > 0 && !c.serving.Load() {
 		if c.head.Add(int64(n)) == int64(n) {
 			c.touch()
@@ -125,7 +127,7 @@ func (c *Conn) Close() error {
 	delete(c.listener.conns, c)
 	c.listener.mu.Unlock()
 	c.forgetHead()
-	return c.TCPConn.Close()
+	return c.Conn.Close()
 }
 
 func (c *Conn) touch() { c.active.Store(c.listener.clock.Add(1)) }

@@ -5,6 +5,8 @@ import (
 	"io"
 	"net"
 	"sync"
+
+	"github.com/cardguard/cardguard/internal/socket"
 )
 
 // SendBufferBytes is what a request holds while its body leaves: enough for one of
@@ -21,6 +23,9 @@ func dial(ctx context.Context, network, address string) (net.Conn, error) {
 	c, err := new(net.Dialer).DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
+	}
+	if tcp, ok := c.(*net.TCPConn); ok {
+		c = socket.Quiet(tcp)
 	}
 	return conn{c}, nil
 }

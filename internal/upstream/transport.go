@@ -41,7 +41,7 @@ func newTransport(c *fileConfig, idleConnections int) (http.RoundTripper, error)
 		TLSConfig:     c.TLS,
 		ProxyConfig:   c.ProxyConfig,
 		EnableHTTP2:   c.EnableHTTP2,
-	}, "upstream", config.WithIdleConnTimeout(idleTimeout))
+	}, "upstream", config.WithIdleConnTimeout(idleTimeout), config.WithDialContextFunc(dial))
 	if err != nil {
 		return nil, err
 	}
