@@ -8,28 +8,51 @@ import (
 	"sync"
 )
 
-// Buffers come in powers of two up to largestPooled. Larger ones are rare, and made to measure.
+// Buffers come in powers of two up to a step, and then in steps up to largestPooled.
+// Larger ones are rare, and made to measure.
 const (
 	firstBuffer   = 8 << 10
-	largestPooled = 2 << 20
+	bufferStep    = 1 << 20
+	largestPooled = 8 * bufferStep
 	bufferGrowth  = 4
 )
 
 type buffer struct{ bytes []byte }
 
-// bufferPools is indexed by the logarithm of the capacity.
-type bufferPools [bits.UintSize]sync.Pool
+type bufferPools struct {
+	byLogarithm [bits.UintSize]sync.Pool
+	bySteps     [largestPooled/bufferStep + 1]sync.Pool
+}
 
 func capacityFor(n int) int {
-	if n > largestPooled {
+	switch {
+	case n > largestPooled:
 		return n
+	case n > bufferStep:
+		return (n + bufferStep - 1) / bufferStep * bufferStep
+	default:
+		return 1 << bits.Len(uint(max(n, firstBuffer)-1))
 	}
-	return 1 << bits.Len(uint(max(n, firstBuffer)-1))
+}
+
+// nextCapacity counts back from the expected size, so that little is copied in the last and largest step.
+func nextCapacity(capacity, expected int) int {
+	for expected > capacity*bufferGrowth {
+		expected = (expected + bufferGrowth - 1) / bufferGrowth
+	}
+	return capacityFor(expected)
+}
+
+func (p *bufferPools) of(capacity int) *sync.Pool {
+	if capacity > bufferStep {
+		return &p.bySteps[capacity/bufferStep]
+	}
+	return &p.byLogarithm[bits.TrailingZeros(uint(capacity))]
 }
 
 func (p *bufferPools) get(capacity int) *buffer {
 	if capacity <= largestPooled {
-		if b, ok := p[bits.TrailingZeros(uint(capacity))].Get().(*buffer); ok {
+		if b, ok := p.of(capacity).Get().(*buffer); ok {
 			return b
 		}
 	}
@@ -39,7 +62,7 @@ func (p *bufferPools) get(capacity int) *buffer {
 func (p *bufferPools) put(b *buffer) {
 	if b != nil && cap(b.bytes) <= largestPooled {
 		b.bytes = b.bytes[:0]
-		p[bits.TrailingZeros(uint(cap(b.bytes)))].Put(b)
+		p.of(cap(b.bytes)).Put(b)
 	}
 }
 
@@ -55,7 +78,7 @@ func (h *Handler) readBody(r *http.Request, t *ticket) (*buffer, *refusal) {
 	}
 
 	var body *buffer
-	for capacity := firstBuffer; ; capacity = capacityFor(min(capacity*bufferGrowth, expected)) {
+	for capacity := firstBuffer; ; capacity = nextCapacity(capacity, expected) {
 		if refused := h.gate.take(r.Context(), t, claim{lobby: capacity}); refused != nil {
 			return body, refused
 		}

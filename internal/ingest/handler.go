@@ -21,10 +21,10 @@ import (
 
 const (
 	// requestCost is what a request in flight needs beside its body: stacks, headers,
-	// and a connection to the upstream.
-	requestCost = 96<<10 + upstream.SendBufferBytes
+	// a Writer's working space, and a connection to the upstream.
+	requestCost = 128<<10 + upstream.SendBufferBytes
 	// entryCost is about what a Writer holds for a series that it must look into.
-	entryCost = 700
+	entryCost = 250
 )
 
 // Writer decides on a request and forwards it. It must not use req after it returns.

@@ -130,10 +130,12 @@ func TestABodyMayBeExactlyAsLargeAsTheLimit(t *testing.T) {
 }
 
 func TestBodiesArriveWholeAtEveryBufferBoundary(t *testing.T) {
-	h := New(options(accept))
 	content := make([]byte, 3*largestPooled/2)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
-	sizes := []int{0, 1, len(content)}
+	o := options(accept)
+	o.Memory = 8 * int64(len(content)) // the least that takes all of it
+	h := New(o)
+	sizes := []int{0, 1, 3 * bufferStep, len(content)}
 	for size := firstBuffer; size <= largestPooled; size *= 2 {
 		sizes = append(sizes, size-1, size, size+1)
 	}
