@@ -15,10 +15,9 @@ const (
 	fallbackMemoryLimit = 2 << 30
 	// programSize is what is resident but not the Go runtime's to count: mostly the binary's pages.
 	programSize = 32 << 20
-	// The heap is mostly tables that stay, so it may grow by little between collections:
-	// a twelfth, or for a small heap, which would otherwise be collected all the time, minGrowth.
-	minGCPercent = 8
-	minGrowth    = 8 << 20
+	// usualPointerBytes is the part of the heap that the collector must read, with a million series.
+	usualPointerBytes = 32 << 20
+	minGrowth         = 8 << 20
 )
 
 func defaultMemoryLimit() int64 {
@@ -39,18 +38,23 @@ func LimitRuntime(limit int64) {
 }
 
 func followHeap() {
-	live, percent := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, 100
+	heap, percent := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"}}, 100
 	for range time.Tick(100 * time.Millisecond) {
-		metrics.Read(live)
-		if next := gcPercentFor(live[0].Value.Uint64()); next != percent {
+		metrics.Read(heap)
+		if next := gcPercentFor(heap[0].Value.Uint64(), heap[1].Value.Uint64()); next != percent {
 			percent = next
 			debug.SetGCPercent(percent)
 		}
 	}
 }
 
-func gcPercentFor(liveBytes uint64) int {
-	return int(max(100*minGrowth/max(liveBytes, minGrowth), minGCPercent))
+// gcPercentFor says how much the heap may grow between collections. It is mostly tables
+// that stay, so a twenty-fifth will do. But a small heap would then be collected all the
+// time, and one with many pointers, as that of a thousand tenants, takes long to collect.
+func gcPercentFor(liveBytes, pointerBytes uint64) int {
+	live := max(int(liveBytes), minGrowth)
+	forPointers := (min(int(pointerBytes), live) - usualPointerBytes) / 2
+	return max(4, 100*max(minGrowth, forPointers)/live)
 }
 
 // trafficShares divides the quarter of the memory limit that traffic may use.

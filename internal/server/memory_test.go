@@ -1,0 +1,21 @@
+package server
+
+import "testing"
+
+func TestTheHeapGrowsLittleUnlessCollectingIsCostly(t *testing.T) {
+	for _, c := range []struct {
+		name           string
+		live, pointers uint64 // in MiB
+		percent        int
+	}{
+		{"at the start", 0, 0, 100},
+		{"a small heap", 40, 10, 20},
+		{"large tables", 400, 40, 4},
+		{"many tenants", 300, 212, 30},
+		{"pointers that are garbage", 100, 900, 34},
+	} {
+		if got := gcPercentFor(c.live<<20, c.pointers<<20); got != c.percent {
+			t.Errorf("%s: got %d%%, want %d%%", c.name, got, c.percent)
+		}
+	}
+}
