@@ -98,7 +98,7 @@ func (b *bench) start(ctx context.Context, p proxy, w *workload, sinkURL string)
 	if err != nil {
 		return nil, err
 	}
-	if s.Process, err = proc.Start(b.cores[len(b.cores)-1], s.dir, binary, slices.Concat(args, p.args)...); err != nil {
+	if s.Process, err = proc.Start(b.cores[len(b.cores)-1], s.dir, binary, slices.Concat(p.args, args)...); err != nil {
 		return nil, err
 	}
 	return s, await(ctx, s.Process, func() error {

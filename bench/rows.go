@@ -24,6 +24,7 @@ var rows = []row{
 	{"refused", tenthRefused},
 	{"explosion", explosion},
 	{"cluster-explosion", clusteredExplosion},
+	{"one-explosion", oneExplosion},
 	{"v2", besideUsual("Remote write 2.0", 0.8, recipe{name: "v2", shape: fixed(load.Shape{V2: true})})},
 	{"tenants", besideUsual("1,000 tenants", 1.25, recipe{name: "tenants", cost: 1.25, shape: fixed(load.Shape{Tenants: 1000})})},
 	{"zstd", besideLimiter("zstd and unsorted labels", 2, recipe{name: "zstd", cost: 2, shape: fixed(load.Shape{Zstd: true, Unsorted: true})})},
@@ -108,14 +109,22 @@ func besideUsual(path string, times float64, r recipe) func(context.Context, *be
 
 func steady(ctx context.Context, b *bench) error {
 	_, theirs := b.passing(usualRequests)
-	err := b.compare(ctx, "Counting and two limits, nothing refused", b.usual(), theirs, timesFaster(4, 110))
-	if err != nil || b.only != "" {
+	if err := b.compare(ctx, "Counting and two limits, nothing refused", b.usual(), theirs, timesFaster(4, 110)); err != nil {
 		return err
 	}
-	floor := theirs
-	floor.name, floor.proxy = "steady-relay", proxy{program: relay, title: "a bare relay"}
-	return b.compare(ctx, "The same, beside the floor", b.usual(), floor, timesTheCPU(0))
+	return b.besideFloor(ctx, b.usual(), proxy{program: relay, title: "a bare relay"})
 }
+
+// besideFloor compares a trial with a relay that passes all of the same requests.
+func (b *bench) besideFloor(ctx context.Context, ours trial, floor proxy) error {
+	if b.only != "" {
+		return nil
+	}
+	theirs := trial{name: ours.name + "-relay", workload: ours.workload, proxy: floor, want: exactly(ours.fleet.Len())}
+	return b.compare(ctx, "The same, beside the floor", ours, theirs, timesTheCPU(0))
+}
+
+var recompressing = proxy{program: relay, title: "a relay that only compresses again", args: []string{"-recompress"}}
 
 func clustered(ctx context.Context, b *bench) error {
 	return b.compare(ctx, "Clustered, steady", withValkey(b.usual()), b.usual(), timesTheCPU(1.25))

@@ -13,11 +13,11 @@ import (
 var freshMark = []byte(load.FreshLabel)
 
 // tightLimits are roomyLimits with the second made one budget of maxSeries.
-func tightLimits(w *workload, maxSeries int) proxy {
+func tightLimits(fleetSize, maxSeries int) proxy {
 	return guardWith(fmt.Sprintf(`limits:
   - {name: per-metric, by: [__name__], max_series: %d}
   - {name: total, max_series: %d}
-`, 2*w.fleet.Len(), maxSeries))
+`, 2*fleetSize, maxSeries))
 }
 
 // tenthRefused lets a tenth of the series, spread over all requests, come after
@@ -31,31 +31,57 @@ func tenthRefused(ctx context.Context, b *bench) error {
 	// vmagent's limiter is a Bloom filter, and lets a few more through.
 	about := exactly(early)
 	about.most.Plain += w.fleet.Len() / 100
-	return b.compare(ctx, "A tenth of the series refused",
-		trial{name: "refused", workload: w, proxy: tightLimits(w, early), want: exactly(early)},
-		trial{name: "refused-vmagent", workload: w, proxy: limiter(early), want: about}, timesFaster(3, 0))
+	ours := trial{name: "refused", workload: w, proxy: tightLimits(w.fleet.Len(), early), want: exactly(early)}
+	theirs := trial{name: "refused-vmagent", workload: w, proxy: limiter(early), want: about}
+	if err := b.compare(ctx, "A tenth of the series refused", ours, theirs, timesFaster(3, 0)); err != nil {
+		return err
+	}
+	return b.besideFloor(ctx, ours, recompressing)
 }
 
 // exploding returns the trials in which every series is new, and the limit has been full since the first scrape.
-func (b *bench) exploding() (ours, theirs trial) {
-	w := b.workload(recipe{name: "explosion", cost: 2, scrapes: 6, shape: func(f *fleet.Fleet) load.Shape {
-		return load.Shape{OnlyFresh: true, Fresh: func(int) int { return f.Len() }}
-	}})
-	limit := w.fleet.Len() / 10
+func (b *bench) exploding(r recipe) (ours, theirs trial) {
+	perScrape := b.workload(usualRequests).fleet.Len()
+	r.cost, r.scrapes = 2, 6
+	r.shape = fixed(load.Shape{OnlyFresh: true, Fresh: func(int) int { return perScrape }})
+	w, limit := b.workload(r), perScrape/10
 	// Room that was reserved for a histogram's parts can still come free.
-	ours = trial{name: "explosion", workload: w, proxy: tightLimits(w, limit), want: delivery{most: load.Delivered{Plain: limit / 100}}}
-	theirs = trial{name: "explosion-vmagent", workload: w, proxy: limiter(limit), want: delivery{most: load.Delivered{Plain: w.fleet.Len() / 100}}}
+	ours = trial{name: r.name, workload: w, proxy: tightLimits(perScrape, limit), want: delivery{most: load.Delivered{Plain: limit / 100}}}
+	theirs = trial{name: r.name + "-vmagent", workload: w, proxy: limiter(limit), want: delivery{most: load.Delivered{Plain: perScrape / 100}}}
 	return ours, theirs
 }
 
+var wholeFleet = recipe{name: "explosion"}
+
 func explosion(ctx context.Context, b *bench) error {
-	ours, theirs := b.exploding()
+	ours, theirs := b.exploding(wholeFleet)
 	return b.compare(ctx, "An explosion: every series new and refused", ours, theirs, timesFaster(2, 0))
 }
 
 func clusteredExplosion(ctx context.Context, b *bench) error {
-	alone, _ := b.exploding()
+	alone, _ := b.exploding(wholeFleet)
 	return b.compare(ctx, "Clustered, in an explosion", withValkey(alone), alone, timesTheCPU(0))
+}
+
+// oneExplosion is the commoner kind, in which all the new series are of one metric.
+func oneExplosion(ctx context.Context, b *bench) error {
+	ours, theirs := b.exploding(recipe{name: "one-explosion", jobs: []fleet.Job{largestPlainMetric(b.jobs)}})
+	return b.compare(ctx, "An explosion of one metric", ours, theirs, timesFaster(0, 0))
+}
+
+// largestPlainMetric returns a job with just the largest metric that is no histogram or summary.
+func largestPlainMetric(jobs []fleet.Job) (largest fleet.Job) {
+	for _, job := range jobs {
+		metrics := map[string][]fleet.Exposed{}
+		for _, e := range job.Exposed {
+			if name := e.Labels.Metric(); series.PartOf(e.Labels).Kind == series.NotAPart {
+				if metrics[name] = append(metrics[name], e); len(metrics[name]) > len(largest.Exposed) {
+					largest = fleet.Job{Name: job.Name, Exposed: metrics[name]}
+				}
+			}
+		}
+	}
+	return largest
 }
 
 // flood sends 50 times -series new series beside an established fleet, and none

@@ -33,6 +33,8 @@ type workload struct {
 // A recipe makes a workload.
 type recipe struct {
 	name string
+	// jobs replace the corpus, if set.
+	jobs []fleet.Job
 	// size is the fleet's size as a multiple of -series, 1 if zero.
 	size float64
 	// cost is roughly a series' cost as a multiple of the usual, 1 if zero. It only sets the pace.
@@ -54,8 +56,11 @@ func (b *bench) workload(r recipe) *workload {
 	if w := b.workloads[r.name]; w != nil {
 		return w
 	}
+	if r.jobs == nil {
+		r.jobs = b.jobs
+	}
 	w := &workload{
-		fleet:      fleet.New(b.jobs, int(float64(b.series)*orOne(r.size))),
+		fleet:      fleet.New(r.jobs, int(float64(b.series)*orOne(r.size))),
 		scrapes:    scrapesPerSlice,
 		warmSlices: max(b.warmSlices, r.warmSlices),
 	}

@@ -1,30 +1,49 @@
 // Relay passes each write on without looking at it: the floor for any proxy built on net/http.
 //
-//	relay LISTEN-ADDRESS UPSTREAM-URL
+// With -recompress it also decompresses the body and compresses it again, which is
+// the floor for any that drops or changes a series.
+//
+//	relay [-recompress] LISTEN-ADDRESS UPSTREAM-URL
 package main
 
 import (
 	"bytes"
+	"flag"
 	"log"
 	"net/http"
-	"os"
 	"sync"
+
+	"github.com/klauspost/compress/s2"
 )
 
+type buffers struct {
+	received          bytes.Buffer
+	plain, compressed []byte
+}
+
 func main() {
-	if len(os.Args) != 3 {
-		log.Fatal("usage: relay LISTEN-ADDRESS UPSTREAM-URL")
+	recompress := flag.Bool("recompress", false, "decompress each body, and compress it again")
+	if flag.Parse(); flag.NArg() != 2 {
+		log.Fatal("usage: relay [-recompress] LISTEN-ADDRESS UPSTREAM-URL")
 	}
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 16}}
-	buffers := sync.Pool{New: func() any { return new(bytes.Buffer) }}
+	pool := sync.Pool{New: func() any { return new(buffers) }}
 	forward := func(r *http.Request) (status int, err error) {
-		body := buffers.Get().(*bytes.Buffer)
-		defer buffers.Put(body)
-		body.Reset()
-		if _, err := body.ReadFrom(r.Body); err != nil {
+		b := pool.Get().(*buffers)
+		defer pool.Put(b)
+		b.received.Reset()
+		if _, err := b.received.ReadFrom(r.Body); err != nil {
 			return 0, err
 		}
-		out, err := http.NewRequestWithContext(r.Context(), http.MethodPost, os.Args[2], bytes.NewReader(body.Bytes()))
+		body := b.received.Bytes()
+		if *recompress {
+			if b.plain, err = s2.Decode(b.plain[:cap(b.plain)], body); err != nil {
+				return 0, err
+			}
+			b.compressed = s2.EncodeSnappy(b.compressed[:cap(b.compressed)], b.plain)
+			body = b.compressed
+		}
+		out, err := http.NewRequestWithContext(r.Context(), http.MethodPost, flag.Arg(1), bytes.NewReader(body))
 		if err != nil {
 			return 0, err
 		}
@@ -45,5 +64,5 @@ func main() {
 		}
 		w.WriteHeader(status)
 	})
-	log.Fatal(http.ListenAndServe(os.Args[1], nil))
+	log.Fatal(http.ListenAndServe(flag.Arg(0), nil))
 }
