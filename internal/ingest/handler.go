@@ -25,6 +25,9 @@ const (
 	requestCost = 128<<10 + upstream.SendBufferBytes
 	// entryCost is about what a Writer holds for a series that it must look into.
 	entryCost = 250
+	// overdraft is what a request that has all the memory to itself may need beyond that, so
+	// that none is turned away for what only saves time: its kept labels, and a pooled body's spare room.
+	overdraft = 2<<20 + 128<<10
 )
 
 // Writer decides on a request and forwards it. It must not use req after it returns.
@@ -162,10 +165,10 @@ func (h *Handler) write(writer Writer, w http.ResponseWriter, r *http.Request, f
 		return none, undecodable(err)
 	}
 	need := requestCost + cap(body.bytes) + footprint
-	if need > h.gate.workSize {
+	if need > h.gate.workSize+overdraft {
 		return none, workTooLarge(need, h.gate.workSize)
 	}
-	if refused := h.gate.take(r.Context(), t, claim{work: need}); refused != nil {
+	if refused := h.gate.take(r.Context(), t, claim{work: min(need, h.gate.workSize)}); refused != nil {
 		return none, refused
 	}
 	conn := connlimit.From(r.Context())

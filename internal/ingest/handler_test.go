@@ -279,3 +279,21 @@ func BenchmarkOverhead(b *testing.B) {
 		h.ServeHTTP(w, r)
 	}
 }
+
+func TestARequestThatNeedsAllTheMemoryIsTaken(t *testing.T) {
+	body := bodyOf(20_000)
+	o := options(accept)
+	footprint, err := o.Decoder.Footprint(body, remotewrite.Format{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	need := requestCost + capacityFor(len(body)) + footprint
+	for short, want := range map[int]int{0: http.StatusNoContent, overdraft: http.StatusNoContent, overdraft + 1: http.StatusBadRequest} {
+		h := New(o)
+		h.gate.workSize = need - short
+		if w := answerTo(h, request(bytes.NewReader(body))); w.Code != want {
+			t.Errorf("%d bytes short: got %d %s", short, w.Code, w.Body)
+		}
+		expectEmpty(t, h.gate)
+	}
+}
