@@ -15,7 +15,8 @@ type unlimited struct{}
 func (unlimited) Take(int) bool { return true }
 func (unlimited) Give(int)      {}
 
-// A metric's memory is measured after this many series went into its sketches, or one into its table.
+// A metric's memory is measured after this many series went into its sketches, a
+// sixteenth as many into its sample, or one into a table that holds it whole.
 const measureEvery = 256
 
 // charge brings what is charged to what is used, unless the allowance refuses.

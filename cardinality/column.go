@@ -85,7 +85,7 @@ func (c *column) textOf(code int) string {
 
 // codeOf returns the code of a new row's value, and offers its text.
 func (c *column) codeOf(term uint32, text string) int {
-	if term == c.lastTerm && term != 0 && text != "" {
+	if term == c.lastTerm && text != "" {
 		return int(c.lastCode)
 	}
 	code := c.intern(term)
@@ -146,8 +146,7 @@ func (c *column) put(row, code int) {
 }
 
 func (c *column) widen(width uint8) {
-	size := int(c.coded) * int(width)
-	codes := make([]byte, size, max(size, cap(c.codes)))
+	codes := make([]byte, int(c.coded)*int(width))
 	for row := range int(c.coded) {
 		codes[row*int(width)] = byte(c.code(row))
 	}

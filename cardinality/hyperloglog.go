@@ -26,11 +26,12 @@ const (
 type HyperLogLog struct {
 	// cells is a hash table of the hashes' upper halves, until that would be larger
 	// than the registers. From then on it is the registers.
-	cells []uint32
-	// listed counts the entries of the list, and then the updates since floor was measured.
-	listed    int32
-	precision uint8
-	dense     bool
+	cells  []uint32
+	listed uint16
+	// unmeasured counts the updates since floor was measured.
+	unmeasured uint16
+	precision  uint8
+	dense      bool
 	// floor has one bit after those of the index for each rank that every register has reached.
 	floor uint32
 }
@@ -87,7 +88,7 @@ func (h *HyperLogLog) updateFor(entry uint32) update {
 func (h *HyperLogLog) mayRise(entry uint32) bool { return entry&h.floor == 0 }
 
 func (h *HyperLogLog) measureFloor() {
-	h.listed = 0
+	h.unmeasured = 0
 	for rank := bits.OnesCount32(h.floor); rank < maxRank && !h.hasRank(rank); rank++ {
 		h.floor |= 1 << 31 >> (int(h.precision) + rank)
 	}

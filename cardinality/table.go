@@ -18,9 +18,9 @@ const (
 	maxLevel      = 24
 )
 
-// termOf returns the half of a label's term that is counted. Within this package
-// every label has its term, and one whose value is hidden has an empty Value.
-func termOf(l *series.Label) uint32 { return uint32(l.Term) }
+// termOf returns the half of a label's term that is counted. It is never 0, which stands for none.
+// Within this package every label has its term, and one whose value is hidden has an empty Value.
+func termOf(l *series.Label) uint32 { return max(uint32(l.Term), 1) }
 
 // row is what a table knows of a series besides its labels. Times wrap around,
 // which is harmless since every slice moves those of old rows forward.
@@ -125,9 +125,6 @@ func (t *table) copyRows(from *table, rows []int) (whole bool) {
 
 func (c *column) copyCodes(from *column, rows []int, first int) {
 	c.hidden = c.hidden || from.hidden
-	if c.values() == 0 {
-		c.reserveShare(from, len(rows))
-	}
 	recoded := make([]uint16, from.values()+1)
 	for n, row := range rows {
 		code := from.code(row)
@@ -140,14 +137,6 @@ func (c *column) copyCodes(from *column, rows []int, first int) {
 		}
 		c.put(first+n, int(recoded[code]))
 	}
-}
-
-// reserveShare gives an empty column the room that so many rows take in another.
-func (c *column) reserveShare(from *column, rows int) {
-	share := func(n int) int { return min(n, n*rows/int(from.coded)+1) }
-	c.terms.keys, c.spans = withRoom(c.terms.keys, share(from.values())), withRoom(c.spans, share(from.values()))
-	c.text = withRoom(c.text, share(len(from.text)))
-	c.codes = withRoom(c.codes, share(len(from.codes)))
 }
 
 // keep drops the rows that fail a test, with the values and labels that only they had.

@@ -146,6 +146,7 @@ func (t *Tracker) observeRun(us *updates, m *metric, run []Observation, buffer s
 	m.warm(run)
 	for i := range run {
 		if o := &run[i]; !m.touch(uint32(o.ID)) {
+			buffer = slices.Grow(buffer, len(o.Labels))
 			labels := t.labelsOf(buffer, o)
 			if m == t.unlisted {
 				labels = t.unlistedLabels(buffer, labels, o.Metric)

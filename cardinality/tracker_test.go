@@ -358,3 +358,13 @@ func FuzzTracker(f *testing.F) {
 		}
 	})
 }
+
+func TestATermWithAnEmptyHalfIsALabelLikeAnyOther(t *testing.T) {
+	tracker := NewTracker(TrackerOptions{})
+	for id, l := range []series.Label{{Name: "a", Term: 7}, {Name: "b", Value: "1", Term: 1 << 32}} {
+		tracker.Observe([]Observation{{ID: series.ID(id), Metric: "m", Labels: series.Labels{l}}})
+	}
+	if _, labels := tracker.Labels("m", 1); len(labels) != 2 {
+		t.Errorf("the labels are %+v", labels)
+	}
+}

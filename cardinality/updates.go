@@ -34,7 +34,7 @@ func (us *updates) queue(h *HyperLogLog, entry uint32) {
 	}
 	us.pending[uint8(us.n)] = h.updateFor(entry)
 	us.n++
-	if h.listed++; int(h.listed) > 2*len(h.cells) {
+	if h.unmeasured++; int(h.unmeasured) > 2*len(h.cells) {
 		h.measureFloor()
 	}
 }
