@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"runtime"
 	"slices"
@@ -192,19 +193,23 @@ func TestFootprintIsABound(t *testing.T) {
 	edit := &series.Edit{Remove: []string{"job"}, Set: series.FromStrings("host", "a")}
 	for name, all := range map[string][]prompb.TimeSeries{"fleet": fleet(2000), "one": fleet(1), "tiny": tiny, "incompressible": random, "wide": {wide}} {
 		for _, v := range versions {
-			d, body := newDecoder(0), compress(marshal(v, all...), Snappy)
-			footprint, decoded := must(d.Footprint(body, Format{Version: v})), 0
-			allocated := allocatedBy(func() {
-				r := must(d.Decode(body, Format{Version: v}))
-				r.Watch(func(footprint int) { decoded = max(decoded, footprint) })
-				for i := range r.Entries {
-					r.Edit(i, edit)
-				}
-				if r.Encode(v); v == V2 {
-					r.Encode(V1)
-				}
-				r.Release()
-			})
+			body := compress(marshal(v, all...), Snappy)
+			footprint, decoded, allocated := must(newDecoder(0).Footprint(body, Format{Version: v})), 0, math.MaxInt
+			// Under the race detector pools lose items at random, and the compressor then makes its table anew.
+			for range 6 {
+				d := newDecoder(0)
+				allocated = min(allocated, allocatedBy(func() {
+					r := must(d.Decode(body, Format{Version: v}))
+					r.Watch(func(footprint int) { decoded = max(decoded, footprint) })
+					for i := range r.Entries {
+						r.Edit(i, edit)
+					}
+					if r.Encode(v); v == V2 {
+						r.Encode(V1)
+					}
+					r.Release()
+				}))
+			}
 			t.Logf("%s in %s: %d of %d bytes, and of %d once decoded", name, v, allocated, footprint, decoded)
 			if allocated > decoded || decoded > footprint || name == "fleet" && footprint > 5<<20 {
 				t.Errorf("%s in %s: allocated %d bytes, with a footprint of %d and then %d", name, v, allocated, footprint, decoded)
