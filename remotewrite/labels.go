@@ -41,7 +41,7 @@ func (r *Request) check(e *Entry) error {
 		return a.invalid
 	}
 	r.load(e)
-	if storable := r.Version == V2 && r.areV2ValuesStorable() || r.Version == V1 && !e.scattered && r.arePlainValuesStorable(e); !storable {
+	if !r.areValuesSurelyStorable(e) {
 		for _, p := range a.order {
 			if name, value, _ := r.loaded(p.index); !isStorable(value) {
 				return notStorable(fmt.Sprintf("the value of the label %.100q", name), value)
@@ -69,6 +69,14 @@ func (r *Request) appendOffered(dst series.Labels, e *Entry, from origin) (serie
 		}
 	}
 	return dst[:count], nil
+}
+
+// areValuesSurelyStorable is a quick check of the loaded entry. If it fails, each value must be looked at.
+func (r *Request) areValuesSurelyStorable(e *Entry) bool {
+	if r.Version == V2 {
+		return r.areV2ValuesStorable()
+	}
+	return !e.scattered && r.arePlainValuesStorable(e)
 }
 
 // arePlainValuesStorable checks the values of the loaded 1.0 entry in as few

@@ -38,10 +38,11 @@ func readPoint(message string, valueField, timestampField uint32) (s Sample) {
 // readPlainSample reads a field whose size is from [plainSampleSize].
 func readPlainSample(field string) (s Sample) {
 	const valueAt = 3
-	// The timestamp is the last six bytes, with seven bits in each.
+	// The timestamp is the last six bytes, with seven bits in each. Join them in pairs, and then the pairs.
 	t := load64(field[len(field)-8:]) >> 16
-	t = t&0x007f_007f_007f | t&0x7f00_7f00_7f00>>1
-	if s.Timestamp = int64(t&0x3fff | t>>16&0x3fff<<14 | t>>32<<28); field[valueAt-1] == sampleValue<<3|wireFixed64 {
+	t = (t & 0x007f_007f_007f) | (t&0x7f00_7f00_7f00)>>1
+	s.Timestamp = int64((t & 0x3fff) | (t>>16&0x3fff)<<14 | (t>>32)<<28)
+	if field[valueAt-1] == sampleValue<<3|wireFixed64 {
 		s.Value = math.Float64frombits(load64(field[valueAt:]))
 	}
 	return s

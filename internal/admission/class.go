@@ -38,7 +38,7 @@ func (c *Class) Metric() string {
 
 func (c *Class) bytes() int { return classBytes(c.Treatment, c.charges) }
 
-// classBytes counts the treatment too, since no other class may share it.
+// classBytes counts the treatment too, since it may be the only class that has it.
 func classBytes(t *Treatment, charges []charge) int { return 144 + 64*len(charges) + t.bytes() }
 
 // accountOf returns who pays for a class. That of a refusal only saves work.

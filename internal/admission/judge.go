@@ -99,7 +99,8 @@ func (l *Ledger) judgeOutputLocked(o *offer, alwaysFold bool) *ruling {
 			r.output = l.outputID(o, r.plan.Labels)
 		}
 		r.demands = l.demandsLocked(r.demands[:0], &r.plan)
-		if r.held = 0; r.output != o.id || !o.notForwarded {
+		r.held = 0
+		if r.output != o.id || !o.notForwarded {
 			r.held = l.outputs.get(uint64(r.output))
 		}
 		if r.held != 0 {

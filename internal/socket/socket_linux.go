@@ -36,21 +36,21 @@ type transfer struct {
 }
 
 func (t *transfer) call(trap, fd uintptr) {
-	n, _, errno := syscall.RawSyscall(trap, fd, uintptr(unsafe.Pointer(&t.rest[0])), uintptr(len(t.rest)))
-	if t.errno = errno; errno == 0 {
-		t.rest = t.rest[n:]
+	for t.errno = syscall.EINTR; t.errno == syscall.EINTR; {
+		var n uintptr
+		if n, _, t.errno = syscall.RawSyscall(trap, fd, uintptr(unsafe.Pointer(&t.rest[0])), uintptr(len(t.rest))); t.errno == 0 {
+			t.rest = t.rest[n:]
+		}
 	}
 }
 
 func (t *transfer) read(fd uintptr) bool {
-	for t.call(syscall.SYS_READ, fd); t.errno == syscall.EINTR; {
-		t.call(syscall.SYS_READ, fd)
-	}
+	t.call(syscall.SYS_READ, fd)
 	return t.errno != syscall.EAGAIN
 }
 
 func (t *transfer) write(fd uintptr) bool {
-	for t.errno = 0; len(t.rest) > 0 && (t.errno == 0 || t.errno == syscall.EINTR); {
+	for t.errno = 0; len(t.rest) > 0 && t.errno == 0; {
 		t.call(syscall.SYS_WRITE, fd)
 	}
 	return t.errno != syscall.EAGAIN

@@ -47,6 +47,7 @@ func newTransport(c *fileConfig, idleConnections int) (http.RoundTripper, error)
 	}
 	// The library hides its transport once it adds credentials or reloads certificates, and then keeps up to 1,000 connections.
 	if plain, ok := transport.(*http.Transport); ok {
+		// It also wraps the connections that it dials, which hides their ReadFrom.
 		plain.WriteBufferSize, plain.DialContext = writeBufferSize, dial
 		if idleConnections > 0 {
 			plain.MaxIdleConnsPerHost = idleConnections
