@@ -3,7 +3,6 @@ package cardinality
 import (
 	"encoding/binary"
 	"slices"
-	"strings"
 	"unicode/utf8"
 	"unsafe"
 
@@ -83,15 +82,16 @@ func (c *column) textOf(code int) string {
 	return unsafe.String(&c.text[s.offset()], s.length())
 }
 
+// isLast reports whether a value is the last one with text, so that there is nothing to note of it.
+func (c *column) isLast(term uint32, text string) bool { return term == c.lastTerm && text != "" }
+
 // codeOf returns the code of a new row's value, and offers its text.
 func (c *column) codeOf(term uint32, text string) int {
-	if term == c.lastTerm && text != "" {
+	if c.isLast(term, text) {
 		return int(c.lastCode)
 	}
 	code := c.intern(term)
-	if c.offerText(code, text); c.spans[code-1].length() > 0 {
-		c.lastTerm, c.lastCode = term, uint16(code)
-	}
+	c.offerText(code, text)
 	return code
 }
 
@@ -112,6 +112,7 @@ func (c *column) offerText(code int, text string) {
 	c.hidden = c.hidden || text == ""
 	s := &c.spans[code-1]
 	if s.length() > 0 {
+		c.lastTerm, c.lastCode = c.term(code), uint16(code)
 		return
 	}
 	*s += 1 << spanLengthBits
@@ -197,5 +198,3 @@ func readColumn(r *reader, rows int) column {
 	}
 	return c
 }
-
-func compareColumn(c column, name string) int { return strings.Compare(c.name, name) }

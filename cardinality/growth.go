@@ -2,7 +2,6 @@ package cardinality
 
 import (
 	"iter"
-	"slices"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -61,7 +60,7 @@ func (m *metric) growth(births []int) Growth {
 			old += r.weight()
 		}
 	}
-	at, renamed := slices.BinarySearchFunc(m.table.columns, series.NameLabel, compareColumn)
+	at, renamed := m.table.find(series.NameLabel, 0)
 	return Growth{
 		Metric: m.name, Series: m.series(), Age: m.age(), Births: births[:ages], Old: old,
 		Renamed: renamed && !m.table.columns[at].hidden,
@@ -135,7 +134,7 @@ func (t *Tracker) Sample(name string) Sample {
 		s.Series[i] = SampledSeries{m.table.ids.keys[i], r.weight(), r.age(m.tick), r.silentSlices(m.tick)}
 	}
 	m.eachLabel(func(name string, values int, byAge *gains) {
-		at, found := slices.BinarySearchFunc(m.table.columns, name, compareColumn)
+		at, found := m.table.find(name, 0)
 		if !found {
 			return
 		}

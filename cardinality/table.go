@@ -2,6 +2,7 @@ package cardinality
 
 import (
 	"slices"
+	"sort"
 	"strings"
 	"unsafe"
 
@@ -45,13 +46,18 @@ type table struct {
 	columns []column // in order of name
 }
 
-// column finds or adds a column, looking first at position from. It returns -1
-// if there is no room for it.
-func (t *table) column(name string, from int) int {
+// find returns where a column is or belongs, looking first at position from.
+func (t *table) find(name string, from int) (at int, found bool) {
 	if from < len(t.columns) && t.columns[from].name == name {
-		return from
+		return from, true
 	}
-	i, found := slices.BinarySearchFunc(t.columns, name, compareColumn)
+	at = sort.Search(len(t.columns), func(i int) bool { return t.columns[i].name >= name })
+	return at, at < len(t.columns) && t.columns[at].name == name
+}
+
+// column finds or adds a column. It returns -1 if there is no room for it.
+func (t *table) column(name string, from int) int {
+	i, found := t.find(name, from)
 	if !found {
 		if len(t.columns) >= MaxLabels || len(name) > maxNameLength {
 			return -1
@@ -88,12 +94,17 @@ func (t *table) addRow(id uint32, r row) int {
 
 // describe restores the text of a known series' values.
 func (t *table) describe(labels series.Labels) {
-	for _, l := range labels {
-		if at, found := slices.BinarySearchFunc(t.columns, l.Name, compareColumn); found {
+	next := 0
+	for i := range labels {
+		l := &labels[i]
+		if next < len(t.columns) && t.columns[next].isLast(termOf(l), l.Value) {
+			next++
+		} else if at, found := t.find(l.Name, next); found {
 			c := &t.columns[at]
-			if i := c.terms.find(termOf(&l)); i >= 0 {
+			if i := c.terms.find(termOf(l)); i >= 0 {
 				c.offerText(i+1, l.Value)
 			}
+			next = at + 1
 		}
 	}
 }
