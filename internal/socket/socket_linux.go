@@ -1,6 +1,7 @@
 package socket
 
 import (
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -77,7 +78,7 @@ func (q *quiet) run(op string, t *transfer, until func(func(fd uintptr) bool) er
 	err := until(t.attempt)
 	n := len(p) - len(t.rest)
 	t.rest = nil
-	if waiting, ok := err.(*net.OpError); ok {
+	if waiting, ok := errors.AsType[*net.OpError](err); ok {
 		waiting.Op = op
 	} else if err == nil && t.errno != 0 {
 		err = &net.OpError{Op: op, Net: "tcp", Source: q.LocalAddr(), Addr: q.RemoteAddr(), Err: os.NewSyscallError(op, t.errno)}
