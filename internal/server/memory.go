@@ -15,7 +15,7 @@ const (
 	fallbackMemoryLimit = 2 << 30
 	// programSize is what is resident but not the Go runtime's to count: mostly the binary's pages.
 	programSize = 32 << 20
-	// usualPointerBytes is the part of the heap that the collector must read, with a million series.
+	// usualPointerBytes is how much of the heap may hold pointers before collecting it is costly.
 	usualPointerBytes = 32 << 20
 	minGrowth         = 8 << 20
 )
