@@ -151,6 +151,9 @@ func (c Counts) Plus(d Counts) Counts {
 	return Counts{c.Samples + d.Samples, c.Histograms + d.Histograms, c.Exemplars + d.Exemplars}
 }
 
+// Offered counts what is in all the entries.
+func (r *Request) Offered() Counts { return r.offered }
+
 // Kept counts what is in the entries that are not dropped.
 func (r *Request) Kept() Counts {
 	all, gone := r.offered, r.removed

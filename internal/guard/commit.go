@@ -28,7 +28,7 @@ func (t *tenant) commit(w *write, answer remotewrite.Answer) remotewrite.Answer 
 		if hasSources {
 			w.merger.Abort(&w.routed)
 		}
-		g.samples.failed.Add(samplesIn(w.offered))
+		g.samples.failed.Add(samplesIn(req.Offered()))
 		return answer
 	}
 
@@ -104,7 +104,7 @@ func (t *tenant) countSamples(w *write, accepted bool) {
 		counts.failed.Add(kept)
 	}
 	counts.merged.Add(merged)
-	counts.dropped.Add(samplesIn(w.offered) - kept - merged - w.relayedSamples)
+	counts.dropped.Add(samplesIn(req.Removed()) - merged - w.relayedSamples)
 }
 
 // completeAnswer counts as written what rules took out, or the sender would log a

@@ -19,7 +19,6 @@ type write struct {
 	admitted admission.Batch
 	routed   merge.Batch
 	merger   *merge.Merger
-	offered  remotewrite.Counts
 	// hidings is the tenant's count when the write began.
 	hidings uint64
 
@@ -59,7 +58,7 @@ func (g *Guard) write(ctx context.Context, req *remotewrite.Request, from upstre
 	defer t.writers.Add(-1)
 	w := writes.Get().(*write)
 	defer w.release()
-	w.offered, w.wasRelayed, w.hidings = req.Kept().Plus(req.Removed()), wasRelayed, t.hidings.Load()
+	w.wasRelayed, w.hidings = wasRelayed, t.hidings.Load()
 
 	applied := t.applied()
 	t.ledger.LookUp(&w.admitted, req)
@@ -146,7 +145,7 @@ func (t *tenant) forward(ctx context.Context, w *write, from upstream.Sender) re
 
 // turnAway answers a request of which nothing was forwarded.
 func (g *Guard) turnAway(req *remotewrite.Request, from upstream.Sender, answer remotewrite.Answer) remotewrite.Answer {
-	g.samples.failed.Add(samplesIn(req.Kept().Plus(req.Removed())))
+	g.samples.failed.Add(samplesIn(req.Offered()))
 	if t := g.tenant(from.Tenant); t != nil && answer.Retryable() {
 		t.clock.answered(true)
 	}
