@@ -21,14 +21,14 @@ type Builder struct {
 }
 
 // Add adds an entry. Its labels must be sorted.
-func (b *Builder) Add(ls series.Labels, samples []Sample, hs []Histogram, exemplars []Exemplar) {
+func (b *Builder) Add(ls series.Labels, samples []series.Sample, hs []series.Histogram, exemplars []series.Exemplar) {
 	entry := appendLabelFields(b.entry[:0], ls)
 	for _, s := range samples {
 		entry = appendHead(entry, seriesSamples, pointSize(s))
 		entry = appendPoint(entry, s, sampleValue, sampleTimestamp)
 	}
 	for _, e := range exemplars {
-		point := Sample{e.Timestamp, e.Value}
+		point := series.Sample{Timestamp: e.Timestamp, Value: e.Value}
 		size := pointSize(point)
 		for _, l := range e.Labels {
 			size += fieldSize(v1LabelSize(l.Name, l.Value))
@@ -76,10 +76,10 @@ func appendLabelFields(dst []byte, ls series.Labels) []byte {
 	return dst
 }
 
-func pointSize(s Sample) int { return 1 + 8 + 1 + varintSize(uint64(s.Timestamp)) }
+func pointSize(s series.Sample) int { return 1 + 8 + 1 + varintSize(uint64(s.Timestamp)) }
 
 // appendPoint writes a zero value too, where prompb would turn −0 into 0.
-func appendPoint(dst []byte, s Sample, valueField, timestampField byte) []byte {
+func appendPoint(dst []byte, s series.Sample, valueField, timestampField byte) []byte {
 	dst = binary.LittleEndian.AppendUint64(append(dst, valueField<<3|wireFixed64), math.Float64bits(s.Value))
 	return binary.AppendUvarint(append(dst, timestampField<<3|wireVarint), uint64(s.Timestamp))
 }

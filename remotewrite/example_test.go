@@ -11,7 +11,7 @@ import (
 // A proxy drops a debugging metric, and takes a label out of the rest.
 func Example() {
 	var sender remotewrite.Builder
-	samples := []remotewrite.Sample{{Timestamp: 1_800_000_000_000, Value: 1}}
+	samples := []series.Sample{{Timestamp: 1_800_000_000_000, Value: 1}}
 	sender.Add(series.FromStrings("__name__", "debug_info", "job", "api"), samples, nil, nil)
 	sender.Add(series.FromStrings("__name__", "logins_total", "job", "api", "user", "ann"), samples, nil, nil)
 

@@ -7,17 +7,10 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-// Exemplar is an example of what a series measures.
-type Exemplar struct {
-	Labels    series.Labels
-	Timestamp int64
-	Value     float64
-}
-
 // Exemplars appends the exemplars of entry i, each with sorted labels. They lack
 // the labels that have the name or the value of one that edit, which may be nil,
 // removes or replaces. An exemplar with a reference out of range is left out.
-func (r *Request) Exemplars(dst []Exemplar, i int, edit *series.Edit) []Exemplar {
+func (r *Request) Exemplars(dst []series.Exemplar, i int, edit *series.Edit) []series.Exemplar {
 	e := &r.Entries[i]
 	if e.Exemplars == 0 || e.validity == dangling {
 		return dst
@@ -42,7 +35,7 @@ func (r *Request) Exemplars(dst []Exemplar, i int, edit *series.Edit) []Exemplar
 		}
 		ls.Sort()
 		point := readPoint(f.bytes, exemplarValue, exemplarTimestamp)
-		dst = append(dst, Exemplar{Labels: ls, Timestamp: point.Timestamp, Value: point.Value})
+		dst = append(dst, series.Exemplar{Labels: ls, Timestamp: point.Timestamp, Value: point.Value})
 	}
 	return dst
 }

@@ -26,6 +26,16 @@ func (r *Request) ReplicaLabels(dst series.Labels, i int) series.Labels {
 	return dst
 }
 
+// Terms sums the terms of those of the named labels that entry i has.
+func (r *Request) Terms(i int, names []string) (sum uint64) {
+	for position := range r.load(&r.Entries[i]) {
+		if name, value, term := r.loaded(uint16(position)); value != "" && slices.Contains(names, name) {
+			sum += term
+		}
+	}
+	return sum
+}
+
 // Check returns the error that [Request.Labels] would, in less time.
 func (r *Request) Check(i int) error { return r.check(&r.Entries[i]) }
 

@@ -51,6 +51,7 @@ type Request struct {
 
 	// What follows is kept for the next request.
 	buffer  []byte
+	batch   []series.Entry
 	symbols []symbol
 	kept    []plainLabel // of the 1.0 entries that have no other labels, as far as there is room
 	// The labels of the 1.0 entry that was loaded last.
@@ -122,6 +123,16 @@ func scribble(b []byte) {
 	for done := 1; done < len(b); done *= 2 {
 		copy(b[done:], b[:done])
 	}
+}
+
+// Batch returns the request in the form that knows no protocol. It is valid until Release.
+func (r *Request) Batch() series.Batch {
+	r.batch = r.batch[:0]
+	for i := range r.Entries {
+		e := &r.Entries[i]
+		r.batch = append(r.batch, series.Entry{ID: e.ID, Replica: e.Replica, Samples: e.Samples, Histograms: e.Histograms, Exemplars: e.Exemplars})
+	}
+	return series.Batch{Entries: r.batch, Reader: r}
 }
 
 // Drop leaves entry i out of the output.

@@ -205,9 +205,9 @@ func TestBuilder(t *testing.T) {
 	same(t, "the empty write", b.Encode(V2), Body{Version: V1, Snappy: []byte{0}})
 
 	ls := series.FromStrings("__name__", "wait", "text", noise(1000))
-	samples := []Sample{{someTime, minusZero}, {-1, 2.5}}
-	hs := []Histogram{{someTime, someHistogram().ToFloat(nil)}}
-	exemplars := []Exemplar{{series.FromStrings("trace_id", "abc"), someTime, 3}}
+	samples := []series.Sample{{Timestamp: someTime, Value: minusZero}, {Timestamp: -1, Value: 2.5}}
+	hs := []series.Histogram{{Timestamp: someTime, Value: someHistogram().ToFloat(nil)}}
+	exemplars := []series.Exemplar{{Labels: series.FromStrings("trace_id", "abc"), Timestamp: someTime, Value: 3}}
 	for _, count := range []int{300, 2} {
 		b.Reset()
 		for i := range count {

@@ -7,22 +7,12 @@ import (
 	"github.com/prometheus/prometheus/model/histogram"
 	"github.com/prometheus/prometheus/model/value"
 	"github.com/prometheus/prometheus/prompb"
+
+	"github.com/cardguard/cardguard/series"
 )
 
-// Sample is a float sample.
-type Sample struct {
-	Timestamp int64
-	Value     float64
-}
-
-// Histogram is a native histogram sample.
-type Histogram struct {
-	Timestamp int64
-	Value     *histogram.FloatHistogram
-}
-
 // readPoint reads the value and timestamp of a sample, exemplar or histogram.
-func readPoint(message string, valueField, timestampField uint32) (s Sample) {
+func readPoint(message string, valueField, timestampField uint32) (s series.Sample) {
 	f := fields{rest: message}
 	for f.next() {
 		switch f.number {
@@ -36,7 +26,7 @@ func readPoint(message string, valueField, timestampField uint32) (s Sample) {
 }
 
 // readPlainSample reads a field whose size is from [plainSampleSize].
-func readPlainSample(field string) (s Sample) {
+func readPlainSample(field string) (s series.Sample) {
 	const valueAt = 3
 	// The timestamp is the last six bytes, with seven bits in each. Join them in pairs, and then the pairs.
 	t := load64(field[len(field)-8:]) >> 16
@@ -49,13 +39,13 @@ func readPlainSample(field string) (s Sample) {
 }
 
 // Samples appends the float samples of entry i.
-func (r *Request) Samples(dst []Sample, i int) []Sample {
-	r.eachPoint(i, false, func(s Sample) { dst = append(dst, s) })
+func (r *Request) Samples(dst []series.Sample, i int) []series.Sample {
+	r.eachPoint(i, false, func(s series.Sample) { dst = append(dst, s) })
 	return dst
 }
 
 // eachPoint visits the samples of entry i, and if asked the sums of its histograms.
-func (r *Request) eachPoint(i int, histograms bool, visit func(Sample)) {
+func (r *Request) eachPoint(i int, histograms bool, visit func(series.Sample)) {
 	for rest := r.dataFields(&r.Entries[i]); rest != ""; {
 		if size := plainSampleSize(rest); size > 0 {
 			visit(readPlainSample(rest[:size]))
@@ -82,7 +72,7 @@ func (r *Request) Timestamp(i int) int64 {
 		return 0
 	}
 	newest := int64(math.MinInt64)
-	r.eachPoint(i, true, func(s Sample) { newest = max(newest, s.Timestamp) })
+	r.eachPoint(i, true, func(s series.Sample) { newest = max(newest, s.Timestamp) })
 	return newest
 }
 
@@ -90,7 +80,7 @@ func (r *Request) Timestamp(i int) int64 {
 func (r *Request) OnlyStale(i int) bool {
 	e := &r.Entries[i]
 	stale := e.Samples+e.Histograms > 0
-	r.eachPoint(i, true, func(s Sample) { stale = stale && value.IsStaleNaN(s.Value) })
+	r.eachPoint(i, true, func(s series.Sample) { stale = stale && value.IsStaleNaN(s.Value) })
 	return stale
 }
 
@@ -104,7 +94,7 @@ const (
 
 // Histograms appends the native histograms of entry i, which borrow nothing. If
 // one is invalid it returns dst as it was, and an error.
-func (r *Request) Histograms(dst []Histogram, i int) ([]Histogram, error) {
+func (r *Request) Histograms(dst []series.Histogram, i int) ([]series.Histogram, error) {
 	e := &r.Entries[i]
 	if e.Histograms == 0 {
 		return dst, nil
@@ -127,20 +117,20 @@ func (r *Request) Histograms(dst []Histogram, i int) ([]Histogram, error) {
 }
 
 // parseHistogram serves both versions, which number a histogram's fields alike.
-func parseHistogram(message string) (Histogram, error) {
+func parseHistogram(message string) (series.Histogram, error) {
 	var wire prompb.Histogram
 	if err := wire.Unmarshal([]byte(message)); err != nil {
-		return Histogram{}, err
+		return series.Histogram{}, err
 	}
 	h := wire.ToFloatHistogram()
 	if value.IsStaleNaN(h.Sum) {
-		return Histogram{wire.Timestamp, &histogram.FloatHistogram{Sum: h.Sum}}, nil
+		return series.Histogram{Timestamp: wire.Timestamp, Value: &histogram.FloatHistogram{Sum: h.Sum}}, nil
 	}
 	// Prometheus takes finer buckets than it can store, and joins them.
 	if h.Schema > histogram.ExponentialSchemaMax && histogram.IsExponentialSchemaReserved(h.Schema) {
 		if err := h.ReduceResolution(histogram.ExponentialSchemaMax); err != nil {
-			return Histogram{}, err
+			return series.Histogram{}, err
 		}
 	}
-	return Histogram{wire.Timestamp, h}, h.Validate()
+	return series.Histogram{Timestamp: wire.Timestamp, Value: h}, h.Validate()
 }

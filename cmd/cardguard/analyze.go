@@ -10,11 +10,11 @@ import (
 
 	"github.com/alecthomas/kingpin/v2"
 
-	"github.com/cardguard/cardguard/internal/analyze"
-	"github.com/cardguard/cardguard/internal/fetch"
+	"github.com/cardguard/cardguard/internal/cli/analyze"
+	"github.com/cardguard/cardguard/internal/cli/fetch"
+	"github.com/cardguard/cardguard/internal/cli/terminal"
+	"github.com/cardguard/cardguard/internal/cli/textreport"
 	"github.com/cardguard/cardguard/internal/report"
-	"github.com/cardguard/cardguard/internal/terminal"
-	"github.com/cardguard/cardguard/internal/textreport"
 )
 
 const analyzeHelp = `Count the series in scrape bodies exactly, and try rules on them.`

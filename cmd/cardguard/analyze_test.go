@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"github.com/cardguard/cardguard/internal/fetch"
+	"github.com/cardguard/cardguard/internal/cli/fetch"
 	"github.com/cardguard/cardguard/internal/report"
 )
 

@@ -7,8 +7,8 @@ import (
 
 	"github.com/alecthomas/kingpin/v2"
 
+	"github.com/cardguard/cardguard/internal/cli/terminal"
 	"github.com/cardguard/cardguard/internal/server"
-	"github.com/cardguard/cardguard/internal/terminal"
 	"github.com/cardguard/cardguard/policy"
 )
 

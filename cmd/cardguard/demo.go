@@ -9,7 +9,7 @@ import (
 
 	"github.com/alecthomas/kingpin/v2"
 
-	"github.com/cardguard/cardguard/internal/demo"
+	"github.com/cardguard/cardguard/internal/cli/demo"
 	"github.com/cardguard/cardguard/internal/server"
 )
 

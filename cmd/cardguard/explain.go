@@ -3,9 +3,9 @@ package main
 import (
 	"github.com/alecthomas/kingpin/v2"
 
-	"github.com/cardguard/cardguard/internal/fetch"
+	"github.com/cardguard/cardguard/internal/cli/fetch"
+	"github.com/cardguard/cardguard/internal/cli/textreport"
 	"github.com/cardguard/cardguard/internal/report"
-	"github.com/cardguard/cardguard/internal/textreport"
 )
 
 const explainHelp = `Ask a running guard what becomes of one series, and why.`

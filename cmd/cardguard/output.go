@@ -11,9 +11,9 @@ import (
 
 	"github.com/alecthomas/kingpin/v2"
 
-	"github.com/cardguard/cardguard/internal/fetch"
+	"github.com/cardguard/cardguard/internal/cli/fetch"
+	"github.com/cardguard/cardguard/internal/cli/terminal"
 	"github.com/cardguard/cardguard/internal/report"
-	"github.com/cardguard/cardguard/internal/terminal"
 )
 
 // tableRows is what fits a screen beside a report's other tables.

@@ -3,10 +3,10 @@ package main
 import (
 	"github.com/alecthomas/kingpin/v2"
 
-	"github.com/cardguard/cardguard/internal/fetch"
+	"github.com/cardguard/cardguard/internal/cli/fetch"
+	"github.com/cardguard/cardguard/internal/cli/terminal"
+	"github.com/cardguard/cardguard/internal/cli/textreport"
 	"github.com/cardguard/cardguard/internal/report"
-	"github.com/cardguard/cardguard/internal/terminal"
-	"github.com/cardguard/cardguard/internal/textreport"
 )
 
 const topHelp = `Show a running guard's findings and largest metrics, or one metric's labels.`

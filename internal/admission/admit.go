@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/cardguard/cardguard/internal/idtable"
-	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -51,7 +50,7 @@ func (l *Ledger) outputClassLocked(r *ruling, action Action, old *Class) *Class 
 	k.isOutput = true
 	k.Shared = action == Route && (old != nil && (old.Shared || old.Action == Forward) || old == nil && l.slice < k.metric.untrackedUntil)
 	// A flowing series can't be refused, so new rules may ask for more memory than there is.
-	frugal := old != nil && !l.Series.HasRoomAt(memory.Medium, 0)
+	frugal := old != nil && !l.Series.HasRoom(0)
 	for i := range r.demands {
 		k.Foldable = k.Foldable || r.demands[i].Rule.Fold
 		switch d := &r.demands[i]; {
@@ -111,7 +110,7 @@ func (l *Ledger) sourceClassLocked(o *offer, r *ruling, output *Class) *Class {
 
 	c, id := l.internIfRoomLocked(), uint64(o.id)
 	isNew := l.sources.get(id) == 0
-	if c.slot == 0 || isNew && !l.Series.HasRoomAt(memory.Low, idtable.BytesPerEntry) {
+	if c.slot == 0 || isNew && !l.Series.HasSpareRoom(idtable.BytesPerEntry) {
 		l.releaseLocked(l.sources.delete(id))
 		return c
 	}

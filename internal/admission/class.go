@@ -144,7 +144,7 @@ func (l *Ledger) internIfRoomLocked() *Class {
 	if c := l.findClassLocked(); c != nil {
 		return c
 	}
-	if l.key.metric == unlisted || !l.accountOf(&l.key.Treatment).HasRoomAt(memory.Low, l.key.bytes()) {
+	if l.key.metric == unlisted || !l.accountOf(&l.key.Treatment).HasSpareRoom(l.key.bytes()) {
 		return l.copyOfKeyLocked()
 	}
 	return l.internLocked()

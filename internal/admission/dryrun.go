@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 
 	"github.com/cardguard/cardguard/internal/idtable"
-	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
@@ -82,7 +81,7 @@ func (l *Ledger) tryChangeLocked(t *tally, r *ruling, to series.ID) {
 	}
 	trial := t.trialOf(kind)
 	old := trial.outputs.get(uint64(to))
-	if old == 0 && !l.Cache.HasRoomAt(memory.Medium, idtable.BytesPerEntry) {
+	if old == 0 && !l.Cache.HasRoom(idtable.BytesPerEntry) {
 		// Counted as unchanged, so that the saving errs on the low side.
 		l.inexactUntil = l.slice + lifetime
 		return

@@ -3,6 +3,7 @@ package admission
 import (
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/pace"
+	"github.com/cardguard/cardguard/internal/window"
 )
 
 // Advance moves the tenant's clock, in ticks. When a new slice begins, series that
@@ -23,7 +24,7 @@ func (l *Ledger) Advance(now float64) {
 			l.Journal(clockRecord(now))
 		}
 	}
-	from, to := l.slice, uint64(now)/TicksPerSlice
+	from, to := l.slice, uint64(now)/window.TicksPerSlice
 	l.mu.Unlock()
 
 	// Stamps wrap around, so a jump is taken in steps until nothing old is left.

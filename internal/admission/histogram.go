@@ -2,7 +2,6 @@ package admission
 
 import (
 	"github.com/cardguard/cardguard/internal/idtable"
-	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
@@ -144,7 +143,7 @@ func (l *Ledger) admitPartLocked(o *offer, r *ruling, c *Class) {
 	h := &l.histograms
 	family, timestamp := l.Hasher.FamilyID(r.output, r.plan.Labels, r.plan.Part), o.timestamp()
 	isNew := r.held == 0
-	if isNew && h.births.get(uint64(family)) == 0 && l.Cache.HasRoomAt(memory.Low, idtable.BytesPerEntry) {
+	if isNew && h.births.get(uint64(family)) == 0 && l.Cache.HasSpareRoom(idtable.BytesPerEntry) {
 		l.setLocked(&h.births, uint64(family), l.birthPayload(timestamp))
 	}
 	salt := c.familySalt()

@@ -2,7 +2,6 @@ package admission
 
 import (
 	"github.com/cardguard/cardguard/internal/idtable"
-	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
@@ -232,26 +231,18 @@ func (l *Ledger) checkMemoryLocked(o *offer, r *ruling) *ruling {
 	// A flowing series, or a part of a flowing histogram, must pass either way.
 	mustPass := r.part.promised || l.wasFlowingLocked(o, r)
 	limited, rewritten := r.firstLiveDemand() != nil, r.output != o.id
-	priority := memory.Low
-	if limited || rewritten || mustPass {
-		priority = memory.High
-	}
 	need := idtable.BytesPerEntry
 	if l.metricLocked(r.plan.Labels) == nil {
 		need += metricBytes(r.plan.Labels.Metric())
-		priority = priority.AtMost(memory.Medium)
 	}
 	for i := range r.demands {
 		if d := &r.demands[i]; d.budget == nil {
 			need += budgetBytes(d.By)
-			priority = priority.AtMost(memory.Medium)
 		}
 	}
-	if rewritten {
-		priority = priority.AtMost(memory.Medium)
-	}
 	switch {
-	case l.Series.HasRoomAt(priority, need):
+	case l.Series.HasSpareRoom(need), (limited || rewritten || mustPass) && l.Series.HasRoom(need),
+		(limited || mustPass) && !rewritten && need == idtable.BytesPerEntry && l.Series.HasRoomFor(0, need):
 		r.outcome = admitted
 	case mustPass || !limited && !rewritten:
 		r.outcome, r.cause = passedUntracked, noMemory

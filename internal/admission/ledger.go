@@ -16,13 +16,6 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-// A tenant's clock counts ticks.
-const (
-	TicksPerSlice   = 10
-	SlicesPerWindow = 4
-	TicksPerWindow  = TicksPerSlice * SlicesPerWindow
-)
-
 // Options configure a Ledger.
 type Options struct {
 	Hasher series.Hasher

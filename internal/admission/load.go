@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -29,7 +30,7 @@ func (l *Ledger) apply(d *decoder, record []byte) error {
 		return err
 	}
 	l.Advance(now)
-	d.data, d.err, d.slice = record[headerBytes:], nil, uint64(now)/TicksPerSlice
+	d.data, d.err, d.slice = record[headerBytes:], nil, uint64(now)/window.TicksPerSlice
 
 	l.mu.Lock()
 	defer l.mu.Unlock()

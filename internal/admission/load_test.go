@@ -7,6 +7,7 @@ import (
 
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
@@ -25,7 +26,7 @@ func newLedger(t testing.TB, journal func([]byte)) *Ledger {
 	if err != nil {
 		t.Fatal(err)
 	}
-	account := memory.NewPool(1 << 30).NewAccount()
+	account := memory.NewBudget(1 << 30).NewAccount(memory.Series)
 	l := New(Options{
 		Hasher: series.NewHasher(1), Series: account, Cache: account, Journal: journal, Shared: true,
 		IsMerged: func(series.ID, uint64) bool { return false },
@@ -38,7 +39,7 @@ func newLedger(t testing.TB, journal func([]byte)) *Ledger {
 func lookUp(t testing.TB, l *Ledger, timestamp int64, all ...series.Labels) *Batch {
 	var builder remotewrite.Builder
 	for _, ls := range all {
-		builder.Add(ls, []remotewrite.Sample{{Timestamp: timestamp}}, nil, nil)
+		builder.Add(ls, []series.Sample{{Timestamp: timestamp}}, nil, nil)
 	}
 	req, err := remotewrite.NewDecoder(remotewrite.Options{Hasher: l.Hasher}).Decode(builder.Encode(remotewrite.V1).Snappy, remotewrite.Format{})
 	if err != nil {
@@ -97,8 +98,8 @@ func TestAllMemoryComesBackAfterSilence(t *testing.T) {
 	l := newLedger(t, nil)
 	offerSome(t, l, 1)
 	offerSome(t, l, 2)
-	l.Advance(2 * TicksPerWindow)
-	l.Advance(3 * TicksPerWindow)
+	l.Advance(2 * window.TicksPerWindow)
+	l.Advance(3 * window.TicksPerWindow)
 	if left := l.Series.Used() - int64(len(l.tallies))*tallyBytes; left != 0 || !l.IsEmpty() {
 		t.Errorf("%d bytes are still taken, and IsEmpty is %v", left, l.IsEmpty())
 	}
@@ -123,7 +124,7 @@ func FuzzLoad(f *testing.F) {
 					t.Fatalf("what was saved can't be loaded: %v", err)
 				}
 			})
-			l.Advance(l.Now() + 2*TicksPerWindow)
+			l.Advance(l.Now() + 2*window.TicksPerWindow)
 			if n := l.Total().Forwarded; n != 0 {
 				t.Fatalf("%d series never expire", n)
 			}

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -25,7 +26,7 @@ type metric struct {
 	untrackedUntil uint64
 	samples        atomic.Uint64
 	// marks are readings of samples at the starts of the last slices, oldest first.
-	marks   [SlicesPerWindow]mark
+	marks   [window.SlicesPerWindow]mark
 	account *memory.Account
 }
 
@@ -34,7 +35,7 @@ type mark struct {
 	samples uint64
 }
 
-func newMarks(now float64) (marks [SlicesPerWindow]mark) {
+func newMarks(now float64) (marks [window.SlicesPerWindow]mark) {
 	for i := range marks {
 		marks[i].at = now
 	}
@@ -74,7 +75,7 @@ func (l *Ledger) metricIfRoomLocked(ls series.Labels) *metric {
 	if m := l.metricLocked(ls); m != nil {
 		return m
 	}
-	if !l.Cache.HasRoomAt(memory.Low, metricBytes(ls.Metric())) {
+	if !l.Cache.HasSpareRoom(metricBytes(ls.Metric())) {
 		return unlisted
 	}
 	return l.ensureMetricLocked(ls, l.Cache)

@@ -2,7 +2,6 @@ package admission
 
 import (
 	"github.com/cardguard/cardguard/internal/idtable"
-	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -63,7 +62,7 @@ func (l *Ledger) forgetRefusalLocked(id uint64, output series.ID) {
 
 func (l *Ledger) canCacheRefusalLocked() bool {
 	return l.refusals.ids.Len() < max(maxRefusalsCached, l.outputs.ids.Len()/2) &&
-		l.Cache.HasRoomAt(memory.Low, idtable.BytesPerEntry)
+		l.Cache.HasSpareRoom(idtable.BytesPerEntry)
 }
 
 // noteRefusalLocked tells the budget that refused a series, and reports whether

@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -121,7 +120,7 @@ func (l *Ledger) learnLocked(part series.Part, salt, family uint64, timestamp in
 
 func (l *Ledger) ensureShapeLocked(key uint64) *shape {
 	s := l.histograms.shapes[key]
-	if s == nil && l.Series.HasRoomAt(memory.Medium, shapeBytes+partBytes) {
+	if s == nil && l.Series.HasRoom(shapeBytes+partBytes) {
 		l.Series.Force(shapeBytes)
 		s = &shape{parts: map[uint64]uint64{}}
 		s.barrier.init(key)

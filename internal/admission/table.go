@@ -3,12 +3,13 @@ package admission
 import (
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/window"
 )
 
 // Lifetimes, in slices. An entry stamped at any time in a slice outlives a whole
 // window of silence, and at most a quarter more.
 const (
-	lifetime      = SlicesPerWindow + 1
+	lifetime      = window.SlicesPerWindow + 1
 	shortLifetime = 2
 )
 

@@ -106,7 +106,7 @@ func TestExplosionsAreFoundWhenMemoryIsShort(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			w := worldOf(0, build)
 			g := w.newGuard()
-			g.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: w.hasher, Memory: memory.NewPool(150 << 10).NewAccount()})
+			g.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: w.hasher, Memory: memory.NewBudget(150 << 10).NewAccount(memory.Series)})
 			wasShort := false
 			g.beforeStep = func(int) { wasShort = wasShort || !g.tracker.Complete() }
 			if v := w.judge(w.play(g)); v.blame != nil || !wasShort {

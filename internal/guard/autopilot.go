@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/policy"
 )
 
@@ -78,7 +78,7 @@ func (t *tenant) withdrawLocked(open []report.Finding, tick uint64, on bool) (wi
 			delete(t.autopilot, id)
 			withdrawn = true
 		case !isOpen && rule.Until == 0:
-			rule.Until, closed = tick+admission.TicksPerWindow, true
+			rule.Until, closed = tick+window.TicksPerWindow, true
 		}
 	}
 	return withdrawn, closed

@@ -234,7 +234,7 @@ func TestADryRunOnSummariesAgreesWithTheLiveRule(t *testing.T) {
 func TestASourceThatReturnsToAnIdleTenantCausesNoSpike(t *testing.T) {
 	r := newRig(t, alone, `rewrites: [{name: w, drop_labels: [user]}]`)
 	r.lastValue("hits_total", point{`hits_total{user="1"}`, 3000}, point{`hits_total{user="2"}`, 3000})
-	r.wait(3 * window)
+	r.wait(3 * testWindow)
 	if got := r.lastValue("hits_total", point{`hits_total{user="1"}`, 3004}); got > 4 {
 		t.Errorf("the merged counter jumped to %v", got)
 	}

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/window"
 )
 
 // clock tells whether time passes for a tenant. It doesn't while the upstream
@@ -118,7 +118,7 @@ func (t *tenant) step(elapsed time.Duration) {
 	}
 	c.base = t.ledger.Now()
 	tick := uint64(c.base)
-	newSlice := tick/admission.TicksPerSlice > c.lastTick/admission.TicksPerSlice
+	newSlice := tick/window.TicksPerSlice > c.lastTick/window.TicksPerSlice
 	if t.link != nil {
 		t.tendOwnership(newSlice)
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/cluster"
 	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
 )
@@ -125,7 +126,7 @@ type replica struct{ *tenant }
 
 func (t replica) Clock() (ticks float64, slice uint64) {
 	now := t.ledger.Now()
-	return now, uint64(now) / admission.TicksPerSlice
+	return now, uint64(now) / window.TicksPerSlice
 }
 
 func (t replica) MoveClock(ticks float64) { t.moveClock(ticks) }

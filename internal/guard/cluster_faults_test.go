@@ -102,7 +102,7 @@ func TestOnlyNewSeriesCostCommands(t *testing.T) {
 	const requests = 30
 	r := newClusterRig(t, limitOf(300))
 	r.scrape(deal(users(1, 300), requests)...)
-	r.wait(window / 4)
+	r.wait(testWindow / 4)
 	send := func(names []string) func() {
 		return func() {
 			for _, request := range deal(names, requests) {
@@ -155,7 +155,7 @@ func TestOneGuardsFailingUpstreamStopsNoClock(t *testing.T) {
 	for range 54 {
 		failing.clock.answered(true)
 		working.clock.answered(false)
-		r.wait(window / 40)
+		r.wait(testWindow / 40)
 	}
 	r.wantSeries(r.scrape(users(3, 4)), users(3, 4))
 }
@@ -163,10 +163,10 @@ func TestOneGuardsFailingUpstreamStopsNoClock(t *testing.T) {
 func TestAnIdleTenantLeavesEveryGuardAndStartsAnew(t *testing.T) {
 	r := newClusterRig(t, dropUser+"limits: [{name: cap, match: sessions, max_series: 1}]")
 	r.scrape([]string{`sessions{id="1"}`})
-	r.wait(2 * window)
+	r.wait(2 * testWindow)
 	// Valkey lists it for a few more seconds of real time.
 	r.do("DEL", "cardguard:{cluster}:tenants")
-	r.wait(window / 4)
+	r.wait(testWindow / 4)
 	for i, g := range r.guards {
 		if g.tenant("") != nil {
 			t.Fatalf("guard %d still has the tenant", i)
@@ -293,7 +293,7 @@ func TestRemovedValuesCrossNoRollout(t *testing.T) {
 		}
 	}
 	r.scrape(steady)
-	r.keep(2*window, steady)
+	r.keep(2*testWindow, steady)
 	explode(16)
 	r.wait(time.Minute)
 	owner := r.ownerIndex()
@@ -325,7 +325,7 @@ func TestRemovedValuesCrossNoRollout(t *testing.T) {
 	keys, err := r.do("KEYS", "*:s[uk]*:*").AsStrSlice()
 	r.check(err)
 	r.do(append([]string{"DEL"}, keys...)...)
-	r.wait(window / 4)
+	r.wait(testWindow / 4)
 	if bytes.Contains(r.contents(), []byte("secret")) {
 		t.Error("Valkey holds a removed value")
 	}

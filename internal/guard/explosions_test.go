@@ -121,7 +121,7 @@ func (tr *trial) start(t *testing.T) {
 	for _, c := range tr.shape.causes {
 		tr.truths = append(tr.truths, &truth{cause: c, lastSeen: map[series.ID]float64{}, due: math.Inf(1)})
 	}
-	tr.wait(time.Duration(tr.random.Int64N(int64(window / 4))))
+	tr.wait(time.Duration(tr.random.Int64N(int64(testWindow / 4))))
 	tr.age = -2 - tr.random.Float64()/4
 }
 
@@ -149,7 +149,7 @@ func (tr *trial) next() []report.Finding {
 				c.lastSeen[id] = tr.age
 			}
 		}
-		sample := []remotewrite.Sample{{Timestamp: tr.timestamp(), Value: float64(tr.scene.scrape)}}
+		sample := []series.Sample{{Timestamp: tr.timestamp(), Value: float64(tr.scene.scrape)}}
 		if tr.circumstance == paired {
 			b.Add(append(series.Labels{{Name: replicaLabels[0], Value: "b"}}, ls...), sample, nil, nil)
 			ls = append(series.Labels{{Name: replicaLabels[0], Value: "a"}}, ls...)
@@ -175,7 +175,7 @@ func (tr *trial) next() []report.Finding {
 		}
 		tr.backlog = tr.backlog[sending:]
 	}
-	tr.wait(window / time.Duration(tr.perWindow))
+	tr.wait(testWindow / time.Duration(tr.perWindow))
 	tr.scene.scrape++
 	tr.age += 1 / float64(tr.perWindow)
 	return tr.guards[0].Report(report.Query{Limit: report.DefaultLimit}).Findings
@@ -243,7 +243,7 @@ func (tr *trial) watchFor(windows float64) {
 
 // watch plays a scrape, and holds the findings to the truth.
 func (tr *trial) watch() {
-	sentAt, began := tr.age, tr.clock().Add(-time.Duration(tr.age*float64(window)))
+	sentAt, began := tr.age, tr.clock().Add(-time.Duration(tr.age*float64(testWindow)))
 	open := tr.next()
 	for _, c := range tr.truths {
 		if now := c.within(sentAt, 1); sentAt > 0 && now >= 2*c.before && now >= c.before+1000 {
@@ -281,7 +281,7 @@ func (tr *trial) judgeOpening(c *truth, f report.Finding, began time.Time) {
 	if slices.ContainsFunc(c.scope, func(text string) bool { return !strings.Contains(f.Scope, text) }) {
 		tr.fail("scope", "%s", f.Scope)
 	}
-	if f.Since.Sub(began).Abs() > window/4 {
+	if f.Since.Sub(began).Abs() > testWindow/4 {
 		tr.fail("since", "off by %v", f.Since.Sub(began))
 	}
 	if c.before > 0 && (f.SeriesBefore*10 < c.before*9 || f.SeriesBefore*10 > c.before*12) {

@@ -33,7 +33,7 @@ func (r *rig) countJobs() {
 	r.write(point{`jobs_total{user="a"}`, count}, point{`jobs_total{user="b"}`, 2 * count})
 }
 
-const storedFor = 2*window + window/2
+const storedFor = 2*testWindow + testWindow/2
 
 func storeFolders(t *testing.T, folder string) {
 	r := newRig(t, alone, storedRules)
@@ -42,10 +42,10 @@ func storeFolders(t *testing.T, folder string) {
 		r.wait(29 * time.Second)
 		r.scrape(storedSteady)
 		r.countJobs()
-		if since := r.clock().Sub(epoch) - 2*window; since > 0 {
+		if since := r.clock().Sub(epoch) - 2*testWindow; since > 0 {
 			last := int(since/(30*time.Second)) * 100
 			r.offer(numbered(`requests_total{path="/",user="%d"}`, last-99, last)...)
-		} else if since == -window/2 {
+		} else if since == -testWindow/2 {
 			r.check(r.guards[0].snapshot(false))
 		}
 	}

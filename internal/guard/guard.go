@@ -12,13 +12,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/cluster"
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/state"
 	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
@@ -46,7 +46,7 @@ type Guard struct {
 	opts   Options
 	hasher series.Hasher
 	store  *state.Store // nil without a state folder
-	pools  pools
+	memory *memory.Budget
 	log    *throttle.Log
 
 	mu      sync.RWMutex
@@ -70,15 +70,6 @@ type Guard struct {
 
 type sampleCounts struct{ forwarded, dropped, merged, failed atomic.Uint64 }
 
-// pools are the guard's shares of the memory limit. Bodies in flight have another
-// quarter, and the rest is for the runtime and the collector.
-type pools struct{ series, merging, sketches, cache, tenants *memory.Pool }
-
-func newPools(limit int64) pools {
-	share := func(percent int64) *memory.Pool { return memory.NewPool(limit / 100 * percent) }
-	return pools{series: share(24), merging: share(12), sketches: share(8), cache: share(3), tenants: share(2)}
-}
-
 // Open returns a guard with the state in opts.StoragePath, which it keeps locked until Close.
 func Open(opts Options) (*Guard, error) {
 	if opts.Logger == nil {
@@ -96,7 +87,7 @@ func Open(opts Options) (*Guard, error) {
 	g := &Guard{
 		opts:     opts,
 		hasher:   series.NewHasher(rand.Uint64()),
-		pools:    newPools(opts.MemoryLimit),
+		memory:   memory.NewBudget(opts.MemoryLimit / 3),
 		log:      throttle.NewLog(opts.Logger),
 		tenants:  map[string]*tenant{},
 		flushDue: make(chan *tenant, 64),
@@ -137,7 +128,7 @@ func (g *Guard) start() (err error) {
 // Hasher returns the hasher that requests must be decoded with.
 func (g *Guard) Hasher() series.Hasher { return g.hasher }
 
-func (g *Guard) tickLength() time.Duration { return g.opts.Window / admission.TicksPerWindow }
+func (g *Guard) tickLength() time.Duration { return g.opts.Window / window.TicksPerWindow }
 
 // SetRules puts new rules in place.
 func (g *Guard) SetRules(rules *policy.Rules) {

@@ -3,16 +3,13 @@ package guard
 import (
 	"time"
 
-	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/window"
 )
 
 // Stats implements report.Source.
 func (g *Guard) Stats() report.Stats {
-	share := func(name string, pool *memory.Pool) report.MemoryShare {
-		return report.MemoryShare{Name: name, Used: pool.Used(), Size: pool.Size()}
-	}
 	s := report.Stats{
 		Samples: report.Samples{
 			Forwarded: g.samples.forwarded.Load(), Dropped: g.samples.dropped.Load(),
@@ -21,10 +18,9 @@ func (g *Guard) Stats() report.Stats {
 		InvalidSeries: g.invalidSeries.Load(),
 		MemoryFull:    g.tenantsFull(),
 		StateFailing:  g.stateFailing(),
-		Memory: []report.MemoryShare{
-			share("series", g.pools.series), share("merging", g.pools.merging), share("sketches", g.pools.sketches),
-			share("cache", g.pools.cache), share("tenants", g.pools.tenants),
-		},
+	}
+	for part := range memory.Parts {
+		s.Memory = append(s.Memory, report.MemoryShare{Name: part.String(), Used: g.memory.UsedBy(part), Size: g.memory.Limit()})
 	}
 	for _, t := range g.allTenants() {
 		merging := t.merger().Status()
@@ -43,7 +39,7 @@ func (g *Guard) stateFailing() bool { return g.store != nil && g.store.Failing()
 
 func (g *Guard) tenantsFull() bool {
 	at := g.tenantsFullAt.Load()
-	return at != 0 && g.opts.Now().Sub(time.Unix(0, at)).Abs() < g.opts.Window/admission.SlicesPerWindow
+	return at != 0 && g.opts.Now().Sub(time.Unix(0, at)).Abs() < g.opts.Window/window.SlicesPerWindow
 }
 
 // warnings says what weakens the guard for this tenant right now.

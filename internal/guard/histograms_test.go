@@ -69,7 +69,7 @@ func TestABucketGainedLaterNeedsRoom(t *testing.T) {
 	eachDeployment(t, limitOf(70), func(r *rig) {
 		parts := histogramOf(1, 3)
 		r.wantSeries(r.scrape(parts), parts)
-		r.keep(2*window, parts)
+		r.keep(2*testWindow, parts)
 		gained := numbered(`latency_bucket{id="1",le="1%d.5"}`, 1, 100)
 		r.wantSeries(r.scrape(parts, gained), parts, gained[:65])
 	})
@@ -108,7 +108,7 @@ func TestFreedRoomNeverSplitsAScrape(t *testing.T) {
 			eachDeployment(t, rules, func(r *rig) {
 				r.scrape(numbered(`latency{id="0",n="%d"}`, 1, 70))
 				requests := deal(histogramOf(1, 10), 2)
-				r.keep(window*5/4-time.Minute, histogramOf(1, 10))
+				r.keep(testWindow*5/4-time.Minute, histogramOf(1, 10))
 
 				// The room comes between two requests of one scrape.
 				r.scrape(requests[0])
@@ -151,7 +151,7 @@ func TestHistogramsStayWholeUnderChurn(t *testing.T) {
 				}
 				flowing := 0
 				for _, at := range lastSeen {
-					if r.clock().Sub(at) < window {
+					if r.clock().Sub(at) < testWindow {
 						flowing++
 					}
 				}

@@ -7,13 +7,13 @@ import (
 	"sync"
 	"time"
 
-	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/window"
 )
 
 const (
-	historyPoints = 3 * admission.TicksPerWindow
+	historyPoints = 3 * window.TicksPerWindow
 	// maxTraces bounds the work of a tick when metric names explode. The largest metrics are kept.
 	maxTraces = 5000
 
@@ -76,7 +76,7 @@ func (h *history) add(now time.Time, total report.Metric, allMetrics func() []re
 	first := p.Points - len(p.Times)
 	p.Total = p.Total.with(change{point, total.OfferedSeries, total.ForwardedSeries}, first)
 
-	if p.Total.last().Point != point && point%admission.TicksPerSlice != 0 {
+	if p.Total.last().Point != point && point%window.TicksPerSlice != 0 {
 		return
 	}
 
@@ -108,7 +108,7 @@ func (h *history) extendLocked(name string, c change, first int) {
 	t := old.with(c, first)
 	growth := traceSize(name, t) - traceSize(name, old)
 	switch ended := t.last().Offered+t.last().Forwarded == 0; {
-	case ended && t.last().Point <= first, growth > 0 && !h.account.HasRoomAt(memory.Low, growth):
+	case ended && t.last().Point <= first, growth > 0 && !h.account.HasSpareRoom(growth):
 		delete(h.past.Metrics, name)
 		h.account.Give(traceSize(name, old))
 	case growth != 0 || t.last() != old.last():
@@ -136,7 +136,7 @@ func (p *past) curve(name string, traces ...trace) report.Curve {
 
 // growth is what a metric has gained within the last window, since it was first met.
 func (p *past) growth(t trace) int {
-	for len(t) > 1 && t[1].Point <= p.Points-admission.TicksPerWindow {
+	for len(t) > 1 && t[1].Point <= p.Points-window.TicksPerWindow {
 		t = t[1:]
 	}
 	return t.last().Offered - t[0].Offered

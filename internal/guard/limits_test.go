@@ -61,9 +61,9 @@ func TestAPlaceIsFreeAfterOneToOneAndAQuarterWindows(t *testing.T) {
 			r.write(point{users(2, 2)[0], stale})
 
 			waiting := slices.Concat(users(3, 3), users(1, 1))
-			r.keep(window-2*time.Second, waiting)
+			r.keep(testWindow-2*time.Second, waiting)
 			r.wantSeries(r.scrape(waiting), users(1, 1))
-			r.keep(window/4, waiting)
+			r.keep(testWindow/4, waiting)
 			r.wantSeries(r.scrape(waiting, users(2, 2)), waiting)
 			if saved := r.rule("cap").SeriesSaved; saved != 1 {
 				r.Errorf("the limit saved %d series, want only the one that it still refuses", saved)
@@ -99,7 +99,7 @@ func TestFlowingSeriesOutlastEveryChange(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachDeployment(t, limitOf(5), func(r *rig) {
 				r.scrape(users(1, 9))
-				r.keep(2*window, users(1, 9))
+				r.keep(2*testWindow, users(1, 9))
 				change(r)
 				backwards := users(1, 9)
 				slices.Reverse(backwards)
@@ -114,7 +114,7 @@ func TestFlowingSeriesOutlastEveryChange(t *testing.T) {
 func TestExpiryOutlastsACrash(t *testing.T) {
 	eachDeployment(t, limitOf(2), func(r *rig) {
 		r.scrape(users(1, 2))
-		r.keep(window*5/4+time.Minute, users(2, 3))
+		r.keep(testWindow*5/4+time.Minute, users(2, 3))
 		r.crash()
 		r.wantSeries(r.scrape(users(1, 4)), users(2, 3))
 	})
@@ -190,7 +190,7 @@ limits:
 	r := newRig(t, alone, rules)
 	all := slices.Concat(users(1, 10), numbered(`debug{n="%d"}`, 1, 3), numbered(`lone{n="%d",x="1"}`, 1, 5))
 	r.wantSeries(r.scrape(all), all)
-	r.keep(2*window, all)
+	r.keep(2*testWindow, all)
 	const scrapes = 21
 	for name, want := range map[string][3]int{
 		"merge": {9, 0, 10 * scrapes}, "drop": {3, 3 * scrapes, 0}, "rename": {0, 0, 0},

@@ -10,6 +10,7 @@ import (
 
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/remotewrite"
+	"github.com/cardguard/cardguard/series"
 )
 
 const dropEveryUser = "rewrites: [{name: no-user, drop_labels: [user]}]\n"
@@ -21,7 +22,7 @@ func (r *rig) writeStamped(timestamp int64, points ...point) {
 	for _, p := range points {
 		ls, err := policy.ParseSeries(p.series)
 		r.check(err)
-		b.Add(ls, []remotewrite.Sample{{Timestamp: timestamp, Value: p.value}}, nil, nil)
+		b.Add(ls, []series.Sample{{Timestamp: timestamp, Value: p.value}}, nil, nil)
 	}
 	if answer := r.send(r.guards[0], b.Encode(remotewrite.V1).Snappy, remotewrite.V1); !answer.OK() {
 		r.Fatalf("write got %d: %s", answer.Status, answer.Body)
@@ -71,16 +72,16 @@ func userAt(user, n int) (points []point) {
 // Test tools and backfills stamp samples with times that have nothing to do with the guard's clock.
 func TestMergingDoesNotDependOnTheSendersClock(t *testing.T) {
 	starts := map[string]int64{"present": epoch.UnixMilli(), "1970": 1000, "next year": epoch.AddDate(1, 0, 0).UnixMilli()}
-	const window = 20 * time.Second
+	const testWindow = 20 * time.Second
 	for when, start := range starts {
-		for _, pause := range []time.Duration{0, window / 20, window / 5} {
+		for _, pause := range []time.Duration{0, testWindow / 20, testWindow / 5} {
 			for _, step := range []int64{1, 1000, 5000} {
 				for _, sent := range []string{"together", "apart", "at offsets"} {
 					for _, scrapes := range []int{1, 2, 12} {
 						t.Run(fmt.Sprintf("%s, %d scrapes %s, every %v but %d ms apart", when, scrapes, sent, pause, step), func(t *testing.T) {
-							r := newRig(t, inMemory, dropEveryUser, func(o *Options) { o.Window = window })
+							r := newRig(t, inMemory, dropEveryUser, func(o *Options) { o.Window = testWindow })
 							r.playUsers(scrapes, start, step, pause, sent)
-							r.wait(window / 2)
+							r.wait(testWindow / 2)
 							r.wantUsers(scrapes)
 						})
 					}
@@ -134,7 +135,7 @@ func TestSourceOfATenantThatWasSilentCausesNoSpike(t *testing.T) {
 	r := newRig(t, alone, dropEveryUser)
 	for n := range 8 {
 		if n == 4 {
-			r.wait(3 * window)
+			r.wait(3 * testWindow)
 		}
 		// The source with the highest value is the first to return.
 		for _, user := range [][]int{{1, 2, 3}, {3, 2, 1}}[n/4] {
@@ -142,7 +143,7 @@ func TestSourceOfATenantThatWasSilentCausesNoSpike(t *testing.T) {
 		}
 		r.wait(15 * time.Second)
 	}
-	r.wait(window / 4)
+	r.wait(testWindow / 4)
 	if values := r.storedValues("hits_total"); increaseOf(values) != 18 {
 		t.Errorf("the counter is %v, want a rise of 9 before the silence and 9 after", values)
 	}

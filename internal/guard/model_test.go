@@ -81,7 +81,7 @@ func TestAdmissionAgreesWithAnExactModel(t *testing.T) {
 				for range random.IntN(25) {
 					s := modelSeries{random.IntN(3), random.IntN(3), random.IntN(14)}
 					offered = append(offered, s.String())
-					if model.offer(s, int(r.clock().Sub(epoch)/(window/4))) && !slices.Contains(want, s.String()) {
+					if model.offer(s, int(r.clock().Sub(epoch)/(testWindow/4))) && !slices.Contains(want, s.String()) {
 						want = append(want, s.String())
 					}
 				}

@@ -11,6 +11,7 @@ import (
 	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/cluster"
 	"github.com/cardguard/cardguard/internal/findings"
+	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/merge"
 )
 
@@ -196,7 +197,7 @@ func (t *tenant) mergeSketches(member string) error {
 	if err != nil || end < 0 {
 		return err
 	}
-	account := t.guard.pools.sketches.NewAccount()
+	account := t.guard.memory.NewAccount(memory.Sketches)
 	defer account.Close()
 	theirs := cardinality.NewTracker(cardinality.TrackerOptions{Hasher: t.guard.hasher, Memory: account})
 	if err := theirs.UnmarshalBinary(data[:end]); err != nil {

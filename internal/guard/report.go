@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
@@ -171,7 +172,7 @@ func (g *Guard) Explain(tenantName, selector string) (report.Explanation, error)
 	ls = slices.DeleteFunc(ls, func(l series.Label) bool { return slices.Contains(g.opts.ReplicaLabels, l.Name) })
 	t := g.tenant(tenantName)
 	if t == nil {
-		account := g.pools.series.NewAccount()
+		account := g.memory.NewAccount(memory.Series)
 		defer account.Close()
 		ledger, rules := admission.New(admission.Options{Hasher: g.hasher, Series: account, Cache: account}), g.currentRules()
 		ledger.SetRules(rules.For(tenantName), rules.Digest())

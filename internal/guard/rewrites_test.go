@@ -122,7 +122,7 @@ func TestRemovedValuesAppearNowhere(t *testing.T) {
 	r.restart()
 	r.reload(dropUser)
 	r.scrape(secrets[10:])
-	r.wait(window / 4)
+	r.wait(testWindow / 4)
 	r.scrape(secrets[20:])
 
 	g, q := r.guards[0], report.Query{Limit: 100}
@@ -214,8 +214,8 @@ func TestAutopilotAppliesAFindingsRuleAndWithdrawsIt(t *testing.T) {
 	steady := numbered(`requests_total{path="/%d"}`, 1, 50)
 	eachDeployment(t, "autopilot: {}", func(r *rig) {
 		r.scrape(steady)
-		r.keep(2*window, steady)
-		last := r.explode(1, window/2)
+		r.keep(2*testWindow, steady)
+		last := r.explode(1, testWindow/2)
 		open := r.report().Findings
 		if len(open) != 1 || !open[0].Autopilot || !slices.Equal(open[0].Labels, []string{"user"}) {
 			r.Fatalf("the findings are %+v", open)
@@ -223,19 +223,19 @@ func TestAutopilotAppliesAFindingsRuleAndWithdrawsIt(t *testing.T) {
 		forwarded := r.report().ForwardedSeries
 
 		r.crash()
-		r.explode(last+1, window/4)
+		r.explode(last+1, testWindow/4)
 		if got := r.report(); got.ForwardedSeries > forwarded+1 || len(got.Findings) != 1 || got.Findings[0].ID != open[0].ID {
 			r.Fatalf("after a crash %d series are forwarded, up from %d, with the findings %+v", got.ForwardedSeries, forwarded, got.Findings)
 		}
 
 		for waited := time.Duration(0); len(r.report().Findings) > 0; waited += 3 * time.Minute {
-			if r.keep(2*time.Minute, steady); waited > 3*window {
+			if r.keep(2*time.Minute, steady); waited > 3*testWindow {
 				r.Fatal("the finding doesn't close")
 			}
 		}
-		r.keep(window*3/4, steady)
+		r.keep(testWindow*3/4, steady)
 		r.rule("autopilot:" + open[0].ID)
-		r.keep(window/4, steady)
+		r.keep(testWindow/4, steady)
 		if rules := r.report().Rules; len(rules) > 0 {
 			r.Errorf("a window after the finding closed, the rules are %+v", rules)
 		}
@@ -245,7 +245,7 @@ func TestAutopilotAppliesAFindingsRuleAndWithdrawsIt(t *testing.T) {
 func TestAnIdleTenantIsForgottenAndStartsAnew(t *testing.T) {
 	r := newRig(t, alone, limitOf(1))
 	r.scrape(users(1, 2))
-	r.wait(2 * window)
+	r.wait(2 * testWindow)
 	if g := r.guards[0]; len(g.Tenants()) != 0 || slices.ContainsFunc(g.Stats().Memory, func(s report.MemoryShare) bool { return s.Used != 0 }) {
 		t.Fatalf("tenants %+v, memory %+v", g.Tenants(), g.Stats().Memory)
 	}
@@ -256,7 +256,7 @@ func TestAnIdleTenantIsForgottenAndStartsAnew(t *testing.T) {
 
 func TestARuleForTheUnnamedTenantSparesTheOthers(t *testing.T) {
 	r := newRig(t, alone, "")
-	r.explode(1, window)
+	r.explode(1, testWindow)
 	r.tenant = "named"
 	r.scrape(users(1, 1))
 	r.tenant = ""

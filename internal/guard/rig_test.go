@@ -24,7 +24,7 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-const window = 20 * time.Minute
+const testWindow = 20 * time.Minute
 
 var (
 	epoch         = time.Date(2027, 1, 2, 10, 0, 0, 0, time.UTC)
@@ -122,7 +122,7 @@ type rig struct {
 func newRig(t testing.TB, d deployment, rules string, configure ...func(*Options)) *rig {
 	r := &rig{TB: t, storage: &storage{samples: map[string][]prompb.Sample{}}, now: epoch, opener: d.start(t)}
 	r.options = Options{
-		Window: window, MemoryLimit: 1 << 30, Storage: r.storage, Rules: parseRules(t, rules),
+		Window: testWindow, MemoryLimit: 1 << 30, Storage: r.storage, Rules: parseRules(t, rules),
 		ReplicaLabels: replicaLabels, Now: r.clock,
 	}
 	for _, change := range configure {
@@ -226,7 +226,7 @@ func (r *rig) write(points ...point) remotewrite.Answer {
 	for _, p := range points {
 		ls, err := policy.ParseSeries(p.series)
 		r.check(err)
-		b.Add(ls, []remotewrite.Sample{{Timestamp: r.timestamp(), Value: p.value}}, nil, nil)
+		b.Add(ls, []series.Sample{{Timestamp: r.timestamp(), Value: p.value}}, nil, nil)
 	}
 	r.turn++
 	return r.send(r.guards[r.turn%len(r.guards)], b.Encode(remotewrite.V1).Snappy, remotewrite.V1)

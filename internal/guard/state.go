@@ -10,6 +10,7 @@ import (
 	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/state"
+	"github.com/cardguard/cardguard/internal/window"
 )
 
 // The kinds of stored record. Their numbers and contents are part of state.FormatVersion.
@@ -48,7 +49,7 @@ func (g *Guard) replay() error {
 	for _, t := range g.tenants {
 		t.open()
 		t.countsAreNew.Store(!clean)
-		t.countsWholeAt = t.clock.lastTick + admission.TicksPerWindow + admission.TicksPerSlice
+		t.countsWholeAt = t.clock.lastTick + window.TicksPerWindow + window.TicksPerSlice
 		if !sameRewrites {
 			t.forgetValues()
 		}

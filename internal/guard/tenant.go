@@ -65,15 +65,15 @@ const tenantBytes = 16 << 10
 
 func (g *Guard) newTenant(name string) *tenant {
 	t := &tenant{guard: g, name: strings.Clone(name), autopilot: autopilot{}, detector: findings.NewDetector(g.opts.Window)}
-	account := func(pool *memory.Pool) *memory.Account {
-		t.accounts = append(t.accounts, pool.NewAccount())
+	account := func(part memory.Part) *memory.Account {
+		t.accounts = append(t.accounts, g.memory.NewAccount(part))
 		return t.accounts[len(t.accounts)-1]
 	}
-	account(g.pools.tenants).Force(tenantBytes)
-	cache := account(g.pools.cache)
+	account(memory.Tenants).Force(tenantBytes)
+	cache := account(memory.Cache)
 	t.history.account = cache
 	t.types = merge.NewTypes(cache)
-	t.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: g.hasher, Memory: account(g.pools.sketches), Yield: pace.Yield})
+	t.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: g.hasher, Memory: account(memory.Sketches), Yield: pace.Yield})
 	// A guard that has never had a named tenant keeps its suggested rules plain.
 	if name != "" || len(g.tenants) > 0 {
 		t.detector.SetTenant(t.name)
@@ -81,10 +81,10 @@ func (g *Guard) newTenant(name string) *tenant {
 	if unnamed := g.tenants[""]; unnamed != nil {
 		unnamed.detector.SetTenant("")
 	}
-	t.merging = account(g.pools.merging)
+	t.merging = account(memory.Merging)
 	planner := g.rules.For(name)
 	t.ledger = admission.New(admission.Options{
-		Hasher: g.hasher, Series: account(g.pools.series), Cache: cache, Shared: g.opts.Cluster != nil,
+		Hasher: g.hasher, Series: account(memory.Series), Cache: cache, Shared: g.opts.Cluster != nil,
 		IsMerged: func(id series.ID, editID uint64) bool { return !t.mergesHere() || t.merger().IsMerged(id, editID) },
 	})
 	t.ledger.SetRules(planner, g.rules.Digest())
@@ -126,7 +126,7 @@ func (g *Guard) acquire(name string) *tenant {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if t = g.tenants[name]; t == nil {
-		if g.pools.tenants.Used()+tenantBytes > g.pools.tenants.Size() {
+		if g.memory.UsedBy(memory.Tenants)+tenantBytes > g.memory.Limit()/25 {
 			return nil
 		}
 		t = g.newTenant(name)

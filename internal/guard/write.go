@@ -159,7 +159,7 @@ func (g *Guard) writeWithoutTenant(ctx context.Context, req *remotewrite.Request
 	if len(g.currentRules().For(from.Tenant).Rules()) > 0 {
 		return g.turnAway(req, from, unavailable(fmt.Sprintf(
 			"no room for a new tenant: the guard holds %d, the most that --memory.limit allows",
-			g.pools.tenants.Size()/tenantBytes)))
+			g.memory.Limit()/25/tenantBytes)))
 	}
 	answer := g.opts.Storage.Send(ctx, req, from)
 	if !answer.OK() {

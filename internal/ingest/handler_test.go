@@ -54,7 +54,7 @@ func bodyOf(n int) []byte {
 	var b remotewrite.Builder
 	for range n {
 		b.Add(series.Labels{{Name: "__name__", Value: "m"}, {Name: "id", Value: fmt.Sprintf("%x%x", random.Uint64(), random.Uint64())}},
-			[]remotewrite.Sample{{Timestamp: 1.8e12, Value: random.Float64()}}, nil, nil)
+			[]series.Sample{{Timestamp: 1.8e12, Value: random.Float64()}}, nil, nil)
 	}
 	return b.Encode(remotewrite.V1).Snappy
 }

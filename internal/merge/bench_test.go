@@ -29,10 +29,10 @@ func BenchmarkEightSourcesToOne(b *testing.B)  { benchmark(b, 432_000, 8) }
 // benchmark plays one scrape an iteration, and counts only the time spent in the merger.
 func benchmark(b *testing.B, sources, fanIn int) {
 	const requestLength = 2000
-	now, pool := epoch, memory.NewPool(1<<30)
+	now, pool := epoch, memory.NewBudget(1<<30)
 	heapBefore := heap()
 	m := merge.New(merge.Options{
-		Hasher: hasher, Window: window, Memory: pool.NewAccount(), Storage: sink{}, Types: merge.NewTypes(pool.NewAccount()),
+		Hasher: hasher, Window: window, Memory: pool.NewAccount(memory.Merging), Storage: sink{}, Types: merge.NewTypes(pool.NewAccount(memory.Merging)),
 		Now: func() time.Time { return now },
 	})
 	batch := &merge.Batch{}
@@ -51,7 +51,7 @@ func benchmark(b *testing.B, sources, fanIn int) {
 				ls[0].Value = []string{"container_cpu_usage_seconds_total", "container_memory_working_set_bytes"}[output%2]
 				ls[2].Value = "/kubepods.slice/kubepods-burstable.slice/cri-containerd-0123456789abcdef0123456789abcdef-" + strconv.Itoa(output)
 				ls[len(ls)-1].Value = strconv.Itoa(n / (sources / fanIn))
-				builder.Add(ls, []remotewrite.Sample{{Timestamp: now.UnixMilli(), Value: float64(round)}}, nil, nil)
+				builder.Add(ls, []series.Sample{{Timestamp: now.UnixMilli(), Value: float64(round)}}, nil, nil)
 			}
 			var err error
 			if batch.Request, err = decoder.Decode(builder.Encode(remotewrite.V1).Snappy, remotewrite.Format{}); err != nil {

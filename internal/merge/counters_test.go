@@ -12,7 +12,6 @@ import (
 
 	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/internal/upstream"
-	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -191,7 +190,7 @@ func TestBacklogIsMergedAtItsOwnTimes(t *testing.T) {
 	for i := range backlog {
 		for n := int64(1); n < 80; n++ {
 			first := backlog[i].samples[0]
-			backlog[i].samples = append(backlog[i].samples, remotewrite.Sample{Timestamp: first.Timestamp + n*scrape.Milliseconds(), Value: float64(3 + n)})
+			backlog[i].samples = append(backlog[i].samples, series.Sample{Timestamp: first.Timestamp + n*scrape.Milliseconds(), Value: float64(3 + n)})
 		}
 	}
 	r.wait(80 * scrape)

@@ -153,15 +153,15 @@ func (c *courier) build(items []*item) *remotewrite.Builder {
 			}
 			c.labels = slices.Insert(c.labels, at, l)
 		}
-		samples := []remotewrite.Sample{{Timestamp: it.timestamp, Value: it.value}}
-		var histograms []remotewrite.Histogram
-		var exemplars []remotewrite.Exemplar
+		samples := []series.Sample{{Timestamp: it.timestamp, Value: it.value}}
+		var histograms []series.Histogram
+		var exemplars []series.Exemplar
 		if it.extra != nil && it.extra.histogram != nil {
-			samples, histograms = nil, []remotewrite.Histogram{{Timestamp: it.timestamp, Value: it.extra.histogram}}
+			samples, histograms = nil, []series.Histogram{{Timestamp: it.timestamp, Value: it.extra.histogram}}
 		}
 		if it.extra != nil && it.extra.exemplar.labels != "" {
 			e := it.extra.exemplar
-			exemplars = []remotewrite.Exemplar{{Labels: e.labels.unpack(nil), Timestamp: e.timestamp, Value: e.value}}
+			exemplars = []series.Exemplar{{Labels: e.labels.unpack(nil), Timestamp: e.timestamp, Value: e.value}}
 		}
 		c.builder.Add(c.labels, samples, histograms, exemplars)
 	}

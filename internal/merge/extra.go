@@ -3,7 +3,7 @@ package merge
 import (
 	"github.com/prometheus/prometheus/model/histogram"
 
-	"github.com/cardguard/cardguard/remotewrite"
+	"github.com/cardguard/cardguard/series"
 )
 
 // maxExemplarBytes is four bytes for each of the 128 characters that Prometheus allows, and room for lengths.
@@ -56,7 +56,7 @@ func (e *itemExtra) size() int {
 }
 
 // noteExemplars keeps one for each merged sample. Storages want them in order of time.
-func (c *column) noteExemplars(exemplars []remotewrite.Exemplar) {
+func (c *column) noteExemplars(exemplars []series.Exemplar) {
 	extra := c.openExtra()
 	for _, e := range exemplars {
 		if extra.exemplar.labels == "" && e.Timestamp > extra.lastExemplar && packedSize(e.Labels) <= maxExemplarBytes {

@@ -72,7 +72,7 @@ func TestMetadataCorrectsAGuess(t *testing.T) {
 }
 
 func TestTypes(t *testing.T) {
-	learned := merge.NewTypes(memory.NewPool(1 << 20).NewAccount())
+	learned := merge.NewTypes(memory.NewBudget(1 << 20).NewAccount(memory.Series))
 	for family, typ := range map[string]model.MetricType{
 		"jobs": "gauge", "sent": "counter", "rpc": "summary", "queue": "gaugehistogram", "build": "info",
 		"keys_total": "gauge", "disk_ratio": "gauge", "odd": "nonsense",
@@ -81,7 +81,7 @@ func TestTypes(t *testing.T) {
 			t.Errorf("learning %s changed %v, then %v", family, first, second)
 		}
 	}
-	types := merge.NewTypes(memory.NewPool(1 << 20).NewAccount())
+	types := merge.NewTypes(memory.NewBudget(1 << 20).NewAccount(memory.Series))
 	learned.Save(func(record []byte) {
 		if types.Load(record[:len(record)-1]) == nil {
 			t.Error("a short record loads")

@@ -8,7 +8,6 @@ import (
 	"github.com/prometheus/prometheus/model/histogram"
 
 	"github.com/cardguard/cardguard/internal/merge"
-	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -24,7 +23,7 @@ func (r *rig) classic(user string, n float64, bounds ...string) []entry {
 func (r *rig) native(user string, h *histogram.FloatHistogram) entry {
 	return entry{
 		labels:     series.FromStrings(series.NameLabel, "work", "user", user),
-		histograms: []remotewrite.Histogram{{Timestamp: r.now.UnixMilli(), Value: h}},
+		histograms: []series.Histogram{{Timestamp: r.now.UnixMilli(), Value: h}},
 	}
 }
 
@@ -148,7 +147,7 @@ func TestAFewExemplarsAreKeptWithoutTheRemovedLabel(t *testing.T) {
 		entries := r.counters(i, i, i)
 		for _, e := range entries {
 			labels := series.FromStrings("trace_id", "abc", "user", e.labels.Get("user"))
-			entries = append(entries, entry{labels: e.labels, exemplars: []remotewrite.Exemplar{{Labels: labels, Timestamp: r.now.UnixMilli(), Value: 1}}})
+			entries = append(entries, entry{labels: e.labels, exemplars: []series.Exemplar{{Labels: labels, Timestamp: r.now.UnixMilli(), Value: 1}}})
 		}
 		return entries
 	})

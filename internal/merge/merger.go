@@ -112,7 +112,7 @@ func (m *Merger) Close() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.memory.add(-m.memory.held)
-	m.memory.account = memory.NewPool(0).NewAccount() // for a request that is still under way
+	m.memory.account = memory.NewBudget(0).NewAccount(memory.Series) // for a request that is still under way
 }
 
 // purse is the merger's part of an account.

@@ -2,7 +2,6 @@ package merge
 
 import (
 	"github.com/cardguard/cardguard/internal/idtable"
-	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -12,8 +11,8 @@ const partSalt = 0x6a09e667f3bcc909
 // scratch holds buffers that are used under the lock. Labels in them borrow from a request.
 type scratch struct {
 	offered, forwarded, typed series.Labels
-	samples                   []remotewrite.Sample
-	exemplars                 []remotewrite.Exemplar
+	samples                   []series.Sample
+	exemplars                 []series.Exemplar
 	groups                    []*group
 	hidden                    []bool
 }

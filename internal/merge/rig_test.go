@@ -133,9 +133,9 @@ func (s *storage) append(request *prompb.WriteRequest, from upstream.Sender) boo
 // entry is what a sender writes of one series.
 type entry struct {
 	labels     series.Labels
-	samples    []remotewrite.Sample
-	histograms []remotewrite.Histogram
-	exemplars  []remotewrite.Exemplar
+	samples    []series.Sample
+	histograms []series.Histogram
+	exemplars  []series.Exemplar
 }
 
 // rig stands in for the guard, with one rule that drops the label user.
@@ -144,7 +144,7 @@ type rig struct {
 	t       testing.TB
 	storage *storage
 	types   *merge.Types
-	pool    *memory.Pool
+	pool    *memory.Budget
 	now     time.Time
 	from    upstream.Sender
 	// shared is what the sources say.
@@ -155,8 +155,8 @@ type rig struct {
 func newRig(t testing.TB) *rig { return newRigWithin(t, 1<<30) }
 
 func newRigWithin(t testing.TB, bytes int64) *rig {
-	r := &rig{t: t, storage: &storage{series: map[string][]stored{}}, pool: memory.NewPool(bytes), now: epoch}
-	r.types = merge.NewTypes(memory.NewPool(1 << 20).NewAccount())
+	r := &rig{t: t, storage: &storage{series: map[string][]stored{}}, pool: memory.NewBudget(bytes), now: epoch}
+	r.types = merge.NewTypes(memory.NewBudget(1 << 20).NewAccount(memory.Series))
 	r.restart()
 	return r
 }
@@ -167,7 +167,7 @@ func (r *rig) restart(records ...[]byte) {
 		r.Close()
 	}
 	r.Merger = merge.New(merge.Options{
-		Hasher: hasher, Window: window, Memory: r.pool.NewAccount(), Storage: r.storage, Types: r.types,
+		Hasher: hasher, Window: window, Memory: r.pool.NewAccount(memory.Merging), Storage: r.storage, Types: r.types,
 		Now:     func() time.Time { return r.now },
 		Journal: func(record []byte) { r.journal = append(r.journal, record) },
 	})
@@ -215,7 +215,7 @@ func labelsOf(selector string) series.Labels {
 
 // at makes an entry with one sample, taken now.
 func (r *rig) at(v float64, selector string, args ...any) entry {
-	return entry{labels: labelsOf(fmt.Sprintf(selector, args...)), samples: []remotewrite.Sample{{Timestamp: r.now.UnixMilli(), Value: v}}}
+	return entry{labels: labelsOf(fmt.Sprintf(selector, args...)), samples: []series.Sample{{Timestamp: r.now.UnixMilli(), Value: v}}}
 }
 
 func requestOf(t testing.TB, entries []entry) *remotewrite.Request {

@@ -14,7 +14,6 @@ import (
 
 	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/internal/upstream"
-	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -166,8 +165,8 @@ func (s *simulation) scrape(source *simulated, n int) {
 		if absent {
 			v, h = stale, nil
 		}
-		if e.samples = []remotewrite.Sample{{Timestamp: at, Value: v}}; h != nil {
-			e.samples, e.histograms = nil, []remotewrite.Histogram{{Timestamp: at, Value: h}}
+		if e.samples = []series.Sample{{Timestamp: at, Value: v}}; h != nil {
+			e.samples, e.histograms = nil, []series.Histogram{{Timestamp: at, Value: h}}
 		}
 		to := &s.shards[hasher.ID(e.labels).Mixed()%uint64(len(s.shards))]
 		to.queue = append(to.queue, e)

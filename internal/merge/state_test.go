@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/cardguard/cardguard/internal/merge"
-	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -182,7 +181,7 @@ func TestCleanRestartKeepsTheTotalsOfAHugeGroup(t *testing.T) {
 			var entries []entry
 			for le := range buckets {
 				ls := series.FromStrings(series.NameLabel, "work_bucket", "le", strconv.Itoa(le), "user", strconv.Itoa(user))
-				entries = append(entries, entry{labels: ls, samples: []remotewrite.Sample{{Timestamp: r.now.UnixMilli(), Value: v}}})
+				entries = append(entries, entry{labels: ls, samples: []series.Sample{{Timestamp: r.now.UnixMilli(), Value: v}}})
 			}
 			r.write(entries...)
 		}

@@ -172,7 +172,7 @@ func (g *running) expectGet(target string, want int, header ...string) string {
 
 func (g *running) write(metric string, header ...string) (status int, text string) {
 	var b remotewrite.Builder
-	b.Add(series.Labels{{Name: "__name__", Value: metric}}, []remotewrite.Sample{{Timestamp: time.Now().UnixMilli(), Value: 1}}, nil, nil)
+	b.Add(series.Labels{{Name: "__name__", Value: metric}}, []series.Sample{{Timestamp: time.Now().UnixMilli(), Value: 1}}, nil, nil)
 	return g.do(http.MethodPost, g.Write+"/api/v1/write", b.Encode(remotewrite.V1).Snappy, header...)
 }
 

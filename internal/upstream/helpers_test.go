@@ -84,7 +84,7 @@ func newRemote(t *testing.T, o Options) *Remote {
 
 func oneSample() remotewrite.Payload {
 	b := new(remotewrite.Builder)
-	b.Add(series.Labels{{Name: "__name__", Value: "up"}}, []remotewrite.Sample{{Timestamp: 1, Value: 1}}, nil, nil)
+	b.Add(series.Labels{{Name: "__name__", Value: "up"}}, []series.Sample{{Timestamp: 1, Value: 1}}, nil, nil)
 	return b
 }
 

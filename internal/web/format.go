@@ -10,8 +10,8 @@ import (
 
 	"github.com/prometheus/common/model"
 
+	"github.com/cardguard/cardguard/internal/cli/terminal"
 	"github.com/cardguard/cardguard/internal/report"
-	"github.com/cardguard/cardguard/internal/terminal"
 )
 
 var templateFuncs = template.FuncMap{

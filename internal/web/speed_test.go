@@ -51,7 +51,7 @@ func filledGuard(b *testing.B, tenants, metrics, rules int) *guard.Guard {
 
 	var batch remotewrite.Builder
 	for i := range 100_000 / tenants {
-		batch.Add(series.FromStrings("__name__", "metric"+strconv.Itoa(i%metrics), "pod", strconv.Itoa(i/metrics)), []remotewrite.Sample{{Timestamp: 1}}, nil, nil)
+		batch.Add(series.FromStrings("__name__", "metric"+strconv.Itoa(i%metrics), "pod", strconv.Itoa(i/metrics)), []series.Sample{{Timestamp: 1}}, nil, nil)
 	}
 	decoder := remotewrite.NewDecoder(remotewrite.Options{Hasher: g.Hasher(), MaxDecodedBytes: 64 << 20})
 	for i := range tenants {

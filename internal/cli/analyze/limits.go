@@ -3,8 +3,8 @@ package analyze
 import (
 	"slices"
 
+	"github.com/cardguard/cardguard/internal/cli/scrape"
 	"github.com/cardguard/cardguard/internal/idtable"
-	"github.com/cardguard/cardguard/internal/scrape"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )

@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/cardguard/cardguard/internal/analyze"
+	"github.com/cardguard/cardguard/internal/cli/analyze"
+	"github.com/cardguard/cardguard/internal/cli/terminal"
 	"github.com/cardguard/cardguard/internal/report"
-	"github.com/cardguard/cardguard/internal/terminal"
 	"github.com/cardguard/cardguard/series"
 )
 

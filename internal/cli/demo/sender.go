@@ -35,7 +35,7 @@ func (s *sender) scrape(ctx context.Context, start, now time.Time) {
 		if s.batch.Len() == batchSize {
 			s.send(ctx)
 		}
-		s.batch.Add(ls, []remotewrite.Sample{{Timestamp: now.UnixMilli(), Value: value}}, nil, nil)
+		s.batch.Add(ls, []series.Sample{{Timestamp: now.UnixMilli(), Value: value}}, nil, nil)
 	}
 	for family, kind := range s.tenant.fleet.types {
 		s.batch.AddMetadata(family, kind)

@@ -8,7 +8,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/cardguard/cardguard/internal/fetch"
+	"github.com/cardguard/cardguard/internal/cli/fetch"
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/report"
 )

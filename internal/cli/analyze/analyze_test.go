@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/cardguard/cardguard/internal/fetch"
+	"github.com/cardguard/cardguard/internal/cli/fetch"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cardguard/cardguard/internal/fetch"
+	"github.com/cardguard/cardguard/internal/cli/fetch"
+	"github.com/cardguard/cardguard/internal/cli/scrape"
 	"github.com/cardguard/cardguard/internal/idtable"
-	"github.com/cardguard/cardguard/internal/scrape"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )

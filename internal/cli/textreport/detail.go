@@ -8,8 +8,8 @@ import (
 
 	"github.com/prometheus/common/model"
 
+	"github.com/cardguard/cardguard/internal/cli/terminal"
 	"github.com/cardguard/cardguard/internal/report"
-	"github.com/cardguard/cardguard/internal/terminal"
 )
 
 // shownValues is how many of a label's top values fit on its line.
