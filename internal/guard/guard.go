@@ -34,6 +34,8 @@ type Options struct {
 	Rules *policy.Rules
 	// ReplicaLabels are left out of a series that Explain is asked about.
 	ReplicaLabels []string
+	// TeamLabel is the label whose value is a series' team.
+	TeamLabel string
 	// Cluster is nil for a guard that works alone. The guard joins it, and leaves it in Close.
 	Cluster *cluster.Cluster
 	// Logger and Now may be nil.

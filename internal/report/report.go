@@ -30,6 +30,10 @@ type Query struct {
 	Search string
 	// BusyRules lists every rule that has matched a series, however many, and no other.
 	BusyRules bool
+	// Team, if set, keeps only what is that team's.
+	Team *string
+	// Start and End bound a history or a list of events. Either may be zero.
+	Start, End time.Time
 }
 
 // Tenant is one tenant's totals.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -44,6 +45,7 @@ type Config struct {
 	MaxRequestSize   int64
 	TenantHeaders    []string
 	ReplicaLabels    []string
+	TeamLabel        string
 	AlertmanagerURLs []string
 	Cluster          Cluster
 
@@ -84,6 +86,7 @@ func DefaultConfig() Config {
 		MaxRequestSize: remotewrite.DefaultMaxDecodedBytes,
 		TenantHeaders:  []string{"X-Scope-OrgID", "THANOS-TENANT"},
 		ReplicaLabels:  []string{"__replica__", "prometheus_replica"},
+		TeamLabel:      "namespace",
 		Logger:         slog.New(slog.DiscardHandler),
 	}
 }
@@ -102,6 +105,9 @@ func (c *Config) validate() error {
 		return fmt.Errorf("--window is %s, and must be at least %s", c.Window, MinWindow)
 	case c.MemoryLimit < minMemoryLimit:
 		return fmt.Errorf("--memory.limit, which defaults to the container's limit, is %d bytes and must be at least %dMiB", c.MemoryLimit, minMemoryLimit>>20)
+	case !model.UTF8Validation.IsValidLabelName(c.TeamLabel) || strings.ContainsAny(c.TeamLabel, ", ") ||
+		slices.Contains(c.ReplicaLabels, c.TeamLabel) || slices.Contains([]string{model.MetricNameLabel, model.BucketLabel, model.QuantileLabel}, c.TeamLabel):
+		return fmt.Errorf("--team.label: %q can't name a team; give one label, such as namespace", c.TeamLabel)
 	case c.MaxRequestSize < 1<<10 || c.MaxRequestSize > 1<<30:
 		return fmt.Errorf("--write.max-request-size is %d bytes, and must be between 1KiB and 1GiB", c.MaxRequestSize)
 	}

@@ -149,6 +149,7 @@ func (s *server) openGuard() (err error) {
 		Cluster:       s.cluster,
 		Logger:        s.Logger,
 		ReplicaLabels: s.ReplicaLabels,
+		TeamLabel:     s.TeamLabel,
 	})
 	if err != nil {
 		return err

@@ -1,0 +1,21 @@
+package report
+
+// Team is the series of a tenant that have one value of --team.label.
+type Team struct {
+	Team            string `json:"team"`
+	OfferedSeries   int    `json:"offered_series"`
+	ForwardedSeries int    `json:"forwarded_series"`
+	// RefusedSeries counts those that a limit has no room for.
+	RefusedSeries    int     `json:"refused_series"`
+	SamplesPerSecond float64 `json:"samples_per_second"`
+	// Growth is the offered series gained within the last three windows.
+	Growth int `json:"growth"`
+	// Cost is what the forwarded series cost in a month, given --price.
+	Cost *float64 `json:"cost,omitempty"`
+}
+
+// Refusal is one series that a limit refused.
+type Refusal struct {
+	Series string `json:"series"`
+	Rule   string `json:"rule"`
+}
