@@ -70,7 +70,7 @@ func (p *Planner) Fold(plan *Plan, i int) {
 	rule := plan.Budgets[i].Rule
 	folded := plan.keep(plan.Labels)
 	for j, l := range folded {
-		if !slices.Contains(rule.Labels, l.Name) {
+		if !slices.Contains(rule.Labels, l.Name) || l.Name == plan.clusterLabel {
 			continue
 		}
 		folded[j] = series.Label{Name: l.Name, Value: Overflow}
@@ -94,16 +94,19 @@ func after(candidates []candidate, rule *Rule) []candidate {
 // Max returns the maximum of a budget that is known only by its rule's name and
 // its values of By. ok is false if the tenant has no such limit.
 func (p *Planner) Max(rule string, by []string) (max int, ok bool) {
-	limit := p.rules.byName[rule]
-	if limit == nil {
-		if i := slices.IndexFunc(p.index.anyMetric, func(r *Rule) bool { return r.Name == rule }); i >= 0 {
-			limit = p.index.anyMetric[i]
-		}
-	}
+	limit := p.named(rule)
 	if limit == nil || limit.Kind == Rewrite || len(by) != len(limit.By) || !limit.scope.tenants.include(p.tenant) {
 		return 0, false
 	}
 	return limit.maxOf(p.index.overrides[limit], by), true
+}
+
+// named returns a rule of the files or a suggested one, or nil.
+func (p *Planner) named(name string) *Rule {
+	if i := slices.IndexFunc(p.index.suggested(), func(r *Rule) bool { return r.Name == name }); i >= 0 {
+		return p.index.suggested()[i]
+	}
+	return p.rules.byName[name]
 }
 
 func (p *Planner) rememberedMax(limit *candidate, by []string) int {
@@ -124,12 +127,19 @@ func (p *Planner) rememberedMax(limit *candidate, by []string) int {
 }
 
 func (r *Rule) maxOf(overrides []override, by []string) int {
-	for i := range overrides {
-		if overrides[i].fits(r.By, by) {
-			return overrides[i].max
-		}
+	if o := firstFitting(overrides, r.By, by); o != nil {
+		return o.max
 	}
 	return r.max
+}
+
+func firstFitting(overrides []override, names, values []string) *override {
+	for i := range overrides {
+		if overrides[i].fits(names, values) {
+			return &overrides[i]
+		}
+	}
+	return nil
 }
 
 func (o *override) fits(names, values []string) bool {

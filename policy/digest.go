@@ -1,17 +1,27 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"io"
+
+	"github.com/zeebo/xxh3"
 )
 
-// describe writes everything that bears on the rules' effect, for the digests.
-func (r *Rules) describe(all, liveRewrites io.Writer) {
+// takeDigests hashes what the rules say. Keys at their defaults leave no trace,
+// so that a new key changes no digest that a state folder holds.
+func (r *Rules) takeDigests() {
+	all, liveRewrites := xxh3.New(), xxh3.New()
 	for _, rule := range r.rules {
-		rule.describe(all)
+		effect := io.Writer(all)
 		if rule.Kind == Rewrite && !rule.DryRun {
-			rule.describe(liveRewrites)
+			effect = io.MultiWriter(all, liveRewrites)
 		}
+		rule.describeEffect(effect)
+		if rule.mayChange(cmp.Or(r.clusterLabel, defaultClusterLabel)) {
+			fmt.Fprintf(effect, "cluster %q\n", r.clusterLabel)
+		}
+		rule.describe(all)
 	}
 	for _, m := range r.merges {
 		fmt.Fprintf(all, "merge %q %s\n", m.match.text, m.as)
@@ -19,19 +29,30 @@ func (r *Rules) describe(all, liveRewrites io.Writer) {
 	if r.autopilot != nil {
 		fmt.Fprintf(all, "autopilot %t\n", r.autopilot.dryRun)
 		r.autopilot.scope.describe(all)
+		if r.autopilot.allowDrops {
+			fmt.Fprintln(all, "allow drops")
+		}
 	}
+	r.digest, r.rewritesDigest = all.Sum64(), liveRewrites.Sum64()
 }
 
-func (r *Rule) describe(w io.Writer) {
+func (r *Rule) describeEffect(w io.Writer) {
 	fmt.Fprintf(w, "rule %q %d %t %t %q %q %t %q %d\n",
 		r.Name, r.Kind, r.DryRun, r.Fold, r.By, r.Labels, r.drop, r.dropLabels, r.max)
 	r.scope.describe(w)
+	if r.keepLabels != nil {
+		fmt.Fprintf(w, "keep %q\n", r.keepLabels)
+	}
+	if r.Kind != Rewrite && r.Rollouts != defaultRollouts {
+		fmt.Fprintf(w, "rollouts %d\n", r.Rollouts)
+	}
 	for _, s := range r.steps {
 		fmt.Fprintf(w, "step %s %q %q %q %d %q %q\n",
 			s.Action, s.SourceLabels, s.Separator, s.Regex, s.Modulus, s.TargetLabel, s.Replacement)
 	}
 	for _, o := range r.overrides {
 		fmt.Fprintf(w, "override %q %q %d\n", o.match.text, o.tenants, o.max)
+		o.describe(w)
 	}
 }
 

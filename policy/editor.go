@@ -13,6 +13,8 @@ const maxKeptLabels = 128
 type editor struct {
 	labels series.Labels
 	copied bool
+	// fixed names a label that stays as it is.
+	fixed string
 	// added names the labels that were set, oldest first. Prometheus visits them
 	// last and in that order, which decides between labels mapped to one name.
 	added []string
@@ -20,12 +22,26 @@ type editor struct {
 	buffer, snapshot series.Labels
 }
 
-func (e *editor) start(ls series.Labels) {
-	e.labels, e.copied, e.added = ls, false, e.added[:0]
+func (e *editor) start(ls series.Labels, fixed string) {
+	e.labels, e.fixed, e.copied, e.added = ls, fixed, false, e.added[:0]
+}
+
+// keepOnly removes all labels but the named ones.
+func (e *editor) keepOnly(names []string) {
+	kept := e.buffer[:0]
+	for _, l := range e.labels {
+		if l.Name == e.fixed || slices.Contains(names, l.Name) {
+			kept = append(kept, l)
+		}
+	}
+	e.labels, e.buffer, e.copied = kept, kept, true
 }
 
 // set sets a label, or removes it if the value is empty.
 func (e *editor) set(name, value string) {
+	if name == e.fixed && name != "" {
+		return
+	}
 	if at := slices.Index(e.added, name); at < 0 && value != "" {
 		e.added = append(e.added, name)
 	} else if at >= 0 && value == "" {

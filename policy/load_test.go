@@ -60,9 +60,18 @@ var mistakes = map[string]string{
 
 	"rewrites:\n- name: a\n  relabel_configs:\n  - action: drop\n    regex: '('":    `5: regex: `,
 	"rewrites:\n- name: a\n  relabel_configs:\n  - action: label_drop":              `4: did you mean "labeldrop"?`,
-	"rewrites:\n- name: a\n  relabel_configs:\n  - sourceLabels: [a]":               `4: did you mean "source_labels"?`,
+	"rewrites:\n- name: a\n  relabel_configs:\n  - sourceLabel: [a]":                `4: did you mean "source_labels"?`,
 	"rewrites:\n- name: a\n  relabel_configs:\n  - source_labels: [a]":              `4: requires 'target_label'`,
 	"rewrites:\n- name: a\n  relabel_configs:\n  - {action: labelkeep, regex: job}": `4: removes __name__`,
+
+	"limits:\n- {name: a, by: [vmrange], max_series: 1}":                           `2: kept whole`,
+	"limits:\n- {name: a, max_series: 1, rollouts: -1}":                            `2: whole number`,
+	"limits:\n- {name: a, max_series: 1, expires: 31.12.2030}":                     `2: must be a date`,
+	"limits:\n- {name: a, max_series: 1, expires: 2030-02-30}":                     `2: must be a date`,
+	"limits:\n- {name: a, max_series: 1, overrides: [{max_series: 2, owner: x}]}":  `2: and match or tenants`,
+	"rewrites:\n- {name: a, keep_labels: [x], drop_labels: [y]}":                   `2: exactly one of`,
+	"rewrites:\n- {name: a, keep_labels: }":                                        `2: exactly one of`,
+	"rewrites:\n- {name: a, relabel_configs: [{targetLabel: a, target_label: b}]}": `2: given twice`,
 
 	"merges:\n- {match: a}":             `2: needs "match" and "as"`,
 	"merges:\n- {match: a, as: avg}":    `2: use one of counter, sum, min, max`,
@@ -137,6 +146,23 @@ func TestSpellingsOfOneFileAgree(t *testing.T) {
 	}
 }
 
+func TestRelabelBlocksLoadInTheOperatorsSpelling(t *testing.T) {
+	want := mustParse(t, `rewrites: [{name: a, relabel_configs: [{source_labels: [x], target_label: y, action: hashmod, modulus: 4}]}]`)
+	for _, key := range []string{"relabel_configs", "relabelings", "metricRelabelings", "writeRelabelConfigs"} {
+		got := mustParse(t, `rewrites: [{name: a, `+key+`: [{sourceLabels: [x], targetLabel: y, action: HashMod, modulus: 4}]}]`)
+		if got.Digest() != want.Digest() {
+			t.Errorf("%s gives other rules", key)
+		}
+	}
+}
+
+func TestRolloutsDefaultToTwo(t *testing.T) {
+	all := mustParse(t, `limits: [{name: a, max_series: 1}, {name: b, max_series: 1, rollouts: 0}]`).All()
+	if all[0].Rollouts != 2 || all[1].Rollouts != 0 {
+		t.Errorf("got %d and %d", all[0].Rollouts, all[1].Rollouts)
+	}
+}
+
 func TestDigestsFollowWhatMatters(t *testing.T) {
 	base := mustParse(t, plainFile)
 	for _, c := range []struct {
@@ -150,6 +176,9 @@ func TestDigestsFollowWhatMatters(t *testing.T) {
 		{"[id]", "[id]\n    dry_run: true", true},
 		{"drop_labels: [id]", "relabel_configs: [{target_label: id}]", true},
 		{"[id]", "[id]\n  - {name: try, drop: true, dry_run: true}", false},
+		{"drop_labels: [id]", "keep_labels: [id]", true},
+		{"[id]", "[id]\n    owner: shop", false},
+		{"dry_run: true", "dry_run: true\n    rollouts: 0", false},
 		{"1000000", "2", false},
 		{"dry_run: true", "dry_run: true\n    overrides: [{tenants: [a], max_series: 1}]", false},
 		{"limits:", "autopilot: {}\nlimits:", false},

@@ -86,6 +86,23 @@ limits:
 		`other{id="1"}`, `other{id="1"}`)
 }
 
+func TestKeepLabels(t *testing.T) {
+	rules, err := mustParse(t, `
+rewrites:
+  - {name: keep, except: [total], keep_labels: [job, route, __replica__]}
+  - {name: none, match: total, keep_labels: []}`).WithReplicaLabels("__replica__")
+	if err != nil {
+		t.Fatal(err)
+	}
+	expect(t, rules.For(""),
+		`m{a="1",job="j",route="/",z="2"}`, `m{job="j",route="/"} via:keep hidden:a hidden:z`,
+		`m{job="j"}`, `m{job="j"}`,
+		`h_bucket{a="1",le="1"}`, `h_bucket{le="1"} via:keep hidden:a`,
+		`h_bucket{a="1",vmrange="1...2"}`, `h_bucket{vmrange="1...2"} via:keep hidden:a`,
+		`s{a="1",quantile="0.5"}`, `s{quantile="0.5"} via:keep hidden:a`,
+		`total{job="j"}`, `total via:none hidden:job`)
+}
+
 func TestDryRunsChangeNothingAndIncludeLaterRewrites(t *testing.T) {
 	expect(t, mustParse(t, `
 rewrites:
@@ -199,11 +216,12 @@ rewrites:
   - {name: no-name, match: a, relabel_configs: [{source_labels: [new], target_label: __name__}]}
   - {name: empty-label, match: b, relabel_configs: [{action: labelmap, regex: 'x(.*)'}]}
   - {name: copy, match: kept, relabel_configs: [{source_labels: [quantile], target_label: p}]}
-  - {name: no-bounds, drop_labels: [le, quantile]}`).For(""),
+  - {name: no-bounds, drop_labels: [le, quantile, vmrange]}`).For(""),
 		`a`, `dropped by no-name`,
 		`a{new="c"}`, `c{new="c"} via:no-name hidden:__name__`,
 		`b{x="1"}`, `dropped by empty-label`,
 		`h_bucket{le="1"}`, `dropped by no-bounds`,
+		`h_bucket{vmrange="1...2"}`, `dropped by no-bounds`,
 		`h{quantile="0.5"}`, `dropped by no-bounds`,
 		`h_count`, `h_count`,
 		`gauge{le="1"}`, `gauge via:no-bounds hidden:le`,
@@ -240,6 +258,19 @@ limits: [{name: own-2, match: paths, labels: [path], max_values: 5, overflow: fo
 		t.Errorf("Max = %d, %t among %d rules", got, ok, len(p.Rules()))
 	}
 	expect(t, rules.For("a"), `m{id="1"}`, `m{id="1"}`)
+}
+
+func TestAutopilotDropsOnlyIfAllowed(t *testing.T) {
+	suggestion := Suggestion{Name: "autopilot:f", Rules: mustParse(t, `
+rewrites:
+  - {name: a, match: gone, drop: true}
+  - {name: b, drop_labels: [id, quantile]}
+limits: [{name: c, match: m, max_series: 5}]`)}
+	expect(t, mustParse(t, "autopilot: {}").For("", suggestion),
+		`gone`, `gone`, `s{quantile="1"}`, `s{quantile="1"}`, `m{id="1"}`, `m via:autopilot:f:2`)
+	expect(t, mustParse(t, "autopilot: {allow_drops: true}").For("", suggestion),
+		`gone`, `dropped by autopilot:f`, `s{quantile="1"}`, `dropped by autopilot:f:2`,
+		`m{id="1"}`, `m via:autopilot:f:2 autopilot:f:3[][]<=5`)
 }
 
 func TestReplicaLabelsAreOutOfReach(t *testing.T) {

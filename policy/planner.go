@@ -33,9 +33,10 @@ type Plan struct {
 	// included. The metric "up" has none.
 	Budgets []Budget
 
-	metric string        // of Labels
-	labels series.Labels // backs Labels and the labels of DryRuns
-	values []string      // backs By and Values of Budgets
+	clusterLabel string        // if the series has one
+	metric       string        // of Labels
+	labels       series.Labels // backs Labels and the labels of DryRuns
+	values       []string      // backs By and Values of Budgets
 }
 
 // DryRun is what would become of a series if one dry-run rewrite were live,
@@ -81,7 +82,8 @@ type Planner struct {
 }
 
 // For returns a planner for a tenant. Suggestions apply after the files' rules
-// and within autopilot's scope, and not at all if autopilot is off.
+// and within autopilot's scope, and not at all if autopilot is off. Those that
+// drop series apply only with allow_drops.
 func (r *Rules) For(tenant string, suggested ...Suggestion) *Planner {
 	p := &Planner{rules: r, index: r.common, tenant: tenant}
 	if on, _ := r.Autopilot(tenant); !on {
@@ -104,7 +106,7 @@ func (r *Rules) For(tenant string, suggested ...Suggestion) *Planner {
 			if i > 0 {
 				name += ":" + strconv.Itoa(i+1)
 			}
-			if applies(rule.scope.tenants) {
+			if applies(rule.scope.tenants) && (r.autopilot.allowDrops || !rule.Drops()) {
 				rules = append(rules, r.autopilot.adopt(*rule, name, order))
 				order++
 			}
@@ -117,7 +119,7 @@ func (r *Rules) For(tenant string, suggested ...Suggestion) *Planner {
 // adopt narrows a copy of a suggested rule to autopilot's scope.
 func (a *autopilot) adopt(rule Rule, name string, order int) *Rule {
 	rule.Name, rule.order, rule.Suggested = name, order, true
-	rule.DryRun = rule.DryRun || a.dryRun
+	rule.DryRun, rule.Notes = rule.DryRun || a.dryRun, a.Notes
 	match := &rule.scope.match
 	match.names = slices.Concat(match.names, a.scope.match.names)
 	match.labels = slices.Concat(match.labels, a.scope.match.labels)
@@ -131,8 +133,14 @@ func (p *Planner) Rules() []*Rule { return p.index.rules }
 
 // Plan works out what becomes of a series. It doesn't change ls, and allocates
 // only for label values and metric names that it has not met lately.
-func (p *Planner) Plan(ls series.Labels, plan *Plan) {
-	plan.DroppedBy = nil
+func (p *Planner) Plan(ls series.Labels, plan *Plan) { p.PlanWithReplica(ls, nil, plan) }
+
+// PlanWithReplica is [Planner.Plan] for a series that came with these replica labels, which ls lacks.
+func (p *Planner) PlanWithReplica(ls, replica series.Labels, plan *Plan) {
+	plan.DroppedBy, plan.clusterLabel = nil, ""
+	if name := p.rules.ClusterLabel(replica); name != "" && ls.Get(name) != "" {
+		plan.clusterLabel = name
+	}
 	plan.Rewrites, plan.Hidden, plan.DryRuns = plan.Rewrites[:0], plan.Hidden[:0], plan.DryRuns[:0]
 	plan.Budgets, plan.labels, plan.values = plan.Budgets[:0], plan.labels[:0], plan.values[:0]
 	plan.setLabels(ls)

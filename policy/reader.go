@@ -44,6 +44,15 @@ func (r *reader) fail(f field, format string, args ...any) {
 	}
 }
 
+// operatorKeys are the Prometheus Operator's spellings, so that its blocks can be pasted.
+var operatorKeys = map[string]string{
+	"sourceLabels":        "source_labels",
+	"targetLabel":         "target_label",
+	"relabelings":         "relabel_configs",
+	"metricRelabelings":   "relabel_configs",
+	"writeRelabelConfigs": "relabel_configs",
+}
+
 // mapping returns the fields of a mapping that may have the known keys.
 func (r *reader) mapping(f field, what string, known ...string) map[string]field {
 	fields := map[string]field{}
@@ -55,17 +64,21 @@ func (r *reader) mapping(f field, what string, known ...string) map[string]field
 	for pair := range slices.Chunk(f.node.Content, 2) {
 		key := newField("", pair[0].Line, pair[0]).node
 		value := newField(key.Value, pair[0].Line, pair[1])
-		switch first, twice := fields[key.Value]; {
+		name := key.Value
+		if usual := operatorKeys[name]; usual != "" && slices.Contains(known, usual) {
+			name = usual
+		}
+		switch first, twice := fields[name]; {
 		case key.ShortTag() == "!!merge" && value.node.Kind == yaml.SequenceNode:
 			bases = append(bases, r.list(value)...)
 		case key.ShortTag() == "!!merge":
 			bases = append(bases, value)
 		case twice:
 			r.fail(value, "the key %q is given twice, first on line %d", key.Value, first.line)
-		case !slices.Contains(known, key.Value):
+		case !slices.Contains(known, name):
 			r.fail(value, "unknown key %q in %s; %s", key.Value, what, suggest(key.Value, known))
 		default:
-			fields[key.Value] = value
+			fields[name] = value
 		}
 	}
 	for _, base := range bases {

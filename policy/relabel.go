@@ -147,6 +147,11 @@ func (s *step) sets() bool {
 	return false
 }
 
+// maySet reports whether the step can set this label.
+func (s *step) maySet(label string) bool {
+	return s.sets() && (s.Action == relabel.LabelMap || s.TargetLabel == label || strings.Contains(s.TargetLabel, "$"))
+}
+
 // removes reports whether the step takes a label from every series.
 func (s *step) removes(label string) bool {
 	return s.Action == relabel.LabelDrop && s.Regex.MatchString(label) ||

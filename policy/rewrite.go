@@ -96,7 +96,10 @@ func (p *Planner) try(rule *Rule, plan *Plan, boundKept bool) effect {
 		return dropped
 	}
 	ed := &p.editor
-	ed.start(plan.Labels)
+	ed.start(plan.Labels, plan.clusterLabel)
+	if rule.keepLabels != nil {
+		ed.keepOnly(rule.keepLabels)
+	}
 	for _, name := range rule.dropLabels {
 		ed.set(name, "")
 	}
@@ -110,10 +113,10 @@ func (p *Planner) try(rule *Rule, plan *Plan, boundKept bool) effect {
 	}
 	// The empty name sorts first.
 	storable := ed.labels.Metric() != "" && ed.labels[0].Name != ""
-	if storable && (boundKept || rule.readsBound || !losesBound(plan.Part.Kind, ed.labels)) {
+	if storable && (boundKept || rule.readsBound || !losesBound(plan.Part, ed.labels)) {
 		return changed
 	}
-	if rule.Suggested { // autopilot loses nothing
+	if rule.Suggested && !p.rules.AutopilotMayDrop() {
 		return unchanged
 	}
 	return dropped
@@ -121,9 +124,8 @@ func (p *Planner) try(rule *Rule, plan *Plan, boundKept bool) effect {
 
 // losesBound reports whether a bucket or quantile can no longer be told from its
 // siblings. Their sum would be a number without meaning.
-func losesBound(was series.PartKind, now series.Labels) bool {
-	return was == series.Bucket && now.Get(series.BucketLabel) == "" ||
-		was == series.Quantile && now.Get(series.QuantileLabel) == ""
+func losesBound(was series.Part, now series.Labels) bool {
+	return was.BoundLabel != "" && now.Get(was.BoundLabel) == ""
 }
 
 // hide notes the offered labels that are about to lose their values.

@@ -7,7 +7,7 @@ package policy
 import (
 	"slices"
 
-	"github.com/zeebo/xxh3"
+	"github.com/prometheus/prometheus/model/relabel"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -38,6 +38,10 @@ type Rule struct {
 	// By names the labels whose values each get a budget. Labels names those
 	// whose values a value limit counts.
 	By, Labels []string
+	// Rollouts is how many times in a window the place of an ended target's series
+	// may pass to a new target's. It is zero for a rewrite.
+	Rollouts int
+	Notes
 
 	at    position
 	order int // rises along Planner.Rules
@@ -45,6 +49,7 @@ type Rule struct {
 
 	drop       bool
 	dropLabels []string
+	keepLabels []string // with those that always stay
 	steps      []*step
 	readsBound bool // a step reads le or quantile, and so may keep it under another name
 
@@ -54,6 +59,8 @@ type Rule struct {
 
 // override replaces a limit's maximum for some of its budgets.
 type override struct {
+	Notes
+	at      position
 	match   selector
 	tenants tenants
 	max     int
@@ -76,14 +83,18 @@ var mergeAsNames = []string{AsCounter: "counter", AsSum: "sum", AsMin: "min", As
 func (as MergeAs) String() string { return mergeAsNames[as] }
 
 type merge struct {
+	Notes
+	at    position
 	match selector
 	as    MergeAs
 }
 
 type autopilot struct {
-	at     position
-	scope  scope
-	dryRun bool
+	Notes
+	at         position
+	scope      scope
+	dryRun     bool
+	allowDrops bool
 }
 
 // Rules is the content of a set of rules files. It is safe for concurrent use.
@@ -95,7 +106,9 @@ type Rules struct {
 	autopilot *autopilot
 
 	mentions      []mention
+	expiries      []expiry
 	replicaLabels []string
+	clusterLabel  string
 
 	digest, rewritesDigest uint64
 
@@ -133,6 +146,9 @@ func (r *Rules) Autopilot(tenant string) (on, dryRun bool) {
 	return true, r.autopilot.dryRun
 }
 
+// AutopilotMayDrop reports whether autopilot also applies the suggested rules that [Rule.Drops].
+func (r *Rules) AutopilotMayDrop() bool { return r.autopilot != nil && r.autopilot.allowDrops }
+
 // MergeAs returns what the first matching entry under "merges" says, if there is one.
 func (r *Rules) MergeAs(ls series.Labels) (MergeAs, bool) {
 	for i := range r.merges {
@@ -144,26 +160,13 @@ func (r *Rules) MergeAs(ls series.Labels) (MergeAs, bool) {
 	return 0, false
 }
 
-// WithReplicaLabels returns the rules for a caller that takes these labels out
-// before planning and puts them back afterwards. It fails if a rule names one.
-// A relabelling that arrives at such a name through a pattern sets nothing.
-func (r *Rules) WithReplicaLabels(names ...string) (*Rules, error) {
-	for _, m := range r.mentions {
-		if slices.Contains(names, m.label) {
-			return nil, m.at.errorf("%q is a replica label (--ha.replica-label), which rules neither see nor change", m.label)
-		}
-	}
-	out := *r
-	out.replicaLabels = slices.Clone(names)
-	return &out, nil
-}
-
 // finish derives what planning needs from the rules that were read.
 func (r *Rules) finish() {
 	r.byMetric, r.singledOut, r.memos = map[string][]*Rule{}, map[string]bool{}, new(memos)
+	r.byName = map[string]*Rule{}
 	var forAll []*Rule
 	for i, rule := range r.rules {
-		rule.order = i
+		rule.order, r.byName[rule.Name] = i, rule
 		for _, metric := range rule.scope.match.onlyNames() {
 			r.byMetric[metric] = append(r.byMetric[metric], rule)
 		}
@@ -180,10 +183,23 @@ func (r *Rules) finish() {
 		}
 	}
 	r.common = newIndex(forAll, func(t tenants) bool { return t == nil })
+	r.takeDigests()
+}
 
-	all, rewrites := xxh3.New(), xxh3.New()
-	r.describe(all, rewrites)
-	r.digest, r.rewritesDigest = all.Sum64(), rewrites.Sum64()
+// Drops reports whether the rule's purpose is to drop or refuse series, rather than to merge them.
+func (r *Rule) Drops() bool {
+	filters := func(s *step) bool {
+		return slices.Contains([]relabel.Action{relabel.Keep, relabel.Drop, relabel.KeepEqual, relabel.DropEqual}, s.Action)
+	}
+	return r.drop || r.Kind != Rewrite && !r.Fold || slices.ContainsFunc(r.steps, filters)
+}
+
+// mayChange reports whether the rule could replace or remove a label.
+func (r *Rule) mayChange(label string) bool {
+	return slices.Contains(r.dropLabels, label) ||
+		r.keepLabels != nil && !slices.Contains(r.keepLabels, label) ||
+		r.Fold && slices.Contains(r.Labels, label) ||
+		slices.ContainsFunc(r.steps, func(s *step) bool { return s.removes(label) || s.maySet(label) })
 }
 
 // ChangesLabels reports whether the rule can forward a series under other labels.

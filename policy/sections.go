@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"unicode"
@@ -14,13 +15,15 @@ const (
 	// suggestedPrefix starts the names of the rules that autopilot applies.
 	suggestedPrefix = "autopilot:"
 	maxNameBytes    = 256
+	defaultRollouts = 2
+	maxRollouts     = 1000
 )
 
 // boundLabels tell the parts of a histogram or summary apart.
-var boundLabels = []string{series.BucketLabel, series.QuantileLabel}
+var boundLabels = []string{series.BucketLabel, series.RangeLabel, series.QuantileLabel}
 
 func withScopeKeys(keys ...string) []string {
-	return append(keys, "match", "except", "tenants", "dry_run")
+	return withNoteKeys(append(keys, "match", "except", "tenants", "dry_run")...)
 }
 
 func (r *reader) document(n *yaml.Node) {
@@ -57,6 +60,7 @@ func (r *reader) rule(item field, fields map[string]field, kind Kind) *Rule {
 	case first != nil:
 		r.fail(name, "the name %q is already used at %s", rule.Name, first.at)
 	}
+	rule.Notes = r.notes(fields, fmt.Sprintf("the rule %q", rule.Name))
 	if kind == Rewrite {
 		rule.scope = r.scope(fields, literalNames)
 	} else {
@@ -96,6 +100,14 @@ func (r *reader) selector(f field, mode nameMode) selector {
 	return s
 }
 
+func (r *reader) labelName(f field) string {
+	name := r.text(f)
+	if name == "" {
+		r.fail(f, "%s has an empty label name", f.key)
+	}
+	return name
+}
+
 // mention notes that a field names a label.
 func (r *reader) mention(f field, label string, mode nameMode) {
 	switch {
@@ -122,28 +134,35 @@ func (r *reader) labelSet(items []field, mode nameMode) (names []string) {
 }
 
 func (r *reader) rewrite(item field) {
-	fields := r.mapping(item, "a rewrite", withScopeKeys("name", "drop", "drop_labels", "relabel_configs")...)
+	fields := r.mapping(item, "a rewrite", withScopeKeys("name", "drop", "drop_labels", "keep_labels", "relabel_configs")...)
 	rule := r.rule(item, fields, Rewrite)
 	rule.drop = r.flag(fields["drop"])
 	rule.dropLabels = r.labelSet(r.filledList(fields["drop_labels"]), literalNames)
 	if slices.Contains(rule.dropLabels, series.NameLabel) {
 		r.fail(fields["drop_labels"], "no storage takes a series without __name__; to drop the series, use drop: true")
 	}
+	if f := fields["keep_labels"]; !f.null() {
+		// They aren't mentions, since it is no mistake to keep a replica label.
+		rule.keepLabels = append([]string{series.NameLabel}, boundLabels...)
+		for _, item := range r.list(f) {
+			rule.keepLabels = append(rule.keepLabels, r.labelName(item))
+		}
+	}
 	r.steps(rule, r.filledList(fields["relabel_configs"]))
 
 	actions := 0
-	for _, given := range []bool{rule.drop, rule.dropLabels != nil, rule.steps != nil} {
+	for _, given := range []bool{rule.drop, rule.dropLabels != nil, rule.keepLabels != nil, rule.steps != nil} {
 		if given {
 			actions++
 		}
 	}
 	if actions != 1 {
-		r.fail(item, "the rewrite %q needs exactly one of drop: true, drop_labels and relabel_configs", rule.Name)
+		r.fail(item, "the rewrite %q needs exactly one of drop: true, drop_labels, keep_labels and relabel_configs", rule.Name)
 	}
 }
 
 func (r *reader) limit(item field) {
-	fields := r.mapping(item, "a limit", withScopeKeys("name", "by", "max_series", "labels", "max_values", "overflow", "overrides")...)
+	fields := r.mapping(item, "a limit", withScopeKeys("name", "by", "max_series", "labels", "max_values", "overflow", "rollouts", "overrides")...)
 	kind, maxKey := SeriesLimit, "max_series"
 	if fields["max_values"].present() {
 		kind, maxKey = ValueLimit, "max_values"
@@ -168,21 +187,27 @@ func (r *reader) limit(item field) {
 			r.fail(fields["labels"], "%q is in both by and labels, so it has only one value in each budget", name)
 		}
 	}
-	rule.max = r.count(fields[maxKey])
+	rule.max, rule.Rollouts = r.count(fields[maxKey]), defaultRollouts
+	if f := fields["rollouts"]; f.present() {
+		if rule.Rollouts = r.count(f); rule.Rollouts > maxRollouts {
+			r.fail(f, "rollouts must be at most %d", maxRollouts)
+		}
+	}
 	for _, o := range r.list(fields["overrides"]) {
-		rule.overrides = append(rule.overrides, r.override(o, rule.By, maxKey))
+		rule.overrides = append(rule.overrides, r.override(o, rule, maxKey))
 	}
 }
 
-func (r *reader) override(item field, by []string, maxKey string) override {
-	fields := r.mapping(item, "an override of this limit", "match", "tenants", maxKey)
-	if !fields[maxKey].present() || len(fields) == 1 {
+func (r *reader) override(item field, rule *Rule, maxKey string) override {
+	fields := r.mapping(item, "an override of this limit", withNoteKeys("match", "tenants", maxKey)...)
+	if !fields[maxKey].present() || !fields["match"].present() && !fields["tenants"].present() {
 		r.fail(item, "an override needs %s, and match or tenants", maxKey)
 	}
 	match := fields["match"]
 	o := override{match: r.selector(match, wholeFamilies), tenants: r.tenants(fields["tenants"]), max: r.count(fields[maxKey])}
+	o.at, o.Notes = r.at(item), r.notes(fields, fmt.Sprintf("this override of %q", rule.Name))
 	mustBeInBy := func(name string) {
-		if !slices.Contains(by, name) {
+		if !slices.Contains(rule.By, name) {
 			r.fail(match, "an override's match may use only the labels in by, and %q is not among them", name)
 		}
 	}
@@ -196,11 +221,13 @@ func (r *reader) override(item field, by []string, maxKey string) override {
 }
 
 func (r *reader) merge(item field) {
-	fields := r.mapping(item, "a merge", "match", "as")
+	fields := r.mapping(item, "a merge", withNoteKeys("match", "as")...)
 	if !fields["match"].present() || !fields["as"].present() {
 		r.fail(item, `a merge needs "match" and "as"`)
 	}
 	r.rules.merges = append(r.rules.merges, merge{
+		Notes: r.notes(fields, "this merge"),
+		at:    r.at(item),
 		match: r.selector(fields["match"], literalNames),
 		as:    MergeAs(r.choice(fields["as"], mergeAsNames...)),
 	})
@@ -213,6 +240,9 @@ func (r *reader) autopilot(f field) {
 	if f.node.Kind == yaml.ScalarNode {
 		r.fail(f, `write "autopilot: {}" to turn autopilot on, and leave it out to turn it off`)
 	}
-	fields := r.mapping(f, "autopilot", withScopeKeys()...)
-	r.rules.autopilot = &autopilot{at: r.at(f), scope: r.scope(fields, wholeFamilies), dryRun: r.flag(fields["dry_run"])}
+	fields := r.mapping(f, "autopilot", withScopeKeys("allow_drops")...)
+	r.rules.autopilot = &autopilot{
+		Notes: r.notes(fields, "autopilot"), at: r.at(f), scope: r.scope(fields, wholeFamilies),
+		dryRun: r.flag(fields["dry_run"]), allowDrops: r.flag(fields["allow_drops"]),
+	}
 }

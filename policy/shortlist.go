@@ -40,6 +40,15 @@ func newIndex(rules []*Rule, applies func(tenants) bool) *index {
 	return ix
 }
 
+// suggested returns autopilot's rules, which come last.
+func (ix *index) suggested() []*Rule {
+	first := len(ix.rules)
+	for first > 0 && ix.rules[first-1].Suggested {
+		first--
+	}
+	return ix.rules[first:]
+}
+
 // shortlist holds the rules that a metric's name doesn't rule out.
 type shortlist struct {
 	rewrites []candidate

@@ -33,7 +33,7 @@ func (r *reader) steps(rule *Rule, items []field) {
 		rule.readsBound = rule.readsBound || slices.ContainsFunc(boundLabels, s.reads)
 		if s.removes(series.NameLabel) {
 			removesName = item
-		} else if s.sets() && (s.Action == relabel.LabelMap || s.TargetLabel == series.NameLabel || strings.Contains(s.TargetLabel, "$")) {
+		} else if s.maySet(series.NameLabel) {
 			removesName = field{}
 		}
 	}

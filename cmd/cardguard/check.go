@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/alecthomas/kingpin/v2"
 
@@ -60,7 +61,11 @@ func (f *rulesFlags) load() (*policy.Rules, error) {
 	for _, name := range empty {
 		fmt.Fprintf(os.Stderr, "%s: warning: a guard starts with a file of no bytes, but refuses to reload; put a comment in it\n", terminal.Escape(name))
 	}
-	return rules.WithReplicaLabels(f.replicaLabels...)
+	now := time.Now()
+	for _, warning := range rules.Warnings(now) {
+		fmt.Fprintln(os.Stderr, terminal.Escape(warning.String()))
+	}
+	return rules.At(now).WithReplicaLabels(f.replicaLabels...)
 }
 
 func printChecked(rules *policy.Rules) error {
