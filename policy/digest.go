@@ -23,17 +23,26 @@ func (r *Rules) takeDigests() {
 		}
 		rule.describe(all)
 	}
-	for _, m := range r.merges {
-		fmt.Fprintf(all, "merge %q %s\n", m.match.text, m.as)
-	}
+	r.describeMerges(all)
 	if r.autopilot != nil {
-		fmt.Fprintf(all, "autopilot %t\n", r.autopilot.dryRun)
-		r.autopilot.scope.describe(all)
-		if r.autopilot.allowDrops {
-			fmt.Fprintln(all, "allow drops")
-		}
+		r.autopilot.describeEffect(all)
 	}
 	r.digest, r.rewritesDigest = all.Sum64(), liveRewrites.Sum64()
+}
+
+func (r *Rules) describeMerges(w io.Writer) {
+	for _, m := range r.merges {
+		fmt.Fprintf(w, "merge %q %s\n", m.match.text, m.as)
+	}
+}
+
+func (a *autopilot) describeEffect(w io.Writer) {
+	fmt.Fprintf(w, "autopilot %t\n", a.dryRun)
+	a.scope.describe(w)
+	a.describe(w)
+	if a.allowDrops {
+		fmt.Fprintln(w, "allow drops")
+	}
 }
 
 func (r *Rule) describeEffect(w io.Writer) {

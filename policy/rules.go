@@ -194,12 +194,20 @@ func (r *Rule) Drops() bool {
 	return r.drop || r.Kind != Rewrite && !r.Fold || slices.ContainsFunc(r.steps, filters)
 }
 
-// mayChange reports whether the rule could replace or remove a label.
+// mayChange reports whether the rule could set, replace or remove a label.
 func (r *Rule) mayChange(label string) bool {
+	return r.removes(label) || r.maySet(label) || r.Fold && slices.Contains(r.Labels, label)
+}
+
+func (r *Rule) maySet(label string) bool {
+	return slices.ContainsFunc(r.steps, func(s *step) bool { return s.maySet(label) })
+}
+
+// removes reports whether a step or list of the rule takes a label from every series.
+func (r *Rule) removes(label string) bool {
 	return slices.Contains(r.dropLabels, label) ||
 		r.keepLabels != nil && !slices.Contains(r.keepLabels, label) ||
-		r.Fold && slices.Contains(r.Labels, label) ||
-		slices.ContainsFunc(r.steps, func(s *step) bool { return s.removes(label) || s.maySet(label) })
+		slices.ContainsFunc(r.steps, func(s *step) bool { return s.removes(label) })
 }
 
 // ChangesLabels reports whether the rule can forward a series under other labels.

@@ -1,7 +1,9 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -14,16 +16,143 @@ type Warning struct {
 
 func (w Warning) String() string { return fmt.Sprintf("%s:%d: warning: %s", w.File, w.Line, w.Text) }
 
-func (p position) warnf(format string, args ...any) Warning {
-	return Warning{File: p.file, Line: p.line, Text: fmt.Sprintf(format, args...)}
-}
-
-// Warnings lists the entries that have expired by now.
-func (r *Rules) Warnings(now time.Time) (warnings []Warning) {
+// Warnings lists the entries that have expired by now, and those that can never
+// apply. It names only what it can prove, so it may miss some of the latter.
+func (r *Rules) Warnings(now time.Time) []Warning {
+	l := linter{left: maxComparisons}
 	for _, e := range r.expiries {
 		if e.expired(now) {
-			warnings = append(warnings, e.at.warnf("%s expired at %s, and is ignored", e.what, e.Expires.Format(time.RFC3339)))
+			l.warn(e.at, "%s expired at %s, and is ignored", e.what, e.Expires.Format(time.RFC3339))
 		}
 	}
-	return warnings
+	live := r.At(now)
+	l.rules(live.rules, cmp.Or(r.clusterLabel, defaultClusterLabel))
+	for i, m := range live.merges {
+		for _, earlier := range live.merges[:l.afford(i)] {
+			if earlier.outlasts(m.Notes) && earlier.match.includes(&m.match) {
+				l.warn(m.at, "this merge can never apply: the one at %s comes first, and matches all that it does", earlier.at)
+				break
+			}
+		}
+	}
+	slices.SortStableFunc(l.warnings, func(a, b Warning) int {
+		return cmp.Or(slices.Index(r.files, a.File)-slices.Index(r.files, b.File), a.Line-b.Line)
+	})
+	return l.warnings
+}
+
+// maxComparisons keeps a file of many thousands of entries from taking minutes.
+const maxComparisons = 20_000_000
+
+type linter struct {
+	warnings []Warning
+	left     int
+}
+
+// afford returns how many of n earlier entries there is time to compare with.
+func (l *linter) afford(n int) int {
+	n = min(n, l.left)
+	l.left -= n
+	return n
+}
+
+func (l *linter) warn(at position, format string, args ...any) {
+	l.warnings = append(l.warnings, Warning{File: at.file, Line: at.line, Text: fmt.Sprintf(format, args...)})
+}
+
+func (l *linter) rules(rules []*Rule, clusterLabel string) {
+	var rewrites []*Rule // the live ones so far
+	for _, kinds := range [][]Kind{{Rewrite}, {SeriesLimit, ValueLimit}} {
+		for _, rule := range rules {
+			if !slices.Contains(kinds, rule.Kind) {
+				continue
+			}
+			if cause := cmp.Or(rule.emptyScope(), rule.forestalledBy(rewrites[len(rewrites)-l.afford(len(rewrites)):], clusterLabel)); cause != "" {
+				l.warn(rule.at, "the rule %q can never apply: %s", rule.Name, cause)
+			}
+			for i := range rule.overrides {
+				if cause := rule.overrides[i].unreachable(rule, rule.overrides[:l.afford(i)]); cause != "" {
+					l.warn(rule.overrides[i].at, "this override of %q can never apply: %s", rule.Name, cause)
+				}
+			}
+			if rule.Kind == Rewrite && !rule.DryRun {
+				rewrites = append(rewrites, rule)
+			}
+		}
+	}
+}
+
+func (r *Rule) emptyScope() (cause string) {
+	match := &r.scope.match
+	switch {
+	case match.excludes(match):
+		return "no series fits its match"
+	case slices.ContainsFunc(r.scope.except, func(except selector) bool { return except.includes(match) }):
+		return "its except covers all that it matches"
+	case r.Kind != Rewrite && slices.Equal(match.onlyNames(), []string{neverLimited}):
+		return "limits don't apply to up"
+	}
+	return ""
+}
+
+// forestalledBy looks among the rewrites that run before the rule for one that leaves it nothing to do.
+func (r *Rule) forestalledBy(rewrites []*Rule, clusterLabel string) (cause string) {
+	// The matchers that held already when the earlier rule ran.
+	held := r.scope.match
+	// A value limit needs one of its labels, and a match those that it selects by.
+	counted, selected := slices.Clone(r.Labels), held.requiredLabels()
+	for _, earlier := range slices.Backward(rewrites) {
+		removes := func(label string) bool { return label != clusterLabel && earlier.removes(label) }
+		if !earlier.drop {
+			held = held.without(earlier.mayChange)
+			selected = slices.DeleteFunc(selected, earlier.maySet)
+			if slices.ContainsFunc(counted, earlier.maySet) {
+				counted = nil
+			}
+		}
+		s := &earlier.scope
+		if !earlier.outlasts(r.Notes) || !s.tenants.includeAll(r.scope.tenants) || !s.match.includes(&held) ||
+			slices.ContainsFunc(s.except, func(except selector) bool { return !except.excludes(&held) }) {
+			continue
+		}
+		if earlier.drop {
+			return fmt.Sprintf("%q at %s drops all its series first", earlier.Name, earlier.at)
+		}
+		if i := slices.IndexFunc(selected, removes); i >= 0 {
+			return fmt.Sprintf("%q at %s removes the label %q first", earlier.Name, earlier.at, selected[i])
+		}
+		if len(counted) > 0 && !slices.ContainsFunc(counted, func(label string) bool { return !removes(label) }) {
+			return fmt.Sprintf("%q at %s removes the labels that it counts first", earlier.Name, earlier.at)
+		}
+	}
+	return ""
+}
+
+func (o *override) unreachable(rule *Rule, before []override) (cause string) {
+	listed := rule.scope.tenants
+	switch {
+	case o.match.excludes(&o.match):
+		return "no budget fits its match"
+	case o.tenants != nil && !slices.ContainsFunc(o.tenants, listed.include):
+		return "the limit is not for its tenants"
+	case o.match.excludes(&rule.scope.match):
+		return "the limit's own match leaves out its series"
+	case len(o.match.names) == 0 && slices.ContainsFunc(rule.scope.except, func(except selector) bool { return except.includes(&o.match) }):
+		return "the limit's except leaves out its series"
+	}
+	if o.tenants != nil {
+		listed = o.tenants
+	}
+	for i := range before {
+		if earlier := &before[i]; earlier.match.includes(&o.match) && earlier.outlasts(o.Notes) && earlier.tenants.includeAll(listed) {
+			return fmt.Sprintf("the one at %s comes first, and fits all that it does; put the narrower one first", earlier.at)
+		}
+	}
+	return ""
+}
+
+func (n Notes) outlasts(other Notes) bool { return n.Expires.IsZero() || other.expired(n.Expires) }
+
+func (t tenants) includeAll(others tenants) bool {
+	return t == nil || others != nil && !slices.ContainsFunc(others, func(other string) bool { return !t.include(other) })
 }
