@@ -108,29 +108,6 @@ type Budget struct {
 	Max  int               `json:"max"`
 }
 
-// Finding is one explosion, with its cause and its fix.
-type Finding struct {
-	ID           string    `json:"id"`
-	Metrics      []string  `json:"metrics"`
-	Labels       []string  `json:"labels"`
-	Scope        string    `json:"scope"`
-	Since        time.Time `json:"since"`
-	SeriesBefore int       `json:"series_before"`
-	SeriesNow    int       `json:"series_now"`
-	// SeriesAfter is how many series Rule is expected to leave.
-	SeriesAfter int                 `json:"series_after"`
-	Examples    map[string][]string `json:"examples"`
-	Summary     string              `json:"summary"`
-	Rule        string              `json:"rule"`
-	// Lossless is true if Rule merges and drops nothing, so that autopilot may apply it.
-	Lossless bool `json:"lossless"`
-	// Autopilot is true while autopilot applies Rule.
-	Autopilot bool `json:"autopilot"`
-	// SourceJob and SourceNamespace are set where the new series share one.
-	SourceJob       string `json:"source_job,omitempty"`
-	SourceNamespace string `json:"source_namespace,omitempty"`
-}
-
 // MetricDetail is one metric with its labels.
 type MetricDetail struct {
 	Metric

@@ -1,4 +1,4 @@
-package guard
+package shapes
 
 import (
 	"context"
@@ -12,9 +12,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/golang/snappy"
+	"github.com/prometheus/prometheus/prompb"
+
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/upstream"
-	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
 )
@@ -38,15 +40,29 @@ const (
 
 var circumstances = []circumstance{plain, limited, onAutopilot, paired, restarted, crashed}
 
-// tap lets the storage keep only the requests that a test looks at.
+// tap is a storage that notes the series it gets while it is open.
 type tap struct {
-	*storage
 	open bool
+	got  map[string]bool
 }
 
-func (t *tap) Send(ctx context.Context, p remotewrite.Payload, from upstream.Sender) remotewrite.Answer {
+func (t *tap) Authorize(context.Context, upstream.Sender) (remotewrite.Answer, bool) {
+	return remotewrite.Answer{}, true
+}
+
+func (t *tap) Send(_ context.Context, p remotewrite.Payload, _ upstream.Sender) remotewrite.Answer {
+	var req prompb.WriteRequest
 	if t.open {
-		return t.storage.Send(ctx, p, from)
+		if plain, err := snappy.Decode(nil, p.Encode(remotewrite.V1).Snappy); err != nil || req.Unmarshal(plain) != nil {
+			return remotewrite.Answer{Status: http.StatusBadRequest}
+		}
+	}
+	for _, ts := range req.Timeseries {
+		var ls series.Labels
+		for _, l := range ts.Labels {
+			ls = append(ls, series.Label{Name: l.Name, Value: l.Value})
+		}
+		t.got[ls.String()] = true
 	}
 	return remotewrite.Answer{Status: http.StatusNoContent}
 }
@@ -76,7 +92,6 @@ type trial struct {
 	scene
 	shape        shape
 	circumstance circumstance
-	files        []policy.File
 	tap          *tap
 	truths       []*truth
 	backlog      [][]byte
@@ -113,10 +128,8 @@ func (tr *trial) start(t *testing.T) {
 		limited:     "limits: [{name: cap, by: [__name__], max_series: 300}]",
 		onAutopilot: "autopilot: {}",
 	}[tr.circumstance]
-	tr.rig = newRig(t, alone, "", func(o *Options) {
-		tr.tap = &tap{storage: o.Storage.(*storage)}
-		o.Storage = tr.tap
-	})
+	tr.tap = &tap{got: map[string]bool{}}
+	tr.rig = newRig(t, tr.tap)
 	tr.load("rules", rules)
 	for _, c := range tr.shape.causes {
 		tr.truths = append(tr.truths, &truth{cause: c, lastSeen: map[series.ID]float64{}, due: math.Inf(1)})
@@ -149,10 +162,10 @@ func (tr *trial) next() []report.Finding {
 				c.lastSeen[id] = tr.age
 			}
 		}
-		sample := []series.Sample{{Timestamp: tr.timestamp(), Value: float64(tr.scene.scrape)}}
+		sample := []series.Sample{{Timestamp: tr.now.UnixMilli(), Value: float64(tr.scene.scrape)}}
 		if tr.circumstance == paired {
-			b.Add(append(series.Labels{{Name: replicaLabels[0], Value: "b"}}, ls...), sample, nil, nil)
-			ls = append(series.Labels{{Name: replicaLabels[0], Value: "a"}}, ls...)
+			b.Add(append(series.Labels{{Name: replicaLabel, Value: "b"}}, ls...), sample, nil, nil)
+			ls = append(series.Labels{{Name: replicaLabel, Value: "a"}}, ls...)
 			ls.Sort()
 		}
 		b.Add(ls, sample, nil, nil)
@@ -169,7 +182,7 @@ func (tr *trial) next() []report.Finding {
 	if tr.backlog = append(tr.backlog, slices.Clone(b.Encode(remotewrite.V1).Snappy)); !tr.held {
 		sending := min(len(tr.backlog), 8)
 		for _, body := range tr.backlog[:sending] {
-			if answer := tr.send(tr.guards[0], body, remotewrite.V1); !answer.OK() {
+			if answer := tr.send(body); !answer.OK() {
 				tr.Fatalf("write got %d: %s", answer.Status, answer.Body)
 			}
 		}
@@ -178,7 +191,7 @@ func (tr *trial) next() []report.Finding {
 	tr.wait(testWindow / time.Duration(tr.perWindow))
 	tr.scene.scrape++
 	tr.age += 1 / float64(tr.perWindow)
-	return tr.guards[0].Report(report.Query{Limit: report.DefaultLimit}).Findings
+	return tr.report().Findings
 }
 
 func (tr *trial) interrupt() {
@@ -243,7 +256,7 @@ func (tr *trial) watchFor(windows float64) {
 
 // watch plays a scrape, and holds the findings to the truth.
 func (tr *trial) watch() {
-	sentAt, began := tr.age, tr.clock().Add(-time.Duration(tr.age*float64(testWindow)))
+	sentAt, began := tr.age, tr.now.Add(-time.Duration(tr.age*float64(testWindow)))
 	open := tr.next()
 	for _, c := range tr.truths {
 		if now := c.within(sentAt, 1); sentAt > 0 && now >= 2*c.before && now >= c.before+1000 {
@@ -293,7 +306,7 @@ func (tr *trial) judgeOpening(c *truth, f report.Finding, began time.Time) {
 	if f.Lossless == c.lossy {
 		tr.fail("lossless", "%v for\n%s", f.Lossless, f.Rule)
 	}
-	drivers := tr.guards[0].Report(report.Query{Limit: report.DefaultLimit}).Drivers
+	drivers := tr.report().Drivers
 	for _, label := range c.labels {
 		if len(f.Examples[label]) == 0 {
 			tr.fail("examples", "%v", f.Examples)
@@ -327,17 +340,8 @@ func (tr *trial) editOtherRules() {
 	}
 }
 
-// load puts a rules file beside the others.
-func (tr *trial) load(name, content string) {
-	tr.files = append(tr.files, policy.File{Name: name + ".yaml", Content: []byte("# rules\n" + content)})
-	rules, err := policy.Parse(tr.files...)
-	tr.check(err)
-	tr.options.Rules = rules
-	tr.guards[0].SetRules(rules)
-}
-
 func (tr *trial) wantFixed() {
-	metrics := tr.guards[0].Report(report.Query{Limit: math.MaxInt}).Metrics
+	metrics := tr.guard.Report(report.Query{Limit: math.MaxInt}).Metrics
 	for _, c := range tr.truths {
 		forwarded := 0
 		for _, m := range metrics {
@@ -359,8 +363,8 @@ func (tr *trial) wantFixed() {
 	tr.watch()
 	tr.tap.open = false
 	for _, name := range tr.untouched {
-		if tr.circumstance != limited && len(tr.storage.of(name)) == 0 {
-			e, _ := tr.guards[0].Explain("", name)
+		if tr.circumstance != limited && !tr.tap.got[name] {
+			e, _ := tr.guard.Explain("", name)
 			tr.fail("touched", "%s: %+v, with\n%s", name, e, tr.truths[0].found.Rule)
 		}
 	}

@@ -1,4 +1,4 @@
-package guard
+package shapes
 
 // pods emits 20 series for each of some pods of a job.
 func (s *scene) pods(job, generation string, first, end int, more ...string) {
