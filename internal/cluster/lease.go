@@ -17,8 +17,8 @@ type lease struct {
 	term string
 	// until is how long this guard may act as the owner, by its own clock.
 	until time.Time
-	// tenure counts the times that this guard became the owner after another may have been.
-	tenure   uint64
+	// epoch counts the times that this guard became the owner after another may have been.
+	epoch    uint64
 	resigned bool
 }
 
@@ -52,7 +52,7 @@ func (l *lease) update(c *Cluster, holder, term string, began time.Time) {
 	}
 	// A new term of a lease that never lapsed only means that Valkey came back empty.
 	if term != l.term && !began.Before(l.until) {
-		l.tenure++
+		l.epoch++
 	}
 	// The margin is for merged samples that are on their way when the time is up.
 	l.holder, l.term, l.until = holder, term, began.Add(c.leaseTime()*5/6)
@@ -64,25 +64,25 @@ func (l *lease) resign() {
 	l.resigned, l.until = true, time.Time{}
 }
 
-// Tenure returns 0 unless this guard owns the tenant. The number changes if another
+// Epoch returns 0 unless this guard owns the tenant. The number changes if another
 // guard may have owned it in between.
-func (t *Tenant) Tenure() uint64 {
+func (t *Tenant) Epoch() uint64 {
 	l := &t.lease
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if !time.Now().Before(l.until) {
 		return 0
 	}
-	return l.tenure
+	return l.epoch
 }
 
-// WhileOwner returns a context that ends once this guard's present tenure has.
+// WhileOwner returns a context that ends once this guard's present epoch has.
 func (t *Tenant) WhileOwner(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
-	tenure := t.Tenure()
+	epoch := t.Epoch()
 	go func() {
 		defer cancel()
-		for tenure != 0 && t.Tenure() == tenure {
+		for epoch != 0 && t.Epoch() == epoch {
 			select {
 			case <-ctx.Done():
 				return

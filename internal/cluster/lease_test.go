@@ -42,13 +42,13 @@ func TestAnOwnerKeepsItsLeaseWhenValkeyComesBackEmpty(t *testing.T) {
 	owner, other := join(t, url, window), join(t, url, window)
 	owner.step()
 	other.step()
-	tenure := owner.link.Tenure()
+	epoch := owner.link.Epoch()
 	owner.do("FLUSHALL")
 	for _, g := range []*guard{other, other, owner, other} {
 		g.step()
 	}
-	if tenure == 0 || owner.link.Tenure() != tenure || other.link.Owner() == nil {
-		t.Errorf("the owner's tenure went from %d to %d, and the other's is %d", tenure, owner.link.Tenure(), other.link.Tenure())
+	if epoch == 0 || owner.link.Epoch() != epoch || other.link.Owner() == nil {
+		t.Errorf("the owner's epoch went from %d to %d, and the other's is %d", epoch, owner.link.Epoch(), other.link.Epoch())
 	}
 }
 
@@ -74,8 +74,8 @@ func TestAForgottenTenantLeavesItsSuccessorTheLease(t *testing.T) {
 	g.link = g.Tenant("", g.set)
 	g.step()
 	forgotten.Forget()
-	if other.step(); g.link.Tenure() == 0 || other.link.Tenure() != 0 {
-		t.Errorf("the tenures are %d and %d", g.link.Tenure(), other.link.Tenure())
+	if other.step(); g.link.Epoch() == 0 || other.link.Epoch() != 0 {
+		t.Errorf("the tenures are %d and %d", g.link.Epoch(), other.link.Epoch())
 	}
 }
 

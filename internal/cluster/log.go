@@ -83,7 +83,7 @@ type outbox struct {
 func (o *outbox) add(c *Cluster, replica Replica, r Record) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	text := r.encode()
+	text := encodeRecord(r)
 	if o.holding {
 		held, _ := decodeRecord(text)
 		o.held = append(o.held, held)

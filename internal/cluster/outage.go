@@ -73,10 +73,10 @@ func (m *Member) Answers() bool {
 	return !m.silent.Load()
 }
 
-// Arbiter returns the guard that decides on new series in this one's place, or nil.
+// Decider returns the guard that decides on new series in this one's place, or nil.
 // That is the tenant's owner, from the loss of Valkey until it has had time to
 // tell Valkey what it admitted.
-func (t *Tenant) Arbiter() *Member {
+func (t *Tenant) Decider() *Member {
 	if !t.cluster.isRecovering() {
 		return nil
 	}

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/valkey-io/valkey-go"
+
+	"github.com/cardguard/cardguard/internal/state"
 )
 
 var (
@@ -21,19 +23,16 @@ var (
 	syncScript = valkey.NewLuaScript(syncSource)
 )
 
-// Record is a kind, which is the guard's business, and data.
-type Record struct {
-	Kind uint8
-	Data []byte
-}
+// Record is a stored record. Its tenant is that of the key it is under.
+type Record = state.Record
 
-func (r Record) encode() string { return string([]byte{r.Kind}) + string(r.Data) }
+func encodeRecord(r Record) string { return string([]byte{byte(r.Kind)}) + string(r.Data) }
 
 func decodeRecord(text string) (Record, bool) {
 	if text == "" {
 		return Record{}, false
 	}
-	return Record{Kind: text[0], Data: []byte(text[1:])}, true
+	return Record{Kind: state.Kind(text[0]), Data: []byte(text[1:])}, true
 }
 
 // Replica is one guard's copy of a tenant. Its methods are called one at a time.
@@ -190,7 +189,7 @@ func (t *Tenant) syncLocked(ask turn) (turnReply, error) {
 func (t *Tenant) rebuildLocked() (err error) {
 	t.replica.Save(func(r Record) {
 		if err == nil {
-			_, err = t.callLocked(turn{}, []string{r.encode()})
+			_, err = t.callLocked(turn{}, []string{encodeRecord(r)})
 		}
 	})
 	if err != nil {

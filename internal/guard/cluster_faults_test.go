@@ -69,7 +69,7 @@ func (r clusterRig) contents() (all []byte) {
 
 func (r *rig) ownerIndex() int {
 	r.Helper()
-	i := slices.IndexFunc(r.guards, func(g *Guard) bool { return g.tenant(r.tenant).isOwner() })
+	i := slices.IndexFunc(r.guards, func(g *Guard) bool { return g.tenants.get(r.tenant).Peers.IsOwner() })
 	if i < 0 {
 		r.Fatal("no guard is the owner")
 	}
@@ -151,10 +151,10 @@ func TestOneGuardsFailingUpstreamStopsNoClock(t *testing.T) {
 	r := newClusterRig(t, limitOf(2))
 	r.scrape(users(1, 2))
 	r.wait(time.Minute)
-	failing, working := r.guards[0].tenant(""), r.guards[1].tenant("")
+	failing, working := r.guards[0].tenants.get(""), r.guards[1].tenants.get("")
 	for range 54 {
-		failing.clock.answered(true)
-		working.clock.answered(false)
+		failing.clock.Answered(true)
+		working.clock.Answered(false)
 		r.wait(testWindow / 40)
 	}
 	r.wantSeries(r.scrape(users(3, 4)), users(3, 4))
@@ -168,7 +168,7 @@ func TestAnIdleTenantLeavesEveryGuardAndStartsAnew(t *testing.T) {
 	r.do("DEL", "cardguard:{cluster}:tenants")
 	r.wait(testWindow / 4)
 	for i, g := range r.guards {
-		if g.tenant("") != nil {
+		if g.tenants.get("") != nil {
 			t.Fatalf("guard %d still has the tenant", i)
 		}
 	}
@@ -217,7 +217,7 @@ func TestNoSpikeWhenValkeyAndTheOwnerAreLostTogether(t *testing.T) {
 	r := newClusterRig(t, mergeDownloads)
 	r.download(12)
 	r.stopGuard(r.ownerIndex())
-	state, err := r.do("KEYS", "*:estate").AsStrSlice()
+	state, err := r.do("KEYS", "*:handover").AsStrSlice()
 	r.check(err)
 	r.do("DEL", state[0])
 	r.download(4)
@@ -301,7 +301,7 @@ func TestRemovedValuesCrossNoRollout(t *testing.T) {
 		t.Helper()
 		for i, g := range r.guards {
 			shown, hides := shownBy(t, g, "requests_total"), g.currentRules() == r.options.Rules
-			if len(g.tenant("").findings()) != 1 || bytes.Contains(shown, []byte("secret")) == hides {
+			if len(g.tenants.get("").detection.findings()) != 1 || bytes.Contains(shown, []byte("secret")) == hides {
 				t.Fatalf("%s, guard %d (which hides: %v) shows %s", when, i, hides, shown)
 			}
 		}

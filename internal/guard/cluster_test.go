@@ -7,6 +7,7 @@ import (
 
 	"github.com/cardguard/cardguard/e2e/harness"
 	"github.com/cardguard/cardguard/internal/cluster"
+	incluster "github.com/cardguard/cardguard/internal/cluster/clustered"
 	"github.com/cardguard/cardguard/internal/ingest"
 	"github.com/cardguard/cardguard/internal/state"
 	"github.com/cardguard/cardguard/remotewrite"
@@ -29,7 +30,7 @@ func joining(t testing.TB, url string) opener {
 		if err != nil {
 			return nil, err
 		}
-		options.Cluster = c
+		options.Deployment = incluster.New(c, logger)
 		g, err := Open(options)
 		if err != nil {
 			return nil, err

@@ -46,7 +46,7 @@ func storeFolders(t *testing.T, folder string) {
 			last := int(since/(30*time.Second)) * 100
 			r.offer(numbered(`requests_total{path="/",user="%d"}`, last-99, last)...)
 		} else if since == -testWindow/2 {
-			r.check(r.guards[0].snapshot(false))
+			r.check(r.guards[0].folder.snapshot(false))
 		}
 	}
 	r.check(os.RemoveAll(folder))

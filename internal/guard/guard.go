@@ -1,9 +1,10 @@
-// Package guard is the pipeline. It takes each write through admission, the merger
-// and the upstream, keeps every tenant's clock, and answers for the reports.
+// Package guard is the pipeline. It takes each write through admission, the aggregator
+// and the upstream, moves every tenant's clock, and answers for the reports.
 // [Guard.Write] is the place to start reading.
 package guard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -12,10 +13,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cardguard/cardguard/internal/cluster"
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/report"
-	"github.com/cardguard/cardguard/internal/state"
+	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/internal/window"
@@ -36,8 +36,8 @@ type Options struct {
 	ReplicaLabels []string
 	// TeamLabel is the label whose value is a series' team.
 	TeamLabel string
-	// Cluster is nil for a guard that works alone. The guard joins it, and leaves it in Close.
-	Cluster *cluster.Cluster
+	// Deployment is nil for a guard that works alone. The guard joins it, and leaves it in Close.
+	Deployment stage.Deployment
 	// Logger and Now may be nil.
 	Logger *slog.Logger
 	Now    func() time.Time
@@ -47,36 +47,32 @@ type Options struct {
 type Guard struct {
 	opts   Options
 	hasher series.Hasher
-	store  *state.Store // nil without a state folder
 	memory *memory.Budget
 	log    *throttle.Log
 
-	mu      sync.RWMutex
-	tenants map[string]*tenant
-	rules   *policy.Rules
-	status  report.RulesStatus
-
+	tenants tenants
+	folder  folder
+	rules   atomic.Pointer[loadedRules]
+	// flushDue takes the tenants whose aggregator can't wait for the next step.
 	flushDue chan *tenant
 
 	samples       sampleCounts
 	invalidSeries atomic.Uint64
 	// tenantsFullAt is when a tenant last found no room, in Unix nanoseconds.
 	tenantsFullAt atomic.Int64
-	// purge asks for a snapshot, so that values that rewrites now hide leave the folder.
-	purge      atomic.Bool
-	snapshotMu sync.Mutex
-	// sketchesAt is when sketches were last exchanged with other guards.
-	sketchesAt   time.Time
-	sketchesTook time.Duration
+}
+
+type loadedRules struct {
+	rules  *policy.Rules
+	status report.RulesStatus
 }
 
 type sampleCounts struct{ forwarded, dropped, merged, failed atomic.Uint64 }
 
 // Open returns a guard with the state in opts.StoragePath, which it keeps locked until Close.
 func Open(opts Options) (*Guard, error) {
-	if opts.Logger == nil {
-		opts.Logger = slog.New(slog.DiscardHandler)
-	}
+	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	opts.Deployment = cmp.Or(opts.Deployment, stage.Alone())
 	if opts.Now == nil {
 		opts.Now = time.Now
 	}
@@ -88,40 +84,34 @@ func Open(opts Options) (*Guard, error) {
 	}
 	g := &Guard{
 		opts:     opts,
-		hasher:   series.NewHasher(rand.Uint64()),
 		memory:   memory.NewBudget(opts.MemoryLimit / 3),
 		log:      throttle.NewLog(opts.Logger),
-		tenants:  map[string]*tenant{},
 		flushDue: make(chan *tenant, 64),
-		rules:    opts.Rules,
-		status:   report.RulesStatus{Files: opts.Rules.Files(), LoadedAt: opts.Now()},
 	}
+	g.tenants.byName, g.folder.guard = map[string]*tenant{}, g
+	g.storeRules(opts.Rules)
 	if err := g.start(); err != nil {
 		return nil, errors.Join(err, g.release())
 	}
 	return g, nil
 }
 
-func (g *Guard) start() (err error) {
-	if g.opts.StoragePath != "" {
-		if g.store, err = state.Open(g.opts.StoragePath, g.opts.Logger); err != nil {
-			return err
-		}
-		g.hasher = series.NewHasher(g.store.Seed())
+func (g *Guard) start() error {
+	own, err := g.folder.open(rand.Uint64())
+	if err != nil {
+		return err
 	}
-	if g.opts.Cluster != nil {
-		if err := g.join(); err != nil {
-			return err
-		}
+	seed, err := g.opts.Deployment.Join(own)
+	if err != nil {
+		return err
 	}
-	if g.store != nil {
-		if err := g.replay(); err != nil {
-			return err
-		}
+	g.hasher = series.NewHasher(seed)
+	if err := g.folder.replay(seed); err != nil {
+		return err
 	}
-	if g.opts.Cluster != nil && g.opts.Cluster.Up() {
-		// It knows every flowing series before it is ready.
-		g.heartbeat()
+	if !g.clusterDown() {
+		// It knows the series that flow through the other guards before it is ready.
+		g.meetTenants()
 		g.step(0)
 	}
 	return nil
@@ -130,62 +120,51 @@ func (g *Guard) start() (err error) {
 // Hasher returns the hasher that requests must be decoded with.
 func (g *Guard) Hasher() series.Hasher { return g.hasher }
 
-func (g *Guard) tickLength() time.Duration { return g.opts.Window / window.TicksPerWindow }
+func (g *Guard) tickLength() time.Duration { return window.Tick(g.opts.Window) }
 
-// SetRules puts new rules in place.
+func (g *Guard) currentRules() *policy.Rules { return g.rules.Load().rules }
+
+func (g *Guard) storeRules(rules *policy.Rules) {
+	g.rules.Store(&loadedRules{rules, report.RulesStatus{Files: rules.Files(), LoadedAt: g.opts.Now()}})
+}
+
+// SetRules puts new rules in place. It and RejectRules are called one at a time.
 func (g *Guard) SetRules(rules *policy.Rules) {
-	g.mu.Lock()
-	old := g.rules
-	g.rules, g.status = rules, report.RulesStatus{Files: rules.Files(), LoadedAt: g.opts.Now()}
-	g.mu.Unlock()
+	old := g.currentRules()
+	g.storeRules(rules)
 	if rules.Digest() == old.Digest() {
 		return
 	}
-	rewritesChanged := rules.RewritesDigest() != old.RewritesDigest()
-	for _, t := range g.allTenants() {
+	for _, t := range g.tenants.allOnceOpen() {
 		t.applyRules()
-		if rewritesChanged {
-			t.forgetValues()
-		}
+		t.redactor.setRewrites(rules.RewritesDigest())
 	}
-	if rewritesChanged {
-		g.purge.Store(true)
+	if rules.RewritesDigest() != old.RewritesDigest() {
+		g.folder.purge.Store(true)
 	}
 }
 
 // RejectRules notes why a reload left the old rules in place.
 func (g *Guard) RejectRules(err error) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.status.Error = err.Error()
-}
-
-func (g *Guard) currentRules() *policy.Rules {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	return g.rules
+	loaded := *g.rules.Load()
+	loaded.status.Error = err.Error()
+	g.rules.Store(&loaded)
 }
 
 // Close sends what is merged and saves the state. Writes and Run must have ended.
 func (g *Guard) Close(ctx context.Context) error {
 	var stopping sync.WaitGroup
-	for _, t := range g.allTenants() {
-		stopping.Go(func() { t.stop(ctx) })
+	for _, t := range g.tenants.all() {
+		stopping.Go(func() {
+			t.Aggregator.Drain(ctx)
+			t.Peers.HandOver()
+		})
 	}
 	stopping.Wait()
-	var err error
-	if g.store != nil {
-		err = g.snapshot(true)
-	}
-	return errors.Join(err, g.release())
+	return errors.Join(g.folder.snapshot(true), g.release())
 }
 
 func (g *Guard) release() error {
-	if g.opts.Cluster != nil {
-		g.opts.Cluster.Close()
-	}
-	if g.store == nil {
-		return nil
-	}
-	return g.store.Close()
+	g.opts.Deployment.Leave()
+	return g.folder.close()
 }

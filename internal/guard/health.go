@@ -17,47 +17,46 @@ func (g *Guard) Stats() report.Stats {
 		},
 		InvalidSeries: g.invalidSeries.Load(),
 		MemoryFull:    g.tenantsFull(),
-		StateFailing:  g.stateFailing(),
+		StateFailing:  g.folder.failing(),
+		Cluster:       g.opts.Deployment.Status(),
 	}
 	for part := range memory.Parts {
 		s.Memory = append(s.Memory, report.MemoryShare{Name: part.String(), Used: g.memory.UsedBy(part), Size: g.memory.Limit()})
 	}
-	for _, t := range g.allTenants() {
-		merging := t.merger().Status()
+	for _, t := range g.tenants.all() {
+		merging := t.merging.Status()
 		s.MergedPending += merging.Pending
 		s.MemoryFull = s.MemoryFull || merging.MemoryFull || t.ledger.Health().MemoryFull
-	}
-	if c := g.opts.Cluster; c != nil {
-		s.Cluster = &report.Cluster{Up: c.Up(), Members: c.Members()}
 	}
 	return s
 }
 
-func (g *Guard) clusterDown() bool { return g.opts.Cluster != nil && !g.opts.Cluster.Up() }
-
-func (g *Guard) stateFailing() bool { return g.store != nil && g.store.Failing() }
+func (g *Guard) clusterDown() bool {
+	status := g.opts.Deployment.Status()
+	return status != nil && !status.Up
+}
 
 func (g *Guard) tenantsFull() bool {
 	at := g.tenantsFullAt.Load()
-	return at != 0 && g.opts.Now().Sub(time.Unix(0, at)).Abs() < g.opts.Window/window.SlicesPerWindow
+	return at != 0 && g.opts.Now().Sub(time.Unix(0, at)).Abs() < window.Slice(g.opts.Window)
 }
 
 // warnings says what weakens the guard for this tenant right now.
-func (t *tenant) warnings() (all []string) {
+func (v view) warnings() (all []string) {
 	warn := func(when bool, sentence string) {
 		if when {
 			all = append(all, sentence)
 		}
 	}
-	merging := t.mergingStatus()
+	t, merging := v.t, v.merging
 	warn(t.guard.clusterDown(),
 		"The cluster's Valkey is not answering. Flowing series pass and limits hold at each guard, but together they may admit more.")
-	warn(t.clock.failing.Load() || merging.Failing,
+	warn(t.clock.Failing() || merging.Failing,
 		"The upstream is failing. Senders keep their samples and retry, and no series expires meanwhile.")
 	warn(t.ledger.Health().MemoryFull,
 		"The guard is at --memory.limit. Flowing series still pass; new ones pass untracked, or are refused where a rule needs to count them.")
 	warn(merging.MemoryFull, "Merging has used up its share of --memory.limit, so new sources are dropped.")
-	warn(!t.tracker.Complete(), "The sketches have used up their share of --memory.limit, so some metrics and labels are not listed.")
-	warn(t.guard.stateFailing(), "The state folder can't be written. After a restart, limits would admit in order of arrival.")
+	warn(!t.counts.tracker.Complete(), "The sketches have used up their share of --memory.limit, so some metrics and labels are not listed.")
+	warn(t.guard.folder.failing(), "The state folder can't be written. After a restart, limits would admit in order of arrival.")
 	return all
 }

@@ -74,7 +74,7 @@ func TestAdmissionAgreesWithAnExactModel(t *testing.T) {
 				case 2:
 					r.restart()
 				case 3:
-					r.check(r.guards[0].snapshot(false))
+					r.check(r.guards[0].folder.snapshot(false))
 				}
 				r.wait(time.Duration(1+random.IntN(4)) * r.guards[0].tickLength())
 				var offered, want []string

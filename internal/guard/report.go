@@ -20,68 +20,14 @@ func matchesSearch(name, search string) bool {
 	return search == "" || strings.Contains(strings.ToLower(name), strings.ToLower(search))
 }
 
-// figures joins the estimate of offered series with what is counted exactly. Where
-// the exact count says more, it wins: a reader would take a difference for a loss.
-func (t *tenant) figures(offered int, usage admission.Usage) report.Metric {
-	withinError := offered < usage.Forwarded && offered*100 >= usage.Forwarded*97
-	forgotten := offered < usage.Forwarded && t.countsAreNew.Load()
-	if usage.Unaltered || withinError || forgotten {
-		offered = usage.Forwarded
-	}
-	return report.Metric{
-		Name: usage.Name, OfferedSeries: offered, ForwardedSeries: usage.Forwarded,
-		SamplesPerSecond: usage.SamplesPerTick / t.guard.tickLength().Seconds(),
-	}
-}
-
-// total leaves out, as metrics does, the quantiles that have a place but that the merger drops.
-func (t *tenant) total() report.Metric {
-	usage := t.totalUsage()
-	for _, dropped := range t.mergingStatus().Unmergeable {
-		usage = without(usage, dropped)
-	}
-	return t.figures(t.tracker.Total(), usage)
-}
-
-func without(usage admission.Usage, dropped int) admission.Usage {
-	usage.Forwarded = max(0, usage.Forwarded-dropped)
-	return usage
-}
-
-// metrics returns every metric, largest first.
-func (t *tenant) metrics() []report.Metric {
-	counts, usages := t.tracker.Metrics(), t.usages()
-	for name, dropped := range t.mergingStatus().Unmergeable {
-		usages[name] = without(usages[name], dropped)
-	}
-	all := make([]report.Metric, 0, len(counts))
-	for _, m := range counts {
-		usage := usages[m.Name]
-		usage.Name = m.Name
-		all = append(all, t.figures(m.Series, usage))
-		delete(usages, m.Name)
-	}
-	for _, usage := range usages {
-		all = append(all, t.figures(0, usage))
-	}
-	all = slices.DeleteFunc(all, func(m report.Metric) bool { return m.OfferedSeries+m.ForwardedSeries == 0 })
-	slices.SortFunc(all, func(a, b report.Metric) int {
-		if order := cmp.Or(b.OfferedSeries-a.OfferedSeries, b.ForwardedSeries-a.ForwardedSeries); order != 0 {
-			return order
-		}
-		return strings.Compare(a.Name, b.Name)
-	})
-	return all
-}
-
 // Tenants implements report.Source.
 func (g *Guard) Tenants() []report.Tenant {
 	var all []report.Tenant
-	for _, t := range g.allTenants() {
-		total := t.total()
+	for _, t := range g.tenants.all() {
+		total := t.view().total()
 		all = append(all, report.Tenant{
 			Tenant: t.name, OfferedSeries: total.OfferedSeries, ForwardedSeries: total.ForwardedSeries,
-			SamplesPerSecond: total.SamplesPerSecond, Findings: len(t.detector.Findings()),
+			SamplesPerSecond: total.SamplesPerSecond, Findings: len(t.detection.findings()),
 		})
 	}
 	slices.SortFunc(all, func(a, b report.Tenant) int {
@@ -92,44 +38,39 @@ func (g *Guard) Tenants() []report.Tenant {
 
 // Report implements report.Source.
 func (g *Guard) Report(q report.Query) report.Report {
-	r := report.Report{Tenant: q.Tenant, WindowSeconds: g.opts.Window.Seconds(), Exact: !g.tenantsFull() && !g.clusterDown()}
-	t := g.tenant(q.Tenant)
-	if t == nil {
-		return r
+	if t := g.tenants.get(q.Tenant); t != nil {
+		return redacted(t, func(v view) report.Report { return v.report(q) })
 	}
-	total, merging := t.total(), t.mergingStatus()
-	r.OfferedSeries, r.ForwardedSeries = total.OfferedSeries, total.ForwardedSeries
-	r.Exact = t.ledger.Health().Exact && !g.clusterDown()
-	var elsewhere []admission.RuleTotals
-	for _, s := range t.peers.all() {
-		r.Exact, elsewhere = r.Exact && s.Exact, append(elsewhere, s.Rules...)
+	return report.Report{Tenant: q.Tenant, WindowSeconds: g.opts.Window.Seconds(), Exact: !g.tenantsFull() && !g.clusterDown()}
+}
+
+func (v view) report(q report.Query) report.Report {
+	t, total := v.t, v.total()
+	r := report.Report{
+		Tenant: q.Tenant, WindowSeconds: t.guard.opts.Window.Seconds(),
+		OfferedSeries: total.OfferedSeries, ForwardedSeries: total.ForwardedSeries,
+		Exact: v.isExact(), LearningUntil: t.detection.detector.LearningUntil(), Warnings: v.warnings(),
+		Rules: v.rules(q), Findings: head(t.detection.findings(), q.Limit),
 	}
-	r.LearningUntil, r.Warnings = t.detector.LearningUntil(), t.warnings()
-	r.Metrics = head(slices.DeleteFunc(t.metrics(), func(m report.Metric) bool { return !matchesSearch(m.Name, q.Search) }), q.Limit)
-	for _, d := range t.tracker.Drivers(q.Limit) {
+	r.Metrics = head(slices.DeleteFunc(v.metrics(), func(m report.Metric) bool { return !matchesSearch(m.Name, q.Search) }), q.Limit)
+	for _, d := range t.counts.tracker.Drivers(q.Limit) {
 		r.Drivers = append(r.Drivers, report.Driver(d))
 	}
-	r.Rules = t.ledger.Rules(q, elsewhere)
-	for i := range r.Rules {
-		r.Rules[i].SeriesSaved += merging.Saved[r.Rules[i].Name]
-	}
-	slices.SortStableFunc(r.Rules, func(a, b report.Rule) int { return b.SeriesSaved - a.SeriesSaved })
-	if !q.BusyRules {
-		r.Rules = head(r.Rules, q.Limit)
-	}
-	r.Findings = head(t.findings(), q.Limit)
 	return r
 }
 
 // Metric implements report.Source.
 func (g *Guard) Metric(q report.Query, name string) report.MetricDetail {
-	t := g.tenant(q.Tenant)
-	if t == nil {
-		return report.MetricDetail{Metric: report.Metric{Name: name}}
+	if t := g.tenants.get(q.Tenant); t != nil {
+		return redacted(t, func(v view) report.MetricDetail { return v.metric(q, name) })
 	}
-	offered, labels := t.tracker.Labels(name, q.Limit)
-	merging := t.mergingStatus()
-	d := report.MetricDetail{Metric: t.figures(offered, without(t.usageOf(name), merging.Unmergeable[name])), Warnings: merging.Warnings[name]}
+	return report.MetricDetail{Metric: report.Metric{Name: name}}
+}
+
+func (v view) metric(q report.Query, name string) report.MetricDetail {
+	t := v.t
+	offered, labels := t.counts.tracker.Labels(name, q.Limit)
+	d := report.MetricDetail{Metric: v.figures(offered, v.usageOf(name)), Warnings: v.merging.Warnings[name]}
 	if d.OfferedSeries+d.ForwardedSeries == 0 {
 		return d
 	}
@@ -141,13 +82,13 @@ func (g *Guard) Metric(q report.Query, name string) report.MetricDetail {
 		}
 	}
 	typical.Sort()
-	as, source := t.types.Of(g.currentRules(), typical)
+	as, source := t.merging.Types().Of(t.guard.currentRules(), typical)
 	d.Type, d.TypeSource = as.String(), source
 
 	for _, l := range head(labels, q.Limit) {
 		label := report.Label{Name: l.Name, Values: l.Values, SeriesWithout: min(l.SeriesWithout, d.OfferedSeries), Hidden: l.Hidden}
-		for _, v := range l.TopValues {
-			label.TopValues = append(label.TopValues, report.Value(v))
+		for _, value := range l.TopValues {
+			label.TopValues = append(label.TopValues, report.Value(value))
 		}
 		d.Labels = append(d.Labels, label)
 	}
@@ -156,11 +97,11 @@ func (g *Guard) Metric(q report.Query, name string) report.MetricDetail {
 
 // History implements report.Source.
 func (g *Guard) History(q report.Query) report.History {
-	t := g.tenant(q.Tenant)
+	t := g.tenants.get(q.Tenant)
 	if t == nil {
 		return report.History{}
 	}
-	return t.history.report(q, t.detector.Findings())
+	return t.history.report(q, t.detection.findings())
 }
 
 // Explain implements report.Source.
@@ -170,7 +111,7 @@ func (g *Guard) Explain(tenantName, selector string) (report.Explanation, error)
 		return report.Explanation{}, err
 	}
 	ls = slices.DeleteFunc(ls, func(l series.Label) bool { return slices.Contains(g.opts.ReplicaLabels, l.Name) })
-	t := g.tenant(tenantName)
+	t := g.tenants.get(tenantName)
 	if t == nil {
 		account := g.memory.NewAccount(memory.Series)
 		defer account.Close()
@@ -180,12 +121,12 @@ func (g *Guard) Explain(tenantName, selector string) (report.Explanation, error)
 	}
 	e := t.ledger.Explain(ls)
 	if as, err := policy.ParseSeries(e.As); err == nil && e.Verdict == report.Merged &&
-		series.PartOf(as).Kind == series.Quantile && t.mergingStatus().Unmergeable[as.Metric()] > 0 {
+		series.PartOf(as).Kind == series.Quantile && t.Aggregator.Status().Unmergeable[as.Metric()] > 0 {
 		e.Verdict, e.As = report.Dropped, ""
 		e.Reason = "Under the rules it has the same labels as another series, and quantiles can't be merged. The summary's _sum and _count are."
 	}
 	if !e.Seen {
-		_, labels := t.tracker.Labels(ls.Metric(), 0)
+		_, labels := t.counts.tracker.Labels(ls.Metric(), 0)
 		for _, l := range labels {
 			e.UsualLabels = append(e.UsualLabels, series.QuoteName(l.Name))
 		}
@@ -197,8 +138,4 @@ func (g *Guard) Explain(tenantName, selector string) (report.Explanation, error)
 }
 
 // RulesStatus implements report.Source.
-func (g *Guard) RulesStatus() report.RulesStatus {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	return g.status
-}
+func (g *Guard) RulesStatus() report.RulesStatus { return g.rules.Load().status }

@@ -1,212 +1,185 @@
 package guard
 
 import (
-	"maps"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/internal/admission"
-	"github.com/cardguard/cardguard/internal/cluster"
-	"github.com/cardguard/cardguard/internal/findings"
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/internal/pace"
-	"github.com/cardguard/cardguard/policy"
-	"github.com/cardguard/cardguard/series"
+	"github.com/cardguard/cardguard/internal/stage"
+	"github.com/cardguard/cardguard/internal/state"
+	"github.com/cardguard/cardguard/internal/window"
 )
 
-// tenant holds everything that is counted, limited or merged for one tenant.
+// tenant assembles the parts that count, limit and merge one tenant's series.
+// Each part owns its state and its locks.
 type tenant struct {
 	guard *Guard
 	name  string
+	stage.Stages
 
-	ledger   *admission.Ledger
-	tracker  *cardinality.Tracker
-	detector *findings.Detector
-	types    *merge.Types
-	history  history
-	clock    clock
-	owned    ownership
-	merging  *memory.Account
-	accounts []*memory.Account
-	// link is nil for a guard that works alone.
-	link  *cluster.Tenant
-	peers peers
+	clock     *window.Clock
+	ledger    *admission.Ledger
+	merging   *stage.Merging
+	counts    counts
+	detection *detection
+	history   history
+	redactor  redactor
+	accounts  []*memory.Account
 
-	// mu orders changes of rules.
-	mu        sync.Mutex
-	autopilot autopilot
-	rules     *policy.Rules
-	// changingRules names the live rules that can change labels.
-	changingRules []string
+	// inUse is shared by writes and flushes. Whoever removes the tenant holds it, and never waits for it.
+	inUse   sync.RWMutex
+	removed bool
+	// planning orders changes of rules, and moving those of the clock.
+	planning, moving sync.Mutex
+	flushing         atomic.Bool
+	steps            steps
+	// unloaded holds the aggregator's records of the last run, until open.
+	unloaded []state.Record
+}
 
-	// hidings counts the times that label values were forgotten. A write that was
-	// decided before one must not bring its values back.
-	hiding  sync.RWMutex
-	hidings atomic.Uint64
-
-	// writers counts the requests in progress. A tenant is removed only while there are none.
-	writers atomic.Int64
-	// mayMerge is true if a rule can change labels, hasSources once one has.
-	mayMerge, hasSources atomic.Bool
-	flushing             atomic.Bool
-	// countsAreNew is true until countsWholeAt, a tick, after a crash took the counts of offered series.
-	countsAreNew  atomic.Bool
-	countsWholeAt uint64
-	// savedFindings is what the last journalled detector had open.
-	savedFindings []string
+// steps is what one step of a tenant leaves for the next.
+type steps struct {
+	// from is the clock after the last step. Counting from there, time that another
+	// guard has passed on since is not added twice.
+	from             float64
+	stalledElsewhere bool
 }
 
 // tenantBytes is what a tenant costs before it has any series.
 const tenantBytes = 16 << 10
 
+// newTenant returns a tenant that is ready to load records, and then to be opened.
 func (g *Guard) newTenant(name string) *tenant {
-	t := &tenant{guard: g, name: strings.Clone(name), autopilot: autopilot{}, detector: findings.NewDetector(g.opts.Window)}
-	account := func(part memory.Part) *memory.Account {
-		t.accounts = append(t.accounts, g.memory.NewAccount(part))
-		return t.accounts[len(t.accounts)-1]
-	}
-	account(memory.Tenants).Force(tenantBytes)
-	cache := account(memory.Cache)
+	t := &tenant{guard: g, name: strings.Clone(name), clock: window.NewClock(g.opts.Window)}
+	t.newAccount(memory.Tenants).Force(tenantBytes)
+	cache, logger := t.newAccount(memory.Cache), g.opts.Logger.With("tenant", t.name)
+
 	t.history.account = cache
-	t.types = merge.NewTypes(cache)
-	t.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: g.hasher, Memory: account(memory.Sketches), Yield: pace.Yield})
-	// A guard that has never had a named tenant keeps its suggested rules plain.
-	if name != "" || len(g.tenants) > 0 {
-		t.detector.SetTenant(t.name)
-	}
-	if unnamed := g.tenants[""]; unnamed != nil {
-		unnamed.detector.SetTenant("")
-	}
-	t.merging = account(memory.Merging)
-	planner := g.rules.For(name)
-	t.ledger = admission.New(admission.Options{
-		Hasher: g.hasher, Series: account(memory.Series), Cache: cache, Shared: g.opts.Cluster != nil,
-		IsMerged: func(id series.ID, editID uint64) bool { return !t.mergesHere() || t.merger().IsMerged(id, editID) },
+	t.counts.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: g.hasher, Memory: t.newAccount(memory.Sketches), Yield: pace.Yield})
+	t.detection = newDetection(t, logger)
+	t.merging = stage.NewMerging(stage.MergingOptions{
+		Merger: merge.Options{
+			Hasher: g.hasher, Window: g.opts.Window, Memory: t.newAccount(memory.Merging), Storage: g.opts.Storage, Logger: logger, Now: g.opts.Now,
+		},
+		Cache: cache, Clock: t.clock, Journal: t.journal, FlushSoon: t.flushSoon,
 	})
-	t.ledger.SetRules(planner, g.rules.Digest())
-	if g.opts.Cluster != nil {
-		t.link = g.opts.Cluster.Tenant(t.name, replica{t})
-	}
-	t.peers.rewrites.Store(g.rules.RewritesDigest())
-	t.noteRulesLocked(g.rules, planner)
-	t.startMerger(nil)
+	t.ledger = admission.New(admission.Options{
+		Hasher: g.hasher, Series: t.newAccount(memory.Series), Cache: cache,
+		Shared: g.opts.Deployment.Status() != nil, IsMerged: t.merging.IsMerged,
+	})
+	t.Stages = g.opts.Deployment.Stages(stage.Local{Name: t.name, Clock: t.clock, Ledger: t.ledger, Merging: t.merging, Replica: replica{t}})
+
+	// Whatever keeps label values is listed here, each before those that copy from it.
+	t.redactor.init(g.currentRules().RewritesDigest(),
+		t.ledger.ForgetValues, t.counts.tracker.ForgetValues, t.detection.forgetValues, t.Peers.Purge)
+	t.applyRules()
 	return t
+}
+
+func (t *tenant) newAccount(part memory.Part) *memory.Account {
+	account := t.guard.memory.NewAccount(part)
+	t.accounts = append(t.accounts, account)
+	return account
 }
 
 // open ends the loading of a tenant.
 func (t *tenant) open() {
-	t.ledger.Loaded(func(data []byte) { t.share(recordAdmission, data) })
-	t.clock.base = t.ledger.Now()
-	t.clock.lastTick = uint64(t.clock.base)
-	t.tracker.Advance(t.clock.lastTick)
-	t.startMerger(t.owned.fromDisk)
-	t.owned.fromDisk = nil
+	t.ledger.Loaded(state.Emit(t.journal).As(state.Admission))
+	t.steps.from = t.ledger.Now()
+	t.moveClock(t.steps.from)
+	if err := t.merging.Restart(t.unloaded); err != nil {
+		t.guard.opts.Logger.Warn("Skipped saved records of merged series", "tenant", t.name, "err", err)
+	}
+	t.unloaded = nil
 }
 
-// mergesHere is isOwner for callers that must not wait.
-func (t *tenant) mergesHere() bool { return t.link == nil || t.owned.tenure.Load() != 0 }
-
-// acquire returns a tenant for one write, after which the caller must decrement
-// its writers. It returns nil for a new tenant that there is no memory for.
-func (g *Guard) acquire(name string) *tenant {
-	g.mu.RLock()
-	t := g.tenants[name]
-	if t != nil {
-		t.writers.Add(1)
+// openTenant returns a new tenant, or nil if there is no memory for one.
+func (g *Guard) openTenant(name string) *tenant {
+	if g.memory.UsedBy(memory.Tenants)+tenantBytes > g.memory.Limit()/25 {
+		return nil
 	}
-	g.mu.RUnlock()
-	if t != nil {
-		return t
-	}
-
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if t = g.tenants[name]; t == nil {
-		if g.memory.UsedBy(memory.Tenants)+tenantBytes > g.memory.Limit()/25 {
-			return nil
-		}
-		t = g.newTenant(name)
-		t.open()
-		g.tenants[t.name] = t
-	}
-	t.writers.Add(1)
+	t := g.newTenant(name)
+	t.open()
 	return t
 }
 
-func (g *Guard) tenant(name string) *tenant {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	return g.tenants[name]
-}
+func (t *tenant) release() { t.inUse.RUnlock() }
 
-func (g *Guard) allTenants() []*tenant {
-	g.mu.RLock()
-	defer g.mu.RUnlock()
-	return slices.Collect(maps.Values(g.tenants))
-}
-
-// removeIfIdle forgets a tenant of which nothing is left. The merger remembers its
-// counters for long, since a source that returned alone would look like a jump.
-func (g *Guard) removeIfIdle(t *tenant) {
-	if !t.ledger.IsEmpty() || t.tracker.Total() > 0 || len(t.detector.Findings()) > 0 || t.mergesHere() && !t.merger().IsEmpty() {
-		return
-	}
-	g.mu.Lock()
-	idle := t.writers.Load() == 0 && !t.flushing.Load() && t.ledger.IsEmpty()
-	if idle {
-		t.append(recordTenantGone, nil)
-		g.removeLocked(t)
-	}
-	g.mu.Unlock()
-	if idle && t.link != nil {
-		t.link.Forget()
-	}
-}
-
-func (g *Guard) removeLocked(t *tenant) {
-	delete(g.tenants, t.name)
-	t.tracker.Close()
-	t.merger().Close()
-	for _, account := range t.accounts {
-		account.Close()
-	}
-}
+// journal writes a record to disk, and sends it to the other guards if its kind says so.
+func (t *tenant) journal(kind state.Kind, data []byte) { t.Peers.Journal(kind, data) }
 
 // applyRules gives the tenant the guard's present rules, with its own autopilot's.
 func (t *tenant) applyRules() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	t.planning.Lock()
+	defer t.planning.Unlock()
 	rules := t.guard.currentRules()
-	planner := rules.For(t.name, t.autopilot.suggestions()...)
-	t.noteRulesLocked(rules, planner)
-	t.merger().SetRules(rules, t.changingRules)
+	planner := rules.For(t.name, t.detection.suggestions()...)
+	t.merging.SetRules(rules, planner)
 	t.ledger.SetRules(planner, rules.Digest())
 }
 
-func (t *tenant) noteRulesLocked(rules *policy.Rules, planner *policy.Planner) {
-	var changing []string
-	for _, rule := range planner.Rules() {
-		if rule.ChangesLabels() {
-			changing = append(changing, rule.Name)
-		}
+// step lets time pass, unless the tenant's senders are held up.
+func (t *tenant) step(elapsed time.Duration) {
+	s := &t.steps
+	progress, ticks := t.clock.Step(elapsed)
+	// Another guard's trouble with the upstream holds nothing up while senders get through here.
+	if progress == window.Flowing || progress == window.Idle && !s.stalledElsewhere {
+		t.moveClock(s.from + ticks)
 	}
-	t.rules, t.changingRules = rules, changing
-	t.mayMerge.Store(len(changing) > 0)
+	s.stalledElsewhere = t.Peers.Sync(progress == window.Stalled)
+	last := uint64(s.from)
+	if s.from = t.clock.Now(); uint64(s.from) > last {
+		tick := uint64(s.from)
+		t.tick(tick, tick/window.TicksPerSlice > last/window.TicksPerSlice)
+	}
 }
 
-// forgetValues drops the label values that were gathered under other rewrites.
-func (t *tenant) forgetValues() {
-	rewrites := t.guard.currentRules().RewritesDigest()
-	t.hiding.Lock()
-	defer t.hiding.Unlock()
-	t.hidings.Add(1)
-	t.ledger.ForgetValues()
-	t.tracker.ForgetValues()
-	t.detector.ForgetValues()
-	t.peers.rewrites.Store(rewrites)
-	t.owned.incomplete.Store(true) // Valkey has the findings with their values
+func (t *tenant) moveClock(now float64) {
+	t.moving.Lock()
+	defer t.moving.Unlock()
+	// The sketches go first: a series that the ledger renews must land in their new slice.
+	t.counts.tracker.Advance(uint64(now))
+	t.ledger.Advance(now)
+	t.clock.MoveTo(now)
+}
+
+// tick is the work that comes forty times a window.
+func (t *tenant) tick(tick uint64, newSlice bool) {
+	t.Aggregator.Advance(tick)
+	t.detection.tick(tick, newSlice)
+	view := t.view()
+	t.history.add(t.guard.opts.Now(), view.total(), view.metrics)
+	if newSlice {
+		t.removeIfIdle()
+	}
+}
+
+// removeIfIdle forgets a tenant of which nothing is left. The aggregator remembers its
+// counters for long, since a source that returned alone would look like a jump.
+func (t *tenant) removeIfIdle() {
+	if !t.ledger.IsEmpty() || t.counts.tracker.Total() > 0 || len(t.detection.findings()) > 0 || !t.merging.IsEmpty() || !t.inUse.TryLock() {
+		return
+	}
+	defer t.inUse.Unlock()
+	if t.ledger.IsEmpty() {
+		t.journal(state.TenantGone, nil)
+		t.remove()
+	}
+}
+
+func (t *tenant) remove() {
+	t.removed = true
+	t.guard.tenants.remove(t)
+	t.Peers.Forget()
+	t.counts.tracker.Close()
+	t.merging.Close()
+	for _, account := range t.accounts {
+		account.Close()
+	}
 }

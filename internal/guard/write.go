@@ -4,32 +4,23 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
+	"time"
 
-	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/internal/admission"
-	"github.com/cardguard/cardguard/internal/merge"
+	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/remotewrite"
-	"github.com/cardguard/cardguard/series"
 )
 
-// write is one request on its way through the guard.
+// write is one request on its way through a tenant.
 type write struct {
-	admitted admission.Batch
-	routed   merge.Batch
-	merger   *merge.Merger
-	// hidings is the tenant's count when the write began.
-	hidings uint64
-
-	// wasRelayed is true if it came from another guard. Otherwise part of it may go to one.
-	wasRelayed     bool
-	relayedSamples uint64
-	ownersAnswer   remotewrite.Answer
-
-	// Working space, which borrows from the request.
-	observations []cardinality.Observation
-	labels       series.Labels
+	stage.Write
+	tenant       *tenant
+	generation   generation
+	observations observations
 }
 
 var writes = sync.Pool{New: func() any { return new(write) }}
@@ -51,115 +42,144 @@ func (g *Guard) write(ctx context.Context, req *remotewrite.Request, from upstre
 	if refusal, ok := g.opts.Storage.Authorize(ctx, from); !ok {
 		return g.turnAway(req, from, refusal)
 	}
-	t := g.acquire(from.Tenant)
+	t := g.tenants.acquire(from.Tenant, g.openTenant)
 	if t == nil {
 		return g.writeWithoutTenant(ctx, req, from)
 	}
-	defer t.writers.Add(-1)
+	defer t.release()
 	w := writes.Get().(*write)
 	defer w.release()
-	w.wasRelayed, w.hidings = wasRelayed, t.hidings.Load()
+	w.Request, w.From, w.WasRelayed, w.tenant, w.generation = req, from, wasRelayed, t, t.redactor.generation()
 
-	applied := t.applied()
-	t.ledger.LookUp(&w.admitted, req)
-	if failure, ok := t.decide(ctx, w, from, applied); !ok {
+	if failure, ok := t.Admitter.Admit(ctx, &w.Write); !ok {
 		return g.turnAway(req, from, failure)
 	}
-	if failure, ok := t.relay(ctx, w, from); !ok {
-		t.clock.answered(failure.Retryable())
-		return t.commit(w, failure)
-	}
-	if err := t.edit(w, from); err != nil {
-		t.observe(w)
-		return g.turnAway(req, from, unavailable(err.Error()))
-	}
-	return t.commit(w, t.forward(ctx, w, from))
+	w.edit()
+	return w.commit(w.forward(ctx))
 }
 
 // A write that held an unusually large request is left to the collector.
 const maxPooledEntries = 16 << 10
 
 func (w *write) release() {
-	if len(w.admitted.Classes) > maxPooledEntries {
+	if len(w.Admitted.Classes) > maxPooledEntries {
 		return
 	}
-	if len(w.admitted.Misses) > 0 {
-		clear(w.observations[:cap(w.observations)])
-		clear(w.labels[:cap(w.labels)])
+	if len(w.Admitted.Misses) > 0 {
+		w.observations.clear()
 	}
-	w.admitted.Clear()
-	w.routed.Request, w.routed.From, w.routed.Sources = nil, upstream.Sender{}, w.routed.Sources[:0]
-	*w = write{admitted: w.admitted, routed: w.routed, observations: w.observations[:0], labels: w.labels[:0]}
+	w.Clear()
+	w.tenant = nil
 	writes.Put(w)
 }
 
-// edit leaves in the request what is forwarded at once, under its new labels.
-func (t *tenant) edit(w *write, from upstream.Sender) error {
-	req := w.admitted.Request
-	for i, class := range w.admitted.Classes {
+// edit takes the dropped series out of the request, and lists those for the aggregator.
+func (w *write) edit() {
+	for i, class := range w.Admitted.Classes {
 		switch class.Action {
 		case admission.Forward:
 		case admission.Drop:
-			req.Drop(i)
+			w.Request.Drop(i)
 		case admission.Route:
-			w.routed.Sources = append(w.routed.Sources, merge.Source{
-				Entry: i, Edit: class.Edit, EditID: class.EditID, Rule: class.Rule, Shared: class.Shared,
-			})
+			w.Sources = append(w.Sources, i)
 		}
 	}
-	if len(w.routed.Sources) == 0 {
-		return nil
-	}
-
-	t.hasSources.Store(true)
-	t.learnTypes(w)
-	w.routed.Request, w.routed.From, w.merger = req, from, t.merger()
-	if err := w.merger.Route(&w.routed); err != nil {
-		return err
-	}
-	for i := range w.routed.Sources {
-		if source := &w.routed.Sources[i]; source.Route != merge.Pass {
-			req.Drop(source.Entry)
-		} else if source.EditID != 0 {
-			req.Edit(source.Entry, source.Edit)
-		}
-	}
-	return nil
 }
 
-func (t *tenant) forward(ctx context.Context, w *write, from upstream.Sender) remotewrite.Answer {
-	req := w.admitted.Request
-	if req.IsEmpty() {
-		// Dropped series say nothing about the upstream. A merger takes none while that fails.
-		if len(w.routed.Sources) > 0 || w.relayedSamples > 0 {
-			t.clock.answered(false)
-		}
-		return remotewrite.Answer{Status: http.StatusNoContent}
+// forward gives the sources to the aggregator, and what is then left to the upstream.
+func (w *write) forward(ctx context.Context) remotewrite.Answer {
+	t, answer := w.tenant, remotewrite.Answer{Status: http.StatusNoContent}
+	if w.Request.IsEmpty() && w.RelayedSamples == 0 {
+		return answer // dropped series say nothing about the upstream
 	}
-	t.clock.waiting.Add(1)
-	defer t.clock.waiting.Add(-1)
-	answer := t.guard.opts.Storage.Send(ctx, req, from)
-	t.clock.answered(answer.Retryable())
+	t.clock.Waiting(1)
+	defer t.clock.Waiting(-1)
+	if len(w.Sources) > 0 {
+		if failure, ok := t.Aggregator.Route(ctx, &w.Write); !ok {
+			t.clock.Answered(failure.Retryable())
+			return failure
+		}
+	}
+	if !w.Request.IsEmpty() {
+		answer = t.guard.opts.Storage.Send(ctx, w.Request, w.From)
+	}
+	t.clock.Answered(answer.Retryable())
+	return answer
+}
+
+// commit does what had to wait for the upstream's answer, and completes that answer.
+func (w *write) commit(answer remotewrite.Answer) remotewrite.Answer {
+	t := w.tenant
+	if answer.Unauthorized() {
+		t.Admitter.Withdraw(&w.Write)
+	} else {
+		t.counts.observe(w, &t.redactor)
+	}
+	if answer.Unauthorized() || answer.Retryable() {
+		t.Aggregator.Abort(&w.Write)
+		t.guard.samples.failed.Add(samplesIn(w.Request.Offered()))
+		return answer
+	}
+	t.Aggregator.Commit(&w.Write)
+	w.countSamples(answer.OK())
+	return w.completeAnswer(answer)
+}
+
+// countSamples puts each sample of a request under one outcome.
+func (w *write) countSamples(accepted bool) {
+	w.tenant.ledger.CountSamples(&w.Admitted)
+	counts, kept := &w.tenant.guard.samples, samplesIn(w.Request.Kept())
+	if accepted {
+		counts.forwarded.Add(kept)
+	} else {
+		counts.failed.Add(kept)
+	}
+	counts.merged.Add(w.MergedSamples)
+	counts.dropped.Add(samplesIn(w.Request.Removed()) - w.MergedSamples - w.RelayedSamples)
+}
+
+// completeAnswer counts as written what rules took out, or the sender would log a
+// loss. Invalid series are not written, and in 2.0 they make the answer a 400.
+func (w *write) completeAnswer(answer remotewrite.Answer) remotewrite.Answer {
+	g, b := w.tenant.guard, &w.Admitted
+	removed := w.Request.Removed()
+	for _, i := range b.Invalid {
+		entry := &w.Request.Entries[i]
+		removed.Samples -= int(entry.Samples)
+		removed.Histograms -= int(entry.Histograms)
+		removed.Exemplars -= int(entry.Exemplars)
+	}
+	answer.Written = answer.Written.Plus(removed)
+	if refusal := w.RelayRefusal; answer.OK() && refusal.Status != 0 {
+		answer.Status, answer.Body = refusal.Status, refusal.Body
+	}
+	if len(b.Invalid) == 0 {
+		return answer
+	}
+	g.invalidSeries.Add(uint64(len(b.Invalid)))
+	g.log.Warn(time.Now(), "Left out an invalid series", "err", b.FirstInvalid)
+	if w.Request.Version == remotewrite.V2 && answer.OK() {
+		answer.Status = http.StatusBadRequest
+		answer.Body = fmt.Appendf(nil, "%d invalid series left out, and the rest written: %v\n", len(b.Invalid), b.FirstInvalid)
+	}
 	return answer
 }
 
 // turnAway answers a request of which nothing was forwarded.
 func (g *Guard) turnAway(req *remotewrite.Request, from upstream.Sender, answer remotewrite.Answer) remotewrite.Answer {
 	g.samples.failed.Add(samplesIn(req.Offered()))
-	if t := g.tenant(from.Tenant); t != nil && answer.Retryable() {
-		t.clock.answered(true)
+	if t := g.tenants.get(from.Tenant); t != nil && answer.Retryable() {
+		t.clock.Answered(true)
 	}
 	return answer
 }
 
 // writeWithoutTenant serves a tenant that there is no memory for. Its request
-// passes untracked if no rule applies to it, and must wait otherwise.
+// passes untracked unless a rule is enforced on it, and must wait otherwise.
 func (g *Guard) writeWithoutTenant(ctx context.Context, req *remotewrite.Request, from upstream.Sender) remotewrite.Answer {
 	g.tenantsFullAt.Store(g.opts.Now().UnixNano())
-	if len(g.currentRules().For(from.Tenant).Rules()) > 0 {
-		return g.turnAway(req, from, unavailable(fmt.Sprintf(
-			"no room for a new tenant: the guard holds %d, the most that --memory.limit allows",
-			g.memory.Limit()/25/tenantBytes)))
+	if slices.ContainsFunc(g.currentRules().For(from.Tenant).Rules(), func(r *policy.Rule) bool { return !r.DryRun }) {
+		return g.turnAway(req, from, stage.Unavailable("no room for a new tenant under --memory.limit"))
 	}
 	answer := g.opts.Storage.Send(ctx, req, from)
 	if !answer.OK() {
@@ -168,10 +188,6 @@ func (g *Guard) writeWithoutTenant(ctx context.Context, req *remotewrite.Request
 	g.samples.forwarded.Add(samplesIn(req.Kept()))
 	g.samples.dropped.Add(samplesIn(req.Removed()))
 	return answer
-}
-
-func unavailable(reason string) remotewrite.Answer {
-	return remotewrite.Answer{Status: http.StatusServiceUnavailable, Body: []byte(reason + "\n")}
 }
 
 func samplesIn(c remotewrite.Counts) uint64 { return uint64(c.Samples + c.Histograms) }

@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"github.com/cardguard/cardguard/internal/cluster"
+	"github.com/cardguard/cardguard/internal/cluster/clustered"
 	"github.com/cardguard/cardguard/internal/guard"
 	"github.com/cardguard/cardguard/internal/ingest"
 	"github.com/cardguard/cardguard/internal/state"
@@ -31,6 +32,7 @@ func (s *server) bindCluster() (err error) {
 	})
 	if err == nil {
 		s.peers.socket = tls.NewListener(s.peers.socket, s.cluster.TLSConfig())
+		s.deployment = clustered.New(s.cluster, s.Logger)
 	}
 	return err
 }

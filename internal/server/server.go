@@ -16,6 +16,7 @@ import (
 	"github.com/cardguard/cardguard/internal/cluster"
 	"github.com/cardguard/cardguard/internal/guard"
 	"github.com/cardguard/cardguard/internal/ingest"
+	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/internal/web"
@@ -41,13 +42,14 @@ type server struct {
 	filter          upstream.HeaderFilter
 	refusals        refusalWatch
 	writes, readers *listener
-	// cluster and peers are nil for a guard that works alone.
-	cluster  *cluster.Cluster
-	peers    *listener
-	reloader *reloader
-	guard    *guard.Guard
-	notifier *alerts.Notifier
-	ready    atomic.Bool
+	// cluster, peers and deployment are nil for a guard that works alone.
+	cluster    *cluster.Cluster
+	peers      *listener
+	deployment stage.Deployment
+	reloader   *reloader
+	guard      *guard.Guard
+	notifier   *alerts.Notifier
+	ready      atomic.Bool
 }
 
 // Run serves until ctx ends. It then fails readiness, drains, flushes and saves.
@@ -146,7 +148,7 @@ func (s *server) openGuard() (err error) {
 		StoragePath:   s.StoragePath,
 		Storage:       s.Storage,
 		Rules:         s.Rules,
-		Cluster:       s.cluster,
+		Deployment:    s.deployment,
 		Logger:        s.Logger,
 		ReplicaLabels: s.ReplicaLabels,
 		TeamLabel:     s.TeamLabel,

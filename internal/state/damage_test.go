@@ -3,6 +3,7 @@ package state
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -119,7 +120,7 @@ func TestNewerVersionIsRefusedAndLeftAlone(t *testing.T) {
 	d.write("snapshot-00000001", header{FormatVersion + 1, seed}.appendTo(nil))
 	before := d.files()
 	for range 2 { // the first refusal must let go of the lock
-		if _, err := Open(d.dir, nil); err == nil || !strings.Contains(err.Error(), "format version 2") {
+		if _, err := Open(d.dir, nil); err == nil || !strings.Contains(err.Error(), fmt.Sprint("format version ", FormatVersion+1)) {
 			t.Fatalf("got %v, want an error that names the version", err)
 		}
 	}

@@ -13,7 +13,7 @@ import (
 
 // FormatVersion covers the framing in this file and the data of every record.
 // Raise it when either changes.
-const FormatVersion = 1
+const FormatVersion = 2
 
 // Every file is a header followed by frames. Numbers are little-endian.
 //
@@ -68,7 +68,7 @@ func readHeader(r io.Reader) (header, error) {
 func appendRecord(b []byte, r Record) []byte {
 	start := len(b)
 	b = append(b, make([]byte, frameSize)...)
-	b = append(b, r.Kind)
+	b = append(b, byte(r.Kind))
 	b = binary.AppendUvarint(b, uint64(len(r.Tenant)))
 	b = append(b, r.Tenant...)
 	b = append(b, r.Data...)
@@ -143,7 +143,7 @@ func parseRecord(body []byte) (Record, error) {
 	if len(body) > 0 {
 		length, n := binary.Uvarint(body[1:])
 		if rest := body[1+max(n, 0):]; n > 0 && length <= uint64(len(rest)) {
-			return Record{Kind: body[0], Tenant: string(rest[:length]), Data: rest[length:]}, nil
+			return Record{Kind: Kind(body[0]), Tenant: string(rest[:length]), Data: rest[length:]}, nil
 		}
 	}
 	return Record{}, fmt.Errorf("a record of %d bytes is malformed", len(body))

@@ -105,7 +105,7 @@ func (d *disk) write(name string, content []byte) {
 }
 
 func record(text string) Record {
-	return Record{Kind: uint8(len(text)), Tenant: fmt.Sprintf("%.2s", text), Data: []byte(text)}
+	return Record{Kind: Kind(len(text)), Tenant: fmt.Sprintf("%.2s", text), Data: []byte(text)}
 }
 
 func emitting(texts ...string) func(func(Record)) {

@@ -1,6 +1,6 @@
 // Package state keeps records in a folder, so that they outlive the process: a
-// snapshot of everything, and a journal of what came after it. It doesn't know
-// what the records mean.
+// snapshot of everything, and a journal of what came after it. It knows how
+// long each kind of record holds, but not what its data means.
 //
 // Trouble with the disk never fails a caller that appends. The store says that
 // it is failing and asks for a snapshot, and the first that succeeds heals it.
@@ -29,7 +29,7 @@ var errClosed = errors.New("the state folder is closed")
 // Record is one piece of state. Replaying it twice must do no harm, since a
 // journal can repeat what its snapshot holds.
 type Record struct {
-	Kind   uint8
+	Kind   Kind
 	Tenant string
 	Data   []byte
 }

@@ -1,0 +1,104 @@
+package cluster
+
+import (
+	"context"
+
+	"github.com/valkey-io/valkey-go"
+)
+
+// Topic names something of which each guard publishes its latest for the others.
+type Topic string
+
+func (t *Tenant) topicKey(topic Topic, member string) string {
+	return t.prefix + string(topic) + ":" + member
+}
+
+// Publish replaces what this guard has published on a topic.
+func (t *Tenant) Publish(topic Topic, data []byte) error {
+	c := t.cluster
+	return c.call(func(ctx context.Context, v valkey.Client) error {
+		set := v.B().Set().Key(t.topicKey(topic, c.id)).Value(valkey.BinaryString(data)).Px(c.opts.Window/2 + c.leaseTime())
+		return v.Do(ctx, set.Build()).Error()
+	})
+}
+
+// Fetch returns what another guard has published on a topic, or nil.
+func (t *Tenant) Fetch(topic Topic, member string) (data []byte, err error) {
+	err = t.cluster.call(func(ctx context.Context, v valkey.Client) error {
+		if data, err = v.Do(ctx, v.B().Get().Key(t.topicKey(topic, member)).Build()).AsBytes(); valkey.IsValkeyNil(err) {
+			return nil
+		}
+		return err
+	})
+	return data, err
+}
+
+// Peers returns the ids of the other guards.
+func (c *Cluster) Peers() (ids []string) {
+	for _, m := range c.peers() {
+		ids = append(ids, m.ID)
+	}
+	return ids
+}
+
+// AppendHandover adds a record to those that are left for the tenant's next owner.
+func (t *Tenant) AppendHandover(r Record) error {
+	_, err := t.appendHandover(r)
+	return err
+}
+
+func (t *Tenant) appendHandover(r Record) (id string, err error) {
+	c, key := t.cluster, t.prefix+"handover"
+	err = c.call(func(ctx context.Context, v valkey.Client) error {
+		// A transaction, so that the key never exists without an expiry.
+		replies := v.DoMulti(ctx,
+			v.B().Multi().Build(),
+			v.B().Xadd().Key(key).Id("*").FieldValue().FieldValue(c.id, encodeRecord(r)).Build(),
+			v.B().Pexpire().Key(key).Milliseconds(c.keyTime().Milliseconds()).Build(),
+			v.B().Exec().Build(),
+		)
+		results, err := replies[len(replies)-1].ToArray()
+		if err != nil {
+			return err
+		}
+		id, err = results[0].ToString()
+		return err
+	})
+	return id, err
+}
+
+// ReplaceHandover replaces what is left for the next owner with the records of save,
+// and with those that are appended meanwhile.
+func (t *Tenant) ReplaceHandover(save func(emit func(Record))) error {
+	// An empty record marks the start. It is of kind 0, which ReadHandover passes over.
+	start, err := t.appendHandover(Record{})
+	save(func(r Record) {
+		if err == nil {
+			err = t.AppendHandover(r)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return t.cluster.call(func(ctx context.Context, v valkey.Client) error {
+		return v.Do(ctx, v.B().Xtrim().Key(t.prefix+"handover").Minid().Threshold(start).Build()).Error()
+	})
+}
+
+// ReadHandover passes what earlier owners have left to load.
+func (t *Tenant) ReadHandover(load func(Record)) error {
+	for from := "-"; ; {
+		page, err := t.cluster.readPage(t.prefix+"handover", from)
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		for _, entry := range page {
+			for _, text := range entry.FieldValues {
+				if record, ok := decodeRecord(text); ok && record.Kind != 0 {
+					load(record)
+				}
+			}
+			from = "(" + entry.ID
+		}
+	}
+}

@@ -1,0 +1,120 @@
+package guard
+
+import (
+	"bytes"
+	"encoding/binary"
+	"sync/atomic"
+
+	"github.com/cardguard/cardguard/internal/state"
+	"github.com/cardguard/cardguard/internal/window"
+)
+
+// folder keeps the tenants' records in --storage.path. Without one it does nothing.
+type folder struct {
+	guard *Guard
+	store *state.Store
+	// purge asks for a snapshot, so that values that rewrites now hide leave the folder.
+	purge atomic.Bool
+}
+
+// open returns the seed of the folder's ids, or otherwise if there is no folder.
+func (f *folder) open(otherwise uint64) (seed uint64, err error) {
+	opts := f.guard.opts
+	if opts.StoragePath == "" {
+		return otherwise, nil
+	}
+	if f.store, err = state.Open(opts.StoragePath, opts.Logger); err != nil {
+		return 0, err
+	}
+	return f.store.Seed(), nil
+}
+
+// replay opens the saved tenants. Their ids mean nothing under another seed.
+func (f *folder) replay(seed uint64) error {
+	if f.store == nil {
+		return nil
+	}
+	if err := f.store.AdoptSeed(seed); err != nil {
+		return err
+	}
+	g, clean, sameRewrites := f.guard, f.store.Clean(), false
+	_, err := f.store.Replay(func(r state.Record) error {
+		switch {
+		case r.Kind == state.Rewrites:
+			sameRewrites = bytes.Equal(r.Data, f.rewritesRecord().Data)
+		case clean || r.Kind.Is(state.OutlivesCrash):
+			return f.load(r)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for _, t := range g.tenants.all() {
+		if t.open(); !clean {
+			t.counts.wholeAt = t.clock.Tick() + window.TicksPerWindow + window.TicksPerSlice
+		}
+		if !sameRewrites {
+			t.redactor.forgetValues(g.currentRules().RewritesDigest())
+		}
+	}
+	f.purge.Store(!sameRewrites)
+	return nil
+}
+
+func (f *folder) load(r state.Record) error {
+	t := f.guard.tenants.getOrOpen(r.Tenant, f.guard.newTenant)
+	if r.Kind == state.TenantGone {
+		t.remove()
+		return nil
+	}
+	return replica{t}.load(r.Kind, r.Data)
+}
+
+func (f *folder) rewritesRecord() state.Record {
+	return state.Record{Kind: state.Rewrites, Data: binary.LittleEndian.AppendUint64(nil, f.guard.currentRules().RewritesDigest())}
+}
+
+func (f *folder) append(r state.Record) {
+	if f.store != nil {
+		f.store.Append(r)
+	}
+}
+
+func (f *folder) snapshot(clean bool) error {
+	if f.store == nil {
+		return nil
+	}
+	return f.store.Snapshot(clean, func(emit func(state.Record)) {
+		rewrites := f.rewritesRecord()
+		for _, t := range f.guard.tenants.all() {
+			keptUnder, _ := t.redactor.export(func() {
+				replica{t}.save(clean, func(kind state.Kind, data []byte) { emit(state.Record{Kind: kind, Tenant: t.name, Data: data}) })
+			})
+			if len(rewrites.Data) > 0 && keptUnder != binary.LittleEndian.Uint64(rewrites.Data) {
+				// A reload is under way. A start from this snapshot must forget its values.
+				rewrites.Data = nil
+				f.purge.Store(true)
+			}
+		}
+		emit(rewrites)
+	})
+}
+
+// snapshotIfDue cuts the journal short when it has grown. The store logs its own trouble.
+func (f *folder) snapshotIfDue() {
+	if purge := f.purge.Swap(false); f.store != nil && (purge || f.store.WantsSnapshot()) {
+		if err := f.snapshot(false); err != nil && purge {
+			f.purge.Store(true)
+		}
+	}
+}
+
+func (f *folder) failing() bool { return f.store != nil && f.store.Failing() }
+
+func (f *folder) close() error {
+	if f.store == nil {
+		return nil
+	}
+	return f.store.Close()
+}

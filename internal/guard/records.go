@@ -1,0 +1,162 @@
+package guard
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/stage"
+	"github.com/cardguard/cardguard/internal/state"
+)
+
+// codec saves and loads one kind of a tenant's records. When it does is up to the
+// kind's traits, in package state. The aggregator sees to its own kinds.
+type codec struct {
+	kind state.Kind
+	save func(t *tenant, emit func([]byte)) error
+	load func(t *tenant, data []byte) error
+	// export and merge are for other guards. Where they are nil, save and load serve.
+	export func(t *tenant, emit func([]byte)) error
+	merge  func(t *tenant, data []byte, withValues bool) error
+}
+
+// codecs is in the order in which records are saved.
+var codecs = []codec{{
+	kind:   state.Admission,
+	save:   func(t *tenant, emit func([]byte)) error { t.ledger.Save(false, emit); return nil },
+	load:   func(t *tenant, data []byte) error { return t.ledger.Load(data) },
+	export: func(t *tenant, emit func([]byte)) error { t.ledger.Save(true, emit); return nil },
+	merge:  func(t *tenant, data []byte, _ bool) error { return t.ledger.Apply(data) },
+}, {
+	kind: state.Types,
+	save: func(t *tenant, emit func([]byte)) error { t.merging.Types().Save(emit); return nil },
+	load: func(t *tenant, data []byte) error { return t.merging.Types().Load(data) },
+}, {
+	kind:  state.Findings,
+	save:  single(func(t *tenant) ([]byte, error) { return t.detection.detector.MarshalBinary() }),
+	load:  func(t *tenant, data []byte) error { return t.detection.loadFindings(data, true) },
+	merge: func(t *tenant, data []byte, withValues bool) error { return t.detection.loadFindings(data, withValues) },
+}, {
+	kind: state.Autopilot,
+	save: single(func(t *tenant) ([]byte, error) { return t.detection.marshalAutopilot() }),
+	load: func(t *tenant, data []byte) error { return t.detection.loadAutopilot(data) },
+}, {
+	kind:  state.Sketches,
+	save:  single(func(t *tenant) ([]byte, error) { return t.counts.tracker.MarshalBinary() }),
+	load:  func(t *tenant, data []byte) error { return t.counts.tracker.UnmarshalBinary(data) },
+	merge: addSketches,
+}, {
+	kind: state.History,
+	save: single(func(t *tenant) ([]byte, error) { return t.history.marshal() }),
+	load: func(t *tenant, data []byte) error { return t.history.load(data) },
+}, {
+	kind: state.RuleTotals,
+	save: single(marshalRuleTotals),
+	load: loadRuleTotals,
+}}
+
+// single makes the save of a kind that has one record.
+func single(marshal func(*tenant) ([]byte, error)) func(*tenant, func([]byte)) error {
+	return func(t *tenant, emit func([]byte)) error {
+		data, err := marshal(t)
+		if err == nil {
+			emit(data)
+		}
+		return err
+	}
+}
+
+func marshalRuleTotals(t *tenant) ([]byte, error) {
+	totals, err := t.ledger.RuleTotals()
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(totals)
+}
+
+func loadRuleTotals(t *tenant, data []byte) error {
+	var totals []admission.RuleTotals
+	err := json.Unmarshal(data, &totals)
+	t.ledger.AddRuleTotals(totals)
+	return err
+}
+
+func codecOf(kind state.Kind) (codec, error) {
+	if i := slices.IndexFunc(codecs, func(c codec) bool { return c.kind == kind }); i >= 0 {
+		return codecs[i], nil
+	}
+	return codec{}, fmt.Errorf("unknown kind of record %d", kind)
+}
+
+// replica is a tenant as records: for the state folder, and as a [stage.Replica] for the other guards.
+type replica struct{ t *tenant }
+
+// save emits the records that outlive a crash, and with clean the others too.
+func (r replica) save(clean bool, emit state.Emit) {
+	for _, c := range codecs {
+		if clean || c.kind.Is(state.OutlivesCrash) {
+			r.logFailure(c.kind, c.save(r.t, emit.As(c.kind)))
+		}
+	}
+	r.t.merging.Save(clean, emit)
+}
+
+// logFailure is for the error of a save. Only a fault in the guard makes one fail.
+func (r replica) logFailure(kind state.Kind, err error) {
+	if err != nil {
+		r.t.guard.opts.Logger.Error("Part of the state can't be saved", "tenant", r.t.name, "kind", kind, "err", err)
+	}
+}
+
+func (r replica) load(kind state.Kind, data []byte) error {
+	if kind.Is(state.OfAggregator) {
+		r.t.unloaded = append(r.t.unloaded, state.Record{Kind: kind, Data: slices.Clone(data)})
+		return nil
+	}
+	c, err := codecOf(kind)
+	if err != nil {
+		return err
+	}
+	return c.load(r.t, data)
+}
+
+func (r replica) Keep(kind state.Kind, data []byte) {
+	r.t.guard.folder.append(state.Record{Kind: kind, Tenant: r.t.name, Data: data})
+}
+
+func (r replica) Export(with state.Trait, emit state.Emit) (rewrites uint64) {
+	rewrites, _ = r.t.redactor.export(func() {
+		for _, c := range codecs {
+			if c.export != nil {
+				c.save = c.export
+			}
+			if c.kind.Is(with) {
+				r.logFailure(c.kind, c.save(r.t, emit.As(c.kind)))
+			}
+		}
+	})
+	return rewrites
+}
+
+func (r replica) Import(kind state.Kind, data []byte, rewrites uint64) error {
+	switch c, err := codecOf(kind); {
+	case err != nil:
+		return err
+	case c.merge == nil:
+		return c.load(r.t, data)
+	case kind.Is(state.Replicated):
+		// Writes wait for these, so they must not wait for a reload.
+		return c.merge(r.t, data, false)
+	default:
+		return r.t.redactor.load(rewrites, func(mayShow bool) error { return c.merge(r.t, data, mayShow) })
+	}
+}
+
+func (r replica) MoveClock(now float64) { r.t.moveClock(now) }
+
+func (r replica) Summary() (stage.Summary, error) {
+	ledger := r.t.ledger
+	rules, err := ledger.RuleTotals()
+	return stage.Summary{Exact: ledger.Health().Exact, Total: ledger.Total(), Metrics: ledger.Metrics(), Rules: rules}, err
+}
