@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"sync"
 	"testing"
 )
@@ -56,9 +55,17 @@ func Binary(t testing.TB) string {
 
 // Root returns the top folder of the checkout.
 func Root() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..")
+	// The path of this file would not do: -trimpath takes it out of the binary.
+	for dir := startDir; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "go.mod")); err == nil {
+			return dir
+		}
+	}
+	return startDir
 }
+
+// startDir is the folder of the package under test, whatever a test changes to.
+var startDir, _ = os.Getwd()
 
 // Tool returns the path of a program that `make tools` provides: prometheus,
 // promtool, vmagent, victoria-metrics, alertmanager, valkey-server or chromium.
