@@ -19,42 +19,49 @@ const (
 const (
 	BucketLabel   = "le"
 	QuantileLabel = "quantile"
+	// RangeLabel is VictoriaMetrics's bucket label. Its buckets are not cumulative,
+	// and each appears with its first observation.
+	RangeLabel = "vmrange"
 )
+
+// IsBoundLabel reports whether a label tells the parts of a family apart.
+func IsBoundLabel(name string) bool {
+	return name == BucketLabel || name == QuantileLabel || name == RangeLabel
+}
 
 // Part places a series in its classic histogram or summary.
 type Part struct {
 	Kind PartKind
 	// Family is the metric name without _bucket, _sum or _count.
 	Family string
-	// Bound is the value of le or quantile.
-	Bound string
+	// BoundLabel is le, vmrange or quantile, and Bound its value. Other parts have neither.
+	BoundLabel, Bound string
 }
 
 // PartOf tells from a series' labels what part it is.
 func PartOf(ls Labels) Part {
 	metric := ls.Metric()
 	if family, ok := strings.CutSuffix(metric, "_bucket"); ok {
-		if bound := ls.Get(BucketLabel); bound != "" {
-			return Part{Kind: Bucket, Family: family, Bound: bound}
+		for _, name := range [...]string{BucketLabel, RangeLabel} {
+			if bound := ls.Get(name); bound != "" {
+				return Part{Kind: Bucket, Family: family, BoundLabel: name, Bound: bound}
+			}
 		}
 	} else if family, ok := strings.CutSuffix(metric, "_sum"); ok {
 		return Part{Kind: Sum, Family: family}
 	} else if family, ok := strings.CutSuffix(metric, "_count"); ok {
 		return Part{Kind: Count, Family: family}
 	} else if bound := ls.Get(QuantileLabel); bound != "" {
-		return Part{Kind: Quantile, Family: metric, Bound: bound}
+		return Part{Kind: Quantile, Family: metric, BoundLabel: QuantileLabel, Bound: bound}
 	}
 	return Part{Family: metric}
 }
 
 // FamilyID returns what all parts of one histogram or summary share: the id of
-// the series under its family's name, without le or quantile.
+// the series under its family's name, without its bound.
 func (h Hasher) FamilyID(id ID, ls Labels, part Part) ID {
 	for i := range ls {
-		switch name := ls[i].Name; {
-		case name == NameLabel,
-			name == BucketLabel && part.Kind == Bucket,
-			name == QuantileLabel && part.Kind == Quantile:
+		if name := ls[i].Name; name == NameLabel || name == part.BoundLabel {
 			id -= ID(h.TermOf(&ls[i]))
 		}
 	}

@@ -104,8 +104,9 @@ func TestPartsOfAFamilyShareItsID(t *testing.T) {
 		// stays is a label that looks like a bound, but is part of the family's identity.
 		stays []string
 	}{
-		{labels: []string{NameLabel, "wait_bucket", "le", "0.5"}, want: Part{Bucket, "wait", "0.5"}},
-		{labels: []string{NameLabel, "wait", "quantile", "0.9"}, want: Part{Quantile, "wait", "0.9"}},
+		{labels: []string{NameLabel, "wait_bucket", "le", "0.5"}, want: Part{Bucket, "wait", "le", "0.5"}},
+		{labels: []string{NameLabel, "wait_bucket", "vmrange", "1...2"}, want: Part{Bucket, "wait", "vmrange", "1...2"}},
+		{labels: []string{NameLabel, "wait", "quantile", "0.9"}, want: Part{Quantile, "wait", "quantile", "0.9"}},
 		{labels: []string{NameLabel, "wait_sum"}, want: Part{Kind: Sum, Family: "wait"}},
 		{labels: []string{NameLabel, "wait_count"}, want: Part{Kind: Count, Family: "wait"}, stays: []string{"le", "1"}},
 		{labels: []string{NameLabel, "token_bucket"}, want: Part{Family: "token_bucket"}},

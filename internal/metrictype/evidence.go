@@ -1,0 +1,89 @@
+package metrictype
+
+import "math"
+
+// Behaviour is what the values of a metric have shown.
+type Behaviour uint8
+
+// The behaviours. Their numbers are stored.
+const (
+	Unclear Behaviour = iota
+	// OnlyRises is for values that fall only to near zero, as a counter's do.
+	OnlyRises
+	// Falls is enough to take a metric for a gauge, and KeepsFalling even one that is named as a counter.
+	Falls
+	KeepsFalling
+	// Timestamps are values near the time of their own samples.
+	Timestamps
+)
+
+// Evidence gathers what the values of one metric's series do. The zero Evidence has seen nothing.
+type Evidence struct {
+	sources, rises int
+	// resets are falls to near zero, and steep ones those from far above a usual rise.
+	falls, resets, steepResets int
+	largestRise                float64
+	// churn is true once a source has come or gone. Until then, or a reset, the
+	// sum of the values is right for a counter and a gauge alike.
+	churn                   bool
+	timestamps, otherValues bool
+}
+
+// AddSource takes the first value of a series, at a time in milliseconds.
+func (e *Evidence) AddSource(timestamp int64, v float64) {
+	e.sources++
+	e.addValue(timestamp, v)
+}
+
+// AddStep takes a later value of a series, with the one before it.
+func (e *Evidence) AddStep(timestamp int64, before, v float64) {
+	switch {
+	case v > before:
+		e.rises++
+		e.largestRise = max(e.largestRise, v-before)
+	case v == before || v != v || before != before:
+		return
+	case v < 0 || v > before/10 && (v > before/2 || v > 2*e.largestRise):
+		e.falls++
+	case before > 20*e.largestRise:
+		e.resets, e.steepResets = e.resets+1, e.steepResets+1
+	default:
+		e.resets++
+	}
+	e.addValue(timestamp, v)
+}
+
+// AddChurn notes that a source has ended, or joined others that were flowing.
+func (e *Evidence) AddChurn() { e.churn = true }
+
+func (e *Evidence) addValue(timestamp int64, v float64) {
+	if e.otherValues || v == 0 {
+		return // 0 often stands for never
+	}
+	// Within a year, in seconds, milliseconds, microseconds or nanoseconds.
+	const year = 365 * 24 * 3600 * 1000
+	for _, toMillis := range [...]float64{1e3, 1, 1e-3, 1e-6} {
+		if timestamp > 10*year && math.Abs(v*toMillis-float64(timestamp)) < year {
+			e.timestamps = true
+			return
+		}
+	}
+	e.otherValues = true
+}
+
+// Behaviour returns what the evidence shows. A young counter's reset can look like
+// any fall, so falls count only if they are more than one in many steps.
+func (e *Evidence) Behaviour() Behaviour {
+	switch {
+	case e.timestamps && !e.otherValues:
+		return Timestamps
+	case e.falls >= 2 && 8*e.falls >= e.rises && e.rises > 0, e.falls >= 4 && e.rises == 0:
+		return KeepsFalling
+	case 50*e.falls > e.rises, e.resets-e.steepResets >= 2 && 3*e.resets >= e.rises:
+		return Falls
+	case e.resets > 0 && (e.rises >= 8*e.resets || e.resets == e.steepResets && e.rises >= e.resets),
+		e.churn && e.rises > 0 && e.rises >= 4*e.sources:
+		return OnlyRises
+	}
+	return Unclear
+}

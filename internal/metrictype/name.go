@@ -1,0 +1,83 @@
+package metrictype
+
+import (
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
+)
+
+// Words in the name of a gauge that tell what it measures.
+var (
+	minimumWords = strings.Fields("min minimum lowest")
+	// Sums of these mean nothing. The largest is at least a value that a source had.
+	maximumWords = strings.Fields(`max maximum peak highest longest
+		age ago uptime lag timestamp epoch expiry expiration
+		percent percentage pct ratio fraction utilization utilisation
+		celsius fahrenheit kelvin temp temperature
+		avg average mean median percentile p50 p75 p90 p95 p98 p99 p999 stddev`)
+	// These rule out a counter, however long the values only rise.
+	levelWords = strings.Fields(`used usage free available capacity size length depth
+		current active inflight pending open memory heap threads`)
+)
+
+// wordsOf splits a name at punctuation and at capitals, in lower case.
+func wordsOf(name string) []string {
+	var spaced strings.Builder
+	var last rune
+	for _, r := range name {
+		if unicode.IsUpper(r) && !unicode.IsUpper(last) {
+			spaced.WriteByte(' ')
+		}
+		spaced.WriteRune(unicode.ToLower(r))
+		last = r
+	}
+	return strings.FieldsFunc(spaced.String(), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+}
+
+func hasAny(words, wanted []string) bool {
+	return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(wanted, word) })
+}
+
+func hasSuffix(name string, suffixes ...string) bool {
+	return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
+}
+
+// gaugeAs says how a metric that is a gauge is merged.
+func gaugeAs(name string, part series.Part, values Behaviour) policy.MergeAs {
+	words := wordsOf(name)
+	switch {
+	case part.Kind == series.Bucket, hasSuffix(name, "_count", "_sum", "_gcount", "_gsum"):
+		return policy.AsSum
+	case name == "up", hasSuffix(name, "_created"), hasAny(words, minimumWords):
+		return policy.AsMin
+	case hasSuffix(name, "_info", "_time_seconds"), hasAny(words, maximumWords),
+		values == Timestamps && !slices.Contains(words, "bytes"):
+		return policy.AsMax
+	}
+	return policy.AsSum
+}
+
+// guess gives the type of a metric that has no metadata.
+func guess(name string, part series.Part, values Behaviour) Type {
+	gauge := Type{As: gaugeAs(name, part, values), Source: FromValues}
+	if part.Kind == series.Bucket || strings.HasSuffix(name, "_total") {
+		if values == KeepsFalling {
+			return gauge
+		}
+		return Type{As: policy.AsCounter, Source: FromName, conventional: true}
+	}
+	namedAsCounter := hasSuffix(strings.ToLower(name), "_total", "_count", "_sum", "_bucket", ".count", ".sum", ".total")
+	isLevel := hasAny(wordsOf(name), levelWords)
+	switch {
+	case values == Falls, values == KeepsFalling, values == Timestamps && !namedAsCounter:
+		return gauge
+	case namedAsCounter && !isLevel:
+		return Type{As: policy.AsCounter, Source: FromName}
+	case values == OnlyRises && gauge.As == policy.AsSum && (namedAsCounter || !isLevel):
+		return Type{As: policy.AsCounter, Source: FromValues}
+	}
+	return Type{As: gauge.As, Source: FromName}
+}
