@@ -47,6 +47,10 @@ func addServeCommand(app *kingpin.Application) {
 	tenantHeaders := cmd.Flag("tenant.header", "A header that names the tenant. Repeatable; empty for none.").Default(c.TenantHeaders...).Strings()
 	replicaLabels := cmd.Flag("ha.replica-label", "A label that tells replicas apart. Repeatable; empty for none.").Default(c.ReplicaLabels...).Strings()
 	cmd.Flag("team.label", "The label whose value is a series' team.").Default(c.TeamLabel).StringVar(&c.TeamLabel)
+	cmd.Flag("price", "What a thousand forwarded series cost in a month, such as '$6.50'. Counts are then shown as money too.").
+		PlaceHolder("PRICE").SetValue(&c.Price)
+	cmd.Flag("history.retention", "How long counts, findings and events are kept.").
+		Default("35d").SetValue((*duration)(&c.HistoryRetention))
 	cmd.Flag("alertmanager.url", "An Alertmanager that gets findings and full budgets. Repeatable.").PlaceHolder("URL").StringsVar(&c.AlertmanagerURLs)
 	cmd.Flag("cluster.url", "redis://… or rediss://…: the Valkey or Redis that several guards share.").
 		Envar("CARDGUARD_CLUSTER_URL").PlaceHolder("URL").StringVar(&c.Cluster.URL)

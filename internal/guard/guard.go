@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cardguard/cardguard/internal/history"
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/stage"
@@ -36,6 +37,8 @@ type Options struct {
 	ReplicaLabels []string
 	// TeamLabel is the label whose value is a series' team.
 	TeamLabel string
+	// HistoryRetention may be 0, for the default.
+	HistoryRetention time.Duration
 	// Deployment is nil for a guard that works alone. The guard joins it, and leaves it in Close.
 	Deployment stage.Deployment
 	// Logger and Now may be nil.
@@ -45,6 +48,9 @@ type Options struct {
 
 // Guard is safe for concurrent use.
 type Guard struct {
+	report.Past
+	history *history.Store
+
 	opts   Options
 	hasher series.Hasher
 	memory *memory.Budget
@@ -101,6 +107,9 @@ func (g *Guard) start() error {
 	if err != nil {
 		return err
 	}
+	if err := g.openHistory(); err != nil {
+		return err
+	}
 	seed, err := g.opts.Deployment.Join(own)
 	if err != nil {
 		return err
@@ -132,6 +141,7 @@ func (g *Guard) storeRules(rules *policy.Rules) {
 func (g *Guard) SetRules(rules *policy.Rules) {
 	old := g.currentRules()
 	g.storeRules(rules)
+	defer g.history.SetRules(rules)
 	if rules.Digest() == old.Digest() {
 		return
 	}
@@ -149,6 +159,7 @@ func (g *Guard) RejectRules(err error) {
 	loaded := *g.rules.Load()
 	loaded.status.Error = err.Error()
 	g.rules.Store(&loaded)
+	g.history.RejectRules(err)
 }
 
 // Close sends what is merged and saves the state. Writes and Run must have ended.
@@ -161,6 +172,7 @@ func (g *Guard) Close(ctx context.Context) error {
 		})
 	}
 	stopping.Wait()
+	g.history.Flush()
 	return errors.Join(g.folder.snapshot(true), g.release())
 }
 

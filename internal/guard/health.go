@@ -15,10 +15,11 @@ func (g *Guard) Stats() report.Stats {
 			Forwarded: g.samples.forwarded.Load(), Dropped: g.samples.dropped.Load(),
 			Merged: g.samples.merged.Load(), Failed: g.samples.failed.Load(),
 		},
-		InvalidSeries: g.invalidSeries.Load(),
-		MemoryFull:    g.tenantsFull(),
-		StateFailing:  g.folder.failing(),
-		Cluster:       g.opts.Deployment.Status(),
+		InvalidSeries:  g.invalidSeries.Load(),
+		MemoryFull:     g.tenantsFull(),
+		StateFailing:   g.folder.failing(),
+		HistoryFailing: g.history.Failing(),
+		Cluster:        g.opts.Deployment.Status(),
 	}
 	for part := range memory.Parts {
 		s.Memory = append(s.Memory, report.MemoryShare{Name: part.String(), Used: g.memory.UsedBy(part), Size: g.memory.Limit()})
@@ -58,5 +59,6 @@ func (v view) warnings() (all []string) {
 	warn(merging.MemoryFull, "Merging has used up its share of --memory.limit, so new sources are dropped.")
 	warn(!t.counts.tracker.Complete(), "The sketches have used up their share of --memory.limit, so some metrics and labels are not listed.")
 	warn(t.guard.folder.failing(), "The state folder can't be written. After a restart, limits would admit in order of arrival.")
+	warn(t.guard.history.Failing(), "The history can't be written, so it will have a gap. The guard's log has the cause.")
 	return all
 }

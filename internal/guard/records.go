@@ -48,8 +48,8 @@ var codecs = []codec{{
 	merge: addSketches,
 }, {
 	kind: state.History,
-	save: single(func(t *tenant) ([]byte, error) { return t.history.marshal() }),
-	load: func(t *tenant, data []byte) error { return t.history.load(data) },
+	save: func(*tenant, func([]byte)) error { return nil }, // the history has its own file since format 2
+	load: func(t *tenant, data []byte) error { return t.guard.history.LoadFormat1(t.name, data) },
 }, {
 	kind: state.RuleTotals,
 	save: single(marshalRuleTotals),

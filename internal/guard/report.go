@@ -16,10 +16,6 @@ var _ report.Source = (*Guard)(nil)
 
 func head[T any](all []T, limit int) []T { return all[:min(len(all), limit)] }
 
-func matchesSearch(name, search string) bool {
-	return search == "" || strings.Contains(strings.ToLower(name), strings.ToLower(search))
-}
-
 // Tenants implements report.Source.
 func (g *Guard) Tenants() []report.Tenant {
 	var all []report.Tenant
@@ -52,7 +48,8 @@ func (v view) report(q report.Query) report.Report {
 		Exact: v.isExact(), LearningUntil: t.detection.detector.LearningUntil(), Warnings: v.warnings(),
 		Rules: v.rules(q), Findings: head(t.detection.findings(), q.Limit),
 	}
-	r.Metrics = head(slices.DeleteFunc(v.metrics(), func(m report.Metric) bool { return !matchesSearch(m.Name, q.Search) }), q.Limit)
+	finds := report.Searcher(q.Search)
+	r.Metrics = head(slices.DeleteFunc(v.metrics(), func(m report.Metric) bool { return !finds(m.Name) }), q.Limit)
 	for _, d := range t.counts.tracker.Drivers(q.Limit) {
 		r.Drivers = append(r.Drivers, report.Driver(d))
 	}
@@ -93,15 +90,6 @@ func (v view) metric(q report.Query, name string) report.MetricDetail {
 		d.Labels = append(d.Labels, label)
 	}
 	return d
-}
-
-// History implements report.Source.
-func (g *Guard) History(q report.Query) report.History {
-	t := g.tenants.get(q.Tenant)
-	if t == nil {
-		return report.History{}
-	}
-	return t.history.report(q, t.detection.findings())
 }
 
 // Explain implements report.Source.

@@ -24,6 +24,7 @@ func (g *Guard) jobs() []job {
 		{do: func(time.Duration) { g.meetTenants() }},
 		{do: func(time.Duration) { deployment.KeepLeases() }},
 		{do: g.step},
+		{do: func(time.Duration) { g.history.Write() }},
 		{everyTick: true, do: func(time.Duration) { deployment.Exchange(g.opts.Now()) }},
 		{everyTick: true, do: func(time.Duration) { g.folder.snapshotIfDue() }},
 	}

@@ -28,7 +28,6 @@ type tenant struct {
 	merging   *stage.Merging
 	counts    counts
 	detection *detection
-	history   history
 	redactor  redactor
 	accounts  []*memory.Account
 
@@ -60,7 +59,6 @@ func (g *Guard) newTenant(name string) *tenant {
 	t.newAccount(memory.Tenants).Force(tenantBytes)
 	cache, logger := t.newAccount(memory.Cache), g.opts.Logger.With("tenant", t.name)
 
-	t.history.account = cache
 	t.counts.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: g.hasher, Memory: t.newAccount(memory.Sketches), Yield: pace.Yield})
 	t.detection = newDetection(t, logger)
 	t.merging = stage.NewMerging(stage.MergingOptions{
@@ -153,8 +151,7 @@ func (t *tenant) moveClock(now float64) {
 func (t *tenant) tick(tick uint64, newSlice bool) {
 	t.Aggregator.Advance(tick)
 	t.detection.tick(tick, newSlice)
-	view := t.view()
-	t.history.add(t.guard.opts.Now(), view.total(), view.metrics)
+	t.guard.history.Record(t.name, subject{t.view()})
 	if newSlice {
 		t.removeIfIdle()
 	}
@@ -177,6 +174,7 @@ func (t *tenant) remove() {
 	t.removed = true
 	t.guard.tenants.remove(t)
 	t.Peers.Forget()
+	t.guard.history.Forget(t.name)
 	t.counts.tracker.Close()
 	t.merging.Close()
 	for _, account := range t.accounts {

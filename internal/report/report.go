@@ -14,7 +14,7 @@ type Source interface {
 	Tenants() []Tenant
 	Report(q Query) Report
 	Metric(q Query, name string) MetricDetail
-	History(q Query) History
+	Past
 	// Explain fails only if selector is not one full label set.
 	Explain(tenant, selector string) (Explanation, error)
 	RulesStatus() RulesStatus
@@ -26,7 +26,7 @@ type Query struct {
 	Tenant string
 	// Limit is the greatest length of each list.
 	Limit int
-	// Search keeps the metrics whose name contains it, in any letter case.
+	// Search keeps the metrics that it finds: see [Searcher].
 	Search string
 	// BusyRules lists every rule that has matched a series, however many, and no other.
 	BusyRules bool
@@ -135,23 +135,6 @@ type Value struct {
 	Series int    `json:"series"`
 }
 
-// History is the recent past of a tenant, oldest first. Every curve has one point for each time.
-type History struct {
-	Times []time.Time `json:"times"`
-	Total Curve       `json:"total"`
-	// Metrics holds the largest and the fastest-growing metrics.
-	Metrics []Curve `json:"metrics"`
-	// Findings holds the metrics of each open finding together, named by its id.
-	Findings []Curve `json:"findings"`
-}
-
-// Curve is offered and forwarded series over time.
-type Curve struct {
-	Name      string `json:"name"`
-	Offered   []int  `json:"offered"`
-	Forwarded []int  `json:"forwarded"`
-}
-
 // Verdict is what becomes of a series.
 type Verdict string
 
@@ -192,6 +175,8 @@ type Stats struct {
 	Memory     []MemoryShare
 	// StateFailing is true while the state folder can't be written.
 	StateFailing bool
+	// HistoryFailing is true while the history can't be written.
+	HistoryFailing bool
 	// MergedPending counts merged samples that wait for the upstream.
 	MergedPending int
 	// Cluster is nil for a guard that works alone.

@@ -13,6 +13,8 @@ import (
 	"github.com/prometheus/common/model"
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/cardguard/cardguard/internal/history"
+	"github.com/cardguard/cardguard/internal/teams"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/remotewrite"
@@ -37,7 +39,10 @@ type Config struct {
 	RulesFiles []string
 	Rules      *policy.Rules
 
-	Window time.Duration
+	Window           time.Duration
+	HistoryRetention time.Duration
+	// Price is what series cost. It may be left out.
+	Price teams.Price
 	// StoragePath "" keeps no state.
 	StoragePath string
 	MemoryLimit int64
@@ -78,16 +83,17 @@ type Addresses struct{ Write, Web string }
 // DefaultConfig returns the flags' defaults. It lacks an upstream, and logs nothing.
 func DefaultConfig() Config {
 	return Config{
-		Write:          Listener{Address: "127.0.0.1:9201"},
-		Web:            Listener{Address: "127.0.0.1:9202"},
-		Window:         20 * time.Minute,
-		StoragePath:    "cardguard-data",
-		MemoryLimit:    defaultMemoryLimit(),
-		MaxRequestSize: remotewrite.DefaultMaxDecodedBytes,
-		TenantHeaders:  []string{"X-Scope-OrgID", "THANOS-TENANT"},
-		ReplicaLabels:  []string{"__replica__", "prometheus_replica"},
-		TeamLabel:      "namespace",
-		Logger:         slog.New(slog.DiscardHandler),
+		Write:            Listener{Address: "127.0.0.1:9201"},
+		Web:              Listener{Address: "127.0.0.1:9202"},
+		Window:           20 * time.Minute,
+		StoragePath:      "cardguard-data",
+		MemoryLimit:      defaultMemoryLimit(),
+		MaxRequestSize:   remotewrite.DefaultMaxDecodedBytes,
+		TenantHeaders:    []string{"X-Scope-OrgID", "THANOS-TENANT"},
+		ReplicaLabels:    []string{"__replica__", "prometheus_replica"},
+		HistoryRetention: history.DefaultRetention,
+		TeamLabel:        "namespace",
+		Logger:           slog.New(slog.DiscardHandler),
 	}
 }
 
@@ -103,6 +109,8 @@ func (c *Config) validate() error {
 		return errors.New("--cluster.listen-address and --cluster.advertise-address need --cluster.url")
 	case c.Window < MinWindow:
 		return fmt.Errorf("--window is %s, and must be at least %s", c.Window, MinWindow)
+	case c.HistoryRetention <= 0:
+		return errors.New("--history.retention must be above 0, such as 35d")
 	case c.MemoryLimit < minMemoryLimit:
 		return fmt.Errorf("--memory.limit, which defaults to the container's limit, is %d bytes and must be at least %dMiB", c.MemoryLimit, minMemoryLimit>>20)
 	case !model.UTF8Validation.IsValidLabelName(c.TeamLabel) || strings.ContainsAny(c.TeamLabel, ", ") ||

@@ -143,15 +143,16 @@ func (s *server) closeListeners() {
 
 func (s *server) openGuard() (err error) {
 	s.guard, err = guard.Open(guard.Options{
-		Window:        s.Window,
-		MemoryLimit:   s.MemoryLimit,
-		StoragePath:   s.StoragePath,
-		Storage:       s.Storage,
-		Rules:         s.Rules,
-		Deployment:    s.deployment,
-		Logger:        s.Logger,
-		ReplicaLabels: s.ReplicaLabels,
-		TeamLabel:     s.TeamLabel,
+		Window:           s.Window,
+		MemoryLimit:      s.MemoryLimit,
+		StoragePath:      s.StoragePath,
+		Storage:          s.Storage,
+		Rules:            s.Rules,
+		Deployment:       s.deployment,
+		Logger:           s.Logger,
+		ReplicaLabels:    s.ReplicaLabels,
+		HistoryRetention: s.HistoryRetention,
+		TeamLabel:        s.TeamLabel,
 	})
 	if err != nil {
 		return err

@@ -1,9 +1,11 @@
 package web
 
 import (
-	"encoding/json"
 	"fmt"
 	"net/http"
+
+	"github.com/go-json-experiment/json"
+	jsonv1 "github.com/go-json-experiment/json/v1"
 
 	"github.com/cardguard/cardguard/internal/report"
 )
@@ -60,7 +62,8 @@ func writeError(w http.ResponseWriter, status int, kind, cause string) {
 }
 
 func writeJSON[T any](w http.ResponseWriter, status int, body envelope[T]) {
-	encoded, err := json.Marshal(body)
+	// Scripts trip over a list that is null.
+	encoded, err := json.Marshal(body, jsonv1.DefaultOptionsV1(), json.FormatNilSliceAsNull(false), json.FormatNilMapAsNull(false))
 	if err != nil {
 		writeError(w, http.StatusInternalServerError, "internal", err.Error())
 		return
@@ -71,11 +74,11 @@ func writeJSON[T any](w http.ResponseWriter, status int, body envelope[T]) {
 }
 
 func getTenants(q question) ([]report.Tenant, error) {
-	return list(first(q.tenants(), q.query.Limit)), nil
+	return first(q.tenants(), q.query.Limit), nil
 }
 
 func getReport(q question) (report.Report, error) {
-	return filledReport(q.source.Report(q.query)), nil
+	return q.source.Report(q.query), nil
 }
 
 func getMetric(q question) (report.MetricDetail, error) {
@@ -83,11 +86,11 @@ func getMetric(q question) (report.MetricDetail, error) {
 	if err != nil {
 		return report.MetricDetail{}, err
 	}
-	return filledMetric(q.source.Metric(q.query, name)), nil
+	return q.source.Metric(q.query, name), nil
 }
 
 func getHistory(q question) (report.History, error) {
-	return filledHistory(q.source.History(q.query)), nil
+	return q.source.History(q.query), nil
 }
 
 func getExplanation(q question) (report.Explanation, error) {
@@ -99,7 +102,5 @@ func getExplanation(q question) (report.Explanation, error) {
 }
 
 func getRulesStatus(q question) (report.RulesStatus, error) {
-	status := q.rulesStatus()
-	status.Files = list(status.Files)
-	return status, nil
+	return q.rulesStatus(), nil
 }

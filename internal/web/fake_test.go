@@ -9,6 +9,7 @@ import (
 
 // fakeSource serves fixed answers, cut to the query as a guard would.
 type fakeSource struct {
+	report.Past
 	tenants []fakeTenant // largest first
 	status  report.RulesStatus
 }

@@ -120,3 +120,11 @@ func (q question) required(param, example string) (string, error) {
 }
 
 func first[T any](list []T, n int) []T { return list[:min(n, len(list))] }
+
+func each[T, U any](items []T, convert func(T) U) []U {
+	converted := make([]U, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
+}

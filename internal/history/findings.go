@@ -1,0 +1,297 @@
+package history
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/prometheus/prometheus/model/labels"
+	"github.com/prometheus/prometheus/promql/parser"
+	bolt "go.etcd.io/bbolt"
+
+	"github.com/cardguard/cardguard/internal/cli/terminal"
+	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/window"
+	"github.com/cardguard/cardguard/series"
+)
+
+type storedFinding struct {
+	report.PastFinding
+	// TeamHash outlasts the team's name. It is 0 for no team.
+	TeamHash uint64    `json:"-"`
+	SeenAt   time.Time `json:"seen_at"`
+	savedAt  time.Time
+}
+
+func (f *storedFinding) encode() []byte { return encodeJSON(f.SeenAt, f.TeamHash, f) }
+
+func decodeFinding(value []byte) *storedFinding {
+	f := &storedFinding{}
+	f.TeamHash = decodeJSON(value, f)
+	return f
+}
+
+func (s *Store) restoreFindings(tx *bolt.Tx, sc scope) error {
+	return forEach(tx, sc, findingsBucket, func(key, value []byte) error {
+		if s.unerased.Load() {
+			value = s.erased(place{sc, string(findingsBucket), string(key)}, value)
+		}
+		f := decodeFinding(value)
+		// The guard still lists one that was resolved just before it stopped.
+		if f.State != report.Resolved || s.opts.Now().Sub(f.SeenAt) < 24*time.Hour+2*s.opts.Window {
+			t := s.lockTenant(sc.tenant())
+			defer t.mu.Unlock()
+			f.Plot, t.findings[f.ID] = report.History{}, f
+		}
+		return nil
+	})
+}
+
+// watchFindings follows each finding to its end, and logs its steps.
+func (s *Store) watchFindings(t *tenant, listed []report.Finding, now time.Time) {
+	before, counts := t.findings, map[key]count{}
+	t.findings = make(map[string]*storedFinding, len(listed))
+	for _, f := range listed {
+		t.findings[f.ID] = s.follow(t, before[f.ID], f, now)
+		if f.State != report.Resolved {
+			counts[findingKey(f.ID)] = count{f.SeriesNow, f.ForwardedNow}
+		}
+	}
+	var ended []key
+	for id, old := range before {
+		ended = append(ended, findingKey(id))
+		if t.findings[id] != nil || old.State == report.Resolved {
+			continue
+		}
+		// A guard that has just started, or has just joined, may not have heard of it yet.
+		if t.findings[id] = old; t.recent.lastPoint() > window.TicksPerSlice {
+			t.findings[id] = s.follow(t, old, lost(old), now)
+		}
+	}
+	t.recent.setFindings(counts, ended)
+}
+
+// abandonIfUnknown ends the findings that the last guard left open, of a tenant that this one doesn't have.
+func (s *Store) abandonIfUnknown(t *tenant) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if now := s.opts.Now(); len(t.recent.moments) == 0 && now.Sub(s.openedAt) > max(time.Hour, s.opts.Window) {
+		for _, old := range t.findings {
+			if old.State != report.Resolved {
+				s.follow(t, old, lost(old), now)
+			}
+		}
+		t.findings, t.gone = nil, true
+	}
+}
+
+func lost(old *storedFinding) report.Finding {
+	f := old.Finding
+	f.State, f.ResolvedAt, f.Reason, f.Autopilot = report.Resolved, old.SeenAt, "The guard lost track of it.", false
+	return f
+}
+
+func (s *Store) follow(t *tenant, old *storedFinding, f report.Finding, now time.Time) *storedFinding {
+	if old == nil {
+		old = &storedFinding{TeamHash: hashOfTeam(f.Team)}
+	} else if old.State == report.Resolved && f.State == report.Resolved {
+		return old
+	}
+	next := *old
+	next.Finding, next.SeenAt = f, now
+	if f.SeriesNow > old.PeakSeries {
+		next.PeakSeries, next.PeakAt = f.SeriesNow, now
+	}
+	if len(f.HeldBy) == 0 && f.State == report.Resolved {
+		next.HeldBy = old.HeldBy
+	}
+	events := stepsBetween(old.Finding, &next)
+	for _, e := range events {
+		s.addEvent(scopeOf(t.name), e)
+	}
+	if len(events) > 0 || next.PeakSeries > old.PeakSeries || now.Sub(old.savedAt) >= window.Slice(s.opts.Window) {
+		next.savedAt = now
+		saved := next
+		if f.State == report.Resolved {
+			saved.Plot = t.recentPlot(f, f.Since.Add(-s.opts.Window))
+		}
+		s.queue.put(scopeOf(t.name), findingsBucket, []byte(f.ID), saved.encode())
+	}
+	return &next
+}
+
+// recentPlot returns a finding's plot if the recent points hold all of it. Later, the
+// frames of so short a finding would be too far apart to show it.
+func (t *tenant) recentPlot(f report.Finding, start time.Time) report.History {
+	r := t.recent
+	var points []candidate
+	for i, m := range r.moments {
+		if !m.time.Before(start) {
+			points = append(points, candidate{moment: m, point: r.first + i})
+		}
+	}
+	if r.first > 0 && r.moments[0].time.After(f.Since) {
+		return report.History{}
+	}
+	held := &span{timeline: timeline{traces: map[key]trace{}}}
+	for _, k := range keysOf(f) {
+		held.traces[k] = r.traces[k]
+	}
+	p, _ := newSpan(points, held, nil) // only frames can be damaged
+	return p.findingPlot(f)
+}
+
+func keysOf(f report.Finding) []key {
+	ofTeam, ofTenant := memberKeys(f)
+	return slices.Concat(ofTeam, ofTenant, []key{findingKey(f.ID)})
+}
+
+func (p *span) findingPlot(f report.Finding) report.History {
+	h := p.plot(key{})
+	h.Total = p.findingCurve(f)
+	return h
+}
+
+// stepsBetween returns the events that lead from one state of a finding to the next.
+func stepsBetween(old report.Finding, f *storedFinding) (events []storedEvent) {
+	add := func(kind report.EventKind, format string, args ...any) {
+		say := func(what string) string { return fmt.Sprintf(format, append([]any{what}, args...)...) }
+		e := storedEvent{Event: report.Event{Kind: kind, Summary: say(subjectOf(f.Labels, f.Metrics)), Team: f.Team, Finding: f.ID}}
+		if len(f.Metrics) > 0 {
+			e.Plain, e.Quotes = say(subjectOf(f.Labels, nil)), map[string]string{series.NameLabel: f.Metrics[0]}
+		}
+		events = append(events, e)
+	}
+	if old.ID == "" {
+		add(report.FindingOpened, "Found an explosion of %s: from %s to %s series.", terminal.Count(f.SeriesBefore), terminal.Count(f.SeriesNow))
+	}
+	if f.Autopilot && !old.Autopilot {
+		add(report.AutopilotApplied, "Autopilot applies its rule to the explosion of %s.")
+	}
+	switch {
+	case f.State == old.State:
+	case f.State == report.Contained:
+		add(report.FindingContained, "The explosion of %s is held by %s.", cmp.Or(strings.Join(f.HeldBy, ", "), "the rules"))
+	case f.State == report.Resolved:
+		add(report.FindingResolved, "The explosion of %s is over, after a peak of %s series. %s", terminal.Count(f.PeakSeries), f.Reason)
+	case old.ID != "":
+		add(report.FindingReopened, "The explosion of %s reaches the storage again.")
+	}
+	if old.Autopilot && !f.Autopilot {
+		add(report.AutopilotWithdrew, "Autopilot withdrew its rule for the explosion of %s.")
+	}
+	return events
+}
+
+func subjectOf(blamed, metrics []string) string {
+	where := "some metrics"
+	if len(metrics) == 1 {
+		where = metrics[0]
+	} else if len(metrics) > 1 {
+		where = metrics[0] + " and others"
+	}
+	switch {
+	case len(blamed) == 0:
+		return where
+	case blamed[0] != series.NameLabel:
+		return strings.Join(blamed, " and ") + " in " + where
+	case len(metrics) > 0:
+		return "metric names like " + metrics[0]
+	}
+	return "metric names"
+}
+
+// erase leaves the labels to blame and the figures. Examples and rules go at any change of
+// rewrites, since they quote values without the rest of their series, which may decide.
+func (f *storedFinding) erase(e eraser) {
+	matchers, err := parser.NewParser(parser.Options{}).ParseMetricSelector(f.Scope)
+	known := map[string]string{}
+	for _, m := range matchers {
+		if m.Type == labels.MatchEqual {
+			known[m.Name] = m.Value
+		}
+	}
+	removes := func(label string) bool {
+		return len(f.Metrics) == 0 || slices.ContainsFunc(f.Metrics, func(metric string) bool {
+			known[series.NameLabel] = metric
+			return e.removes(known, label)
+		})
+	}
+	scopeGoes := err != nil && f.Scope != "" || removes(series.NameLabel) ||
+		slices.ContainsFunc(matchers, func(m *labels.Matcher) bool { return removes(m.Name) })
+	if removes("job") {
+		f.SourceJob = ""
+	}
+	if removes("namespace") {
+		f.SourceNamespace = ""
+	}
+	if removes(e.teamLabel) {
+		f.Team = nil
+	}
+	f.Examples, f.Rule, f.Effect, f.Alternatives, f.AutopilotRule = nil, "", "", nil, ""
+	f.Metrics = slices.DeleteFunc(slices.Clone(f.Metrics), e.renamed())
+	if scopeGoes {
+		f.Scope, f.Summary = "", fmt.Sprintf("An explosion of %s, from %s to %s series.",
+			subjectOf(f.Labels, f.Metrics), terminal.Count(f.SeriesBefore), terminal.Count(f.PeakSeries))
+	}
+}
+
+// liveFindings returns those that are not resolved, largest first.
+func (s *Store) liveFindings(tenant string) (live []storedFinding) {
+	if t := s.tenant(tenant); t != nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		for _, f := range t.findings {
+			if f.State != report.Resolved {
+				live = append(live, *f)
+			}
+		}
+	}
+	slices.SortFunc(live, func(a, b storedFinding) int { return cmp.Or(b.SeriesNow-a.SeriesNow, cmp.Compare(a.ID, b.ID)) })
+	return live
+}
+
+// PastFindings implements report.Past.
+func (s *Store) PastFindings(q report.Query) (all []report.PastFinding) {
+	var values [][]byte
+	s.read(scopeOf(q.Tenant), findingsBucket, func(_, value []byte) bool {
+		seenAt, _ := undated(value)
+		return !seenAt.Before(q.Start) && isOfTeam(value, q.Team)
+	}, func(value []byte) { values = append(values, slices.Clone(value)) })
+	// A value begins with the time at which the finding was last seen.
+	slices.SortFunc(values, func(a, b []byte) int { return slices.Compare(b, a) })
+	for i := 0; i < len(values) && len(all) < q.Limit; i++ {
+		if f := decodeFinding(values[i]); q.End.IsZero() || !f.Since.After(q.End) {
+			f.Plot = report.History{}
+			all = append(all, f.PastFinding)
+		}
+	}
+	return all
+}
+
+// PastFinding implements report.Past.
+func (s *Store) PastFinding(tenant, id string) (found report.PastFinding, ok bool) {
+	live := s.liveFindings(tenant)
+	if i := slices.IndexFunc(live, func(f storedFinding) bool { return f.ID == id }); i >= 0 {
+		found, ok = live[i].PastFinding, true
+	} else {
+		s.read(scopeOf(tenant), findingsBucket, func(key, _ []byte) bool { return string(key) == id },
+			func(value []byte) { found, ok = decodeFinding(value).PastFinding, true })
+	}
+	if ok && len(found.Plot.Times) == 0 {
+		wanted := map[key]bool{}
+		for _, k := range keysOf(found.Finding) {
+			wanted[k] = true
+		}
+		// Frames are an hour apart at most, so a margin shows the rise and the fall.
+		margin, end := s.opts.Window, time.Time{}
+		if found.State == report.Resolved {
+			margin = max(margin, min(time.Hour, s.opts.Now().Sub(found.Since)/48))
+			end = found.ResolvedAt.Add(margin)
+		}
+		found.Plot = s.span(tenant, found.Since.Add(-margin), end, func(k key) bool { return wanted[k] }).findingPlot(found.Finding)
+	}
+	return found, ok
+}

@@ -1,0 +1,246 @@
+package history
+
+import (
+	"encoding/binary"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	bolt "go.etcd.io/bbolt"
+)
+
+// nameRenewal is how old the date of a name that is in use may get.
+const nameRenewal = 24 * time.Hour
+
+// writer is the state of the writing to disk.
+type writer struct {
+	failing atomic.Bool
+	// damaged is set by a reader, since only the writer may replace the file.
+	damaged atomic.Bool
+
+	mu                  sync.Mutex
+	expiryDue, retryDue time.Time
+	savedRules          string
+}
+
+// Write is for every step of the guard. It takes a large tenant less often, to save CPU.
+func (s *Store) Write() { s.write(false) }
+
+// Flush writes all that is not on disk yet. A failure shows in [Store.Failing].
+func (s *Store) Flush() { s.write(true) }
+
+// Failing reports whether the last write failed.
+func (s *Store) Failing() bool { return s.writer.failing.Load() }
+
+func (s *Store) write(all bool) {
+	s.writer.mu.Lock()
+	defer s.writer.mu.Unlock()
+	s.mu.Lock()
+	tenants := slices.Collect(maps.Values(s.tenants))
+	s.mu.Unlock()
+	for _, t := range tenants {
+		s.abandonIfUnknown(t)
+	}
+	// A full disk gets a rest between tries.
+	if now := s.opts.Now(); s.db.path != "" && (all || !s.Failing() || isDue(s.writer.retryDue, now)) {
+		s.writer.retryDue = now.Add(time.Second)
+		s.noteOutcome(s.writeFile(tenants, all))
+	}
+	s.dropGone(tenants)
+}
+
+func (s *Store) writeFile(tenants []*tenant, all bool) error {
+	if s.writer.damaged.Swap(false) {
+		return errDamaged
+	}
+	if err := s.eraseFile(); err != nil {
+		return err
+	}
+	// A transaction holds its pages in memory, and must not take the file far over its bound.
+	var batch []unwritten
+	var bytes int64
+	for _, t := range tenants {
+		u := s.unwrittenOf(t, all)
+		if len(u.frames) == 0 {
+			continue
+		}
+		if batch, bytes = append(batch, u), bytes+u.bytes; bytes > min(s.opts.MaxBytes/32, 1<<20) {
+			if err := s.commit(batch); err != nil {
+				return err
+			}
+			batch, bytes = nil, 0
+		}
+	}
+	return s.commit(batch)
+}
+
+func (s *Store) commit(batch []unwritten) error {
+	now, rows, rules := s.opts.Now(), s.queue.all(), s.loads.encode()
+	expires := isDue(s.writer.expiryDue, now)
+	if len(batch)+len(rows) == 0 && !expires && rules == s.writer.savedRules {
+		return nil
+	}
+	err := s.db.update(func(tx *bolt.Tx) error {
+		meta := tx.Bucket(metaBucket)
+		errs := []error{meta.Put(rulesKey, []byte(rules))}
+		if meta.Get(rewritesKey) == nil && !s.unerased.Load() {
+			errs = append(errs, meta.Put(rewritesKey, []byte(rewritesOf(s.rules.Load()))))
+		}
+		for _, u := range batch {
+			errs = append(errs, u.put(tx, now))
+		}
+		for at, value := range rows {
+			errs = append(errs, putRow(tx, at, value))
+		}
+		if expires {
+			errs = append(errs, s.expire(tx, now))
+		}
+		return errors.Join(errs...)
+	})
+	if err != nil {
+		return err
+	}
+	s.queue.done(rows)
+	s.writer.savedRules = rules
+	if expires {
+		s.writer.expiryDue = now.Add(min(time.Hour, s.tiers[0].keep/4, s.opts.Retention/10))
+	}
+	for _, u := range batch {
+		u.tenant.mu.Lock()
+		u.tenant.unwritten = u.next
+		u.tenant.mu.Unlock()
+	}
+	// Freed pages are used again, so the file grows no further than what is in use.
+	for range 8 {
+		if s.db.used > s.opts.MaxBytes/4*3 && err == nil {
+			err = s.db.update(trim)
+		}
+	}
+	return err
+}
+
+func putRow(tx *bolt.Tx, at place, value []byte) error {
+	if value != nil {
+		return put(tx, at.scope, []byte(at.bucket), []byte(at.key), value)
+	}
+	if b := bucketOf(tx, at.scope, []byte(at.bucket)); b != nil {
+		return b.Delete([]byte(at.key))
+	}
+	return nil
+}
+
+// unwritten is the frames of a tenant that may belong on disk.
+type unwritten struct {
+	tenant *tenant
+	frames map[place][]byte
+	names  map[uint64]name
+	bytes  int64
+	// next is the first point that it doesn't cover.
+	next int
+}
+
+func (s *Store) unwrittenOf(t *tenant, all bool) unwritten {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	r, now := t.recent, s.opts.Now()
+	u := unwritten{tenant: t, frames: map[place][]byte{}, names: map[uint64]name{}, next: r.lastPoint() + 1}
+	if !all && !t.gone && !isDue(t.writeDue, now) {
+		return u
+	}
+
+	peaks, total := map[place]int{}, r.traces[key{}]
+	for point := max(t.unwritten, r.first); point < u.next; point++ {
+		for _, tier := range s.tiers {
+			step := r.moments[point-r.first].time.Truncate(tier.step)
+			at := place{scopeOf(t.name), string(tier.bucket()), string(timeKey(step))}
+			if peak, ok := peaks[at]; !ok || total.at(point).offered >= total.at(peak).offered {
+				peaks[at] = point
+			}
+		}
+	}
+	encoded := map[int][]byte{}
+	for at, point := range peaks {
+		if encoded[point] == nil {
+			f := r.frameAt(point)
+			for _, e := range f.entries {
+				if n, ok := r.names[e.name]; ok {
+					u.names[e.name] = n
+				}
+			}
+			encoded[point], t.writeDue = f.encode(), now.Add(max(time.Second, timePerRow*time.Duration(len(r.traces))))
+		}
+		u.frames[at] = encoded[point]
+		u.bytes += int64(len(encoded[point]))
+	}
+	return u
+}
+
+func (u unwritten) put(tx *bolt.Tx, now time.Time) error {
+	for at, value := range u.frames {
+		if old := get(tx, at.scope, []byte(at.bucket), []byte(at.key)); old == nil || peekFrame(value).total > peekFrame(old).total {
+			if err := putRow(tx, at, value); err != nil {
+				return err
+			}
+		}
+	}
+	sc := scopeOf(u.tenant.name)
+	for id, n := range u.names {
+		if at, _ := undated(get(tx, sc, namesBucket, hashKey(id))); now.Sub(at) > nameRenewal {
+			if err := put(tx, sc, namesBucket, hashKey(id), dated(now, n.encode())); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func hashKey(id uint64) []byte { return binary.BigEndian.AppendUint64(nil, id) }
+
+func (n name) encode() []byte {
+	if n.isTeam {
+		return []byte("t" + n.text)
+	}
+	return []byte("m" + n.text)
+}
+
+func decodeName(value []byte) (n name, ok bool) {
+	if _, data := undated(value); len(data) > 0 {
+		return name{string(data[1:]), data[0] == 't'}, true
+	}
+	return n, false
+}
+
+func (s *Store) dropGone(tenants []*tenant) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, t := range tenants {
+		t.mu.Lock()
+		if t.gone {
+			delete(s.tenants, t.name)
+			t.recent.account.Close()
+		}
+		t.mu.Unlock()
+	}
+}
+
+func (s *Store) noteOutcome(err error) {
+	if errors.Is(err, errDamaged) {
+		s.opts.Logger.Error("The history is damaged, and starts again empty", "file", s.db.path, "err", err)
+		err, s.writer.savedRules = s.db.remove(), ""
+	}
+	if wasFailing := s.writer.failing.Swap(err != nil); err != nil {
+		s.log.Warn(time.Now(), "The history can't be written; forwarding goes on", "file", s.db.path, "err", err)
+	} else if wasFailing {
+		s.opts.Logger.Info("The history is written again")
+	}
+}
+
+func (s *Store) noteReadError(err error) {
+	if err != nil {
+		s.writer.damaged.Store(errors.Is(err, errDamaged))
+		s.log.Warn(time.Now(), "The history can't be read", "file", s.db.path, "err", err)
+	}
+}
