@@ -16,6 +16,7 @@ import (
 	"github.com/alecthomas/kingpin/v2"
 	"github.com/prometheus/common/model"
 
+	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/server"
 	"github.com/cardguard/cardguard/internal/upstream"
 )
@@ -79,7 +80,7 @@ func serve(c server.Config) error {
 	signal.Notify(hangups, syscall.SIGHUP)
 	c.Reload = hangups
 
-	server.LimitRuntime(c.MemoryLimit)
+	c.Process = memory.LimitProcess(c.MemoryLimit)
 	return server.Run(ctx, c)
 }
 

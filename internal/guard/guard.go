@@ -90,7 +90,7 @@ func Open(opts Options) (*Guard, error) {
 	}
 	g := &Guard{
 		opts:     opts,
-		memory:   memory.NewBudget(opts.MemoryLimit / 3),
+		memory:   memory.NewBudget(opts.MemoryLimit),
 		log:      throttle.NewLog(opts.Logger),
 		flushDue: make(chan *tenant, 64),
 	}
@@ -128,6 +128,9 @@ func (g *Guard) start() error {
 
 // Hasher returns the hasher that requests must be decoded with.
 func (g *Guard) Hasher() series.Hasher { return g.hasher }
+
+// Memory returns the budget that all parts of the guard borrow from.
+func (g *Guard) Memory() *memory.Budget { return g.memory }
 
 func (g *Guard) tickLength() time.Duration { return window.Tick(g.opts.Window) }
 

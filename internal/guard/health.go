@@ -21,9 +21,13 @@ func (g *Guard) Stats() report.Stats {
 		HistoryFailing: g.history.Failing(),
 		Cluster:        g.opts.Deployment.Status(),
 	}
-	for part := range memory.Parts {
-		s.Memory = append(s.Memory, report.MemoryShare{Name: part.String(), Used: g.memory.UsedBy(part), Size: g.memory.Limit()})
+	addShare := func(name string, used int64) {
+		s.Memory = append(s.Memory, report.MemoryShare{Name: name, Used: used, Size: used + g.memory.Ample()})
 	}
+	for part := range memory.Parts {
+		addShare(part.String(), g.memory.UsedBy(part))
+	}
+	addShare("other", g.memory.Unaccounted())
 	for _, t := range g.tenants.all() {
 		merging := t.merging.Status()
 		s.MergedPending += merging.Pending
@@ -56,8 +60,8 @@ func (v view) warnings() (all []string) {
 		"The upstream is failing. Senders keep their samples and retry, and no series expires meanwhile.")
 	warn(t.ledger.Health().MemoryFull,
 		"The guard is at --memory.limit. Flowing series still pass; new ones pass untracked, or are refused where a rule needs to count them.")
-	warn(merging.MemoryFull, "Merging has used up its share of --memory.limit, so new sources are dropped.")
-	warn(!t.counts.tracker.Complete(), "The sketches have used up their share of --memory.limit, so some metrics and labels are not listed.")
+	warn(merging.MemoryFull, "Merging has filled --memory.limit, so new sources are dropped.")
+	warn(!t.counts.tracker.Complete(), "Memory is short, so some metrics and labels are not listed.")
 	warn(t.guard.folder.failing(), "The state folder can't be written. After a restart, limits would admit in order of arrival.")
 	warn(t.guard.history.Failing(), "The history can't be written, so it will have a gap. The guard's log has the cause.")
 	return all

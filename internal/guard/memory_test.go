@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func smallMemory(o *Options) { o.MemoryLimit = 4 << 20 }
+func smallMemory(o *Options) { o.MemoryLimit = 1400 << 10 }
 
 func TestAtTheMemoryLimitBudgetsGoOnAdmitting(t *testing.T) {
 	floods := map[string]string{
@@ -53,7 +53,7 @@ limits: [{name: cap, match: requests, by: [team], max_series: 6}]`
 func TestAFloodOfTenantsGetsPastNoLimit(t *testing.T) {
 	for rules, want := range map[string]int{"": http.StatusNoContent, limitOf(1): http.StatusServiceUnavailable} {
 		r := newRig(t, alone, rules, smallMemory)
-		for n := range 20 {
+		for n := range 100 {
 			r.tenant = fmt.Sprint(n)
 			r.write(point{"a", 1})
 		}

@@ -29,6 +29,10 @@ var codecs = []codec{{
 	export: func(t *tenant, emit func([]byte)) error { t.ledger.Save(true, emit); return nil },
 	merge:  func(t *tenant, data []byte, _ bool) error { return t.ledger.Apply(data) },
 }, {
+	kind: state.ClockLead,
+	save: func(t *tenant, emit func([]byte)) error { t.clock.SaveLead(emit); return nil },
+	load: func(t *tenant, data []byte) error { return t.clock.LoadLead(data) },
+}, {
 	kind: state.Types,
 	save: func(t *tenant, emit func([]byte)) error { t.merging.Types().Save(emit); return nil },
 	load: func(t *tenant, data []byte) error { return t.merging.Types().Load(data) },
@@ -158,5 +162,5 @@ func (r replica) MoveClock(now float64) { r.t.moveClock(now) }
 func (r replica) Summary() (stage.Summary, error) {
 	ledger := r.t.ledger
 	rules, err := ledger.RuleTotals()
-	return stage.Summary{Exact: ledger.Health().Exact, Total: ledger.Total(), Metrics: ledger.Metrics(), Rules: rules}, err
+	return stage.Summary{Exact: ledger.Health().Exact, Total: ledger.Total(), Metrics: ledger.Metrics(), Rules: rules, LastSample: r.t.lastSample.Load()}, err
 }

@@ -20,10 +20,11 @@ func head[T any](all []T, limit int) []T { return all[:min(len(all), limit)] }
 func (g *Guard) Tenants() []report.Tenant {
 	var all []report.Tenant
 	for _, t := range g.tenants.all() {
-		total := t.view().total()
+		v := t.view()
+		total := v.total()
 		all = append(all, report.Tenant{
 			Tenant: t.name, OfferedSeries: total.OfferedSeries, ForwardedSeries: total.ForwardedSeries,
-			SamplesPerSecond: total.SamplesPerSecond, Findings: len(t.detection.findings()),
+			SamplesPerSecond: total.SamplesPerSecond, LastSample: v.lastSample(), Findings: len(t.detection.findings()),
 		})
 	}
 	slices.SortFunc(all, func(a, b report.Tenant) int {

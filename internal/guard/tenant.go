@@ -36,8 +36,12 @@ type tenant struct {
 	removed bool
 	// planning orders changes of rules, and moving those of the clock.
 	planning, moving sync.Mutex
-	flushing         atomic.Bool
-	steps            steps
+	// countingTick is where the sketches are. moving guards it.
+	countingTick uint64
+	flushing     atomic.Bool
+	steps        steps
+	// lastSample is when the last write came, in Unix milliseconds.
+	lastSample atomic.Int64
 	// unloaded holds the aggregator's records of the last run, until open.
 	unloaded []state.Record
 }
@@ -46,7 +50,9 @@ type tenant struct {
 type steps struct {
 	// from is the clock after the last step. Counting from there, time that another
 	// guard has passed on since is not added twice.
-	from             float64
+	from float64
+	// counted is the last tick of counting whose work was done.
+	counted          uint64
 	stalledElsewhere bool
 }
 
@@ -90,7 +96,7 @@ func (t *tenant) newAccount(part memory.Part) *memory.Account {
 func (t *tenant) open() {
 	t.ledger.Loaded(state.Emit(t.journal).As(state.Admission))
 	t.steps.from = t.ledger.Now()
-	t.moveClock(t.steps.from)
+	t.steps.counted = t.moveClock(t.steps.from)
 	if err := t.merging.Restart(t.unloaded); err != nil {
 		t.guard.opts.Logger.Warn("Skipped saved records of merged series", "tenant", t.name, "err", err)
 	}
@@ -99,7 +105,7 @@ func (t *tenant) open() {
 
 // openTenant returns a new tenant, or nil if there is no memory for one.
 func (g *Guard) openTenant(name string) *tenant {
-	if g.memory.UsedBy(memory.Tenants)+tenantBytes > g.memory.Limit()/25 {
+	if !g.memory.HasRoomForTenant(tenantBytes) {
 		return nil
 	}
 	t := g.newTenant(name)
@@ -127,29 +133,44 @@ func (t *tenant) step(elapsed time.Duration) {
 	s := &t.steps
 	progress, ticks := t.clock.Step(elapsed)
 	// Another guard's trouble with the upstream holds nothing up while senders get through here.
-	if progress == window.Flowing || progress == window.Idle && !s.stalledElsewhere {
-		t.moveClock(s.from + ticks)
+	if progress == window.Stalled || progress == window.Idle && s.stalledElsewhere {
+		ticks = 0
 	}
+	t.moveClock(s.from + ticks)
 	s.stalledElsewhere = t.Peers.Sync(progress == window.Stalled)
-	last := uint64(s.from)
-	if s.from = t.clock.Now(); uint64(s.from) > last {
-		tick := uint64(s.from)
-		t.tick(tick, tick/window.TicksPerSlice > last/window.TicksPerSlice)
+
+	last := *s
+	s.from = t.clock.Now()
+	s.counted = max(s.counted, t.moveClock(s.from))
+	if uint64(s.from) > uint64(last.from) {
+		t.Aggregator.Advance(uint64(s.from))
+	}
+	if s.counted > last.counted {
+		if progress == window.Stalled {
+			t.clock.SaveLead(state.Emit(t.journal).As(state.ClockLead))
+		}
+		t.tick(s.counted, window.SliceOf(s.counted) > window.SliceOf(last.counted))
 	}
 }
 
-func (t *tenant) moveClock(now float64) {
+// moveClock moves the clock, and what expires by it. It returns the tick of counting.
+func (t *tenant) moveClock(now float64) (counting uint64) {
 	t.moving.Lock()
 	defer t.moving.Unlock()
+	counting = max(t.countingTick, t.clock.Counting(now))
 	// The sketches go first: a series that the ledger renews must land in their new slice.
-	t.counts.tracker.Advance(uint64(now))
+	t.counts.tracker.Advance(counting)
 	t.ledger.Advance(now)
+	if window.SliceOf(counting) > window.SliceOf(t.countingTick) && window.SliceOf(uint64(now)) <= window.SliceOf(t.clock.Tick()) {
+		t.applyRules() // the ledger renews nothing, and the sketches must still see every series once
+	}
 	t.clock.MoveTo(now)
+	t.countingTick = counting
+	return counting
 }
 
-// tick is the work that comes forty times a window.
+// tick is the work that comes forty times a window, by the clock of counting.
 func (t *tenant) tick(tick uint64, newSlice bool) {
-	t.Aggregator.Advance(tick)
 	t.detection.tick(tick, newSlice)
 	t.guard.history.Record(t.name, subject{t.view()})
 	if newSlice {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/merge"
@@ -134,4 +135,15 @@ func (v view) rules(q report.Query) []report.Rule {
 func (v view) isExact() bool {
 	inexact := func(s stage.Summary) bool { return !s.Exact }
 	return v.t.ledger.Health().Exact && !v.t.guard.clusterDown() && !slices.ContainsFunc(v.others, inexact)
+}
+
+func (v view) lastSample() time.Time {
+	last := v.t.lastSample.Load()
+	for _, other := range v.others {
+		last = max(last, other.LastSample)
+	}
+	if last == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(last).UTC()
 }

@@ -51,6 +51,10 @@ func (g *Guard) write(ctx context.Context, req *remotewrite.Request, from upstre
 	defer w.release()
 	w.Request, w.From, w.WasRelayed, w.tenant, w.generation = req, from, wasRelayed, t, t.redactor.generation()
 
+	if samplesIn(req.Offered()) > 0 {
+		t.lastSample.Store(g.opts.Now().UnixMilli())
+	}
+
 	if failure, ok := t.Admitter.Admit(ctx, &w.Write); !ok {
 		return g.turnAway(req, from, failure)
 	}
@@ -116,6 +120,9 @@ func (w *write) commit(answer remotewrite.Answer) remotewrite.Answer {
 		t.counts.observe(w, &t.redactor)
 	}
 	if answer.Unauthorized() || answer.Retryable() {
+		if answer.Retryable() && slices.ContainsFunc(w.Admitted.Misses, func(m admission.Miss) bool { return !m.Counted }) {
+			t.clock.FailedWithNews()
+		}
 		t.Aggregator.Abort(&w.Write)
 		t.guard.samples.failed.Add(samplesIn(w.Request.Offered()))
 		return answer

@@ -79,7 +79,7 @@ func (h *Handler) readBody(r *http.Request, t *ticket) (*buffer, *refusal) {
 
 	var body *buffer
 	for capacity := firstBuffer; ; capacity = nextCapacity(capacity, expected) {
-		if refused := h.gate.take(r.Context(), t, claim{lobby: capacity}); refused != nil {
+		if refused := h.gate.take(r.Context(), t, claim{upload: capacity}); refused != nil {
 			return body, refused
 		}
 		larger := h.buffers.get(capacity)

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/cardguard/cardguard/internal/memory"
 )
 
 const (
@@ -19,24 +21,26 @@ const (
 
 // gate bounds the memory of requests in flight, in two stages.
 //
-// A request is in the lobby while its body arrives. There it holds memory only for
-// the bytes that have come, and when the lobby is full, whoever has held the most for
+// A request is first an upload, while its body arrives. Then it holds memory only for
+// the bytes that have come, and when uploads have used up their share, whoever has held the most for
 // the longest is evicted. So stalled senders can't keep healthy ones out.
 //
 // It then trades that for work memory, enough to be decoded and forwarded, and keeps
 // what it turns out to need until the upstream answers. No tenant gets all of it, so
 // one whose writes hang leaves room for the others.
 type gate struct {
-	lobbySize, workSize int
+	// uploadSize and workSize are the most. They shrink as other parts fill the budget, if there is one.
+	uploadSize, workSize int
+	budget               *memory.Budget
 
-	mu        sync.Mutex
-	lobby     map[*ticket]struct{}
-	lobbyUsed int
-	// lobbyLeaving is the part of lobbyUsed that evicted requests are about to return.
-	lobbyLeaving int
-	workUsed     int
-	workByTenant map[string]int
-	waiting      []*ticket
+	mu         sync.Mutex
+	uploads    map[*ticket]struct{}
+	uploadUsed int
+	// uploadLeaving is the part of uploadUsed that evicted requests are about to return.
+	uploadLeaving int
+	workUsed      int
+	workByTenant  map[string]int
+	waiting       []*ticket
 	// closed is set once no more requests may start work.
 	closed bool
 }
@@ -48,8 +52,8 @@ type ticket struct {
 	// interrupt makes a blocked read of the body fail.
 	interrupt func()
 
-	lobby, work int
-	evicted     bool
+	upload, work int
+	evicted      bool
 
 	want claim
 	// wake is set while the ticket waits.
@@ -57,22 +61,32 @@ type ticket struct {
 }
 
 // claim asks for bytes of one stage.
-type claim struct{ lobby, work int }
+type claim struct{ upload, work int }
 
 func newGate(size int64) *gate {
 	return &gate{
-		lobbySize:    int(size / 4),
+		uploadSize:   int(size / 4),
 		workSize:     int(size - size/4),
-		lobby:        map[*ticket]struct{}{},
+		uploads:      map[*ticket]struct{}{},
 		workByTenant: map[string]int{},
 	}
 }
 
 // maxBody is the largest body that can arrive. A growing buffer briefly exists twice.
-func (g *gate) maxBody() int { return g.lobbySize / 2 }
+func (g *gate) maxBody() int { return g.uploadSize / 2 }
 
-// take gives t what it claims, after a short wait if need be. A claim for work ends
-// t's stay in the lobby. The result is nil, or the reason for a 503.
+// roomLocked returns the size of each stage at the moment, for t.
+func (g *gate) roomLocked(t *ticket) claim {
+	if g.budget == nil {
+		return claim{g.uploadSize, g.workSize}
+	}
+	room := int(g.budget.RoomForRequests(g.workUsed == t.work))
+	// What an upload holds is in use, and has left the room already.
+	return claim{min(g.uploadSize, room/2+t.upload), min(g.workSize, room)}
+}
+
+// take gives t what it claims, after a short wait if need be. A claim for work is
+// for so much in all, and ends t's upload. The result is nil, or the reason for a 503.
 func (g *gate) take(ctx context.Context, t *ticket, c claim) *refusal {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -101,7 +115,7 @@ func (g *gate) waitLocked(ctx context.Context, t *ticket) *refusal {
 			return stopping
 		case t.evicted || ctx.Err() != nil || now.Sub(start) >= patience:
 			return overloaded
-		case t.want.lobby > 0:
+		case t.want.upload > 0:
 			g.makeRoomLocked(t, now)
 		}
 		g.mu.Unlock()
@@ -119,22 +133,23 @@ func (g *gate) grantLocked(t *ticket) bool {
 	switch {
 	case t.evicted || g.closed || t.want == (claim{}):
 		return false
-	case t.want.lobby > 0:
-		if g.lobbyUsed+t.want.lobby > g.lobbySize {
+	case t.want.upload > 0:
+		if g.uploadUsed+t.want.upload > g.roomLocked(t).upload {
 			return false
 		}
-		g.lobby[t] = struct{}{}
-		g.lobbyUsed += t.want.lobby
-		t.lobby += t.want.lobby
+		g.uploads[t] = struct{}{}
+		g.uploadUsed += t.want.upload
+		t.upload += t.want.upload
 	default:
-		held, free := g.workByTenant[t.tenant], g.workSize-g.workUsed-t.want.work
-		if free < 0 || (held > 0 && held+t.want.work > greed*free) {
+		more := max(0, t.want.work-t.work)
+		held, free := g.workByTenant[t.tenant], g.roomLocked(t).work-g.workUsed-more
+		if more > 0 && (free < 0 || held > t.work && held+more > greed*free) {
 			return false
 		}
-		g.workByTenant[t.tenant] += t.want.work
-		g.workUsed += t.want.work
-		t.work = t.want.work
-		g.shrinkLocked(t, t.lobby)
+		g.workByTenant[t.tenant] += more
+		g.workUsed += more
+		t.work += more
+		g.shrinkLocked(t, t.upload)
 	}
 	t.want = claim{}
 	return true
@@ -158,12 +173,12 @@ func (t *ticket) signal() {
 
 // makeRoomLocked evicts others until what t wants will fit, or all that are left are young.
 func (g *gate) makeRoomLocked(t *ticket, now time.Time) {
-	for g.lobbyUsed-g.lobbyLeaving+t.want.lobby > g.lobbySize {
+	for g.uploadUsed-g.uploadLeaving+t.want.upload > g.roomLocked(t).upload {
 		var worst *ticket
 		var worstCost float64
-		for other := range g.lobby {
+		for other := range g.uploads {
 			age := now.Sub(other.arrived)
-			if cost := float64(other.lobby) * age.Seconds(); other != t && !other.evicted && age >= grace && cost > worstCost {
+			if cost := float64(other.upload) * age.Seconds(); other != t && !other.evicted && age >= grace && cost > worstCost {
 				worst, worstCost = other, cost
 			}
 		}
@@ -171,13 +186,13 @@ func (g *gate) makeRoomLocked(t *ticket, now time.Time) {
 			return
 		}
 		worst.evicted = true
-		g.lobbyLeaving += worst.lobby
+		g.uploadLeaving += worst.upload
 		worst.interrupt()
 		worst.signal()
 	}
 }
 
-// shrink returns n bytes of t's lobby memory.
+// shrink returns n bytes of t's upload memory.
 func (g *gate) shrink(t *ticket, n int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -186,13 +201,13 @@ func (g *gate) shrink(t *ticket, n int) {
 }
 
 func (g *gate) shrinkLocked(t *ticket, n int) {
-	t.lobby -= n
-	g.lobbyUsed -= n
+	t.upload -= n
+	g.uploadUsed -= n
 	if t.evicted {
-		g.lobbyLeaving -= n
+		g.uploadLeaving -= n
 	}
-	if t.lobby == 0 {
-		delete(g.lobby, t)
+	if t.upload == 0 {
+		delete(g.uploads, t)
 	}
 }
 
@@ -220,17 +235,17 @@ func (g *gate) trimLocked(t *ticket, n int) {
 func (g *gate) leave(t *ticket) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.shrinkLocked(t, t.lobby)
+	g.shrinkLocked(t, t.upload)
 	g.trimLocked(t, 0)
 	g.wakeLocked()
 }
 
-// drain gives the lobby a moment to empty, then lets no more work start, and waits
+// drain gives uploads a moment to end, then lets no more work start, and waits
 // for the work in progress. It reports whether that ended before ctx did.
 func (g *gate) drain(ctx context.Context) bool {
 	for start := time.Now(); ; time.Sleep(pollInterval) {
 		g.mu.Lock()
-		g.closed = g.closed || len(g.lobby) == 0 || time.Since(start) >= patience || ctx.Err() != nil
+		g.closed = g.closed || len(g.uploads) == 0 || time.Since(start) >= patience || ctx.Err() != nil
 		done := g.closed && g.workUsed == 0
 		g.mu.Unlock()
 		if done || ctx.Err() != nil {

@@ -24,8 +24,8 @@ func expectEmpty(t *testing.T, g *gate) {
 	t.Helper()
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.lobbyUsed != 0 || g.lobbyLeaving != 0 || g.workUsed != 0 || len(g.lobby)+len(g.workByTenant)+len(g.waiting) != 0 {
-		t.Errorf("the gate still holds: lobby %d, leaving %d, work %d, tenants %v", g.lobbyUsed, g.lobbyLeaving, g.workUsed, g.workByTenant)
+	if g.uploadUsed != 0 || g.uploadLeaving != 0 || g.workUsed != 0 || len(g.uploads)+len(g.workByTenant)+len(g.waiting) != 0 {
+		t.Errorf("the gate still holds: upload %d, leaving %d, work %d, tenants %v", g.uploadUsed, g.uploadLeaving, g.workUsed, g.workByTenant)
 	}
 }
 
@@ -55,15 +55,15 @@ func TestAHungTenantLeavesRoomForOthers(t *testing.T) {
 	})
 }
 
-func TestAFullLobbyEvictsWhoeverHasHeldMostForLongest(t *testing.T) {
+func TestAnUploadWithoutRoomEvictsWhoeverHasHeldMostForLongest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := newGate(1600) // 400 for the lobby
+		g := newGate(1600) // 400 for uploads
 		small, large, healthy := newTicket(""), newTicket(""), newTicket("")
 		large.interrupt = func() { go g.leave(large) }
-		expectTake(t, g, small, claim{lobby: 50}, nil, 0)
-		expectTake(t, g, large, claim{lobby: 350}, nil, 0)
+		expectTake(t, g, small, claim{upload: 50}, nil, 0)
+		expectTake(t, g, large, claim{upload: 350}, nil, 0)
 
-		expectTake(t, g, healthy, claim{lobby: 100}, nil, grace)
+		expectTake(t, g, healthy, claim{upload: 100}, nil, grace)
 		if small.evicted || !large.evicted {
 			t.Errorf("evicted: small %t, large %t", small.evicted, large.evicted)
 		}
@@ -79,8 +79,8 @@ func TestDrainLetsUploadsAndWorkFinish(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := newGate(1600)
 		uploading, stalled := newTicket(""), newTicket("")
-		expectTake(t, g, uploading, claim{lobby: 10}, nil, 0)
-		expectTake(t, g, stalled, claim{lobby: 10}, nil, 0)
+		expectTake(t, g, uploading, claim{upload: 10}, nil, 0)
+		expectTake(t, g, stalled, claim{upload: 10}, nil, 0)
 		drained := make(chan bool, 1)
 		go func() { drained <- g.drain(t.Context()) }()
 

@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/cardguard/cardguard/internal/connlimit"
+	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/remotewrite"
@@ -41,6 +42,8 @@ type Options struct {
 	Decoder *remotewrite.Decoder
 	// Memory is the bytes for all requests in flight.
 	Memory int64
+	// Budget, if set, lowers that while memory is scarce.
+	Budget *memory.Budget
 	// MaxBodyBytes bounds a body as it is sent.
 	MaxBodyBytes  int
 	TenantHeaders []string
@@ -84,6 +87,7 @@ func New(o Options) *Handler {
 			Help: "Write requests, by the status of the answer.",
 		}, []string{"code"}),
 	}
+	h.gate.budget = o.Budget
 	h.maxBody = min(o.MaxBodyBytes, h.gate.maxBody())
 	for _, name := range o.TenantHeaders {
 		h.tenantHeaders = append(h.tenantHeaders, http.CanonicalHeaderKey(name))

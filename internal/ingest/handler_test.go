@@ -144,8 +144,8 @@ func TestBodiesArriveWholeAtEveryBufferBoundary(t *testing.T) {
 		for _, reader := range []io.Reader{bytes.NewReader(want), iotest.HalfReader(bytes.NewReader(want)), iotest.DataErrReader(bytes.NewReader(want))} {
 			tk := newTicket("")
 			body, refused := h.readBody(request(reader), tk)
-			if refused != nil || !bytes.Equal(body.bytes, want) || tk.lobby != cap(body.bytes) {
-				t.Fatalf("%d bytes: refusal %v, %d read, %d claimed for a buffer of %d", size, refused, len(body.bytes), tk.lobby, cap(body.bytes))
+			if refused != nil || !bytes.Equal(body.bytes, want) || tk.upload != cap(body.bytes) {
+				t.Fatalf("%d bytes: refusal %v, %d read, %d claimed for a buffer of %d", size, refused, len(body.bytes), tk.upload, cap(body.bytes))
 			}
 			h.buffers.put(body)
 			h.gate.leave(tk)
@@ -212,7 +212,7 @@ func TestStalledUploadsDoNotKeepHealthySendersOut(t *testing.T) {
 	server := httptest.NewServer(h)
 	defer server.Close()
 
-	// Each promises 4 MiB and sends 200 KiB: together, several times the lobby.
+	// Each promises 4 MiB and sends 200 KiB: together, several times the room for uploads.
 	var uploads sync.WaitGroup
 	defer uploads.Wait()
 	partial := append([]byte("POST /api/v1/write HTTP/1.1\r\nHost: guard\r\nContent-Length: 4194304\r\n\r\n"), make([]byte, 200<<10)...)

@@ -3,6 +3,8 @@
 // There is one budget, and every part of the guard borrows from it. Below four fifths
 // of the limit every claim is granted. Above that, a claimant may hold only a multiple
 // of what is still free, so whatever filled the memory is the first to go without.
+//
+// Accounts are estimates. A [Process] keeps their sum true to what is measured.
 package memory
 
 import "sync/atomic"
@@ -24,11 +26,23 @@ func (p Part) String() string {
 	return [Parts]string{"series", "merging", "sketches", "cache", "tenants"}[p]
 }
 
-// Percentages of the limit. The rest is room for the collector.
+// Percentages of the limit. The rest is room for the collector, and for error.
 const (
 	sparePercent = 60
 	ampleUpTo    = 80
-	fullAt       = 88
+	fullAt       = 87
+	// Past fullAt there is room only for a tenant's account, then a part, that is below its floor.
+	tenantFloorsUpTo = 88
+	partFloorsUpTo   = 89
+	requestsUpTo     = 94
+	loneRequestUpTo  = 98
+)
+
+// Floors, as fractions of the limit.
+const (
+	tenantFloor   = 4096
+	partFloor     = 100
+	requestsFloor = 32
 )
 
 // timesFree is how much a claimant may hold of scarce memory, as a multiple of what is free.
@@ -39,6 +53,9 @@ type Budget struct {
 	limit  int64
 	used   atomic.Int64
 	byPart [Parts]atomic.Int64
+	// unaccounted is what is measured beyond the accounts: the program, connections, requests
+	// in flight, and the error of the estimates. It is negative if those are too high.
+	unaccounted atomic.Int64
 }
 
 // NewBudget returns a budget of limit bytes.
@@ -47,14 +64,36 @@ func NewBudget(limit int64) *Budget { return &Budget{limit: limit} }
 // Limit returns the budget's bytes in all.
 func (b *Budget) Limit() int64 { return b.limit }
 
-// Used returns the bytes that all accounts hold.
-func (b *Budget) Used() int64 { return b.used.Load() }
+// Used returns the bytes in use, with those that no account holds.
+func (b *Budget) Used() int64 { return b.used.Load() + b.unaccounted.Load() }
+
+// Unaccounted returns the bytes in use that no account holds.
+func (b *Budget) Unaccounted() int64 { return max(0, b.unaccounted.Load()) }
+
+// Ample returns the bytes that any one claimant could still have.
+func (b *Budget) Ample() int64 { return max(0, b.freeUpTo(ampleUpTo)) }
+
+// RoomForRequests returns the bytes that requests in flight may hold together. They can
+// wait, so they give way to what stays, but never so far that flowing series stop.
+func (b *Budget) RoomForRequests(alone bool) int64 {
+	if alone {
+		return max(b.freeUpTo(loneRequestUpTo), b.limit/requestsFloor)
+	}
+	return max(b.freeUpTo(requestsUpTo), b.limit/requestsFloor)
+}
 
 // UsedBy returns the bytes that the accounts of one part hold.
 func (b *Budget) UsedBy(p Part) int64 { return b.byPart[p].Load() }
 
 // freeUpTo returns what is left below a percentage of the limit. It may be negative.
-func (b *Budget) freeUpTo(percent int64) int64 { return b.limit/100*percent - b.used.Load() }
+func (b *Budget) freeUpTo(percent int64) int64 { return b.limit/100*percent - b.Used() }
+
+// HasRoomForTenant reports whether a new tenant may have n bytes. All tenants are one claimant.
+func (b *Budget) HasRoomForTenant(n int) bool {
+	all := Account{budget: b, part: Tenants}
+	all.used.Store(b.UsedBy(Tenants))
+	return all.HasRoom(n)
+}
 
 // Account is what one part of one tenant holds. It is safe for concurrent use.
 type Account struct {
@@ -72,7 +111,17 @@ func (a *Account) HasRoom(n int) bool { return a.HasRoomFor(int(a.Used()), n) }
 // HasRoomFor is HasRoom for one of several claimants within the account, such as a
 // metric, that holds so many bytes. The small ones still find room when the large ones don't.
 func (a *Account) HasRoomFor(held, n int) bool {
-	return a.budget.freeUpTo(ampleUpTo) >= int64(n) || int64(held+n) <= timesFree*(a.budget.freeUpTo(fullAt)-int64(n))
+	b, more := a.budget, int64(n)
+	switch {
+	case b.freeUpTo(ampleUpTo) >= more:
+		return true
+	case int64(held+n) <= timesFree*(b.freeUpTo(fullAt)-more):
+		return true
+	case a.Used()+more <= b.limit/tenantFloor && b.freeUpTo(tenantFloorsUpTo) >= more:
+		return true
+	default:
+		return b.UsedBy(a.part)+more <= b.limit/partFloor && b.freeUpTo(partFloorsUpTo) >= more
+	}
 }
 
 // HasSpareRoom is HasRoom for what only saves time or adds detail to a report. That

@@ -43,6 +43,8 @@ type Tenant struct {
 	ForwardedSeries  int     `json:"forwarded_series"`
 	SamplesPerSecond float64 `json:"samples_per_second"`
 	Findings         int     `json:"findings"`
+	// LastSample is when the last one came to any guard. It is zero if none has since they started.
+	LastSample time.Time `json:"last_sample,omitzero"`
 }
 
 // Report is the state of one tenant. Lists come largest, or fullest, first.

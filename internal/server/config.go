@@ -14,6 +14,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/cardguard/cardguard/internal/history"
+	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/teams"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/policy"
@@ -54,7 +55,9 @@ type Config struct {
 	AlertmanagerURLs []string
 	Cluster          Cluster
 
-	Logger *slog.Logger
+	// Process, if set, makes the memory budget follow what is measured. A guard that shares its process has none.
+	Process *memory.Process
+	Logger  *slog.Logger
 	// Reload, if set, reloads the rules files at each signal.
 	Reload <-chan os.Signal
 	// OnReady, if set, is called once both listeners serve.
@@ -111,8 +114,8 @@ func (c *Config) validate() error {
 		return fmt.Errorf("--window is %s, and must be at least %s", c.Window, MinWindow)
 	case c.HistoryRetention <= 0:
 		return errors.New("--history.retention must be above 0, such as 35d")
-	case c.MemoryLimit < minMemoryLimit:
-		return fmt.Errorf("--memory.limit, which defaults to the container's limit, is %d bytes and must be at least %dMiB", c.MemoryLimit, minMemoryLimit>>20)
+	case c.MemoryLimit < memory.MinLimit:
+		return fmt.Errorf("--memory.limit, which defaults to the container's limit, is %d bytes and must be at least %dMiB", c.MemoryLimit, memory.MinLimit>>20)
 	case !model.UTF8Validation.IsValidLabelName(c.TeamLabel) || strings.ContainsAny(c.TeamLabel, ", ") ||
 		slices.Contains(c.ReplicaLabels, c.TeamLabel) || slices.Contains([]string{model.MetricNameLabel, model.BucketLabel, model.QuantileLabel}, c.TeamLabel):
 		return fmt.Errorf("--team.label: %q can't name a team; give one label, such as namespace", c.TeamLabel)

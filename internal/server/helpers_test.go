@@ -25,6 +25,7 @@ import (
 	"github.com/golang/snappy"
 	"github.com/prometheus/prometheus/prompb"
 
+	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
 )
@@ -98,7 +99,7 @@ func newStorage(t *testing.T, answer func(r *http.Request, series int) int) (url
 
 func testConfig(t *testing.T, upstreamURL string) Config {
 	c := DefaultConfig()
-	c.UpstreamURL, c.StoragePath, c.MemoryLimit = upstreamURL, t.TempDir(), minMemoryLimit
+	c.UpstreamURL, c.StoragePath, c.MemoryLimit = upstreamURL, t.TempDir(), memory.MinLimit
 	c.Write.Address, c.Web.Address = "127.0.0.1:0", "127.0.0.1:0"
 	return c
 }

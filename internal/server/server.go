@@ -157,6 +157,9 @@ func (s *server) openGuard() (err error) {
 	if err != nil {
 		return err
 	}
+	if s.Process != nil {
+		s.Process.Calibrate(s.guard.Memory())
+	}
 	if s.reloader != nil {
 		s.reloader.target = s.guard
 	}
@@ -173,6 +176,7 @@ func (s *server) writeHandler() *ingest.Handler {
 			MaxDecodedBytes: int(s.MaxRequestSize),
 		}),
 		Memory:          s.shares.requests,
+		Budget:          s.guard.Memory(),
 		MaxBodyBytes:    int(s.MaxRequestSize),
 		TenantHeaders:   s.TenantHeaders,
 		Filter:          s.filter,

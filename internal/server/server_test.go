@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/crypto/bcrypt"
 
+	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/upstream"
 )
 
@@ -258,7 +259,7 @@ func TestAStopFailsReadinessDrainsAndSaves(t *testing.T) {
 func TestMoreStalledConnectionsThanTheLimit(t *testing.T) {
 	url, _ := newStorage(t, nil)
 	g := start(t, testConfig(t, url))
-	for i := range 2 * shareTraffic(minMemoryLimit).connections {
+	for i := range 2 * shareTraffic(memory.MinLimit).connections {
 		conn, err := net.Dial("tcp", g.Write)
 		must(t, err)
 		defer conn.Close()

@@ -104,6 +104,8 @@ type Summary struct {
 	Total   admission.Usage        `json:"total"`
 	Metrics []admission.Usage      `json:"metrics"`
 	Rules   []admission.RuleTotals `json:"rules"`
+	// LastSample is when the last write came, in Unix milliseconds.
+	LastSample int64 `json:"last_sample"`
 }
 
 // Local is what one guard holds of a tenant. The stages are built on it.

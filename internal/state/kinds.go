@@ -16,6 +16,7 @@ const (
 	Sketches
 	RuleTotals
 	History
+	ClockLead
 )
 
 // Trait says how long a kind of record holds, or where it goes in a cluster.
@@ -46,6 +47,7 @@ var traits = [256]Trait{
 	Findings:    OutlivesCrash | HandedOver | OwnerPublishes,
 	Autopilot:   OutlivesCrash | HandedOver | OwnerPublishes,
 	MergeTotals: HandedOver | OfAggregator,
+	ClockLead:   OutlivesCrash | EachPublishes,
 	Sketches:    EachPublishes,
 	RuleTotals:  0,
 	History:     0,

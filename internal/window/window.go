@@ -17,3 +17,6 @@ func Tick(window time.Duration) time.Duration { return window / TicksPerWindow }
 
 // Slice returns the length of a slice in a window of that length.
 func Slice(window time.Duration) time.Duration { return window / SlicesPerWindow }
+
+// SliceOf returns the number of the slice that a tick is in.
+func SliceOf(tick uint64) uint64 { return tick / TicksPerSlice }

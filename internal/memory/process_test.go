@@ -1,11 +1,11 @@
-package server
+package memory
 
 import "testing"
 
 func TestTheHeapGrowsLittleUnlessCollectingIsCostly(t *testing.T) {
 	for _, c := range []struct {
 		name           string
-		live, pointers uint64 // in MiB
+		live, pointers int64 // in MiB
 		percent        int
 	}{
 		{"at the start", 0, 0, 100},

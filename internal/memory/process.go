@@ -1,0 +1,130 @@
+package memory
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"sync/atomic"
+	"time"
+)
+
+// MinLimit is the least that the guard can work in.
+const MinLimit = 128 << 20
+
+const (
+	measureEvery = 100 * time.Millisecond
+	// staleAfter is how old the collector's last figure may be while memory is scarce.
+	staleAfter = 5 * time.Second
+	// runtimePercent is how much of the limit may be resident before the collector works harder.
+	runtimePercent = 95
+	// programBytes stands for the binary's pages, where they can't be measured.
+	programBytes = 32 << 20
+	// usualPointerBytes is how much of the heap may hold pointers before collecting it is costly.
+	usualPointerBytes = 32 << 20
+	minGrowth         = 8 << 20
+)
+
+// Process measures the memory of this process, and steers the Go runtime by it.
+type Process struct {
+	limit  int64
+	budget atomic.Pointer[Budget]
+
+	// ceiling is GOMEMLIMIT. gcPercent is the one in force, or 0 if GOGC has set it.
+	ceiling   int64
+	gcPercent int
+	// last is the first measurement after the last collection, and accounts their sum then.
+	last     measurement
+	accounts int64
+}
+
+// LimitProcess keeps the Go runtime below limit for as long as the process lives.
+// A lower GOMEMLIMIT, and any GOGC, win.
+func LimitProcess(limit int64) *Process {
+	p := &Process{limit: max(limit, MinLimit), ceiling: debug.SetMemoryLimit(-1)}
+	if os.Getenv("GOGC") == "" {
+		p.gcPercent = 100
+	}
+	p.steer(measure())
+	go func() {
+		for range time.Tick(measureEvery) {
+			m := measure()
+			p.steer(m)
+			if b := p.budget.Load(); b != nil {
+				p.calibrate(b, m)
+			}
+		}
+	}()
+	return p
+}
+
+// Calibrate makes b follow the measurements from now on.
+func (p *Process) Calibrate(b *Budget) { p.budget.Store(b) }
+
+func (p *Process) steer(m measurement) {
+	debug.SetMemoryLimit(min(p.ceiling, max(p.limit/100*runtimePercent-m.outside, p.limit/2)))
+	if next := gcPercentFor(m.live, m.pointers); p.gcPercent != 0 && next != p.gcPercent {
+		p.gcPercent = next
+		debug.SetGCPercent(next)
+	}
+}
+
+// gcPercentFor says how much the heap may grow between collections. It is mostly tables
+// that stay, so a twenty-fifth will do. But a small heap would then be collected all the
+// time, and one with many pointers, as that of a thousand tenants, takes long to collect.
+func gcPercentFor(liveBytes, pointerBytes int64) int {
+	live := max(liveBytes, minGrowth)
+	forPointers := (min(pointerBytes, live) - usualPointerBytes) / 2
+	return int(max(4, 100*max(minGrowth, forPointers)/live))
+}
+
+// calibrate takes for in use what the last collection left, and what the accounts have
+// gained since. It is never more than is resident.
+func (p *Process) calibrate(b *Budget, m measurement) {
+	accounts := b.used.Load()
+	if m.collections != p.last.collections {
+		p.last, p.accounts = m, accounts
+	}
+	used := min(m.resident, m.live+m.overhead+accounts-p.accounts)
+	b.unaccounted.Store(used - accounts)
+	if b.freeUpTo(ampleUpTo) < 0 && m.at.Sub(p.last.at) > staleAfter {
+		runtime.GC() // a quiet guard would go on counting requests that have long ended
+	}
+}
+
+// measurement is in bytes.
+type measurement struct {
+	at          time.Time
+	collections int64
+	// live is the heap that the last collection left, and pointers the part that it had to scan.
+	live, pointers int64
+	// overhead is what is resident but no object: stacks, gaps in the heap, and outside.
+	overhead int64
+	// outside is what the Go runtime doesn't count: mostly the pages of the binary.
+	outside  int64
+	resident int64
+}
+
+func measure() measurement {
+	samples := []metrics.Sample{
+		{Name: "/gc/cycles/total:gc-cycles"}, {Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"},
+		{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
+		{Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/objects:bytes"},
+	}
+	metrics.Read(samples)
+	value := func(i int) int64 { return int64(samples[i].Value.Uint64()) }
+	m := measurement{at: time.Now(), collections: value(0), live: value(1), pointers: value(2)}
+	mapped := value(3) - value(4)
+	m.resident, m.outside = mapped+programBytes, programBytes
+
+	var size, resident, ofFiles int64
+	if statm, err := os.ReadFile("/proc/self/statm"); err == nil {
+		if _, err := fmt.Sscan(string(statm), &size, &resident, &ofFiles); err == nil {
+			page := int64(os.Getpagesize())
+			m.resident, m.outside = resident*page, max(ofFiles*page, resident*page-mapped)
+		}
+	}
+	m.overhead = mapped - value(5) - value(6) + m.outside
+	return m
+}
