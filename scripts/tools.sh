@@ -8,6 +8,7 @@ readonly prometheus=v0.316.0 # the module version of Prometheus 3.16
 readonly victoriametrics=v1.151.0
 readonly alertmanager=v0.31.1 # later modules lack the pages that they embed
 readonly golangci_lint=v2.12.2
+readonly collector=v0.163.0 collector_stable=v1.69.0 # the OpenTelemetry Collector's modules have two series of versions
 
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
 readonly tools
@@ -26,6 +27,22 @@ build() {
 		GOBIN="$tools/$name@$version" go install "$@" "$package@$version"
 	fi
 	link "$name" "../$name@$version/$name"
+}
+
+# otelcol builds scripts/otelcol.go, since the collector has no module that go install takes.
+otelcol() {
+	local folder=$tools/otelcol@$collector core=go.opentelemetry.io/collector
+	if [ ! -x "$folder/otelcol" ]; then
+		echo "Building otelcol $collector. This takes a few minutes, once." >&2
+		mkdir -p "$folder/source"
+		cp "$(dirname "$0")/otelcol.go" "$folder/source"
+		echo "module otelcol" >"$folder/source/go.mod"
+		go -C "$folder/source" get $core/{otelcol,receiver/otlpreceiver,exporter/otlphttpexporter}@$collector \
+			$core/confmap/provider/fileprovider@$collector_stable \
+			github.com/open-telemetry/opentelemetry-collector-contrib/exporter/prometheusremotewriteexporter@$collector
+		go -C "$folder/source" build -o "$folder/otelcol" otelcol.go
+	fi
+	link otelcol "../otelcol@$collector/otelcol"
 }
 
 # adopt NAME CANDIDATE... links the first candidate that is installed, and fails if none is.
@@ -89,6 +106,7 @@ for name; do
 	vmagent | victoria-metrics) build "github.com/VictoriaMetrics/VictoriaMetrics/app/$name" $victoriametrics ;;
 	alertmanager) build github.com/prometheus/alertmanager/cmd/alertmanager $alertmanager ;;
 	golangci-lint) build github.com/golangci/golangci-lint/v2/cmd/golangci-lint $golangci_lint ;;
+	otelcol) otelcol ;;
 	valkey-server) valkey ;;
 	chromium) browser ;;
 	*)

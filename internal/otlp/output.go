@@ -1,0 +1,175 @@
+package otlp
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/prometheus/common/model"
+	"github.com/prometheus/prometheus/model/exemplar"
+	"github.com/prometheus/prometheus/model/histogram"
+	"github.com/prometheus/prometheus/model/labels"
+	"github.com/prometheus/prometheus/prompb"
+	"google.golang.org/protobuf/encoding/protowire"
+)
+
+// Write is a remote write 1.0 request, uncompressed. Every storage takes that version.
+type Write struct {
+	Body []byte
+	// Runs has what 1.0 can't say of a series, for all of them in turn.
+	Runs []Run
+}
+
+// Run is neighbouring series of one kind.
+type Run struct {
+	Series int
+	Type   model.MetricType
+	// Delta is true if each sample is the rise since the one before.
+	Delta bool
+}
+
+// description is what the series of one metric have in common.
+type description struct {
+	*family
+	help  string
+	typ   model.MetricType
+	delta bool
+}
+
+// output collects series, and hands them on whenever its buffer is full.
+type output struct {
+	Write
+	flush func(Write) error
+	// described holds the families that the write has metadata for.
+	described     map[*family]struct{}
+	lastDescribed *family
+	// series is the one being made.
+	series, metadata []byte
+}
+
+// maxHelpBytes is what Mimir keeps of a help text.
+const maxHelpBytes = 1024
+
+// room is how large a series may be, so that its metadata fits beside it.
+func (o *output) room() int { return cap(o.Body) / 2 }
+
+// start begins a series.
+func (o *output) start(ls []pair) error {
+	b, room := o.series[:0], o.room()
+	for i := range ls {
+		name, value := ls[i].name, ls[i].value
+		switch size := len(name) + len(value) + 4; {
+		case value == "":
+		case len(b)+size > room:
+			o.series = b
+			return o.tooLarge()
+		case size < 0x80:
+			b = append(b, tag(seriesLabels, protowire.BytesType), byte(size), tag(labelName, protowire.BytesType), byte(len(name)))
+			b = append(append(b, name...), tag(labelValue, protowire.BytesType), byte(len(value)))
+			b = append(b, value...)
+		default:
+			size = 2 + protowire.SizeBytes(len(name)) + protowire.SizeBytes(len(value))
+			b = protowire.AppendVarint(append(b, tag(seriesLabels, protowire.BytesType)), uint64(size))
+			b = appendText(appendText(b, labelName, name), labelValue, value)
+		}
+	}
+	// Each text stands between ASCII bytes. Only the length of a long one is neither.
+	if o.series = b; utf8.Valid(b) {
+		return nil
+	}
+	for _, l := range ls {
+		if l.value != "" && (!utf8.ValidString(l.value) || !utf8.ValidString(l.name)) {
+			return fmt.Errorf("the label %.100q is not valid UTF-8", l.name)
+		}
+	}
+	return nil
+}
+
+func (o *output) tooLarge() error {
+	return fmt.Errorf("one of its series would take more than %d bytes", o.room())
+}
+
+func (o *output) sample(timestamp int64, value float64) {
+	b := append(o.series, tag(seriesSamples, protowire.BytesType), byte(10+protowire.SizeVarint(uint64(timestamp))), tag(sampleValue, protowire.Fixed64Type))
+	o.series = appendNumber(binary.LittleEndian.AppendUint64(b, math.Float64bits(value)), sampleTimestamp, uint64(timestamp))
+}
+
+func (o *output) histogram(timestamp int64, h *histogram.Histogram) {
+	wire := prompb.FromIntHistogram(timestamp, h)
+	message, _ := wire.Marshal() // It has no field that can fail.
+	o.series = appendText(o.series, seriesHistograms, borrow(message))
+}
+
+// exemplars adds as many as there is room for.
+func (o *output) exemplars(es []exemplar.Exemplar) {
+	for _, e := range es {
+		wire := prompb.Exemplar{Value: e.Value, Timestamp: e.Ts}
+		e.Labels.Range(func(l labels.Label) { wire.Labels = append(wire.Labels, prompb.Label{Name: l.Name, Value: l.Value}) })
+		message, _ := wire.Marshal() // It has no field that can fail.
+		if len(o.series)+len(message) < o.room() {
+			o.series = appendText(o.series, seriesExemplars, borrow(message))
+		}
+	}
+}
+
+// isFull reports whether the write must be handed on before the series is added.
+func (o *output) isFull(d *description) bool {
+	const heads = 32
+	size := heads + len(o.series)
+	if d.family != o.lastDescribed || len(o.Body) == 0 {
+		size += len(d.name) + len(d.unit) + min(len(d.help), maxHelpBytes)
+	}
+	return len(o.Body)+size > cap(o.Body)
+}
+
+// finish adds the series to the write.
+func (o *output) finish(d *description) {
+	if d.family != o.lastDescribed {
+		o.describe(d)
+	}
+	o.Body = appendText(o.Body, writeSeries, borrow(o.series))
+	if last := len(o.Runs) - 1; last >= 0 && o.Runs[last].Type == d.typ && o.Runs[last].Delta == d.delta {
+		o.Runs[last].Series++
+	} else {
+		o.Runs = append(o.Runs, Run{1, d.typ, d.delta})
+	}
+}
+
+var typeNumbers = map[model.MetricType]prompb.MetricMetadata_MetricType{
+	model.MetricTypeCounter: prompb.MetricMetadata_COUNTER, model.MetricTypeGauge: prompb.MetricMetadata_GAUGE,
+	model.MetricTypeHistogram: prompb.MetricMetadata_HISTOGRAM, model.MetricTypeSummary: prompb.MetricMetadata_SUMMARY,
+}
+
+func (o *output) describe(d *description) {
+	o.lastDescribed = d.family
+	if _, ok := o.described[d.family]; ok {
+		return
+	}
+	o.described[d.family] = struct{}{}
+	b := appendText(appendNumber(o.metadata[:0], metadataType, uint64(typeNumbers[d.typ])), metadataFamily, d.name)
+	if d.help != "" {
+		b = appendText(b, metadataHelp, strings.ToValidUTF8(d.help[:min(len(d.help), maxHelpBytes)], ""))
+	}
+	if d.unit != "" {
+		b = appendText(b, metadataUnit, d.unit)
+	}
+	if o.metadata = b; len(o.Body)+len(b)+len(o.series)+2*(1+binary.MaxVarintLen32) <= cap(o.Body) {
+		o.Body = appendText(o.Body, writeMetadata, borrow(b))
+	}
+}
+
+// handOn flushes the write, unless it is empty, and starts the next.
+func (o *output) handOn() (err error) {
+	if len(o.Body) > 0 {
+		err = o.flush(o.Write)
+	}
+	o.reset(o.Body)
+	return err
+}
+
+func (o *output) reset(buffer []byte) {
+	o.Body, o.Runs, o.lastDescribed = buffer[:0], o.Runs[:0], nil
+	clear(o.described)
+}
