@@ -3,6 +3,8 @@ package otlp
 import (
 	"flag"
 	"fmt"
+	"io"
+	"log"
 	"log/slog"
 	"math"
 	"math/rand/v2"
@@ -155,6 +157,9 @@ func protobufOf(export pmetric.Metrics) []byte {
 }
 
 func TestAgreesWithPrometheus(t *testing.T) {
+	// Prometheus logs each attribute that it overwrites.
+	defer log.SetOutput(log.Writer())
+	log.SetOutput(io.Discard)
 	translators := map[string]*Translator{}
 	compared := 0
 	for seed := range uint64(*seeds) {

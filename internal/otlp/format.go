@@ -121,7 +121,9 @@ func unzstd(dst, body []byte) ([]byte, error) {
 		return nil, err
 	}
 	out, err := decoder.DecodeAll(body, dst[:0:len(dst)])
-	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || len(out) > len(dst) {
+	// The library has no particular error for running out of room within a block.
+	const blockBytes = 128 << 10
+	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || len(out) > len(dst) || err != nil && len(out)+blockBytes > len(dst) {
 		return nil, ErrNoRoom
 	}
 	return out, err

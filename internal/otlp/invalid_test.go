@@ -187,7 +187,7 @@ func TestDecompress(t *testing.T) {
 				t.Errorf("%s in %d bytes: %v", c, room, err)
 			}
 		}
-		if _, err := c.Decompress(make([]byte, len(plain)), body[:len(body)-2]); err == nil || errors.Is(err, ErrNoRoom) {
+		if _, err := c.Decompress(make([]byte, 2*len(plain)), body[:len(body)-2]); err == nil || errors.Is(err, ErrNoRoom) {
 			t.Errorf("%s, cut short: %v", c, err)
 		}
 	}
