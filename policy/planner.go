@@ -20,8 +20,10 @@ type Plan struct {
 	// Labels is the series after live rewrites and folds. It is the offered
 	// slice itself if nothing changed, and unchanged labels keep their Term.
 	Labels series.Labels
-	// Rewrites holds the live rewrites that changed the series, in order.
+	// Rewrites holds the live rewrites that changed the series, in order, and then the limits that folded it.
 	Rewrites []*Rule
+	// Results holds the series after each of Rewrites.
+	Results []series.Labels
 	// Hidden names the offered labels whose values a live rewrite from a file
 	// removed or replaced.
 	Hidden []string
@@ -141,7 +143,7 @@ func (p *Planner) PlanWithReplica(ls, replica series.Labels, plan *Plan) {
 	if name := p.rules.ClusterLabel(replica); name != "" && ls.Get(name) != "" {
 		plan.clusterLabel = name
 	}
-	plan.Rewrites, plan.Hidden, plan.DryRuns = plan.Rewrites[:0], plan.Hidden[:0], plan.DryRuns[:0]
+	plan.Rewrites, plan.Results, plan.Hidden, plan.DryRuns = plan.Rewrites[:0], plan.Results[:0], plan.Hidden[:0], plan.DryRuns[:0]
 	plan.Budgets, plan.labels, plan.values = plan.Budgets[:0], plan.labels[:0], plan.values[:0]
 	plan.setLabels(ls)
 

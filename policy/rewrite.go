@@ -23,7 +23,7 @@ func (p *Planner) rewrite(plan *Plan) {
 			plan.DryRuns = append(plan.DryRuns, DryRun{Rule: rule, Dropped: e == dropped, Labels: result})
 			return
 		}
-		plan.Rewrites = append(plan.Rewrites, rule)
+		plan.Rewrites, plan.Results = append(plan.Rewrites, rule), append(plan.Results, result)
 		if !rule.Suggested {
 			plan.hide(offered, result)
 		}

@@ -43,9 +43,10 @@ type Rule struct {
 	Rollouts int
 	Notes
 
-	at    position
-	order int // rises along Planner.Rules
-	scope scope
+	at          position
+	scopeDigest uint64
+	order       int // rises along Planner.Rules
+	scope       scope
 
 	drop       bool
 	dropLabels []string
@@ -166,7 +167,7 @@ func (r *Rules) finish() {
 	r.byName = map[string]*Rule{}
 	var forAll []*Rule
 	for i, rule := range r.rules {
-		rule.order, r.byName[rule.Name] = i, rule
+		rule.order, rule.scopeDigest, r.byName[rule.Name] = i, rule.takeScopeDigest(), rule
 		for _, metric := range rule.scope.match.onlyNames() {
 			r.byMetric[metric] = append(r.byMetric[metric], rule)
 		}

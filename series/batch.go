@@ -22,6 +22,8 @@ type Entry struct {
 	Samples, Histograms, Exemplars uint32
 	// Delta is true if each sample is the rise since the one before, as OTLP may send it.
 	Delta bool
+	// Stale is true if the last sample or histogram is a stale marker.
+	Stale bool
 }
 
 // Reader reads entry i of a batch. The strings that it returns borrow from the

@@ -67,3 +67,8 @@ func (h Hasher) FamilyID(id ID, ls Labels, part Part) ID {
 	}
 	return id + ID(h.Term(NameLabel, part.Family))
 }
+
+// PartOfName is [PartOf] for a metric name alone. It takes a name that ends in _bucket for a bucket's.
+func PartOfName(metric string) Part {
+	return PartOf(Labels{{Name: NameLabel, Value: metric}, {Name: BucketLabel, Value: "+Inf"}})
+}
