@@ -88,8 +88,8 @@ func (r *rig) addGuard(folder string) {
 	r.guards, r.folders = append(r.guards, r.open(folder)), append(r.folders, folder)
 }
 
-func shownBy(t testing.TB, g *Guard, metric string) []byte {
-	q := report.Query{Limit: 100}
+func shownTo(t testing.TB, g *Guard, tenant, metric string) []byte {
+	q := report.Query{Tenant: tenant, Limit: 100}
 	shown, err := json.Marshal(struct {
 		Report report.Report
 		Detail report.MetricDetail
@@ -300,7 +300,7 @@ func TestRemovedValuesCrossNoRollout(t *testing.T) {
 	wantHidden := func(when string) {
 		t.Helper()
 		for i, g := range r.guards {
-			shown, hides := shownBy(t, g, "requests_total"), g.currentRules() == r.options.Rules
+			shown, hides := shownTo(t, g, "", "requests_total"), g.currentRules() == r.options.Rules
 			if len(g.tenants.get("").detection.findings()) != 1 || bytes.Contains(shown, []byte("secret")) == hides {
 				t.Fatalf("%s, guard %d (which hides: %v) shows %s", when, i, hides, shown)
 			}

@@ -3,11 +3,78 @@ package guard
 import (
 	"fmt"
 	"net/http"
+	"runtime"
 	"slices"
 	"testing"
+
+	"github.com/cardguard/cardguard/internal/upstream"
 )
 
 func smallMemory(o *Options) { o.MemoryLimit = 1400 << 10 }
+
+func (r *rig) wantWithinTheLimit() {
+	r.Helper()
+	if budget := r.guards[0].Memory(); budget.Used() > budget.Limit() {
+		r.Errorf("the accounts hold %d bytes of %d: %+v", budget.Used(), budget.Limit(), r.guards[0].Stats().Memory)
+	}
+}
+
+func liveHeap() int64 {
+	runtime.GC()
+	runtime.GC() // the second empties the pools
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}
+
+// Between two measurements the budget goes by the accounts, and they decide who filled it.
+func TestTheAccountsMatchTheHeap(t *testing.T) {
+	const rules = `
+rewrites: [{name: no-user, match: queue, drop_labels: [user]}]
+limits: [{name: cap, match: requests, by: [team], max_series: 6}, {name: parts, match: latency, max_series: 1000000}]`
+	for name, flood := range map[string]string{
+		"series":     `flood{n="%d"}`,
+		"names":      `flood_%d`,
+		"teams":      `flood{namespace="%d"}`,
+		"budgets":    `requests{team="%d"}`,
+		"histograms": `latency_bucket{n="%d",le="1"}`,
+		"rewritten":  `queue{n="%d",user="1"}`,
+		"merged":     `queue{user="%d"}`,
+		"tenants":    "",
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, alone, rules, func(o *Options) { o.Storage, o.TeamLabel = upstream.Discard, "namespace" })
+			r.offer("first")
+			budget := r.guards[0].Memory()
+			heap, accounts := liveHeap(), budget.Used()
+			for n := 0; flood != "" && n < 30_000; n += 2000 {
+				r.offer(numbered(flood, n, n+1999)...)
+			}
+			for n := 0; flood == "" && n < 300; n++ {
+				r.tenant = fmt.Sprint(n)
+				r.offer("up")
+			}
+			r.wait(r.guards[0].tickLength())
+			heap, accounts = liveHeap()-heap, budget.Used()-accounts
+			t.Logf("the heap grew by %d KiB, and the accounts by %d", heap>>10, accounts>>10)
+			const slack = 256 << 10
+			if heap > accounts*3/2+slack || accounts > heap*2+slack {
+				t.Error("they are too far apart")
+			}
+		})
+	}
+}
+
+func TestThousandsOfTenantsFitInTheDefaultLimit(t *testing.T) {
+	r := newRig(t, alone, limitOf(1), func(o *Options) { o.MemoryLimit = 2 << 30 })
+	for n := range 3000 {
+		r.tenant = fmt.Sprint(n, ":")
+		r.offer("a")
+	}
+	if got := len(r.guards[0].Tenants()); got != 3000 {
+		t.Errorf("%d tenants are tracked", got)
+	}
+}
 
 func TestAtTheMemoryLimitBudgetsGoOnAdmitting(t *testing.T) {
 	floods := map[string]string{
@@ -28,11 +95,7 @@ limits: [{name: cap, match: requests, by: [team], max_series: 6}]`
 				r.offer(numbered(flood, first, first+1999)...)
 			}
 			stats := r.guards[0].Stats()
-			for _, share := range stats.Memory {
-				if share.Used > share.Size {
-					t.Errorf("%s has %d bytes of %d", share.Name, share.Used, share.Size)
-				}
-			}
+			r.wantWithinTheLimit()
 			if !stats.MemoryFull {
 				t.Error("the memory is not reported as full")
 			}
@@ -51,7 +114,11 @@ limits: [{name: cap, match: requests, by: [team], max_series: 6}]`
 }
 
 func TestAFloodOfTenantsGetsPastNoLimit(t *testing.T) {
-	for rules, want := range map[string]int{"": http.StatusNoContent, limitOf(1): http.StatusServiceUnavailable} {
+	for rules, want := range map[string]int{
+		"": http.StatusNoContent,
+		"limits: [{name: cap, max_series: 1, dry_run: true}]": http.StatusNoContent,
+		limitOf(1): http.StatusServiceUnavailable,
+	} {
 		r := newRig(t, alone, rules, smallMemory)
 		for n := range 100 {
 			r.tenant = fmt.Sprint(n)
@@ -75,9 +142,7 @@ func TestNewRulesForFlowingSeriesStayWithinTheMemoryLimit(t *testing.T) {
 		r.reload(rules)
 		r.wantSeries(r.scrape(flowing...), flowing...)
 		r.offer(numbered(`requests{id="%[1]d",user="new-%[1]d"}`, 1, 20_000)...)
-		if share := r.guards[0].Stats().Memory[0]; share.Used > share.Size {
-			t.Errorf("with %s the ledger has %d bytes of %d", rules, share.Used, share.Size)
-		}
+		r.wantWithinTheLimit()
 	}
 }
 

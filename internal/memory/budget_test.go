@@ -1,28 +1,77 @@
-package memory_test
+package memory
 
 import (
+	"runtime"
 	"testing"
-
-	"github.com/cardguard/cardguard/internal/memory"
 )
 
-func TestWhateverFillsTheBudgetGoesWithoutFirst(t *testing.T) {
-	const limit = 1_000_000
-	budget := memory.NewBudget(limit)
-	flood, quiet := budget.NewAccount(memory.Merging), budget.NewAccount(memory.Series)
-	for flood.Take(100) {
+const limit = 256 << 20
+
+// flood takes all that an account can get.
+func flood(a *Account) {
+	for a.Take(4096) {
+		continue
 	}
-	if used := flood.Used(); used < limit*4/5 || used >= limit {
-		t.Errorf("the flood stopped at %d of %d", used, limit)
+}
+
+func percent(b *Budget) int64 { return (100*b.Used() + b.Limit()/2) / b.Limit() }
+
+func TestWhateverFilledTheMemoryGoesWithoutFirst(t *testing.T) {
+	b := NewBudget(limit)
+	steady, explosion := b.NewAccount(Series), b.NewAccount(Merging)
+	steady.Force(limit / 10)
+	if flood(explosion); percent(b) != 80 {
+		t.Fatalf("a flood stops at %d%%, want 80%%", percent(b))
 	}
-	if !quiet.Take(10_000) || !flood.HasRoomFor(1000, 100) {
-		t.Error("a small claimant finds no room")
+	if !steady.Take(limit/100) || !explosion.HasRoomFor(0, 4096) || !b.HasRoomForTenant(16<<10) {
+		t.Error("there is no room for another part, another metric or another tenant")
 	}
-	if quiet.HasSpareRoom(100) {
-		t.Error("a cache finds room in scarce memory")
+	if explosion.Close(); !b.NewAccount(Sketches).Take(limit / 2) {
+		t.Error("what was given back can't be had again")
 	}
-	flood.Close()
-	if budget.Used() != 10_000 || budget.UsedBy(memory.Merging) != 0 {
-		t.Errorf("after the flood %d bytes are in use", budget.Used())
+}
+
+func TestManyFloodsLeaveTheFloors(t *testing.T) {
+	b := NewBudget(limit)
+	for range 5000 {
+		flood(b.NewAccount(Series))
+	}
+	if percent(b) > tenantFloorsUpTo || !b.NewAccount(Merging).Take(4096) {
+		t.Errorf("%d%% are in use, and another part has no room", percent(b))
+	}
+	if room := b.RoomForRequests(false); room < limit/20 || b.Used()+b.RoomForRequests(true) > limit {
+		t.Errorf("requests have %d bytes", room)
+	}
+}
+
+func TestCachesGiveWayBeforeAnySeriesDoes(t *testing.T) {
+	b := NewBudget(limit)
+	for cache := b.NewAccount(Cache); cache.HasSpareRoom(4096); {
+		cache.Force(4096)
+	}
+	if percent(b) != sparePercent {
+		t.Errorf("a cache grows to %d%%", percent(b))
+	}
+}
+
+func TestTheBudgetFollowsTheHeapWhateverTheAccountsSay(t *testing.T) {
+	const size = 64 << 20
+	for _, charged := range []int{0, size, 4 * size} {
+		p, b := new(Process), NewBudget(1<<30)
+		runtime.GC()
+		p.calibrate(b, measure())
+		before := b.Used()
+
+		table := make([]byte, size)
+		for i := range table {
+			table[i] = 1
+		}
+		b.NewAccount(Series).Force(charged)
+		runtime.GC()
+		p.calibrate(b, measure())
+		if grown := b.Used() - before; grown < size*9/10 || grown > size*11/10 {
+			t.Errorf("with %d MiB charged for %d MiB, the budget grew by %d MiB", charged>>20, size>>20, grown>>20)
+		}
+		runtime.KeepAlive(table)
 	}
 }
