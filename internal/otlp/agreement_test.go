@@ -38,7 +38,7 @@ func line(ls labels.Labels, timestamp int64, v float64, h *histogram.Histogram, 
 	}
 	var examples []string
 	for _, e := range es {
-		examples = append(examples, fmt.Sprint(e.Ts, e.Value, e.Labels.WithoutEmpty()))
+		examples = append(examples, fmt.Sprint(e.Ts, e.Value, e.Labels))
 	}
 	return fmt.Sprint(ls, " ", value, " @", timestamp, " ", kind, " ", examples)
 }
@@ -58,7 +58,13 @@ func (r *recorder) Append(_ storage.SeriesRef, ls labels.Labels, _, t int64, v f
 	if h != nil && h.Validate() != nil {
 		r.invalid++
 	}
-	r.lines = append(r.lines, line(ls, t, v, h, o.Exemplars, kind))
+	// A storage drops empty labels, and those decide the order of exemplars that are otherwise alike.
+	es := slices.Clone(o.Exemplars)
+	for i := range es {
+		es[i].Labels = es[i].Labels.WithoutEmpty()
+	}
+	slices.SortFunc(es, exemplar.Compare)
+	r.lines = append(r.lines, line(ls, t, v, h, es, kind))
 	return 0, nil
 }
 
