@@ -71,6 +71,9 @@ func (b *bench) start(ctx context.Context, p proxy, w *workload, sinkURL string)
 	}
 	write, web := addresses[0], addresses[1]
 	s.writeURL, s.webURL = "http://"+write+"/api/v1/write", "http://"+web
+	if w.shape.OTLP {
+		s.writeURL = "http://" + write + "/opentelemetry/v1/metrics"
+	}
 
 	var binary string
 	var args []string
@@ -80,7 +83,7 @@ func (b *bench) start(ctx context.Context, p proxy, w *workload, sinkURL string)
 		args = []string{write, sinkURL}
 	case vmagent:
 		binary, err = tool(vmagent)
-		args = []string{"-httpListenAddr=" + write, "-remoteWrite.url=" + sinkURL, "-remoteWrite.forcePromProto"}
+		args = []string{"-httpListenAddr=" + write, "-remoteWrite.url=" + sinkURL, "-remoteWrite.forcePromProto", "-opentelemetry.usePrometheusNaming"}
 	case cardguard:
 		window := p.window
 		if p.paced() {

@@ -28,6 +28,7 @@ var rows = []row{
 	{"v2", besideUsual("Remote write 2.0", 0.8, recipe{name: "v2", shape: fixed(load.Shape{V2: true})})},
 	{"tenants", besideUsual("1,000 tenants", 1.25, recipe{name: "tenants", cost: 1.25, shape: fixed(load.Shape{Tenants: 1000})})},
 	{"zstd", besideLimiter("zstd and unsorted labels", 2, recipe{name: "zstd", cost: 2, shape: fixed(load.Shape{Zstd: true, Unsorted: true})})},
+	{"otlp", besideLimiter("OTLP sums in gzip", 2, recipe{name: "otlp", cost: 3, shape: fixed(load.Shape{OTLP: true})})},
 	{"small", besideLimiter("100 samples a request", 1.7, recipe{name: "small", cost: 2.5, shape: fixed(load.Shape{Batch: 100})})},
 	{"long-values", besideLimiter("Long values: two more of 500 bytes, a fifth of the series", 0, longValues)},
 	{"thirty-labels", besideLimiter("Thirty labels a series, a fifth of the series", 0, thirtyLabels)},

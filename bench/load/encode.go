@@ -32,8 +32,9 @@ type sample struct {
 
 // An encoder builds one request at a time.
 type encoder struct {
-	v2, zstd bool
-	samples  int
+	v2, zstd, asOTLP bool
+	samples          int
+	otlp             otlpEncoder
 
 	series, entry, field, compressed []byte
 
@@ -54,13 +55,18 @@ var (
 	zstdWriter, _ = zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderCRC(false))
 )
 
-func (e *encoder) reset(v2, zstd bool) {
-	e.v2, e.zstd, e.samples = v2, zstd, 0
+func (e *encoder) reset() {
+	e.samples = 0
+	e.otlp.reset()
 	e.series, e.symbols, e.recent = e.series[:0], appendField(e.symbols[:0], v2Symbol, ""), e.recent[:0]
 	clear(e.refs)
 }
 
 func (e *encoder) add(ls series.Labels, samples []sample) {
+	if e.samples += len(samples); e.asOTLP {
+		e.otlp.add(ls, samples)
+		return
+	}
 	b := e.entry[:0]
 	if e.v2 {
 		refs := e.field[:0]
@@ -90,7 +96,6 @@ func (e *encoder) add(ls series.Labels, samples []sample) {
 		b, number = appendField(b, v2Metadata, metadata), v2Series
 	}
 	e.series, e.entry = appendField(e.series, number, b), b
-	e.samples += len(samples)
 }
 
 func (e *encoder) ref(position int, text string) uint64 {
@@ -111,6 +116,12 @@ func (e *encoder) ref(position int, text string) uint64 {
 
 // finish returns the request, whose body is valid until the next, and starts another.
 func (e *encoder) finish() Request {
+	defer e.reset()
+	if e.asOTLP {
+		r := e.otlp.finish()
+		r.Samples = e.samples
+		return r
+	}
 	header := http.Header{"Content-Type": {contentTypeV1}, "Content-Encoding": {"snappy"}, "X-Prometheus-Remote-Write-Version": {"0.1.0"}}
 	plain := e.series
 	if e.v2 {
@@ -127,9 +138,7 @@ func (e *encoder) finish() Request {
 	} else {
 		e.compressed = snappy.Encode(e.compressed[:cap(e.compressed)], plain)
 	}
-	r := Request{Body: e.compressed, Header: header, Samples: e.samples}
-	e.reset(e.v2, e.zstd)
-	return r
+	return Request{Body: e.compressed, Header: header, Samples: e.samples}
 }
 
 // AppendLabel appends a label as it stands in a 1.0 series.

@@ -24,6 +24,8 @@ const FreshLabel = "request_id"
 // Shape says how a fleet is sent. The zero value is what Prometheus does over 1.0.
 type Shape struct {
 	V2, Zstd bool
+	// OTLP sends the series as sums in gzip, in place of remote write.
+	OTLP bool
 	// Unsorted puts a target's labels after a series' own, as vmagent does.
 	Unsorted bool
 	// Shuffled sends the series in another order at every scrape.
@@ -75,7 +77,8 @@ type traffic struct {
 func (t traffic) deal(scrape, sender int, yield func(Request) bool) {
 	e := encoders.Get().(*encoder)
 	defer encoders.Put(e)
-	e.reset(t.V2, t.Zstd)
+	e.v2, e.zstd, e.asOTLP = t.V2, t.Zstd, t.OTLP
+	e.reset()
 	tenant := 0
 	flush := func() bool {
 		if e.samples == 0 {
