@@ -1,43 +1,50 @@
 package cardinality
 
-import (
-	"encoding/binary"
-	"slices"
-)
+import "github.com/cardguard/cardguard/internal/record"
 
-func appendInt[T int | int32 | uint8 | uint16 | uint32 | uint64](b []byte, n T) []byte {
-	return binary.AppendUvarint(b, uint64(n))
+// writer and reader add the fields that sketches need to those of a record.
+type writer struct{ record.Writer }
+
+func marshal(write func(*writer)) ([]byte, error) {
+	var w writer
+	write(&w)
+	return w.Data(), nil
 }
 
-func appendBool(b []byte, v bool) []byte {
+func (w *writer) ints(numbers ...int) {
+	for _, n := range numbers {
+		w.Number(uint64(n))
+	}
+}
+
+func (w *writer) bool(v bool) {
 	if v {
-		return append(b, 1)
+		w.Byte(1)
+	} else {
+		w.Byte(0)
 	}
-	return append(b, 0)
 }
 
-func appendBytes[T string | []byte](b []byte, v T) []byte { return append(appendInt(b, len(v)), v...) }
-
-func appendWords(b []byte, words []uint32) []byte {
-	b = slices.Grow(appendInt(b, len(words)), 4*len(words))
-	for _, word := range words {
-		b = binary.LittleEndian.AppendUint32(b, word)
+func (w *writer) uint32s(all []uint32) {
+	for w.ints(len(all)); len(all) > 1; all = all[2:] {
+		w.Word(uint64(all[0]) | uint64(all[1])<<32)
 	}
-	return b
+	for i := range 4 * len(all) {
+		w.Byte(byte(all[0] >> (8 * i)))
+	}
 }
 
-// reader undoes the append functions. After a failure it returns only zeros, so
-// that callers need check just once, at the end.
 type reader struct {
-	data   []byte
-	failed bool
+	*record.Reader
+	// format is that of the tracker being read.
+	format byte
 }
 
 // unmarshal sets *dst to what read makes of data, unless data is malformed.
 func unmarshal[T any](dst *T, data []byte, read func(*reader) T) error {
-	r := reader{data: data}
+	r := reader{Reader: record.NewReader(data)}
 	value := read(&r)
-	if !r.check(len(r.data) == 0) {
+	if !r.check(!r.More()) {
 		return ErrCorrupt
 	}
 	*dst = value
@@ -47,22 +54,13 @@ func unmarshal[T any](dst *T, data []byte, read func(*reader) T) error {
 // check fails the reader unless ok, and reports whether all is well so far.
 func (r *reader) check(ok bool) bool {
 	if !ok {
-		r.data, r.failed = nil, true
+		r.Fail(ErrCorrupt)
 	}
-	return !r.failed
-}
-
-func (r *reader) uint64() uint64 {
-	n, size := binary.Uvarint(r.data)
-	if !r.check(size > 0) {
-		return 0
-	}
-	r.data = r.data[size:]
-	return n
+	return r.Err() == nil
 }
 
 func (r *reader) int(most int) int {
-	if n := r.uint64(); r.check(n <= uint64(most)) {
+	if n := r.Number(); r.check(n <= uint64(most)) {
 		return int(n)
 	}
 	return 0
@@ -70,24 +68,15 @@ func (r *reader) int(most int) int {
 
 func (r *reader) bool() bool { return r.int(1) == 1 }
 
-// take returns a counted run of items of the given size. It borrows from the input.
-func (r *reader) take(size int) []byte {
-	n := size * r.int(len(r.data))
-	if !r.check(n <= len(r.data)) {
-		return nil
+func (r *reader) uint32s() []uint32 {
+	all := make([]uint32, r.Count(4))
+	rest := all
+	for ; len(rest) > 1; rest = rest[2:] {
+		pair := r.Word()
+		rest[0], rest[1] = uint32(pair), uint32(pair>>32)
 	}
-	taken := r.data[:n]
-	r.data = r.data[n:]
-	return taken
-}
-
-func (r *reader) bytes() []byte { return r.take(1) }
-
-func (r *reader) words() []uint32 {
-	data := r.take(4)
-	words := make([]uint32, len(data)/4)
-	for i := range words {
-		words[i] = binary.LittleEndian.Uint32(data[4*i:])
+	for i := range 4 * len(rest) {
+		rest[0] |= uint32(r.Byte()) << (8 * i)
 	}
-	return words
+	return all
 }

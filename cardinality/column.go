@@ -35,9 +35,11 @@ type column struct {
 	width  uint8
 	hidden bool
 	coded  int32
-	codes  []byte
-	name   string
-	terms  keySet
+	// unranked counts the values gained since the tracker last ranked its drivers.
+	unranked int32
+	codes    []byte
+	name     string
+	terms    keySet
 	// spans places each value in text.
 	spans []span
 	text  []byte
@@ -90,7 +92,8 @@ func (c *column) codeOf(term uint32, text string) int {
 	if c.isLast(term, text) {
 		return int(c.lastCode)
 	}
-	code := c.intern(term)
+	known, code := c.values(), c.intern(term)
+	c.unranked += int32(c.values() - known)
 	c.offerText(code, text)
 	return code
 }
@@ -108,7 +111,7 @@ func (c *column) intern(term uint32) (code int) {
 // offerText keeps the text of a value that a row has, if anybody may ask for it:
 // that of the first values, of any with more rows than most, and of some for examples.
 func (c *column) offerText(code int, text string) {
-	const firstValues, examplesOneIn = 128, 16
+	const firstValues, examplesOneIn = 256, 16
 	c.hidden = c.hidden || text == ""
 	s := &c.spans[code-1]
 	if s.length() > 0 {
@@ -164,37 +167,33 @@ func (c *column) bytes() int {
 	return len(c.name) + c.terms.bytes() + 4*cap(c.spans) + cap(c.text) + cap(c.codes) + smallAllocations
 }
 
-func (c *column) append(b []byte) []byte {
-	b = appendWords(appendBool(appendBytes(b, c.name), c.hidden), c.terms.keys)
+func (c *column) write(w *writer) {
+	w.Text(c.name)
+	w.bool(c.hidden)
+	w.uint32s(c.terms.keys)
 	for i := range c.spans {
-		b = appendBytes(b, c.textOf(i+1))
+		w.Text(c.textOf(i + 1))
 	}
-	return appendBytes(appendInt(appendInt(b, c.coded), c.width), c.codes)
+	w.ints(int(c.coded), int(c.width))
+	w.Bytes(c.codes)
 }
 
 func readColumn(r *reader, rows int) column {
-	c := column{name: string(r.bytes()), hidden: r.bool(), terms: keySet{keys: r.words()}}
+	c := column{name: r.Text(), hidden: r.bool(), terms: keySet{keys: r.uint32s()}}
 	if !r.check(c.values() > 0 && c.values() <= maxExactValues) {
 		return column{}
 	}
 	c.terms.index()
 	c.spans = make([]span, c.values())
-	texts := make([][]byte, c.values())
-	offset := 0
-	for i := range texts {
-		if texts[i] = r.bytes(); len(texts[i]) > 0 && r.check(len(texts[i]) <= MaxText+utf8.UTFMax) {
-			c.spans[i] = span(offset<<spanLengthBits | len(texts[i]))
-			offset += len(texts[i])
+	for i := range c.spans {
+		if text := r.Text(); r.check(len(text) <= MaxText+utf8.UTFMax) {
+			c.keepText(i+1, text)
 		}
 	}
-	c.text = slices.Concat(texts...)
-	c.coded, c.width, c.codes = int32(r.int(rows)), uint8(r.int(2)), slices.Clone(r.bytes())
-	if r.check(len(c.codes) == int(c.coded)*int(c.width)) && c.width > 0 {
-		highest := 0
-		for row := range int(c.coded) {
-			highest = max(highest, c.code(row))
-		}
-		r.check(highest <= c.values())
+	c.coded, c.width, c.codes = int32(r.int(rows)), uint8(r.int(2)), slices.Clone(r.Bytes())
+	r.check(len(c.codes) == int(c.coded)*int(c.width))
+	for row := 0; row < int(c.coded) && r.Err() == nil; row++ {
+		r.check(c.code(row) <= c.values())
 	}
 	return c
 }

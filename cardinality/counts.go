@@ -6,10 +6,6 @@ import (
 	"strings"
 )
 
-// MeetingTicks is how long after its first series a metric is still being met:
-// its targets are scraped in turn, so what they had all along looks new.
-const MeetingTicks = 4
-
 // MetricCount is a metric and its series.
 type MetricCount struct {
 	Name   string
@@ -33,16 +29,10 @@ type ValueCount struct {
 	Series int
 }
 
-// Driver is a label that gained values within the window.
-type Driver struct {
-	Metric, Label string
-	NewValues     int
-}
-
 // Total returns the number of series.
 func (t *Tracker) Total() int {
-	t.totalMu.Lock()
-	defer t.totalMu.Unlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if t.totalCount == 0 {
 		t.totalCount = t.total.Count()
 	}
@@ -50,7 +40,11 @@ func (t *Tracker) Total() int {
 }
 
 // Complete reports whether every metric and label within the window found room.
-func (t *Tracker) Complete() bool { return t.tick.Load() >= t.incompleteUntil.Load() }
+func (t *Tracker) Complete() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.tick >= t.incompleteUntil
+}
 
 // Metrics returns every listed metric, largest first.
 func (t *Tracker) Metrics() []MetricCount {
@@ -68,109 +62,85 @@ func (t *Tracker) Metrics() []MetricCount {
 	return counts
 }
 
-func (t *Tracker) named(name string) *metric {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return t.metrics[name]
-}
-
 // Series returns the series of one metric.
 func (t *Tracker) Series(name string) (series int) {
 	t.visit(t.named(name), func(m *metric) { series = m.series() })
 	return series
 }
 
-// Labels returns the series of a metric, and its labels with the most values
-// first. Each lists up to topValues values, and in a large metric up to [MaxTopValues].
+// Labels returns the series of a metric, and its labels with the most values first.
+// Each lists up to topValues values. In a large metric, those are among the
+// [MaxTopValues] heaviest and any others that have 2% of the series.
 func (t *Tracker) Labels(name string, topValues int) (series int, labels []LabelCount) {
-	m := t.snapshot(t.named(name))
+	var m *metric
+	t.visit(t.named(name), func(found *metric) {
+		if found.sketches != nil && topValues > 0 {
+			found.sketches.reviewTop(&found.table, found.tick)
+		}
+		m = found.clone()
+	})
 	if m == nil {
 		return 0, nil
 	}
-	series, topValues = m.series(), max(topValues, 0)
 	if m.hasLabelSketches() {
 		for i := range m.sketches.labels {
-			labels = append(labels, m.sketches.labels[i].figures(series, topValues))
+			labels = append(labels, m.sketches.figures(&m.sketches.labels[i], &m.table))
 		}
 	} else {
 		for i := range m.table.columns {
-			labels = append(labels, m.table.figures(&m.table.columns[i], topValues))
+			labels = append(labels, m.table.figures(&m.table.columns[i]))
 		}
 	}
+	for i := range labels {
+		top := labels[i].TopValues
+		labels[i].TopValues = append([]ValueCount(nil), top[:min(max(topValues, 0), len(top))]...)
+	}
 	slices.SortStableFunc(labels, func(a, b LabelCount) int { return b.Values - a.Values })
-	return series, labels
+	return m.series(), labels
 }
 
-func (m *metric) hasLabelSketches() bool { return m.sketches != nil && !m.sketches.lean }
-
-func (t *table) figures(c *column, topValues int) LabelCount {
+func (t *table) figures(c *column) LabelCount {
 	l := LabelCount{Name: c.name, Values: c.values(), SeriesWithout: t.without(c), Hidden: c.hidden}
-	for _, v := range t.heaviest(c, topValues, false) {
+	for _, v := range t.heaviest(c, false) {
 		l.TopValues = append(l.TopValues, ValueCount{c.textOf(v.code), v.series})
 	}
 	return l
 }
 
-func (s *labelSketch) figures(series, topValues int) LabelCount {
-	l := LabelCount{
-		Name:          s.name,
-		Values:        min(s.values.Count(), series),
-		SeriesWithout: min(s.without.Count(), series),
-		Hidden:        s.hidden,
-	}
-	for i := range s.top {
-		if v := &s.top[i]; v.text != "" {
-			l.TopValues = append(l.TopValues, ValueCount{v.text, min(v.count(), series)})
+type codeCount struct{ code, series int }
+
+// heaviest returns the values of a column, those with the most series first. It
+// leaves out the ones without text, unless hiddenToo.
+func (t *table) heaviest(c *column, hiddenToo bool) (counts []codeCount) {
+	for code, series := range t.tally(c) {
+		if code > 0 && (hiddenToo || c.textOf(code) != "") {
+			counts = append(counts, codeCount{code, series})
 		}
 	}
-	slices.SortFunc(l.TopValues, func(a, b ValueCount) int {
+	slices.SortFunc(counts, func(a, b codeCount) int {
+		if a.series != b.series {
+			return b.series - a.series
+		}
+		// Values without text go last.
+		return strings.Compare(cmp.Or(c.textOf(a.code), "\xff"), cmp.Or(c.textOf(b.code), "\xff"))
+	})
+	return counts
+}
+
+func (s *sketches) figures(l *labelSketch, sample *table) LabelCount {
+	series := s.seriesCount()
+	out := LabelCount{Name: l.name, Values: min(l.values.Count(), series), SeriesWithout: min(l.without.Count(), series), Hidden: l.hidden}
+	for i, count := range s.topCounts(l, sample) {
+		if text := l.top.values[i].text; text != "" {
+			out.TopValues = append(out.TopValues, ValueCount{text, count})
+		}
+	}
+	slices.SortFunc(out.TopValues, func(a, b ValueCount) int {
 		return cmp.Or(b.Series-a.Series, strings.Compare(a.Value, b.Value))
 	})
-	l.TopValues = l.TopValues[:min(topValues, len(l.TopValues))]
-	return l
-}
-
-// Drivers returns up to limit labels that gained the most values within the
-// window. The values that a metric had when it was first met are not gains.
-func (t *Tracker) Drivers(limit int) []Driver {
-	var drivers []Driver
-	t.visitAll(func(m *metric) {
-		// A sample may miss a birth that the sketches saw.
-		lastBirth := m.lastBirth.Load()
-		if m == t.unlisted || m.tick-m.met <= MeetingTicks ||
-			m.sketches == nil && (lastBirth-m.met <= MeetingTicks || m.tick >= expiry(lastBirth)) {
-			return
-		}
-		ages := min(m.tick-m.met-MeetingTicks, TicksPerWindow+m.tick%TicksPerSlice+1)
-		m.eachLabel(func(name string, values int, byAge *gains) {
-			gained := 0
-			for _, n := range byAge[:ages] {
-				gained += int(n)
-			}
-			if gained > 0 {
-				drivers = append(drivers, Driver{m.name, name, min(gained, values)})
-			}
-		})
-	})
-	slices.SortFunc(drivers, func(a, b Driver) int {
-		return cmp.Or(b.NewValues-a.NewValues, strings.Compare(a.Metric, b.Metric), strings.Compare(a.Label, b.Label))
-	})
-	return drivers[:min(max(limit, 0), len(drivers))]
-}
-
-// eachLabel calls f with every label's number of values, and when they came.
-func (m *metric) eachLabel(f func(name string, values int, byAge *gains)) {
-	if m.hasLabelSketches() {
-		for i := range m.sketches.labels {
-			l := &m.sketches.labels[i]
-			l.countGains()
-			f(l.name, l.counted, &l.gains)
-		}
-		return
+	// A light value may have a place only because it is on the rise.
+	for len(out.TopValues) > MaxTopValues && !isHeavy(out.TopValues[len(out.TopValues)-1].Series, series) {
+		out.TopValues = out.TopValues[:len(out.TopValues)-1]
 	}
-	for i := range m.table.columns {
-		c := &m.table.columns[i]
-		byAge := m.table.gains(c, m.tick)
-		f(c.name, c.values(), &byAge)
-	}
+	return out
 }

@@ -1,28 +1,33 @@
 // Package cardinality counts series, and the values of their labels, over a
-// sliding window and in bounded memory.
+// sliding window, in bounded memory and with bounded work.
 //
-// [Tracker] holds the counts of one tenant. It is built from [HyperLogLog] and
-// [Window], which are also useful alone, as are [Bloom] and [RotatingBloom].
-// Sketches take hashes, which must be well mixed and, to be merged, made with
-// one seed.
+// [Tracker] holds the counts of one tenant. A small metric is a table of its
+// series. A large one is a set of sketches, and a table that samples its series.
 //
-// The Bloom filters wrap bits-and-blooms/bloom. The HyperLogLog is our own, since
-// a tracker holds tens of thousands: it needs half the memory of
-// axiomhq/hyperloglog and adds faster (BenchmarkHyperLogLog), and is tested
-// against it.
+// [HyperLogLog], [Window] and [Bloom] are also useful alone. They take hashes,
+// which must be well mixed and, to be merged, made with one seed. The HyperLogLog
+// is our own, since a tracker holds tens of thousands: it needs half the memory of
+// axiomhq/hyperloglog and adds faster (BenchmarkHyperLogLog), and is tested against it.
 package cardinality
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/cardguard/cardguard/internal/window"
+)
 
 // Time is a count of ticks. A count covers the current slice and the four before
 // it, so a silent series leaves after one to one and a quarter windows.
 const (
-	TicksPerSlice  = 10
-	TicksPerWindow = 40
+	TicksPerSlice  = window.TicksPerSlice
+	TicksPerWindow = window.TicksPerWindow
 
-	liveSlices = TicksPerWindow/TicksPerSlice + 1
+	liveSlices = window.SlicesPerWindow + 1
 	liveTicks  = liveSlices * TicksPerSlice
 )
+
+// expiry returns the tick at which what arrives at a tick has left the window.
+func expiry(tick uint64) uint64 { return tick - tick%TicksPerSlice + liveTicks }
 
 var (
 	// ErrMismatch is the cause when two sketches differ in size or seed.

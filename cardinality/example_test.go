@@ -44,18 +44,6 @@ func ExampleBloom() {
 	// Output: true false
 }
 
-func ExampleRotatingBloom() {
-	seen := cardinality.NewRotatingBloom(1000, 0.01)
-	seen.Add(hash("ada"))
-	for range 2 {
-		seen.Rotate()
-		fmt.Println(seen.Has(hash("ada")))
-	}
-	// Output:
-	// true
-	// false
-}
-
 func ExampleTracker() {
 	tracker := cardinality.NewTracker(cardinality.TrackerOptions{Hasher: hasher})
 	for user := range 100 {

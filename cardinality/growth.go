@@ -2,6 +2,7 @@ package cardinality
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -26,8 +27,9 @@ type Growth struct {
 
 // Started returns the tick of the first series that the tracker was given.
 func (t *Tracker) Started() (tick uint64, ok bool) {
-	started := t.started.Load()
-	return started - min(started, 1), started > 0
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.started - min(t.started, 1), t.started > 0
 }
 
 // Growing yields the metrics that gained a series within the last ticks, in no
@@ -35,11 +37,13 @@ func (t *Tracker) Started() (tick uint64, ok bool) {
 func (t *Tracker) Growing(ticks int) iter.Seq[Growth] {
 	return func(yield func(Growth) bool) {
 		var births [MaxAge + 1]int
-		for _, m := range t.all() {
+		all := t.all()
+		t.mu.Lock()
+		growing := slices.DeleteFunc(all, func(m *metric) bool { return m.lastBirth+uint64(ticks) < t.tick })
+		t.mu.Unlock()
+		for _, m := range growing {
 			var g Growth
-			if m.lastBirth.Load()+uint64(ticks) >= t.tick.Load() {
-				t.visit(m, func(m *metric) { g = m.growth(births[:]) })
-			}
+			t.visit(m, func(m *metric) { g = m.growth(births[:]) })
 			if g.Series > 0 && !yield(g) {
 				return
 			}
@@ -120,6 +124,12 @@ type SampledLabel struct {
 	Terms []uint32
 }
 
+// snapshot returns a copy of a metric, to be read without the lock, or nil.
+func (t *Tracker) snapshot(m *metric) (snapshot *metric) {
+	t.visit(m, func(m *metric) { snapshot = m.clone() })
+	return snapshot
+}
+
 // Sample returns series of a metric, or of [Unlisted].
 func (t *Tracker) Sample(name string) Sample {
 	m := t.unlisted
@@ -133,7 +143,7 @@ func (t *Tracker) Sample(name string) Sample {
 	for i, r := range m.table.rows {
 		s.Series[i] = SampledSeries{m.table.ids.keys[i], r.weight(), r.age(m.tick), r.silentSlices(m.tick)}
 	}
-	m.eachLabel(func(name string, values int, byAge *gains) {
+	m.eachLabel(nil, func(name string, values int, byAge *gains) {
 		at, found := m.table.find(name, 0)
 		if !found {
 			return

@@ -16,7 +16,6 @@ const (
 
 	maxRank          = 15 // what four bits hold
 	registersPerCell = 8
-	minCells         = 4
 )
 
 // HyperLogLog estimates how many distinct hashes it was given, up to about
@@ -24,16 +23,12 @@ const (
 // counted exactly. The zero value is empty and has [DefaultPrecision]. It is not
 // safe for concurrent use.
 type HyperLogLog struct {
-	// cells is a hash table of the hashes' upper halves, until that would be larger
-	// than the registers. From then on it is the registers.
-	cells  []uint32
-	listed uint16
-	// unmeasured counts the updates since floor was measured.
-	unmeasured uint16
-	precision  uint8
-	dense      bool
-	// floor has one bit after those of the index for each rank that every register has reached.
-	floor uint32
+	// list holds the entries until cells, the registers, would be about as small.
+	list      keySet
+	cells     []uint32
+	precision uint8
+	// level is above 0 if the sketch was given only a sample: see isSampled.
+	level uint8
 }
 
 // NewHyperLogLog returns an empty sketch of the given precision.
@@ -46,103 +41,63 @@ func NewHyperLogLog(precision int) (*HyperLogLog, error) {
 
 func (h *HyperLogLog) indexBits() uint8 { return cmp.Or(h.precision, DefaultPrecision) }
 
-func (h *HyperLogLog) denseCells() int { return 1 << h.indexBits() / registersPerCell }
+func (h *HyperLogLog) cellCount() int { return 1 << h.indexBits() / registersPerCell }
+
+// entryOf keeps the bits of a hash that a register can depend on: its index, and then its rank.
+func entryOf(hash uint64) uint32 { return uint32(hash>>32) | 1 }
+
+// isSampled is true for one entry in 2^level: those whose rank is above level. A
+// sketch that misses the others can be counted by ignoring the lower ranks.
+func isSampled(entry uint32, precision, level uint8) bool {
+	return uint64(entry<<(precision&31))<<(level&31) < 1<<32
+}
 
 // Add counts a hash.
 func (h *HyperLogLog) Add(hash uint64) { h.add(entryOf(hash)) }
 
-// entryOf keeps the bits that a register can depend on. It is never 0, which marks a free cell.
-func entryOf(hash uint64) uint32 { return uint32(hash>>32) | 1 }
-
-// register returns the cell of an entry's register, and its place there.
-func (h *HyperLogLog) register(entry uint32) (cell *uint32, shift uint32) {
-	index := uint32(uint64(entry) << (h.precision & 31) >> 32)
-	return &h.cells[index/registersPerCell], index % registersPerCell * 4
-}
-
-// outranks reports whether an entry's rank, which is one more than the zeros after
-// its index, is above that of its register. It is cheaper than counting them.
-func (h *HyperLogLog) outranks(entry uint32) bool {
-	cell, shift := h.register(entry)
-	return h.rankBits(entry)<<(*cell>>shift&maxRank) < 1<<32
-}
-
-func (h *HyperLogLog) rankBits(entry uint32) uint64 {
-	return uint64(entry<<(h.precision&31) | 1<<(32-maxRank))
-}
-
 func (h *HyperLogLog) add(entry uint32) {
-	if h.dense {
-		h.updateFor(entry).apply()
-	} else {
-		h.list(entry)
-	}
-}
-
-func (h *HyperLogLog) updateFor(entry uint32) update {
-	cell, shift := h.register(entry)
-	return update{cell: cell, mask: maxRank << (shift & 31), rank: uint32(33-bits.Len64(h.rankBits(entry))) << (shift & 31)}
-}
-
-// mayRise is false for most entries once a sketch has seen many, and reads no register.
-func (h *HyperLogLog) mayRise(entry uint32) bool { return entry&h.floor == 0 }
-
-func (h *HyperLogLog) measureFloor() {
-	h.unmeasured = 0
-	for rank := bits.OnesCount32(h.floor); rank < maxRank && !h.hasRank(rank); rank++ {
-		h.floor |= 1 << 31 >> (int(h.precision) + rank)
-	}
-}
-
-// hasRank reports whether a register has the rank.
-func (h *HyperLogLog) hasRank(rank int) bool {
-	const ones, highs = 0x11111111, 0x88888888
-	return slices.ContainsFunc(h.cells, func(cell uint32) bool {
-		others := cell ^ uint32(rank)*ones
-		return (others-ones)&^others&highs != 0
-	})
-}
-
-// find returns the cell that lists entry, or the free one where it belongs.
-func (h *HyperLogLog) find(entry uint32) *uint32 {
-	mask := uint32(len(h.cells) - 1)
-	for i := entry >> 1; ; i++ {
-		if cell := &h.cells[i&mask]; *cell == entry || *cell == 0 {
-			return cell
+	if h.cells != nil {
+		raise(h.cells, h.precision, entry)
+	} else if h.list.find(entry) < 0 {
+		if h.list.add(entry) >= h.cellCount()*3/4 {
+			h.toRegisters()
 		}
 	}
 }
 
-func (h *HyperLogLog) list(entry uint32) {
-	if h.cells == nil {
-		h.cells = make([]uint32, minCells)
+// addKeys counts keys that are still to be mixed.
+func (h *HyperLogLog) addKeys(keys []uint32) {
+	for ; len(keys) > 0 && h.cells == nil; keys = keys[1:] {
+		h.add(entryOf(spread(keys[0])))
 	}
-	cell := h.find(entry)
-	if *cell == entry {
-		return
-	}
-	*cell = entry
-	if h.listed++; int(h.listed)*4 > len(h.cells)*3 {
-		h.resize(2 * len(h.cells))
+	cells, precision := h.cells, h.precision
+	for _, key := range keys {
+		raise(cells, precision, entryOf(spread(key)))
 	}
 }
 
-// resize moves the list into a larger table, or into registers if those are smaller.
-func (h *HyperLogLog) resize(cells int) {
-	entries := h.cells
-	*h = HyperLogLog{
-		cells:     make([]uint32, min(cells, h.denseCells())),
-		precision: h.indexBits(),
-		dense:     cells > h.denseCells(),
-	}
+// register returns the index of an entry's register, and the entry's rank.
+func register(precision uint8, entry uint32) (index, rank uint32) {
+	shifted := uint64(entry) << (precision & 31)
+	return uint32(shifted >> 32), uint32(33 - bits.Len32(uint32(shifted)|1<<(32-maxRank)))
+}
+
+// raise has no branch, so that the CPU can wait for many registers at once.
+func raise(cells []uint32, precision uint8, entry uint32) {
+	index, rank := register(precision, entry)
+	cell, shift := &cells[index/registersPerCell], index%registersPerCell*4
+	*cell = max(*cell, *cell&^(maxRank<<shift)|rank<<shift)
+}
+
+func (h *HyperLogLog) toRegisters() {
+	entries := h.list.keys
+	h.list, h.cells, h.precision = keySet{}, make([]uint32, h.cellCount()), h.indexBits()
 	h.addAll(entries)
 }
 
 func (h *HyperLogLog) addAll(entries []uint32) {
 	for _, entry := range entries {
-		if entry != 0 {
-			h.add(entry)
-		}
+		h.add(entry)
 	}
 }
 
@@ -156,18 +111,17 @@ func (h *HyperLogLog) Merge(other *HyperLogLog) error {
 }
 
 func (h *HyperLogLog) merge(other *HyperLogLog) {
-	switch {
-	case h.isEmpty():
+	if h.isEmpty() {
 		*h = other.clone()
-	case !other.dense:
-		h.addAll(other.cells)
-	default:
-		if !h.dense {
-			h.resize(math.MaxInt)
-		}
-		for i, cell := range other.cells {
-			h.cells[i] = maxRegisters(h.cells[i], cell)
-		}
+		return
+	}
+	h.level = max(h.level, other.level)
+	h.addAll(other.list.keys)
+	if other.cells != nil && h.cells == nil {
+		h.toRegisters()
+	}
+	for i, cell := range other.cells {
+		h.cells[i] = maxRegisters(h.cells[i], cell)
 	}
 }
 
@@ -181,43 +135,48 @@ func maxRegisters(a, b uint32) uint32 {
 	return half(a&low, b&low) | half(a>>4&low, b>>4&low)<<4
 }
 
-// covers reports whether merging other would change nothing.
+// covers reports whether merging other would add nothing.
 func (h *HyperLogLog) covers(other *HyperLogLog) bool {
-	if h.isEmpty() || other.dense && !h.dense {
-		return other.isEmpty()
-	}
 	for i, cell := range other.cells {
-		if other.dense && maxRegisters(h.cells[i], cell) != h.cells[i] || !other.dense && cell != 0 && !h.has(cell) {
+		if h.cells == nil || maxRegisters(h.cells[i], cell) != h.cells[i] {
 			return false
 		}
 	}
-	return true
+	return !slices.ContainsFunc(other.list.keys, func(entry uint32) bool { return !h.mayHave(entry) })
 }
 
-func (h *HyperLogLog) has(entry uint32) bool {
-	if !h.dense {
-		return !h.isEmpty() && *h.find(entry) == entry
+// mayHave is false only for an entry that was not added.
+func (h *HyperLogLog) mayHave(entry uint32) bool {
+	if h.cells == nil {
+		return h.list.find(entry) >= 0
 	}
-	return !h.outranks(entry)
+	index, rank := register(h.precision, entry)
+	return rank <= h.cells[index/registersPerCell]>>(index%registersPerCell*4)&maxRank
 }
 
-func (h *HyperLogLog) isEmpty() bool { return h.cells == nil }
+func (h *HyperLogLog) isEmpty() bool { return h.cells == nil && len(h.list.keys) == 0 }
 
 func (h *HyperLogLog) clone() HyperLogLog {
-	out := *h
-	out.cells = slices.Clone(h.cells)
-	return out
+	return HyperLogLog{h.list.clone(), slices.Clone(h.cells), h.precision, h.level}
 }
 
 // Bytes returns the memory that the sketch holds beyond its struct.
-func (h *HyperLogLog) Bytes() int { return 4 * cap(h.cells) }
+func (h *HyperLogLog) Bytes() int { return h.list.bytes() + 4*cap(h.cells) }
 
-// Count returns the estimate. It uses the improved estimator of Otmar Ertl, "New
-// cardinality estimation algorithms for HyperLogLog sketches", which needs no
-// table of corrections.
-func (h *HyperLogLog) Count() int {
-	if !h.dense {
-		return int(h.listed)
+// Count returns the estimate.
+func (h *HyperLogLog) Count() int { return h.countSampled(0) }
+
+// countSampled estimates how many of the entries are sampled at a level. It uses
+// the improved estimator of Otmar Ertl, "New cardinality estimation algorithms for
+// HyperLogLog sketches", which needs no table of corrections.
+func (h *HyperLogLog) countSampled(level uint8) (n int) {
+	if h.cells == nil {
+		for _, entry := range h.list.keys {
+			if isSampled(entry, h.precision, level) {
+				n++
+			}
+		}
+		return n
 	}
 	var pairs [256]int32
 	for _, cell := range h.cells {
@@ -226,17 +185,17 @@ func (h *HyperLogLog) Count() int {
 		pairs[byte(cell>>16)]++
 		pairs[cell>>24]++
 	}
-	var ranks [maxRank + 1]float64
+	var ranks [maxRank + 1]int32
 	for pair, n := range pairs {
-		ranks[pair&maxRank] += float64(n)
-		ranks[pair>>4] += float64(n)
+		ranks[pair&maxRank] += n
+		ranks[pair>>4] += n
 	}
 	m := float64(len(h.cells) * registersPerCell)
-	sum := m * tau(1-min(ranks[maxRank], m-1)/m)
-	for rank := maxRank - 1; rank > 0; rank-- {
-		sum = (sum + ranks[rank]) / 2
+	sum, empty := m*tau(1-min(float64(ranks[maxRank]), m-1)/m), m-float64(ranks[maxRank])
+	for rank := uint8(maxRank - 1); rank > level; rank-- {
+		sum, empty = (sum+float64(ranks[rank]))/2, empty-float64(ranks[rank])
 	}
-	sum += m * sigma(ranks[0]/m)
+	sum += m * sigma(empty/m)
 	return int(math.Round(m * m / (2 * math.Ln2 * sum)))
 }
 
@@ -260,33 +219,31 @@ func tau(x float64) float64 {
 	return sum / 3
 }
 
-// AppendBinary appends the serialised sketch to b.
-func (h *HyperLogLog) AppendBinary(b []byte) ([]byte, error) { return h.append(b), nil }
-
 // MarshalBinary serialises the sketch.
-func (h *HyperLogLog) MarshalBinary() ([]byte, error) { return h.AppendBinary(nil) }
+func (h *HyperLogLog) MarshalBinary() ([]byte, error) { return marshal(h.write) }
 
 // UnmarshalBinary replaces the sketch with a serialised one.
 func (h *HyperLogLog) UnmarshalBinary(data []byte) error { return unmarshal(h, data, readHyperLogLog) }
 
-func (h *HyperLogLog) append(b []byte) []byte {
-	b = appendBool(appendInt(b, h.indexBits()), h.dense)
-	if h.dense {
-		return appendWords(b, h.cells)
+// The second number is twice the level, plus one for registers.
+func (h *HyperLogLog) write(w *writer) {
+	w.ints(int(h.indexBits()), 2*int(h.level)+min(len(h.cells), 1))
+	if h.cells != nil {
+		w.uint32s(h.cells)
+	} else {
+		w.uint32s(h.list.keys)
 	}
-	return appendWords(b, slices.DeleteFunc(slices.Clone(h.cells), func(cell uint32) bool { return cell == 0 }))
 }
 
 func readHyperLogLog(r *reader) HyperLogLog {
-	h := HyperLogLog{precision: uint8(r.int(MaxPrecision))}
-	dense, cells := r.bool(), r.words()
-	if !r.check(h.precision >= MinPrecision && (!dense || len(cells) == h.denseCells())) {
-		return HyperLogLog{}
-	}
-	if dense {
-		h.cells, h.dense = cells, true
-	} else {
-		h.addAll(cells)
+	precision, form, words := r.int(MaxPrecision), r.int(2*maxBudgetLevel+1), r.uint32s()
+	h := HyperLogLog{precision: uint8(precision), level: uint8(form / 2)}
+	switch hasRegisters := form%2 == 1; {
+	case !r.check(precision >= MinPrecision && (!hasRegisters || len(words) == h.cellCount())):
+	case hasRegisters:
+		h.cells = words
+	default:
+		h.addAll(words)
 	}
 	return h
 }

@@ -11,7 +11,7 @@ func withRoom[T any](s []T, n int) []T {
 	return append(slices.Grow([]T(nil), len(s)+n+len(s)/4), s...)
 }
 
-// keySet numbers up to 65,535 well-mixed keys in order of arrival.
+// keySet is this package's hash table. It numbers up to 65,535 well-mixed keys in order of arrival.
 type keySet struct {
 	keys []uint32
 	// slots is a hash table of numbers plus one. A few keys do without.
@@ -28,18 +28,8 @@ func (s *keySet) find(key uint32) int {
 	return int(*s.slot(key)) - 1
 }
 
-func (s *keySet) home(key uint32) int { return int(uint64(key) * uint64(len(s.slots)) >> 32) }
-
-// peek reads where a search for key begins.
-func (s *keySet) peek(key uint32) uint16 {
-	if s.slots == nil {
-		return 0
-	}
-	return s.slots[s.home(key)]
-}
-
 func (s *keySet) slot(key uint32) *uint16 {
-	for i := s.home(key); ; {
+	for i := int(uint64(key) * uint64(len(s.slots)) >> 32); ; {
 		if slot := &s.slots[i]; *slot == 0 || s.keys[*slot-1] == key {
 			return slot
 		}

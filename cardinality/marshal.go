@@ -1,53 +1,57 @@
 package cardinality
 
 import (
-	"encoding/binary"
 	"fmt"
+	"math"
 	"slices"
 )
 
-const trackerFormat = 1
+// Format 1 lacks what came with the count-min top-K, and is still read.
+const trackerFormat = 2
 
 // MarshalBinary serialises the tracker, one metric at a time, while it goes on counting.
 func (t *Tracker) MarshalBinary() ([]byte, error) {
-	// The seed is a secret of sorts, so only a hash made with it is written.
-	b := binary.LittleEndian.AppendUint64([]byte{trackerFormat}, t.seedCheck())
-	b = appendInt(appendInt(b, t.started.Load()), t.incompleteUntil.Load())
-	t.totalMu.Lock()
-	b = t.total.append(b)
-	t.totalMu.Unlock()
-	// Growing one large buffer would stall whoever waits for the metric at hand.
-	parts := [][]byte{b}
-	var scratch []byte
-	for _, m := range t.all() {
-		scratch = scratch[:0]
-		t.visit(m, func(m *metric) { scratch = m.append(appendBool(scratch, true)) })
-		parts = append(parts, slices.Clone(scratch))
+	// Growing one large buffer would stall whoever waits for the lock.
+	var parts [][]byte
+	var w writer
+	endPart := func() {
+		parts = append(parts, slices.Clone(w.Data()))
+		w.Reset()
 	}
-	return slices.Concat(append(parts, appendInt(appendBool(nil, false), t.tick.Load()))...), nil
+	totals := t.totals()
+	w.Byte(trackerFormat)
+	w.Word(t.seedCheck())
+	w.Number(totals.started)
+	w.Number(totals.incompleteUntil)
+	totals.series.write(&w)
+	for _, m := range t.all() {
+		endPart()
+		t.visit(m, func(m *metric) {
+			w.bool(true)
+			m.write(&w)
+		})
+	}
+	w.bool(false)
+	w.Number(t.totals().tick)
+	endPart()
+	return slices.Concat(parts...), nil
 }
 
+// The seed is a secret of sorts, so only a hash made with it is written.
 func (t *Tracker) seedCheck() uint64 { return t.hasher.Text("cardinality.Tracker") }
 
 // UnmarshalBinary replaces the counts with serialised ones of the same seed, as
 // far as memory allows. The clock moves forward to theirs. After an error nothing has changed.
 func (t *Tracker) UnmarshalBinary(data []byte) error {
-	const header = 9
-	if len(data) < header || data[0] != trackerFormat {
-		return fmt.Errorf("%w: not a tracker of format %d", ErrCorrupt, trackerFormat)
+	var saved savedTracker
+	if err := unmarshal(&saved, data, readTracker); err != nil {
+		return fmt.Errorf("%w: not a tracker of format 1 to %d", err, trackerFormat)
 	}
-	if binary.LittleEndian.Uint64(data[1:]) != t.seedCheck() {
+	if saved.seedCheck != t.seedCheck() {
 		return fmt.Errorf("%w: another seed", ErrMismatch)
 	}
-	var saved savedTracker
-	if err := unmarshal(&saved, data[header:], readTracker); err != nil {
-		return err
-	}
-	t.clear()
-	t.started.Store(0)
-	t.incompleteUntil.Store(0)
-	t.Advance(saved.tick)
-	t.mergeTotals(&saved)
+	t.clear(false)
+	t.mergeTotals(saved.totals)
 	for _, m := range saved.metrics {
 		t.mergeMetric(m)
 	}
@@ -55,44 +59,109 @@ func (t *Tracker) UnmarshalBinary(data []byte) error {
 }
 
 type savedTracker struct {
-	started, incompleteUntil, tick uint64
-	total                          Window
-	metrics                        []*metric
+	totals
+	seedCheck uint64
+	metrics   []*metric
 }
 
-func readTracker(r *reader) savedTracker {
-	s := savedTracker{started: r.uint64(), incompleteUntil: r.uint64(), total: readWindow(r)}
+func readTracker(r *reader) (s savedTracker) {
+	r.format = r.Byte()
+	r.check(r.format >= 1 && r.format <= trackerFormat)
+	s.seedCheck, s.started, s.incompleteUntil, s.series = r.Word(), r.Number(), r.Number(), readWindow(r)
 	for r.bool() {
 		s.metrics = append(s.metrics, readMetric(r))
 	}
-	s.tick = r.uint64()
-	r.check(s.total.now.precision == totalPrecision && s.total.slice <= s.tick/TicksPerSlice)
+	s.tick = r.Number()
+	r.check(s.series.now.precision == totalPrecision && s.series.slice <= s.tick/TicksPerSlice)
 	for _, m := range s.metrics {
 		r.check(m.tick <= s.tick)
 	}
 	return s
 }
 
-func (m *metric) append(b []byte) []byte {
-	b = appendBytes(b, m.name)
-	for _, tick := range []uint64{m.tick, m.met, m.lastBirth.Load(), m.describeUntil, m.wholeAt, m.incompleteUntil} {
-		b = appendInt(b, tick)
+func (m *metric) write(w *writer) {
+	w.Text(m.name)
+	for _, tick := range []uint64{m.tick, m.met, m.lastBirth, m.describeUntil, m.wholeAt, m.incompleteUntil} {
+		w.Number(tick)
 	}
-	b = appendBool(m.table.append(appendInt(appendInt(appendInt(b, m.level), m.formerLevel), m.maxRows)), m.sketches != nil)
-	if m.sketches != nil {
-		b = m.sketches.append(b)
+	w.ints(int(m.level), int(m.formerLevel), m.maxRows)
+	m.table.write(w)
+	if w.bool(m.sketches != nil); m.sketches != nil {
+		m.sketches.write(w)
 	}
-	return b
 }
 
 func readMetric(r *reader) *metric {
-	m := &metric{name: string(r.bytes()), tick: r.uint64(), met: r.uint64()}
-	m.lastBirth.Store(r.uint64())
-	m.describeUntil, m.wholeAt, m.incompleteUntil = r.uint64(), r.uint64(), r.uint64()
+	m := &metric{name: r.Text(), tick: r.Number(), met: r.Number(), lastBirth: r.Number()}
+	m.describeUntil, m.wholeAt, m.incompleteUntil = r.Number(), r.Number(), r.Number()
 	m.level, m.formerLevel, m.maxRows = uint8(r.int(maxLevel)), uint8(r.int(maxLevel)), r.int(maxExactRows)
 	r.check(m.met <= m.tick && m.maxRows >= minSampleRows)
 	if m.table = readTable(r); r.bool() {
 		m.sketches = readSketches(r, m.tick)
 	}
 	return m
+}
+
+func (s *sketches) write(w *writer) {
+	s.series.write(w)
+	s.coarse.write(w)
+	w.bool(s.lean)
+	w.ints(len(s.labels))
+	for i := range s.labels {
+		s.labels[i].write(w)
+	}
+	w.ints(s.offered, s.expected)
+}
+
+func readSketches(r *reader, tick uint64) *sketches {
+	s := &sketches{series: readWindowAt(r, DefaultPrecision, tick), coarse: readWindowAt(r, labelPrecision, tick), lean: r.bool()}
+	s.labels = make([]labelSketch, r.int(MaxLabels))
+	for i := range s.labels {
+		s.labels[i] = readLabelSketch(r, tick)
+		r.check(i == 0 || s.labels[i-1].name < s.labels[i].name)
+	}
+	if r.format > 1 {
+		s.offered, s.expected = r.int(math.MaxInt), r.int(math.MaxInt)
+	}
+	return s
+}
+
+func (l *labelSketch) write(w *writer) {
+	l.countGains()
+	w.Text(l.name)
+	w.bool(l.hidden)
+	l.without.write(w)
+	l.values.write(w)
+	for _, n := range l.gains {
+		w.ints(int(n))
+	}
+	w.ints(len(l.top.values))
+	for i, term := range l.top.terms.keys {
+		v := &l.top.values[i]
+		w.Number(uint64(term))
+		v.series.write(w)
+		w.Text(v.text)
+		w.ints(v.missed, v.floor, v.offered, int(v.since))
+	}
+	w.ints(l.counted)
+}
+
+func readLabelSketch(r *reader, tick uint64) labelSketch {
+	l := labelSketch{name: r.Text(), hidden: r.bool()}
+	l.without, l.values = readWindowAt(r, labelPrecision, tick), readWindowAt(r, labelPrecision, tick)
+	for age := range l.gains {
+		l.gains[age] = int32(r.int(math.MaxInt32))
+	}
+	for range r.int(maxTopValues) {
+		term := uint32(r.Number())
+		v := topValue{series: readWindowAt(r, labelPrecision, tick), text: r.Text(), missed: r.int(math.MaxInt), floor: r.int(math.MaxInt)}
+		if r.format > 1 {
+			v.offered, v.since = r.int(math.MaxInt), r.Number()
+		} else if r.Err() == nil {
+			v.floor, v.missed = max(v.floor, v.series.Count()+v.missed), 0
+		}
+		l.top.values[l.top.admit(term, 0, 0)] = v
+	}
+	l.counted = r.int(math.MaxInt32)
+	return l
 }

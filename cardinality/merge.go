@@ -1,9 +1,9 @@
 package cardinality
 
 import (
+	"cmp"
 	"fmt"
 	"math"
-	"slices"
 )
 
 // Merge adds the series of a tracker with the same seed, and moves to the later
@@ -13,11 +13,7 @@ func (t *Tracker) Merge(other *Tracker) error {
 	if t.hasher != other.hasher {
 		return fmt.Errorf("%w: another seed", ErrMismatch)
 	}
-	other.totalMu.Lock()
-	totals := savedTracker{started: other.started.Load(), incompleteUntil: other.incompleteUntil.Load(), total: other.total.clone()}
-	other.totalMu.Unlock()
-	t.Advance(other.tick.Load())
-	t.mergeTotals(&totals)
+	t.mergeTotals(other.totals())
 	for _, m := range other.all() {
 		if m = other.snapshot(m); m != nil {
 			t.Advance(m.tick)
@@ -27,63 +23,53 @@ func (t *Tracker) Merge(other *Tracker) error {
 	return nil
 }
 
-func (t *Tracker) mergeTotals(other *savedTracker) {
-	t.totalMu.Lock()
-	defer t.totalMu.Unlock()
-	if started := t.started.Load(); other.started != 0 && (started == 0 || other.started < started) {
-		t.started.Store(other.started)
+// totals is a tracker without its metrics.
+type totals struct {
+	tick, started, incompleteUntil uint64
+	series                         Window
+}
+
+func (t *Tracker) totals() totals {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return totals{t.tick, t.started, t.incompleteUntil, t.total.clone()}
+}
+
+func (t *Tracker) mergeTotals(other totals) {
+	t.Advance(other.tick)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closed {
+		t.started = cmp.Or(min(t.started, other.started), t.started, other.started)
+		t.incompleteUntil = max(t.incompleteUntil, other.incompleteUntil)
+		t.total.merge(&other.series)
+		t.totalChanged()
 	}
-	raise(&t.incompleteUntil, other.incompleteUntil)
-	t.total.merge(&other.total)
-	t.totalChangedLocked()
 }
 
 // mergeMetric adds a metric that nobody else holds, and takes it apart.
 func (t *Tracker) mergeMetric(other *metric) {
-	if other.isEmpty() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if other.isEmpty() || t.closed {
 		return
 	}
-	m := t.unlisted
-	if other.name == Unlisted {
-		t.lock(m)
-	} else {
-		m = t.lockNamed(other.name, nil)
-	}
-	if m.name == other.name {
-		other.advance(m.tick)
-		m.merge(other)
-	}
-	t.unlock(m)
-}
-
-// snapshot returns a copy of a metric, to be read without its lock, or nil.
-func (t *Tracker) snapshot(m *metric) (snapshot *metric) {
-	t.visit(m, func(m *metric) {
-		snapshot = &metric{name: m.name}
-		snapshot.adopt(m)
-		snapshot.table = m.table.clone()
-		if m.sketches != nil {
-			snapshot.sketches = m.sketches.clone()
+	if m := t.findOrList(other.name); m.name == other.name {
+		if t.catchUp(m); other.tick < m.tick {
+			other.advance(m.tick, false)
 		}
-	})
-	return snapshot
-}
-
-// adopt makes m share all that other has counted.
-func (m *metric) adopt(other *metric) {
-	m.table, m.sketches = other.table, other.sketches
-	m.tick, m.met, m.describeUntil = other.tick, other.met, other.describeUntil
-	m.level, m.formerLevel, m.maxRows = other.level, other.formerLevel, other.maxRows
-	m.wholeAt, m.incompleteUntil = other.wholeAt, other.incompleteUntil
-	m.lastBirth.Store(other.lastBirth.Load())
+		m.merge(other)
+		m.eachGain(nil, func(label string, gained int) { t.rank(m, label, gained) })
+		m.untilMeasured, m.lowestLevel = 0, 0
+		t.settle(m)
+	}
 }
 
 // merge adds a metric that is at the same tick, and takes it apart.
 func (m *metric) merge(other *metric) {
-	m.unmeasured += measureEvery
-	m.lowest = 0
 	if m.isEmpty() {
-		m.adopt(other)
+		other.charged = m.charged
+		*m = *other
 		return
 	}
 	if m.sketches != nil || other.sketches != nil {
@@ -96,11 +82,12 @@ func (m *metric) merge(other *metric) {
 		m.maxRows, m.wholeAt = min(m.maxRows, other.maxRows, maxSampleRows), 0
 	}
 	m.noteWhole(m.table.merge(&other.table, m.tick))
-	m.met, m.level = min(m.met, other.met), max(m.level, other.level)
+	m.met, m.lastBirth, m.level = min(m.met, other.met), max(m.lastBirth, other.lastBirth), max(m.level, other.level)
 	m.describeUntil = max(m.describeUntil, other.describeUntil)
 	m.incompleteUntil = max(m.incompleteUntil, other.incompleteUntil)
-	raise(&m.lastBirth, other.lastBirth.Load())
-	m.fit()
+	if m.fit(); m.sketches != nil {
+		m.sketches.reviewTop(&m.table, m.tick)
+	}
 }
 
 func (t *table) merge(other *table, tick uint64) (whole bool) {
@@ -124,8 +111,9 @@ func (t *table) merge(other *table, tick uint64) (whole bool) {
 }
 
 func (s *sketches) merge(other *sketches) (whole bool) {
+	s.flush()
 	s.series.merge(&other.series)
-	s.count = 0
+	s.count, s.offered = 0, s.offered+other.offered
 	if s.lean || other.lean {
 		s.makeLean()
 		return false
@@ -137,7 +125,7 @@ func (s *sketches) merge(other *sketches) (whole bool) {
 		}
 	}
 	for i := range other.labels {
-		if at := s.label(other.labels[i].name, i); at >= 0 {
+		if at := s.label(other.labels[i].name); at >= 0 {
 			s.labels[at].merge(&other.labels[i])
 		} else {
 			whole = false
@@ -147,62 +135,56 @@ func (s *sketches) merge(other *sketches) (whole bool) {
 	return whole
 }
 
-func (s *labelSketch) merge(other *labelSketch) {
-	s.countGains()
+func (l *labelSketch) merge(other *labelSketch) {
+	l.countGains()
 	other.countGains()
-	s.mergeTop(other)
-	s.without.merge(&other.without)
-	s.values.merge(&other.values)
+	l.mergeTop(other)
+	l.without.merge(&other.without)
+	l.values.merge(&other.values)
 	// New values are taken to overlap as much as all values do.
-	apart := max(s.counted+other.counted, 1)
-	s.counted = s.values.Count()
+	apart := max(l.counted+other.counted, 1)
+	l.counted = l.values.Count()
 	for age, n := range other.gains {
-		s.gains[age] = int32(math.Round(float64(s.gains[age]+n) * float64(s.counted) / float64(apart)))
+		l.gains[age] = int32(math.Round(float64(l.gains[age]+n) * float64(l.counted) / float64(apart)))
 	}
-	s.hidden, s.lastTerm = s.hidden || other.hidden, 0
+	l.hidden = l.hidden || other.hidden
 }
 
-// mergeTop keeps the heaviest values of both sides. Where one side had a value
-// but didn't count its series, it is taken to add as much as it does to the
-// values that both counted.
-func (s *labelSketch) mergeTop(other *labelSketch) {
-	type candidate struct {
-		*topValue
-		term   uint32
-		series int
-	}
-	sides := [2]*labelSketch{s, other}
-	var candidates []candidate
+// mergeTop keeps the top values of both sides. Where one side had a value but
+// didn't count its series, it is taken to add as much as it does to the values
+// that both counted.
+func (l *labelSketch) mergeTop(other *labelSketch) {
+	const enoughToScale = 50
 	var apart [2]int
 	together := 0
-	for i := range s.top {
-		if j := other.place(s.topTerms[i]); j >= 0 {
-			mine, theirs := &s.top[i], &other.top[j]
-			apart[0], apart[1] = apart[0]+mine.count(), apart[1]+theirs.count()
+	for i, term := range l.top.terms.keys {
+		if j := other.top.terms.find(term); j >= 0 {
+			mine, theirs := &l.top.values[i], &other.top.values[j]
+			apart[0], apart[1] = apart[0]+mine.series.Count(), apart[1]+theirs.series.Count()
 			mine.series.merge(&theirs.series)
-			mine.missed, mine.floor = max(mine.missed, theirs.missed), max(mine.floor, theirs.floor)
-			mine.text = max(mine.text, theirs.text)
-			candidates = append(candidates, candidate{mine, s.topTerms[i], mine.count()})
-			together += mine.count()
+			together += mine.series.Count()
+			if mine.since == theirs.since {
+				mine.missed = max(mine.missed, theirs.missed)
+			} else if theirs.since < mine.since {
+				mine.since, mine.missed = theirs.since, theirs.missed
+			}
+			mine.offered, mine.floor, mine.text = mine.offered+theirs.offered, max(mine.floor, theirs.floor), max(mine.text, theirs.text)
 		}
 	}
+	sides := [2]*labelSketch{l, other}
 	for n, side := range sides {
-		for i := range side.top {
-			v, term, opposite := &side.top[i], side.topTerms[i], sides[1-n]
-			if opposite.place(term) >= 0 {
+		opposite, theirValues := &sides[1-n].top, sides[1-n].values.union()
+		for i, term := range side.top.terms.keys {
+			v := &side.top.values[i]
+			if opposite.terms.find(term) >= 0 {
 				continue
 			}
-			const enoughToScale = 50
-			counted := v.count()
-			if counted >= enoughToScale && apart[n] > 0 && len(opposite.top) == MaxTopValues && opposite.values.mayHave(spread(term)) {
-				v.floor = counted * together / apart[n]
+			if counted := v.series.Count() + v.missed; counted >= enoughToScale && apart[n] > 0 && theirValues.mayHave(entryOf(spread(term))) {
+				v.floor = max(v.floor, counted*together/apart[n])
 			}
-			candidates = append(candidates, candidate{v, term, counted})
+			if side == other {
+				l.top.values[l.top.admit(term, 0, 0)] = *v
+			}
 		}
-	}
-	slices.SortStableFunc(candidates, func(a, b candidate) int { return b.series - a.series })
-	s.top = make([]topValue, min(len(candidates), MaxTopValues))
-	for i := range s.top {
-		s.top[i], s.topTerms[i] = *candidates[i].topValue, candidates[i].term
 	}
 }

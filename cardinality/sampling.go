@@ -2,23 +2,36 @@ package cardinality
 
 import "math/bits"
 
-// fit turns to sketches and thins the sample, if the table has grown too large.
+const (
+	// The sample of a large metric has at most maxSampleRows, or fewer for lack of memory.
+	maxSampleRows = 2048
+	minSampleRows = 64
+	// dropped is the level of a row that is leaving the sample.
+	dropped = 0xff
+)
+
+// levelOf returns the highest level whose sample includes a series.
+func levelOf(id uint32) uint8 { return uint8(bits.TrailingZeros64(spread(id) | 1<<maxLevel)) }
+
+// fit starts sampling, or thins the sample, if the table has grown too large.
 func (m *metric) fit() {
-	if rows := len(m.table.rows); rows <= m.maxRows && (rows <= maxExactValues || m.table.mostValues() <= maxExactValues) {
-		return
+	if rows := len(m.table.rows); rows > m.maxRows || rows > maxExactValues && m.table.mostValues() > maxExactValues {
+		m.startSampling()
 	}
+}
+
+func (m *metric) startSampling() {
 	if m.sketches == nil {
-		m.sketches = sketchTable(&m.table, m.tick, m.maxRows < maxSampleRows)
-		m.unmeasured += measureEvery
+		m.sketches, m.untilMeasured = sketchTable(&m.table, m.tick, m.maxRows < maxSampleRows), 0
 	}
 	m.maxRows, m.wholeAt = min(m.maxRows, maxSampleRows), 0
 	for rows := len(m.table.rows); rows > m.maxRows*3/4; {
 		rows -= m.halveLargestCohort()
 	}
 	m.table.keep(func(r row) bool { return r.level != dropped })
-	m.lowest = m.level
+	m.lowestLevel = m.level
 	for _, r := range m.table.rows {
-		m.lowest = min(m.lowest, r.level)
+		m.lowestLevel = min(m.lowestLevel, r.level)
 	}
 }
 
@@ -79,7 +92,7 @@ func (m *metric) relax() {
 	} else if level+1 >= m.level {
 		return
 	}
-	m.formerLevel, m.level, m.lowest = m.level, level, min(m.lowest, level)
+	m.formerLevel, m.level, m.lowestLevel = m.level, level, min(m.lowestLevel, level)
 	for i := range m.table.rows {
 		m.table.rows[i].level = min(m.table.rows[i].level, level)
 	}

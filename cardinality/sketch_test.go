@@ -97,7 +97,6 @@ func TestOtherParametersAreRefused(t *testing.T) {
 		"HyperLogLog":   new(HyperLogLog).Merge(coarse),
 		"Window":        new(Window).Merge(&coarseWindow),
 		"Bloom":         NewBloom(100, 0.01).Merge(NewBloom(200, 0.01)),
-		"RotatingBloom": NewRotatingBloom(100, 0.01).Merge(NewRotatingBloom(100, 0.1)),
 		"Tracker":       newTracker(nil).Merge(otherSeed),
 		"saved Tracker": newTracker(nil).UnmarshalBinary(saved),
 	} {
@@ -190,27 +189,13 @@ func TestBloomKeepsItsBoundWhenMerged(t *testing.T) {
 	checkFilter(t, merged.Has, 0, 10_000, 0.01)
 }
 
-func TestRotatingBloomKeepsItsBoundInAFlood(t *testing.T) {
-	flooded := NewRotatingBloom(5000, 0.01)
-	for key := range uint32(50_000) {
-		flooded.Add(spread(key))
-	}
-	var sent RotatingBloom
-	mustCopy(t, flooded, &sent)
-	merged := NewRotatingBloom(5000, 0.01)
-	if err := merged.Merge(&sent); err != nil {
-		t.Fatal(err)
-	}
-	checkFilter(t, merged.Has, 45_000, 50_000, 0.01)
-}
-
 func FuzzSketches(f *testing.F) {
 	window := newWindow(MinPrecision, 0)
 	for key := range uint32(100) {
 		window.Advance(uint64(key / 4))
 		window.Add(spread(key))
 	}
-	for _, sketch := range []encoding.BinaryMarshaler{&window, &window.now, NewBloom(10, 0.1), NewRotatingBloom(10, 0.1)} {
+	for _, sketch := range []encoding.BinaryMarshaler{&window, &window.now, NewBloom(10, 0.1)} {
 		data, _ := sketch.MarshalBinary()
 		f.Add(data)
 	}
@@ -221,7 +206,7 @@ func FuzzSketches(f *testing.F) {
 			w.Count()
 			mustCopy(t, w, new(Window))
 		}
-		if b := new(RotatingBloom); b.UnmarshalBinary(data) == nil {
+		if b := new(Bloom); b.UnmarshalBinary(data) == nil {
 			if b.Add(1); !b.Has(1) {
 				t.Error("forgot a hash")
 			}

@@ -1,7 +1,6 @@
 package cardinality
 
 import (
-	"cmp"
 	"slices"
 	"sort"
 	"strings"
@@ -13,94 +12,70 @@ import (
 // spread mixes the lower half of an id, or of a term, for a sketch.
 func spread(key uint32) uint64 { return series.ID(key).Mixed() }
 
+const (
+	pendingWords  = 1024
+	pendingSeries = 128
+	maxLayouts    = 16
+)
+
 // sketches estimates the figures of a metric that is too large to be held whole.
 type sketches struct {
+	// pending holds series that wait for flush, each as its id and then a term, or 0,
+	// for every label. Updating one sketch for many series keeps it in the CPU's cache.
+	pending []uint32
+	layouts []layout
+	labels  []labelSketch // in order of name
+	// lean sketches count only series, for lack of memory.
+	lean bool
+	// nameTerm is the term of the metric's own name, once a layout was learnt.
+	nameTerm uint64
+	// offered counts this slice's series, repeats too, and expected the distinct ones of the last slice.
+	offered, expected int
+
 	series Window
 	// coarse counts the series at the labels' precision. To a label that turns up
 	// late, they are the series without it.
 	coarse Window
-	labels []labelSketch // in order of name
-	// lean sketches count only series, for lack of memory.
-	lean bool
 	// count is series.Count(), or 0 if that may have changed.
 	count int
 }
 
-func newSketches(tick uint64, lean bool) *sketches {
-	return &sketches{series: newWindow(DefaultPrecision, tick), coarse: newWindow(labelPrecision, tick), lean: lean}
+// layout says where a source's terms go in a pending series. Place 0 is for terms that aren't counted.
+type layout struct {
+	key    uint64
+	places []uint8
 }
 
 // sketchTable returns the sketches that the series of a whole table would have made.
 func sketchTable(t *table, tick uint64, lean bool) *sketches {
 	at := tick - min(tick, (liveSlices-1)*TicksPerSlice)
-	s, us := newSketches(at, lean), new(updates)
-	if !lean {
-		for i := range t.columns {
-			s.label(t.columns[i].name, i)
-			s.labels[i].seedTop(t, &t.columns[i])
-		}
+	s := &sketches{series: newWindow(DefaultPrecision, at), coarse: newWindow(labelPrecision, at), lean: lean}
+	for i := 0; i < len(t.columns) && !lean; i++ {
+		s.label(t.columns[i].name)
+		s.labels[i].top.seed(t, &t.columns[i], at)
 	}
 	var labels series.Labels
 	for ; ; at += TicksPerSlice {
 		at = min(at, tick)
-		s.replayAt(at)
+		s.startSlice(at)
 		for i, r := range t.rows {
 			if r.silentSlices(at) == 0 {
 				labels = t.labelsOf(labels[:0], i)
-				s.add(us, t.ids.keys[i], labels)
+				s.add(t.ids.keys[i], labels)
+				s.expected = len(t.rows)
+				s.addToTop(t.ids.keys[i], labels, 0, nil)
 			}
 		}
-		if us.flush(); at == tick {
+		if s.flush(); at == tick {
 			break
 		}
 	}
 	for i := range s.labels {
-		s.labels[i].countGains()
-		s.labels[i].gains, s.labels[i].hidden = t.gains(&t.columns[i], tick), t.columns[i].hidden
+		l, c := &s.labels[i], &t.columns[i]
+		l.countGains()
+		l.gains, l.unranked, l.hidden = t.gains(c, tick), c.unranked, c.hidden
 	}
 	return s
-}
-
-// replayAt moves every window, and unlike advance drops nothing that is still empty.
-func (s *sketches) replayAt(tick uint64) {
-	s.series.Advance(tick)
-	s.coarse.Advance(tick)
-	for i := range s.labels {
-		l := &s.labels[i]
-		l.lastTerm = 0
-		l.values.Advance(tick)
-		l.without.Advance(tick)
-		for j := range l.top {
-			l.top[j].series.Advance(tick)
-		}
-	}
-}
-
-func (s *labelSketch) seedTop(t *table, c *column) {
-	for _, v := range t.heaviest(c, MaxTopValues, c.hidden) {
-		s.topOf(c.term(v.code), c.textOf(v.code))
-	}
-}
-
-type codeCount struct{ code, series int }
-
-// heaviest returns the values of a column that have the most series.
-func (t *table) heaviest(c *column, limit int, hiddenToo bool) []codeCount {
-	_, series := t.tally(c)
-	counts := make([]codeCount, 0, c.values())
-	for code := 1; code < len(series); code++ {
-		if hiddenToo || c.textOf(code) != "" {
-			counts = append(counts, codeCount{code, series[code]})
-		}
-	}
-	slices.SortFunc(counts, func(a, b codeCount) int {
-		if a.series != b.series {
-			return b.series - a.series
-		}
-		// Values without text go last.
-		return strings.Compare(cmp.Or(c.textOf(a.code), "\xff"), cmp.Or(c.textOf(b.code), "\xff"))
-	})
-	return counts[:min(limit, len(counts))]
 }
 
 func (s *sketches) find(name string) (at int, found bool) {
@@ -108,18 +83,27 @@ func (s *sketches) find(name string) (at int, found bool) {
 	return at, at < len(s.labels) && s.labels[at].name == name
 }
 
-// label finds or adds a label, looking first at position from. It returns -1 if
-// there is no room for it.
-func (s *sketches) label(name string, from int) int {
-	if from < len(s.labels) && s.labels[from].name == name {
+// place returns where a label is, looking first at position from, or -1.
+func (s *sketches) place(l *series.Label, from int) int {
+	// A term depends on the name, so an equal one saves comparing names.
+	if from < len(s.labels) && (s.labels[from].top.lastTerm == termOf(l) || s.labels[from].name == l.Name) {
 		return from
 	}
+	if at, found := s.find(l.Name); found {
+		return at
+	}
+	return -1
+}
+
+// label finds or adds a label. It returns -1 if there is no room for it.
+func (s *sketches) label(name string) int {
 	at, found := s.find(name)
 	if !found {
-		if len(s.labels) >= MaxLabels || len(name) > maxNameLength {
+		if s.lean || len(s.labels) >= MaxLabels || len(name) > maxNameLength {
 			return -1
 		}
-		s.labels = slices.Insert(withRoom(s.labels, 1), at, labelSketch{
+		s.flush()
+		s.layouts, s.labels = nil, slices.Insert(withRoom(s.labels, 1), at, labelSketch{
 			name:    strings.Clone(name),
 			without: s.coarse.clone(),
 			values:  newWindow(labelPrecision, s.coarse.slice*TicksPerSlice),
@@ -128,109 +112,156 @@ func (s *sketches) label(name string, from int) int {
 	return at
 }
 
-// add counts a series, and reports whether all its labels had room.
-func (s *sketches) add(us *updates, id uint32, labels series.Labels) (whole bool) {
-	entry := entryOf(spread(id))
-	us.add(&s.series.now, entry)
-	s.count = 0
-	if s.lean {
-		return false
-	}
-	whole = true
-	next := 0
-	for i := range labels {
-		l := &labels[i]
-		// A term depends on the name, so an equal one saves comparing names.
-		if next == len(s.labels) || s.labels[next].lastTerm != termOf(l) {
-			at := s.label(l.Name, next)
-			if at < 0 {
-				whole = false
-				continue
-			}
-			s.addLacking(us, next, at, entry)
-			next = at
+// nextPending returns the cleared place of one more pending series.
+func (s *sketches) nextPending() []uint32 {
+	width := 1 + len(s.labels)
+	if len(s.pending)+width > cap(s.pending) {
+		if s.flush(); cap(s.pending) < min(pendingWords, width*pendingSeries) {
+			s.pending = make([]uint32, 0, min(pendingWords, width*pendingSeries))
 		}
-		s.labels[next].add(us, l, id, entry)
-		next++
 	}
-	s.addLacking(us, next, len(s.labels), entry)
-	us.add(&s.coarse.now, entry)
+	s.pending = s.pending[:len(s.pending)+width]
+	return s.pending[len(s.pending)-width:]
+}
+
+// add counts a series, and reports whether all its labels had room.
+func (s *sketches) add(id uint32, labels series.Labels) (whole bool) {
+	pending, next := s.nextPending(), 0
+	pending[0], whole = id, !s.lean
+	for i := 0; i < len(labels) && !s.lean; i++ {
+		if at := s.place(&labels[i], next); at >= 0 {
+			pending[1+at], next = termOf(&labels[i]), at+1
+		} else if whole = false; len(s.labels) < MaxLabels && len(labels[i].Name) <= maxNameLength {
+			// A new label changes the width, so the series is taken back and added again.
+			clear(pending)
+			s.pending = s.pending[:len(s.pending)-len(pending)]
+			s.label(labels[i].Name)
+			return s.add(id, labels)
+		}
+	}
 	return whole
 }
 
-// addLacking counts a series for a run of labels that it lacks.
-func (s *sketches) addLacking(us *updates, from, to int, entry uint32) {
-	for i := from; i < to; i++ {
-		us.add(&s.labels[i].without.now, entry)
+// layoutKey sets apart the series that were renamed, since their old name counts as a label.
+func (s *sketches) layoutKey(layout uint64, terms []uint64) uint64 {
+	return layout + uint64(slices.Index(terms, s.nameTerm))
+}
+
+// addTerms counts a series, unless its layout is still to be learnt.
+func (s *sketches) addTerms(id uint32, terms []uint64, layout uint64) (added bool) {
+	key := s.layoutKey(layout, terms)
+	for i := range s.layouts {
+		if l := &s.layouts[i]; l.key == key && len(l.places) == len(terms) {
+			pending := s.nextPending()
+			for position, place := range l.places {
+				pending[place] = max(uint32(terms[position]), 1)
+			}
+			pending[0] = id
+			return true
+		}
 	}
+	return false
+}
+
+// learnLayout matches a series' terms with its labels, which have been added.
+func (s *sketches) learnLayout(key uint64, terms []uint64, labels series.Labels, nameTerm uint64) {
+	s.nameTerm = nameTerm
+	l := layout{s.layoutKey(key, terms), make([]uint8, len(terms))}
+	for i := range labels {
+		if position := slices.Index(terms, labels[i].Term); position >= 0 {
+			l.places[position] = uint8(1 + s.place(&labels[i], i))
+		}
+	}
+	s.layouts = append(s.layouts[max(len(s.layouts)+1-maxLayouts, 0):], l)
+}
+
+// flush puts the pending series into the sketches.
+func (s *sketches) flush() {
+	if len(s.pending) == 0 {
+		return
+	}
+	var values, without [pendingWords]uint32
+	pending, width := s.pending, 1+len(s.labels)
+	for i := range s.labels {
+		count, changes, last := 0, 0, uint32(0)
+		for at := 0; at < len(pending); at += width {
+			term := pending[at+1+i]
+			without[count], values[changes] = pending[at]-term, term
+			if count++; term != last && term != 0 {
+				changes++
+			}
+			last = term
+		}
+		s.labels[i].add(values[:changes], without[:count])
+	}
+	ids := without[:0]
+	for at := 0; at < len(pending); at += width {
+		ids = append(ids, pending[at])
+	}
+	if s.series.now.addKeys(ids); !s.lean {
+		s.coarse.now.addKeys(ids)
+	}
+	clear(s.pending)
+	s.pending, s.count = s.pending[:0], 0
 }
 
 func (s *sketches) seriesCount() int {
-	if s.count == 0 {
+	if s.flush(); s.count == 0 {
 		s.count = s.series.Count()
 	}
 	return s.count
 }
 
-func (s *sketches) promote(t *table) {
-	for i := range t.columns {
-		if at, found := s.find(t.columns[i].name); found {
-			s.labels[at].promote(t, &t.columns[i])
-		}
+func (s *sketches) advance(from, to uint64) {
+	for i := range s.labels {
+		s.labels[i].ageGains(to - from)
+	}
+	if from/TicksPerSlice == to/TicksPerSlice {
+		return
+	}
+	s.expected = s.series.now.Count()
+	s.startSlice(to)
+	s.labels = slices.DeleteFunc(s.labels, func(l labelSketch) bool { return l.values.isEmpty() })
+	for i := range s.labels {
+		s.labels[i].counted = s.labels[i].values.Count()
 	}
 }
 
-func (s *sketches) advance(from, to uint64) {
+func (s *sketches) startSlice(tick uint64) {
+	s.series.Advance(tick)
+	s.coarse.Advance(tick)
+	s.pending, s.layouts, s.offered, s.count = nil, nil, 0, 0
 	for i := range s.labels {
-		s.labels[i].advance(from, to)
-	}
-	if from/TicksPerSlice != to/TicksPerSlice {
-		s.series.Advance(to)
-		s.coarse.Advance(to)
-		s.labels = slices.DeleteFunc(s.labels, func(l labelSketch) bool { return l.values.isEmpty() })
-		s.count = 0
+		l := &s.labels[i]
+		l.values.Advance(tick)
+		l.without.Advance(tick)
+		l.top.startSlice(tick)
 	}
 }
 
 func (s *sketches) makeLean() {
-	s.lean, s.labels, s.coarse = true, nil, newWindow(labelPrecision, s.coarse.slice*TicksPerSlice)
+	s.flush()
+	s.lean, s.labels, s.layouts, s.pending = true, nil, nil, nil
+	s.coarse = newWindow(labelPrecision, s.coarse.slice*TicksPerSlice)
 }
 
 func (s *sketches) clone() *sketches {
 	out := *s
+	out.pending, out.layouts = nil, nil
 	out.series, out.coarse, out.labels = s.series.clone(), s.coarse.clone(), slices.Clone(s.labels)
 	for i := range out.labels {
 		l := &out.labels[i]
-		l.without, l.values, l.top = l.without.clone(), l.values.clone(), slices.Clone(l.top)
-		for j := range l.top {
-			l.top[j].series = l.top[j].series.clone()
-		}
+		l.without, l.values, l.top = l.without.clone(), l.values.clone(), l.top.clone()
 	}
 	return &out
 }
 
 func (s *sketches) bytes() int {
-	bytes := int(unsafe.Sizeof(*s)) + s.series.Bytes() + s.coarse.Bytes() + cap(s.labels)*int(unsafe.Sizeof(labelSketch{}))
+	bytes := int(unsafe.Sizeof(*s)) + s.series.Bytes() + s.coarse.Bytes() + 4*cap(s.pending)
+	bytes += cap(s.layouts)*(int(unsafe.Sizeof(layout{}))+len(s.labels)) + cap(s.labels)*int(unsafe.Sizeof(labelSketch{}))
 	for i := range s.labels {
-		bytes += s.labels[i].bytes()
+		l := &s.labels[i]
+		bytes += len(l.name) + l.without.Bytes() + l.values.Bytes() + l.top.bytes()
 	}
 	return bytes
-}
-
-func (s *sketches) append(b []byte) []byte {
-	b = appendInt(appendBool(s.coarse.append(s.series.append(b)), s.lean), len(s.labels))
-	for i := range s.labels {
-		b = s.labels[i].append(b)
-	}
-	return b
-}
-
-func readSketches(r *reader, tick uint64) *sketches {
-	s := &sketches{series: readWindowAt(r, DefaultPrecision, tick), coarse: readWindowAt(r, labelPrecision, tick), lean: r.bool()}
-	s.labels = make([]labelSketch, r.int(MaxLabels))
-	for i := range s.labels {
-		s.labels[i] = readLabelSketch(r, tick)
-		r.check(i == 0 || s.labels[i-1].name < s.labels[i].name)
-	}
-	return s
 }

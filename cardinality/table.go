@@ -69,7 +69,8 @@ func (t *table) column(name string, from int) int {
 
 // add appends a series that the table lacks, and reports whether all its labels had room.
 func (t *table) add(id uint32, r row, labels series.Labels) (whole bool) {
-	n := t.addRow(id, r)
+	t.rows = append(withRoom(t.rows, 1), r)
+	n := t.ids.add(id)
 	whole = true
 	at := -1
 	for i := range labels {
@@ -85,11 +86,6 @@ func (t *table) add(id uint32, r row, labels series.Labels) (whole bool) {
 		c.put(n, c.codeOf(termOf(l), l.Value))
 	}
 	return whole
-}
-
-func (t *table) addRow(id uint32, r row) int {
-	t.rows = append(withRoom(t.rows, 1), r)
-	return t.ids.add(id)
 }
 
 // describe restores the text of a known series' values.
@@ -135,7 +131,7 @@ func (t *table) copyRows(from *table, rows []int) (whole bool) {
 }
 
 func (c *column) copyCodes(from *column, rows []int, first int) {
-	c.hidden = c.hidden || from.hidden
+	c.hidden, c.unranked = c.hidden || from.hidden, c.unranked+from.unranked
 	recoded := make([]uint16, from.values()+1)
 	for n, row := range rows {
 		code := from.code(row)
@@ -150,10 +146,11 @@ func (c *column) copyCodes(from *column, rows []int, first int) {
 	}
 }
 
-// keep drops the rows that fail a test, with the values and labels that only they had.
-func (t *table) keep(test func(row) bool) {
+// keep drops the rows that fail a test, with the values and labels that only they
+// had. It reports whether there were any.
+func (t *table) keep(test func(row) bool) (shrank bool) {
 	if !slices.ContainsFunc(t.rows, func(r row) bool { return !test(r) }) {
-		return
+		return false
 	}
 	kept := make([]int, 0, len(t.rows))
 	for i, r := range t.rows {
@@ -164,6 +161,7 @@ func (t *table) keep(test func(row) bool) {
 	old := *t
 	*t = table{}
 	t.copyRows(&old, kept)
+	return true
 }
 
 // labelsOf appends the labels of a row to dst.
@@ -177,15 +175,27 @@ func (t *table) labelsOf(dst series.Labels, row int) series.Labels {
 	return dst
 }
 
-// tally returns, for each code of a column, its rows and the series that they stand for.
-func (t *table) tally(c *column) (rows, series []int) {
-	rows, series = make([]int, c.values()+1), make([]int, c.values()+1)
+// tally returns, for each code of a column, the series that its rows stand for.
+func (t *table) tally(c *column) []int {
+	series := make([]int, c.values()+1)
 	for i, r := range t.rows {
-		code := c.code(i)
-		rows[code]++
-		series[code] += r.weight()
+		series[c.code(i)] += r.weight()
 	}
-	return rows, series
+	return series
+}
+
+// lacksHeavyText is true if a value that was too light to keep its text has become heavy.
+func (t *table) lacksHeavyText() bool {
+	for i := range t.columns {
+		if c := &t.columns[i]; !c.hidden && slices.ContainsFunc(c.spans, func(s span) bool { return s.length() == 0 }) {
+			for code, series := range t.tally(c)[1:] {
+				if isHeavy(series, len(t.rows)) && c.textOf(code+1) == "" {
+					return true
+				}
+			}
+		}
+	}
+	return false
 }
 
 // gains counts a column's values by the age of their oldest row.
@@ -243,32 +253,31 @@ func (t *table) bytes() int {
 }
 
 // Rows that arrived together are alike, so they are written as runs.
-func (t *table) append(b []byte) []byte {
-	b = appendWords(b, t.ids.keys)
+func (t *table) write(w *writer) {
+	w.uint32s(t.ids.keys)
 	for rows := t.rows; len(rows) > 0; {
 		run := 1
 		for run < len(rows) && rows[run] == rows[0] {
 			run++
 		}
-		b = appendInt(appendInt(appendInt(appendInt(b, run), rows[0].born), rows[0].seen), rows[0].level)
+		w.ints(run, int(rows[0].born), int(rows[0].seen), int(rows[0].level))
 		rows = rows[run:]
 	}
-	b = appendInt(b, len(t.columns))
+	w.ints(len(t.columns))
 	for i := range t.columns {
-		b = t.columns[i].append(b)
+		t.columns[i].write(w)
 	}
-	return b
 }
 
 func readTable(r *reader) table {
-	t := table{ids: keySet{keys: r.words()}}
+	t := table{ids: keySet{keys: r.uint32s()}}
 	size := len(t.ids.keys)
 	if !r.check(size <= maxExactRows) {
 		return table{}
 	}
 	t.ids.index()
 	t.rows = make([]row, 0, size)
-	for len(t.rows) < size && !r.failed {
+	for len(t.rows) < size && r.Err() == nil {
 		run := r.int(size - len(t.rows))
 		next := row{born: uint16(r.int(0xffff)), seen: uint8(r.int(0xff)), level: uint8(r.int(maxLevel))}
 		for range run {

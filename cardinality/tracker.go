@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -17,6 +16,19 @@ const (
 	totalPrecision = 15 // 0.57%
 	unlistedRows   = 512
 )
+
+// Allowance grants memory. It must be safe for concurrent use.
+type Allowance interface {
+	// Take claims bytes, or reports that there is no room for them.
+	Take(bytes int) bool
+	// Give returns bytes.
+	Give(bytes int)
+}
+
+type unlimited struct{}
+
+func (unlimited) Take(int) bool { return true }
+func (unlimited) Give(int)      {}
 
 // TrackerOptions configures a [Tracker].
 type TrackerOptions struct {
@@ -39,198 +51,147 @@ type Tracker struct {
 	hasher series.Hasher
 	memory Allowance
 	yield  func()
-	tick   atomic.Uint64
-	// started is the tick of the first series plus one, or 0.
-	started         atomic.Uint64
-	incompleteUntil atomic.Uint64
-	closed          atomic.Bool
 
-	mu      sync.RWMutex // never held while waiting for a metric
+	// mu guards all that follows, and every metric. It is held for one metric, or a few hundred series, at a time.
+	mu   sync.Mutex
+	tick uint64
+	// started is the tick of the first series plus one, or 0.
+	started         uint64
+	incompleteUntil uint64
+	closed          bool
+
+	total Window
+	// totalCount is total.Count(), or 0 if that may have changed.
+	totalCount, totalCharged int
+
 	metrics map[string]*metric
 	// removed counts the deletions from metrics, which never shrinks by itself.
 	removed int
 	// unlisted samples the series whose names found no room.
 	unlisted *metric
-
-	totalMu      sync.Mutex
-	total        Window
-	totalCharged int
-	// totalCount is total.Count(), or 0 if that may have changed.
-	totalCount int
+	budget   workBudget
+	drivers  driverRanking
 }
 
 // NewTracker returns an empty tracker at tick 0.
 func NewTracker(o TrackerOptions) *Tracker {
-	t := &Tracker{hasher: o.Hasher, memory: o.Memory, yield: o.Yield, unlisted: newMetric("", 0), total: newWindow(totalPrecision, 0)}
+	t := &Tracker{hasher: o.Hasher, memory: o.Memory, yield: o.Yield, metrics: map[string]*metric{}}
 	if t.memory == nil {
 		t.memory = unlimited{}
 	}
-	t.unlisted.maxRows = unlistedRows
+	t.total, t.unlisted = newWindow(totalPrecision, 0), t.newMetric(Unlisted)
 	return t
 }
 
-// Observation is one offered series. Nothing that it points to is kept.
-type Observation struct {
-	ID series.ID
-	// Labels are those that were offered.
-	Labels series.Labels
-	// Metric is the name to list it under: the new one, if a rewrite renames it.
-	Metric string
-	// Hidden names the labels whose values are counted but not kept.
-	Hidden []string
-	// AllHidden hides every value.
-	AllHidden bool
+func (t *Tracker) newMetric(name string) *metric {
+	m := &metric{name: strings.Clone(name), tick: t.tick, met: t.tick, lastBirth: t.tick, maxRows: maxExactRows}
+	if name == Unlisted {
+		m.maxRows = unlistedRows
+	}
+	return m
 }
 
-// Observe counts series. Each must be observed at least once in every slice in
-// which it is offered. It is fastest where the series of a metric are adjacent.
-func (t *Tracker) Observe(batch []Observation) {
-	if len(batch) == 0 || t.closed.Load() {
-		return
+// findOrList returns the metric of a name, or the unlisted ones if there is no room for it.
+func (t *Tracker) findOrList(name string) *metric {
+	if m := t.metrics[name]; m != nil {
+		return m
 	}
-	t.started.CompareAndSwap(0, t.tick.Load()+1)
-	// Locks are taken for a chunk at a time: rarely, and never for long.
-	const chunkSize = 128
-	var metrics [chunkSize]*metric
-	var buffer [32]series.Label
-	var us updates
-	for chunk := range slices.Chunk(batch, chunkSize) {
-		t.addToTotal(chunk)
-		t.lookUp(chunk, metrics[:])
-		for start := 0; start < len(chunk); {
-			end := start + 1
-			for end < len(chunk) && metrics[end] == metrics[start] && (metrics[end] != nil || chunk[end].Metric == chunk[start].Metric) {
-				end++
-			}
-			t.observeRun(&us, metrics[start], chunk[start:end], buffer[:0])
-			start = end
+	// Some room stays free, so that a flood of names leaves the known metrics able to grow.
+	const reserve, reservePerMetric = 16 << 10, 512
+	if name == Unlisted || len(t.metrics) >= MaxMetrics || len(name) > maxNameLength || !t.hasRoom(reserve+reservePerMetric*len(t.metrics)) {
+		t.incompleteUntil = max(t.incompleteUntil, expiry(t.tick))
+		return t.unlisted
+	}
+	m := t.newMetric(name)
+	t.metrics[m.name] = m
+	return m
+}
+
+// catchUp moves a metric to the tracker's tick. Every use of a metric lies between this and settle.
+func (t *Tracker) catchUp(m *metric) {
+	const roomToRestore = 1 << 20
+	if m.tick != t.tick && m.advance(t.tick, t.budget.isSpent()) && m.isLean() && m != t.unlisted && t.hasRoom(roomToRestore) {
+		m.restore()
+	}
+}
+
+// settle charges a metric's memory, if it has changed enough to be measured again.
+// If the allowance refuses, the metric gives up detail and, failing that, its place.
+func (t *Tracker) settle(m *metric) {
+	if m.untilMeasured <= 0 {
+		m.untilMeasured = m.measureEvery()
+		fits := false
+		for more := !m.isEmpty(); more; more = !fits && m.shed() {
+			fits = t.charge(&m.charged, m.bytes())
+		}
+		if !fits && !m.isEmpty() {
+			m.noteWhole(false)
+		}
+		if m.isEmpty() || !fits && m != t.unlisted {
+			t.remove(m)
 		}
 	}
+	t.incompleteUntil = max(t.incompleteUntil, m.incompleteUntil)
 }
 
-func (t *Tracker) addToTotal(chunk []Observation) {
-	t.totalMu.Lock()
-	defer t.totalMu.Unlock()
-	t.total.Advance(t.tick.Load())
-	for i := range chunk {
-		t.total.Add(chunk[i].ID.Mixed())
+func (t *Tracker) remove(m *metric) {
+	t.charge(&m.charged, 0)
+	if m == t.unlisted {
+		*m = *t.newMetric(Unlisted)
+		return
 	}
-	t.totalChangedLocked()
+	m.removed = true
+	delete(t.metrics, m.name)
+	if t.removed++; t.removed > len(t.metrics) {
+		t.metrics, t.removed = maps.Collect(maps.All(t.metrics)), 0
+	}
 }
 
-func (t *Tracker) totalChangedLocked() {
-	if t.closed.Load() {
-		t.total = newWindow(totalPrecision, t.tick.Load())
+// charge brings what is charged to what is used, unless the allowance refuses.
+func (t *Tracker) charge(charged *int, used int) bool {
+	if used > *charged && !t.memory.Take(used-*charged) {
+		return false
 	}
+	if used < *charged {
+		t.memory.Give(*charged - used)
+	}
+	*charged = used
+	return true
+}
+
+func (t *Tracker) hasRoom(bytes int) bool {
+	charged := 0
+	return t.charge(&charged, bytes) && t.charge(&charged, 0)
+}
+
+func (t *Tracker) totalChanged() {
 	t.totalCount = 0
 	t.charge(&t.totalCharged, t.total.Bytes())
 }
 
-func (t *Tracker) lookUp(chunk []Observation, metrics []*metric) {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	for i := range chunk {
-		if i > 0 && chunk[i].Metric == chunk[i-1].Metric {
-			metrics[i] = metrics[i-1]
-		} else {
-			metrics[i] = t.metrics[chunk[i].Metric]
-		}
-	}
-}
-
-// observeRun counts series of one metric, which is nil if it was not found.
-func (t *Tracker) observeRun(us *updates, m *metric, run []Observation, buffer series.Labels) {
-	if m == nil || !t.lock(m) {
-		m = t.lockNamed(run[0].Metric, m)
-	}
-	m.warm(run)
-	for i := range run {
-		if o := &run[i]; !m.touch(uint32(o.ID)) {
-			buffer = slices.Grow(buffer, len(o.Labels))
-			labels := t.labelsOf(buffer, o)
-			if m == t.unlisted {
-				labels = t.unlistedLabels(buffer, labels, o.Metric)
-			}
-			m.observe(us, uint32(o.ID), labels)
-		}
-	}
-	us.flush()
-	t.unlock(m)
-}
-
-// lockNamed finds or lists a metric, and locks it. If there is no room it locks
-// the unlisted ones. gone is a metric of that name that was found removed.
-func (t *Tracker) lockNamed(name string, gone *metric) *metric {
-	for {
-		t.mu.Lock()
-		m := t.metrics[name]
-		if m == nil || m == gone {
-			if m = t.unlisted; t.hasRoomForNameLocked(name) {
-				m = newMetric(strings.Clone(name), t.tick.Load())
-				if t.metrics == nil {
-					t.metrics = map[string]*metric{}
-				}
-				t.metrics[m.name] = m
-			} else {
-				raise(&t.incompleteUntil, expiry(t.tick.Load()))
-			}
-		}
-		t.mu.Unlock()
-		if t.lock(m) {
-			return m
-		}
-		gone = m
-	}
-}
-
-// labelsOf returns the labels to count, in dst unless the observation has them as
-// they are needed. The name is one only if a rewrite changes it.
-func (t *Tracker) labelsOf(dst series.Labels, o *Observation) series.Labels {
-	isListed := func(l *series.Label) bool { return l.Name == series.NameLabel && l.Value == o.Metric }
-	lacksTerm := func(l series.Label) bool { return l.Term == 0 }
-	if ls := o.Labels; len(ls) > 0 && isListed(&ls[0]) && !o.AllHidden && len(o.Hidden) == 0 && !slices.ContainsFunc(ls, lacksTerm) {
-		return ls[1:]
-	}
-	for i := range o.Labels {
-		if l := &o.Labels[i]; !isListed(l) {
-			dst = append(dst, series.Label{Name: l.Name, Value: l.Value, Term: t.hasher.TermOf(l)})
-			if o.AllHidden || slices.Contains(o.Hidden, l.Name) {
-				dst[len(dst)-1].Value = ""
-			}
-		}
-	}
-	return dst
-}
-
-// unlistedLabels keeps just enough to tell which names multiply, and where. The labels may lie in dst.
-func (t *Tracker) unlistedLabels(dst, labels series.Labels, metric string) series.Labels {
-	for _, l := range labels {
-		if l.Name == "job" || l.Name == "namespace" {
-			dst = append(dst, l)
-		}
-	}
-	return slices.Insert(dst, 0, series.Label{Name: series.NameLabel, Value: metric, Term: t.hasher.Text(metric)})
-}
-
-// raise sets a to n, if that is greater.
-func raise(a *atomic.Uint64, n uint64) {
-	for old := a.Load(); old < n && !a.CompareAndSwap(old, n); {
-		old = a.Load()
-	}
-}
-
 // all returns every metric, the unlisted ones last.
 func (t *Tracker) all() []*metric {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	return append(slices.AppendSeq(make([]*metric, 0, len(t.metrics)+1), maps.Values(t.metrics)), t.unlisted)
 }
 
-// visit calls f with a metric locked, unless it was removed.
+func (t *Tracker) named(name string) *metric {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.metrics[name]
+}
+
+// visit calls f under the lock, with the metric up to date, unless it is nil or was removed.
 func (t *Tracker) visit(m *metric, f func(*metric)) {
-	if m != nil && t.lock(m) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if m != nil && !m.removed {
+		if t.catchUp(m); m.sketches != nil {
+			m.sketches.flush()
+		}
 		f(m)
-		t.unlock(m)
+		t.settle(m)
 	}
 }
 
@@ -242,14 +203,21 @@ func (t *Tracker) visitAll(f func(*metric)) {
 
 // Advance moves the clock to a tick, and at the start of a slice lets the oldest one expire. It never moves back.
 func (t *Tracker) Advance(tick uint64) {
-	from := t.tick.Load()
-	raise(&t.tick, tick)
-	if tick/TicksPerSlice > from/TicksPerSlice {
-		t.addToTotal(nil)
-		for _, m := range t.all() {
-			if t.visit(m, func(*metric) {}); t.yield != nil {
-				t.yield()
-			}
+	t.mu.Lock()
+	slices := int(tick/TicksPerSlice) - int(t.tick/TicksPerSlice)
+	if t.tick = max(t.tick, tick); slices > 0 {
+		t.total.Advance(tick)
+		t.totalChanged()
+		t.budget.renew(slices)
+		t.fadeDrivers()
+	}
+	t.mu.Unlock()
+	if slices <= 0 {
+		return
+	}
+	for _, m := range t.all() {
+		if t.visit(m, t.rankGains); t.yield != nil {
+			t.yield()
 		}
 	}
 }
@@ -259,15 +227,16 @@ func (t *Tracker) Advance(tick uint64) {
 func (t *Tracker) ForgetValues() { t.visitAll((*metric).forgetText) }
 
 // Close gives back all memory. The tracker counts nothing afterwards.
-func (t *Tracker) Close() {
-	t.closed.Store(true)
-	t.clear()
-}
+func (t *Tracker) Close() { t.clear(true) }
 
-func (t *Tracker) clear() {
-	t.visitAll(func(m *metric) { m.table, m.sketches, m.unmeasured = table{}, nil, measureEvery })
-	t.totalMu.Lock()
-	defer t.totalMu.Unlock()
-	t.total = newWindow(totalPrecision, t.tick.Load())
-	t.totalChangedLocked()
+func (t *Tracker) clear(closing bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, m := range append(slices.Collect(maps.Values(t.metrics)), t.unlisted) {
+		t.remove(m)
+	}
+	t.total, t.started, t.incompleteUntil, t.closed = newWindow(totalPrecision, t.tick), 0, 0, t.closed || closing
+	t.totalChanged()
+	t.drivers.until = 0
+	t.fadeDrivers()
 }

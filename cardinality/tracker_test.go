@@ -351,7 +351,7 @@ func FuzzTracker(f *testing.F) {
 		if err := loaded.Merge(tracker); err != nil {
 			t.Fatal(err)
 		}
-		loaded.Advance(loaded.tick.Load() + TicksPerSlice)
+		loaded.Advance(loaded.tick + TicksPerSlice)
 		loaded.Drivers(1)
 		for range loaded.Growing(MaxAge) {
 			everythingShown(loaded)

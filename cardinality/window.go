@@ -47,16 +47,18 @@ func (w *Window) Advance(tick uint64) {
 }
 
 // Count returns the estimate.
-func (w *Window) Count() int {
+func (w *Window) Count() int { return w.union().Count() }
+
+// union returns a sketch of all slices, which is not to be changed.
+func (w *Window) union() *HyperLogLog {
 	if len(w.past) == 0 {
-		return w.now.Count()
+		return &w.now
 	}
-	union := w.past[0].clone()
-	for i := range w.past[1:] {
-		union.merge(&w.past[i+1].HyperLogLog)
+	union := w.now.clone()
+	for i := range w.past {
+		union.merge(&w.past[i].HyperLogLog)
 	}
-	union.merge(&w.now)
-	return union.Count()
+	return &union
 }
 
 // Merge adds what other has counted, slice by slice, and moves to the later of the two ticks.
@@ -89,11 +91,6 @@ func (w *Window) mergeSlice(h *HyperLogLog, slice uint64) {
 	}
 }
 
-// mayHave is false only for a hash that was not added.
-func (w *Window) mayHave(hash uint64) bool {
-	return w.now.has(entryOf(hash)) || slices.ContainsFunc(w.past, func(p pastSlice) bool { return p.has(entryOf(hash)) })
-}
-
 func (w *Window) isEmpty() bool { return w.now.isEmpty() && len(w.past) == 0 }
 
 func (w *Window) clone() Window {
@@ -111,30 +108,35 @@ func (w *Window) Bytes() int {
 	return bytes
 }
 
-// AppendBinary appends the serialised window to b.
-func (w *Window) AppendBinary(b []byte) ([]byte, error) { return w.append(b), nil }
-
 // MarshalBinary serialises the window.
-func (w *Window) MarshalBinary() ([]byte, error) { return w.AppendBinary(nil) }
+func (w *Window) MarshalBinary() ([]byte, error) { return marshal(w.write) }
 
 // UnmarshalBinary replaces the window with a serialised one.
 func (w *Window) UnmarshalBinary(data []byte) error { return unmarshal(w, data, readWindow) }
 
-func (w *Window) append(b []byte) []byte {
-	b = appendInt(w.now.append(appendInt(b, w.slice)), len(w.past))
+func (w *Window) write(out *writer) {
+	out.Number(w.slice)
+	w.now.write(out)
+	out.ints(len(w.past))
 	for i := range w.past {
-		b = w.past[i].append(appendInt(b, w.slice-w.past[i].slice))
+		out.Number(w.slice - w.past[i].slice)
+		w.past[i].write(out)
 	}
-	return b
 }
 
 func readWindow(r *reader) Window {
-	w := Window{slice: r.uint64(), now: readHyperLogLog(r)}
+	w := Window{slice: r.Number(), now: readHyperLogLog(r)}
 	for range r.int(liveSlices - 1) {
 		age, h := uint64(r.int(liveSlices-1)), readHyperLogLog(r)
 		if r.check(age <= w.slice && h.precision == w.now.precision) {
 			w.mergeSlice(&h, w.slice-age)
 		}
 	}
+	return w
+}
+
+func readWindowAt(r *reader, precision uint8, tick uint64) Window {
+	w := readWindow(r)
+	r.check(w.now.precision == precision && w.slice == tick/TicksPerSlice)
 	return w
 }

@@ -2,33 +2,30 @@
 package heavyhitters
 
 import (
-	"encoding/binary"
 	"errors"
-	"fmt"
 	"math"
 	"math/bits"
+	"slices"
 
 	"github.com/zeebo/xxh3"
 )
 
-var (
-	// ErrMismatch is the cause when two sketches differ in size or seed.
-	ErrMismatch = errors.New("sketches have different parameters")
-	// ErrCorrupt is the cause when bytes are not a serialised sketch.
-	ErrCorrupt = errors.New("malformed sketch")
-)
+const maxRows = 8
 
 // Accuracy sizes a sketch: with a probability of at least 1-Delta, a count is too
 // high by at most Epsilon times the sum of all counts.
 type Accuracy struct {
-	// Epsilon is held between one in ten million and 1, and Delta between one in 10^12 and a half.
+	// Epsilon is held between one in ten million and 1, and Delta between one in 2,000 and a half.
 	Epsilon, Delta float64
 }
 
-// CountMin estimates how often each key was added, and never too low. It is not
-// safe for concurrent use.
+// ErrMismatch is the cause when two sketches differ in size or seed.
+var ErrMismatch = errors.New("sketches have different parameters")
+
+// CountMin estimates how often each key was added, up to 2^32-1, and never too
+// low. It is not safe for concurrent use.
 type CountMin struct {
-	counters []uint64 // row after row
+	counters []uint32 // row after row
 	width    uint64
 	seed     uint64
 }
@@ -36,25 +33,47 @@ type CountMin struct {
 // NewCountMin returns an empty sketch. Only sketches with the same arguments merge.
 func NewCountMin(a Accuracy, seed uint64) *CountMin {
 	width := uint64(math.Ceil(math.E / min(max(a.Epsilon, 1e-7), 1)))
-	rows := uint64(math.Ceil(-math.Log(min(max(a.Delta, 1e-12), 0.5))))
-	return &CountMin{counters: make([]uint64, width*rows), width: width, seed: seed}
+	rows := uint64(min(math.Ceil(-math.Log(min(max(a.Delta, 1e-12), 0.5))), maxRows))
+	return &CountMin{counters: make([]uint32, width*rows), width: width, seed: seed}
 }
 
 // Add counts a key n times, and returns its new estimate.
 func (c *CountMin) Add(key string, n uint64) uint64 {
-	hash := xxh3.HashString128Seed(key, c.seed)
-	least := uint64(math.MaxUint64)
-	for row := uint64(0); row < uint64(len(c.counters)); row += c.width {
-		column, _ := bits.Mul64(hash.Lo, c.width)
-		c.counters[row+column] += n
-		least = min(least, c.counters[row+column])
-		hash.Lo += hash.Hi
-	}
-	return least
+	return c.AddHash(xxh3.HashStringSeed(key, c.seed), n)
 }
+
+// AddHash is Add for a key that the caller has hashed well. It raises only the
+// counters that are below the new estimate, so keys that collide seldom add up.
+func (c *CountMin) AddHash(hash, n uint64) uint64 {
+	var buffer [maxRows]uint64
+	places, least := buffer[:0], uint32(math.MaxUint32)
+	for row := uint64(0); row < uint64(len(c.counters)); row += c.width {
+		var column uint64
+		column, hash = bits.Mul64(hash, c.width)
+		places, least = append(places, row+column), min(least, c.counters[row+column])
+		hash *= 0x9e3779b97f4a7c15
+	}
+	estimate := saturatingSum(least, n)
+	for _, at := range places {
+		c.counters[at] = max(c.counters[at], estimate)
+	}
+	return uint64(estimate)
+}
+
+func saturatingSum(a uint32, b uint64) uint32 { return a + uint32(min(b, uint64(math.MaxUint32-a))) }
 
 // Count returns the estimate for a key.
 func (c *CountMin) Count(key string) uint64 { return c.Add(key, 0) }
+
+// Noise returns the usual estimate of a key that was never added. Other estimates are too high by up to about as much.
+func (c *CountMin) Noise() uint64 {
+	var probes [7]uint64
+	for i := range probes {
+		probes[i] = c.Count(string(rune(i)))
+	}
+	slices.Sort(probes[:])
+	return probes[len(probes)/2]
+}
 
 // Fade halves every count, so that recent keys outweigh old ones.
 func (c *CountMin) Fade() {
@@ -66,44 +85,13 @@ func (c *CountMin) Fade() {
 // Merge adds the counts of other.
 func (c *CountMin) Merge(other *CountMin) error {
 	if c.width != other.width || len(c.counters) != len(other.counters) || c.seed != other.seed {
-		return fmt.Errorf("%w: accuracy or seed", ErrMismatch)
+		return ErrMismatch
 	}
 	for i, n := range other.counters {
-		c.counters[i] += n
+		c.counters[i] = saturatingSum(c.counters[i], uint64(n))
 	}
 	return nil
 }
 
-// AppendBinary appends the serialised sketch to b.
-func (c *CountMin) AppendBinary(b []byte) ([]byte, error) {
-	for _, numbers := range [][]uint64{{c.seed, c.width, uint64(len(c.counters))}, c.counters} {
-		for _, n := range numbers {
-			b = binary.AppendUvarint(b, n)
-		}
-	}
-	return b, nil
-}
-
-// MarshalBinary serialises the sketch.
-func (c *CountMin) MarshalBinary() ([]byte, error) { return c.AppendBinary(nil) }
-
-// UnmarshalBinary replaces the sketch with a serialised one.
-func (c *CountMin) UnmarshalBinary(data []byte) error {
-	var numbers []uint64
-	for len(data) > 0 {
-		n, size := binary.Uvarint(data)
-		if size <= 0 {
-			return ErrCorrupt
-		}
-		numbers, data = append(numbers, n), data[size:]
-	}
-	if len(numbers) < 4 {
-		return ErrCorrupt
-	}
-	seed, width, size, counters := numbers[0], numbers[1], numbers[2], numbers[3:]
-	if size != uint64(len(counters)) || width == 0 || size%width != 0 {
-		return ErrCorrupt
-	}
-	*c = CountMin{counters: counters, width: width, seed: seed}
-	return nil
-}
+// Bytes returns the memory that the sketch holds beyond its struct.
+func (c *CountMin) Bytes() int { return 4 * cap(c.counters) }

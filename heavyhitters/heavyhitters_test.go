@@ -2,6 +2,7 @@ package heavyhitters
 
 import (
 	"errors"
+	"math"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -77,9 +78,7 @@ func TestMergedHalvesEqualTheWhole(t *testing.T) {
 			half.Add(key, 1)
 			whole.Add(key, 1)
 		})
-		data, _ := half.MarshalBinary()
-		var sent TopK
-		if err := errors.Join(sent.UnmarshalBinary(data), merged.Merge(&sent)); err != nil {
+		if err := merged.Merge(half); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -101,22 +100,24 @@ func TestOtherParametersAreRefused(t *testing.T) {
 	}
 }
 
-func FuzzUnmarshal(f *testing.F) {
-	top := NewTopK(3, Accuracy{0.5, 0.2}, 1)
-	skewed(1, 100, func(key string) { top.Add(key, 1) })
-	data, _ := top.MarshalBinary()
-	for size := range len(data) {
-		if new(TopK).UnmarshalBinary(data[:size]) == nil {
-			f.Errorf("accepted the first %d of %d bytes", size, len(data))
-		}
+func TestNoiseIsWhatLightKeysGain(t *testing.T) {
+	c := NewCountMin(accuracy, 1)
+	c.Add("heavy", 5000)
+	if c.Noise() != 0 {
+		t.Errorf("one key makes a noise of %d", c.Noise())
 	}
-	f.Add(data)
-	f.Fuzz(func(t *testing.T, data []byte) {
-		var top TopK
-		if top.UnmarshalBinary(data) == nil {
-			if top.Add("key", 1); len(top.Top()) == 0 {
-				t.Error("no key is kept")
-			}
-		}
-	})
+	for i := range 200_000 {
+		c.Add(strconv.Itoa(i), 1)
+	}
+	if noise, light := c.Noise(), c.Count("7"); noise == 0 || light > noise*5/4 || light < noise*3/4 {
+		t.Errorf("the noise is %d, and a key that came once has %d", noise, light)
+	}
+}
+
+func TestCountsStopAtTheirGreatest(t *testing.T) {
+	c := NewCountMin(accuracy, 1)
+	c.Add("key", math.MaxUint32-1)
+	if got := c.Add("key", math.MaxUint64); got != math.MaxUint32 {
+		t.Errorf("got %d", got)
+	}
 }

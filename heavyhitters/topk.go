@@ -3,9 +3,7 @@ package heavyhitters
 import (
 	"cmp"
 	"container/heap"
-	"encoding/binary"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 )
@@ -83,42 +81,14 @@ func (t *TopK) rank(candidates []Item) {
 	}
 }
 
-// AppendBinary appends the serialised sketch to b.
-func (t *TopK) AppendBinary(b []byte) ([]byte, error) {
-	b = binary.AppendUvarint(binary.AppendUvarint(b, uint64(t.k)), uint64(t.top.Len()))
+// Bytes returns about the memory that the sketch holds.
+func (t *TopK) Bytes() int {
+	const entry = 64
+	bytes := t.counts.Bytes()
 	for _, item := range t.top.items {
-		b = append(binary.AppendUvarint(b, uint64(len(item.Key))), item.Key...)
+		bytes += entry + len(item.Key)
 	}
-	return t.counts.AppendBinary(b)
-}
-
-// MarshalBinary serialises the sketch.
-func (t *TopK) MarshalBinary() ([]byte, error) { return t.AppendBinary(nil) }
-
-// UnmarshalBinary replaces the sketch with a serialised one.
-func (t *TopK) UnmarshalBinary(data []byte) error {
-	// After a failure data is empty, which the count-min sketch refuses.
-	next := func(most int) int {
-		n, size := binary.Uvarint(data)
-		if size <= 0 || n > uint64(most) {
-			data = nil
-			return 0
-		}
-		data = data[size:]
-		return int(n)
-	}
-	saved := TopK{k: next(math.MaxInt)}
-	items := make([]Item, next(min(saved.k, len(data))))
-	for i := range items {
-		size := min(next(len(data)), len(data))
-		items[i].Key, data = string(data[:size]), data[size:]
-	}
-	if saved.k == 0 || saved.counts.UnmarshalBinary(data) != nil {
-		return ErrCorrupt
-	}
-	saved.rank(items)
-	*t = saved
-	return nil
+	return bytes
 }
 
 // lightestFirst is a heap that knows where each key is.

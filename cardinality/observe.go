@@ -1,0 +1,165 @@
+package cardinality
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"github.com/cardguard/cardguard/series"
+)
+
+// Observation is one offered series. Nothing that it points to is kept.
+type Observation struct {
+	ID series.ID
+	// Metric is the name to list it under: the new one, if a rewrite renames it.
+	Metric string
+	// Labels are those that were offered. If nil, they are those of Entry in the [Source].
+	Labels series.Labels
+	Entry  int
+	// Hidden names the labels whose values are counted but not kept.
+	Hidden []string
+	// AllHidden hides every value.
+	AllHidden bool
+	// Refused says that a limit turned it away. Nothing bounds how many such series
+	// come, so they get a fixed budget of work.
+	Refused bool
+}
+
+// Source reads the labels of a write's entries, for the series that need them.
+type Source interface {
+	// Labels appends the labels of entry i, sorted. If it fails, the series is counted without them.
+	Labels(dst series.Labels, i int) (series.Labels, error)
+	// AllTerms is the quick way: it appends the terms of those labels, and may add others.
+	// Entries with the same layout have the terms of the same names in the same order.
+	AllTerms(dst []uint64, i int) (terms []uint64, layout uint64)
+}
+
+// Observe counts series that have their Labels. Each must be observed at least once
+// in every slice in which it is offered.
+func (t *Tracker) Observe(batch []Observation) { t.ObserveFrom(nil, batch) }
+
+// ObserveFrom is [Tracker.Observe] for series whose labels are still to be read.
+func (t *Tracker) ObserveFrom(source Source, batch []Observation) {
+	const seriesPerLock = 256
+	o := observers.Get().(*observer)
+	o.Tracker, o.source = t, source
+	for chunk := range slices.Chunk(batch, seriesPerLock) {
+		o.countAll(chunk)
+	}
+	clear(o.offered[:cap(o.offered)])
+	clear(o.counted[:cap(o.counted)])
+	o.Tracker, o.source = nil, nil
+	observers.Put(o)
+}
+
+// observer is one call of ObserveFrom, with its working space.
+type observer struct {
+	*Tracker
+	source           Source
+	offered, counted series.Labels
+	terms            []uint64
+}
+
+var observers = sync.Pool{New: func() any { return new(observer) }}
+
+func (o *observer) countAll(batch []Observation) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.closed {
+		return
+	}
+	o.started = cmp.Or(o.started, o.tick+1)
+	for i := range batch {
+		o.total.Add(batch[i].ID.Mixed())
+	}
+	o.totalChanged()
+	for i := 0; i < len(batch); {
+		name := batch[i].Metric
+		m := o.findOrList(name)
+		o.catchUp(m)
+		for first := i; i == first || i < len(batch) && batch[i].Metric == name; i++ {
+			if m.sketches == nil {
+				o.countExactly(m, &batch[i])
+			} else {
+				o.countInSketches(m, &batch[i])
+			}
+		}
+		o.settle(m)
+	}
+}
+
+func (o *observer) countExactly(m *metric, s *Observation) {
+	id := uint32(s.ID)
+	if !m.renew(id) {
+		m.addRow(id, o.labelsOf(m, s))
+		if s.Refused && !o.budget.spendOnRow(m) && m.sketches == nil {
+			m.startSampling()
+		}
+	} else if m.tick < m.describeUntil {
+		m.describe(o.labelsOf(m, s))
+	}
+}
+
+// countInSketches reads only the terms of a series, unless one of the two samples takes it.
+func (o *observer) countInSketches(m *metric, s *Observation) {
+	id, sketches := uint32(s.ID), m.sketches
+	var level uint8
+	if s.Refused {
+		level = o.budget.spendOnSketches(m)
+	}
+	m.untilMeasured--
+	known := levelOf(id) >= m.lowestLevel && m.renew(id)
+	needsRow, needsText := !known && levelOf(id) >= m.level, known && m.tick < m.describeUntil
+	countsForTop := !sketches.lean && isSampled(entryOf(spread(id)), labelPrecision, level)
+
+	var layout uint64
+	if o.terms = o.terms[:0]; !needsRow && !needsText && !countsForTop && s.Labels == nil {
+		o.terms, layout = o.source.AllTerms(o.terms, s.Entry)
+		if sketches.addTerms(id, o.terms, layout) {
+			return
+		}
+	}
+	labels := o.labelsOf(m, s)
+	m.noteWhole(sketches.add(id, labels))
+	if len(o.terms) > 0 && len(o.offered) > 0 {
+		sketches.learnLayout(layout, o.terms, labels, o.hasher.Term(series.NameLabel, m.name))
+	}
+	if countsForTop {
+		sketches.addToTop(id, labels, level, &m.table)
+	}
+	if needsRow {
+		m.addRow(id, labels)
+	} else if needsText {
+		m.describe(labels)
+	}
+}
+
+// labelsOf returns the labels to count, each with its term, and a hidden one without
+// its value. The name is one of them only if a rewrite changes it.
+func (o *observer) labelsOf(m *metric, s *Observation) series.Labels {
+	offered := s.Labels
+	if offered == nil && o.source != nil {
+		o.offered, _ = o.source.Labels(o.offered[:0], s.Entry)
+		offered = o.offered
+	}
+	isOwnName := func(l *series.Label) bool { return l.Name == series.NameLabel && l.Value == s.Metric }
+	isPlain := m != o.unlisted && !s.AllHidden && len(s.Hidden) == 0 && len(offered) > 0 && isOwnName(&offered[0])
+	if isPlain && !slices.ContainsFunc(s.Labels, func(l series.Label) bool { return l.Term == 0 }) {
+		return offered[1:]
+	}
+	if o.counted = o.counted[:0]; m == o.unlisted {
+		o.counted = append(o.counted, series.Label{Name: series.NameLabel, Value: s.Metric, Term: o.hasher.Text(s.Metric)})
+	}
+	for i := range offered {
+		l := &offered[i]
+		// Of an unlisted series, just enough to tell which names multiply, and where.
+		if isOwnName(l) || m == o.unlisted && l.Name != "job" && l.Name != "namespace" {
+			continue
+		}
+		o.counted = append(o.counted, series.Label{Name: l.Name, Value: l.Value, Term: o.hasher.TermOf(l)})
+		if s.AllHidden || slices.Contains(s.Hidden, l.Name) {
+			o.counted[len(o.counted)-1].Value = ""
+		}
+	}
+	return o.counted
+}

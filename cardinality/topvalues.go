@@ -1,0 +1,272 @@
+package cardinality
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"unsafe"
+
+	"github.com/cardguard/cardguard/heavyhitters"
+	"github.com/cardguard/cardguard/series"
+)
+
+const (
+	// MaxTopValues is how many values of a label a large metric lists, or more if more are heavy.
+	MaxTopValues = 12
+
+	// A value is heavy from this share of the series, and gets a place at once from
+	// the second. Both are below the promised 2% by the error of a sample.
+	heavyShare, admitShare = 0.0125, 0.015
+	// maxTopValues bounds those that wait to be trimmed.
+	maxTopValues = 192
+)
+
+var lightAccuracy = heavyhitters.Accuracy{Epsilon: 0.0054, Delta: 0.02} // 8 KiB
+
+func isHeavy(part, all int) bool { return float64(part) >= heavyShare*float64(all) }
+
+// topValues is a count-min top-K of one label's values. The count-min sketch can't
+// tell a series that comes again from a new one, so it only decides who gets a
+// place. From then on the value's series are counted in a window of its own.
+type topValues struct {
+	// The last value, and its place or -1. The next series often has it too.
+	lastTerm  uint32
+	lastPlace int32
+	terms     keySet
+	values    []topValue
+	// light counts this slice's series by the values without a place, and lightTotal all of them.
+	light      *heavyhitters.CountMin
+	lightTotal int
+	// threshold is the share that earns a place, and kept how many values the last trim left.
+	threshold float64
+	kept      int
+}
+
+type topValue struct {
+	series Window
+	// offered counts this slice's series, repeats too.
+	offered int
+	text    string
+	// since is the slice in which the value got its place, and missed its series before that in that slice.
+	since  uint64
+	missed int
+	// floor is the least count until the next slice. Merging sets it.
+	floor int
+}
+
+// addToTop counts a series that stands for 2^level. Without a sample, no value gets a place.
+func (s *sketches) addToTop(id uint32, labels series.Labels, level uint8, sample *table) {
+	entry, weight, next := entryOf(spread(id)), 1<<level, 0
+	s.offered += weight
+	for i := range labels {
+		at := s.place(&labels[i], next)
+		if at < 0 {
+			continue
+		}
+		l, term, text := &s.labels[at], termOf(&labels[i]), labels[i].Value
+		top := &l.top
+		if next, l.hidden = at+1, l.hidden || text == ""; term != top.lastTerm {
+			top.lastTerm, top.lastPlace = term, int32(top.terms.find(term))
+		}
+		if top.lastPlace < 0 {
+			if !s.addLight(top, term, weight) || sample == nil {
+				continue
+			}
+			if len(top.values) >= min(max(2*MaxTopValues, top.kept*3/2), maxTopValues) {
+				s.trim(l, sample)
+			}
+			top.lastTerm, top.lastPlace = term, int32(top.admit(term, s.series.slice, max(top.lightEstimate(term)-weight, 0)))
+		}
+		v := &top.values[top.lastPlace]
+		if v.text == "" {
+			v.text = strings.Clone(cutText(text))
+		}
+		v.offered, v.series.now.level = v.offered+weight, max(v.series.now.level, level)
+		v.series.now.add(entry)
+	}
+}
+
+// addLight counts series of a value without a place, and reports whether it has earned one.
+func (s *sketches) addLight(top *topValues, term uint32, weight int) bool {
+	const minSeen = 8
+	if len(top.values) < MaxTopValues {
+		return true
+	}
+	all := max(s.offered, s.expected)
+	if top.light == nil {
+		if all < maxSampleRows || s.offered < minSeen*minSeen*weight && weight > 1 {
+			return false // the sample of rows tells as much
+		}
+		top.light = heavyhitters.NewCountMin(lightAccuracy, 0)
+	}
+	top.lightTotal += weight
+	estimate := float64(top.light.AddHash(spread(term), uint64(weight)))
+	sure := estimate - lightAccuracy.Epsilon/2*float64(top.lightTotal) - float64(minSeen*weight)
+	return estimate >= admitShare*float64(all)+float64(2*weight) || sure >= top.threshold*float64(all)
+}
+
+func (top *topValues) lightEstimate(term uint32) int {
+	if top.light == nil {
+		return 0
+	}
+	return max(int(top.light.AddHash(spread(term), 0))-int(top.light.Noise()), 0)
+}
+
+// admit gives a value a place, and returns it.
+func (top *topValues) admit(term uint32, slice uint64, missed int) int {
+	v := topValue{series: newWindow(labelPrecision, slice*TicksPerSlice), offered: missed, since: slice, missed: missed}
+	top.values, top.lastTerm = append(withRoom(top.values, 1), v), 0
+	top.threshold = cmp.Or(top.threshold, admitShare)
+	return top.terms.add(term)
+}
+
+// seed admits the heaviest values of a whole table, whose series are about to be added.
+func (top *topValues) seed(t *table, c *column, tick uint64) {
+	for n, v := range t.heaviest(c, c.hidden) {
+		if n >= MaxTopValues && !isHeavy(v.series, len(t.rows)) {
+			break
+		}
+		at := top.admit(c.term(v.code), tick/TicksPerSlice, 0)
+		top.values[at].since, top.kept = 0, n+1
+		top.threshold = min(1.25*float64(v.series)/float64(len(t.rows)), admitShare)
+	}
+}
+
+// topCounts estimates the series of each value that has a place.
+func (s *sketches) topCounts(l *labelSketch, sample *table) []int {
+	// The sample has series that a value's window lacks: from before it had a place, unless they came again.
+	type rows struct{ earlier, notBack, back int }
+	sampled := make([]rows, len(l.top.values))
+	if at, found := sample.find(l.name, 0); found {
+		c, now := &sample.columns[at], s.series.slice
+		for i, r := range sample.rows {
+			if place := l.top.terms.find(c.term(c.code(i))); place >= 0 {
+				switch seen, since := now-uint64(r.silentSlices(now*TicksPerSlice)), l.top.values[place].since; {
+				case seen < since:
+					sampled[place].earlier += r.weight()
+				case seen == since:
+					sampled[place].notBack += r.weight()
+				case uint16(since*TicksPerSlice+TicksPerSlice-1)-r.born <= MaxAge:
+					sampled[place].back += r.weight()
+				}
+			}
+		}
+	}
+	counts, all := make([]int, len(sampled)), s.coarse.union()
+	for i, r := range sampled {
+		v := &l.top.values[i]
+		counted, missed := countSample(v.series.union(), all, s.seriesCount()), v.missed
+		if v.since < s.series.slice {
+			missed = missed * r.notBack / max(r.notBack+r.back, 1)
+		} else if missed > 0 {
+			// The missed series may have come again, so the value has no more than its share of what was offered.
+			share := float64(v.offered) / float64(max(s.offered, 1))
+			missed = min(missed, max(int(share*float64(s.series.now.Count()))-counted, 0))
+		}
+		counts[i] = min(max(counted+missed+r.earlier, v.floor), s.seriesCount())
+	}
+	return counts
+}
+
+// countSample estimates a part of all series, also if it was given only a sample of them.
+func countSample(part, all *HyperLogLog, series int) int {
+	if part.level == 0 {
+		return part.Count()
+	}
+	return max(part.Count(), part.countSampled(part.level)*series/max(all.countSampled(part.level), 1))
+}
+
+// trim leaves a place to the heaviest values, and to all that are heavy in the window or in this slice.
+func (s *sketches) trim(l *labelSketch, sample *table) {
+	top, counts := &l.top, s.topCounts(l, sample)
+	order := make([]int, len(counts))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortStableFunc(order, func(a, b int) int { return counts[b] - counts[a] })
+	terms, values := top.terms.keys, top.values
+	top.terms, top.values, top.lastTerm = keySet{}, nil, 0
+	for n, i := range order {
+		v := &values[i]
+		if n == MaxTopValues-1 {
+			top.threshold = min(1.25*float64(counts[i])/float64(max(s.seriesCount(), 1)), admitShare)
+		}
+		isKept := n < MaxTopValues || isHeavy(counts[i], s.seriesCount()) || isHeavy(v.offered, max(s.offered, s.expected))
+		if isKept && counts[i] > 0 && len(top.values) < maxTopValues-MaxTopValues {
+			top.values = append(withRoom(top.values, 1), *v)
+			top.terms.add(terms[i])
+		} else if top.light != nil {
+			top.light.AddHash(spread(terms[i]), uint64(max(v.offered-top.lightEstimate(terms[i]), 0)))
+		}
+	}
+	top.kept = len(top.values)
+}
+
+// reviewTop brings every label's places up to date. The sample of rows shows the
+// values that are heavy in the window, though they never were in one slice.
+func (s *sketches) reviewTop(sample *table, tick uint64) {
+	for i := range s.labels {
+		l := &s.labels[i]
+		if at, found := sample.find(l.name, i); found && len(l.top.values) >= MaxTopValues {
+			s.admitFromSample(l, sample, &sample.columns[at], tick)
+		}
+		s.trim(l, sample)
+	}
+}
+
+func (s *sketches) admitFromSample(l *labelSketch, sample *table, c *column, tick uint64) {
+	const minRows = 3
+	tally := make([]struct{ rows, series, inSlice int }, c.values()+1)
+	for i, r := range sample.rows {
+		v := &tally[c.code(i)]
+		if v.rows, v.series = v.rows+1, v.series+r.weight(); r.silentSlices(tick) == 0 {
+			v.inSlice += r.weight()
+		}
+	}
+	for code, v := range tally {
+		if code == 0 || v.rows < minRows || !isHeavy(v.series, s.seriesCount()) {
+			continue
+		}
+		place := l.top.terms.find(c.term(code))
+		if place < 0 && len(l.top.values) < maxTopValues {
+			// The count-min sketch is the better estimate, unless it began late.
+			missed := l.top.lightEstimate(c.term(code))
+			if missed < v.inSlice/4 {
+				missed = v.inSlice
+			}
+			place = l.top.admit(c.term(code), s.series.slice, missed)
+		}
+		if place >= 0 && l.top.values[place].text == "" {
+			l.top.values[place].text = strings.Clone(c.textOf(code))
+		}
+	}
+}
+
+func (top *topValues) startSlice(tick uint64) {
+	top.light, top.lightTotal = nil, 0
+	for i := range top.values {
+		v := &top.values[i]
+		v.series.Advance(tick)
+		v.offered, v.floor = 0, 0
+	}
+}
+
+func (top *topValues) clone() topValues {
+	out := *top
+	out.terms, out.values, out.light = top.terms.clone(), slices.Clone(top.values), nil
+	for i := range out.values {
+		out.values[i].series = top.values[i].series.clone()
+	}
+	return out
+}
+
+func (top *topValues) bytes() int {
+	bytes := top.terms.bytes() + cap(top.values)*int(unsafe.Sizeof(topValue{}))
+	if top.light != nil {
+		bytes += top.light.Bytes()
+	}
+	for i := range top.values {
+		bytes += len(top.values[i].text) + top.values[i].series.Bytes()
+	}
+	return bytes
+}
