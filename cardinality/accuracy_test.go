@@ -27,15 +27,19 @@ type workload struct {
 	series func(buf series.Labels, i int) series.Labels
 }
 
-func fleetOf(t testing.TB, size int) workload {
-	jobs := fleet.Generated()
-	if *corpus != "" {
-		var err error
-		if jobs, err = fleet.Load(*corpus); err != nil {
-			t.Fatal(err)
-		}
+func jobsOf(t testing.TB) []fleet.Job {
+	if *corpus == "" {
+		return fleet.Generated()
 	}
-	f := fleet.New(jobs, size)
+	jobs, err := fleet.Load(*corpus)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return jobs
+}
+
+func fleetOf(t testing.TB, size int) workload {
+	f := fleet.New(jobsOf(t), size)
 	return workload{f.Len(), func(buf series.Labels, i int) series.Labels { return f.Series(buf, i).Labels }}
 }
 

@@ -3,53 +3,68 @@ package cardinality
 import "math/bits"
 
 const (
-	// workPerSlice is how many refused series a tenant's small metrics take into their
-	// tables in a slice, and how many of those of its large ones have their labels read.
-	workPerSlice = 1 << 17
-	// A small metric with fewer refused series in a slice than this is not what floods.
-	minFlood       = 64
+	// workPerSlice is how many refused series a tenant has counted in full detail in a slice.
+	workPerSlice   = 1 << 17
 	maxBudgetLevel = 10
+	// A metric floods from this many refused series in a slice.
+	minFlood = 64
+	// The label sketches of this many floods stay in the CPU's cache, where updates are cheap.
+	maxSketchedFloods = 16
 )
 
-// workBudget bounds the costly work for refused series: table rows, and top values.
-// Totals, label values and series without a label see every series regardless.
+// workBudget bounds the work for a tenant's refused series. Beyond it, only a
+// sample of them counts for the top values. If they are also scattered over many
+// metrics, those turn lean: their label figures come from their samples.
 type workBudget struct {
-	// rows and sketched count this slice's refused series of small and of large metrics.
-	rows, sketched int
-	// formerLevel is the level at which the last slice ended, since a flood mostly goes on.
-	formerLevel uint8
+	// In this slice: the refused series, those outside the largest floods, and the floods.
+	refused, scattered, floods int
+	// One in 2^level series is in the sample. It rises by one each time that they double.
+	level uint8
 }
 
-func (b *workBudget) renew(slicesPassed int) {
-	if b.formerLevel = 0; slicesPassed == 1 {
-		b.formerLevel = b.level()
-	}
-	b.rows, b.sketched = 0, 0
+func (b *workBudget) levelNeeded() uint8 {
+	return uint8(min(bits.Len(uint(b.refused)/workPerSlice), maxBudgetLevel))
 }
 
-// level rises by one, and so halves the sample, each time that the series double.
-func (b *workBudget) level() uint8 {
-	return max(b.formerLevel, uint8(min(bits.Len(uint(b.sketched)/workPerSlice), maxBudgetLevel)))
-}
+// startSlice begins at the level that the last slice needed, since a flood mostly goes on.
+func (b *workBudget) startSlice() { *b = workBudget{level: b.levelNeeded()} }
 
-func (b *workBudget) isSpent() bool { return b.level() > 0 }
-
-// spendOnRow notes a new series of a small metric, and reports whether the metric may stay exact.
-func (b *workBudget) spendOnRow(m *metric) bool {
-	b.rows++
+// spend notes a refused series that takes work, and returns the level at which to sample it.
+func (b *workBudget) spend(m *metric) (level uint8) {
 	m.refused++
-	return b.rows <= workPerSlice || m.refused < minFlood
-}
-
-// spendOnSketches notes a series of a large metric, and returns the level at which to sample it.
-func (b *workBudget) spendOnSketches(m *metric) (level uint8) {
-	if m.refused++; m.refused <= m.steadilyRefused {
+	flood := m.refused - m.steadilyRefused
+	if flood <= 0 {
 		return 0
 	}
-	b.sketched++
-	if level = b.level(); level > m.level {
-		// Every metric keeps enough rows to show that it grows.
-		m.level = max(m.level, min(level, uint8(bits.Len(uint(m.refused/minFlood)))))
+	if b.refused++; b.refused%workPerSlice == 0 {
+		b.level = max(b.level, b.levelNeeded())
 	}
-	return level
+	if flood == minFlood {
+		b.floods++
+	}
+	if flood*maxSketchedFloods < b.refused {
+		b.scattered++
+		if b.scattered > workPerSlice && b.floods > maxSketchedFloods && flood >= minFlood && !m.isLean() {
+			m.startSampling(true)
+		}
+	}
+	if b.level > m.level && m.sketches != nil {
+		// Every metric keeps enough rows to show that it grows.
+		m.level = max(m.level, min(b.level, uint8(bits.Len(uint(flood/minFlood)))))
+	}
+	return b.level
+}
+
+// endSlice reports whether a metric flooded in the slice that has just ended. Series
+// that keep coming back are no flood, and as many are free of the budget in the next.
+func (b *workBudget) endSlice(m *metric) (flooded bool) {
+	returned := 0
+	for _, r := range m.table.rows {
+		if r.silentSlices(m.tick) == 1 && r.age(m.tick) > int(m.tick%TicksPerSlice)+TicksPerSlice {
+			returned += r.weight()
+		}
+	}
+	m.steadilyRefused = min(returned, m.refused) * 3 / 2
+	flooded, m.refused = b.level > 0 && m.refused > m.steadilyRefused, 0
+	return flooded
 }

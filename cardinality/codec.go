@@ -42,7 +42,7 @@ type reader struct {
 
 // unmarshal sets *dst to what read makes of data, unless data is malformed.
 func unmarshal[T any](dst *T, data []byte, read func(*reader) T) error {
-	r := reader{Reader: record.NewReader(data)}
+	r := reader{record.NewReader(data), trackerFormat}
 	value := read(&r)
 	if !r.check(!r.More()) {
 		return ErrCorrupt

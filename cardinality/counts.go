@@ -72,13 +72,7 @@ func (t *Tracker) Series(name string) (series int) {
 // Each lists up to topValues values. In a large metric, those are among the
 // [MaxTopValues] heaviest and any others that have 2% of the series.
 func (t *Tracker) Labels(name string, topValues int) (series int, labels []LabelCount) {
-	var m *metric
-	t.visit(t.named(name), func(found *metric) {
-		if found.sketches != nil && topValues > 0 {
-			found.sketches.reviewTop(&found.table, found.tick)
-		}
-		m = found.clone()
-	})
+	m := t.snapshot(t.named(name))
 	if m == nil {
 		return 0, nil
 	}
@@ -88,7 +82,7 @@ func (t *Tracker) Labels(name string, topValues int) (series int, labels []Label
 		}
 	} else {
 		for i := range m.table.columns {
-			labels = append(labels, m.table.figures(&m.table.columns[i]))
+			labels = append(labels, m.table.figures(&m.table.columns[i], m.series()))
 		}
 	}
 	for i := range labels {
@@ -99,10 +93,15 @@ func (t *Tracker) Labels(name string, topValues int) (series int, labels []Label
 	return m.series(), labels
 }
 
-func (t *table) figures(c *column) LabelCount {
-	l := LabelCount{Name: c.name, Values: c.values(), SeriesWithout: t.without(c), Hidden: c.hidden}
+func (t *table) figures(c *column, series int) LabelCount {
+	values, _ := t.values(c, 0)
+	l := LabelCount{Name: c.name, Values: min(values, series), SeriesWithout: min(t.without(c), series), Hidden: c.hidden}
+	sampled := 0
+	for _, r := range t.rows {
+		sampled += r.weight()
+	}
 	for _, v := range t.heaviest(c, false) {
-		l.TopValues = append(l.TopValues, ValueCount{c.textOf(v.code), v.series})
+		l.TopValues = append(l.TopValues, ValueCount{c.textOf(v.code), v.series * series / sampled})
 	}
 	return l
 }

@@ -61,7 +61,7 @@ func (m *metric) eachUnranked(f func(label string, gained int)) {
 	for i := range m.table.columns {
 		c := &m.table.columns[i]
 		if !m.hasLabelSketches() {
-			f(c.name, int(c.unranked))
+			f(c.name, int(c.unranked)<<m.level)
 		}
 		c.unranked = 0
 	}
@@ -167,8 +167,8 @@ func (m *metric) eachLabel(names []string, f func(name string, values int, byAge
 	}
 	for i := range m.table.columns {
 		if c := &m.table.columns[i]; names == nil || slices.Contains(names, c.name) {
-			byAge := m.table.gains(c, m.tick)
-			f(c.name, c.values(), &byAge)
+			values, byAge := m.table.values(c, m.tick)
+			f(c.name, min(values, m.series()), &byAge)
 		}
 	}
 }

@@ -124,21 +124,13 @@ type SampledLabel struct {
 	Terms []uint32
 }
 
-// snapshot returns a copy of a metric, to be read without the lock, or nil.
-func (t *Tracker) snapshot(m *metric) (snapshot *metric) {
-	t.visit(m, func(m *metric) { snapshot = m.clone() })
-	return snapshot
+// Sample returns series of a metric, or of [Unlisted].
+func (t *Tracker) Sample(name string) (s Sample) {
+	t.visit(t.named(name), func(m *metric) { s = m.sample() })
+	return s
 }
 
-// Sample returns series of a metric, or of [Unlisted].
-func (t *Tracker) Sample(name string) Sample {
-	m := t.unlisted
-	if name != Unlisted {
-		m = t.named(name)
-	}
-	if m = t.snapshot(m); m == nil {
-		return Sample{}
-	}
+func (m *metric) sample() Sample {
 	s := Sample{Series: make([]SampledSeries, len(m.table.rows))}
 	for i, r := range m.table.rows {
 		s.Series[i] = SampledSeries{m.table.ids.keys[i], r.weight(), r.age(m.tick), r.silentSlices(m.tick)}

@@ -23,12 +23,17 @@ const (
 // counted exactly. The zero value is empty and has [DefaultPrecision]. It is not
 // safe for concurrent use.
 type HyperLogLog struct {
-	// list holds the entries until cells, the registers, would be about as small.
-	list      keySet
-	cells     []uint32
-	precision uint8
+	// cells holds the registers, from when they are about as small as list.
+	cells []uint32
+	// floor has one bit after those of the index for each rank that every register has
+	// reached. An entry with such a bit can raise none, so a flood mostly passes by.
+	floor uint32
+	// untilFloor counts down the updates before floor is measured again.
+	untilFloor uint16
+	precision  uint8
 	// level is above 0 if the sketch was given only a sample: see isSampled.
 	level uint8
+	list  keySet
 }
 
 // NewHyperLogLog returns an empty sketch of the given precision.
@@ -56,23 +61,37 @@ func isSampled(entry uint32, precision, level uint8) bool {
 func (h *HyperLogLog) Add(hash uint64) { h.add(entryOf(hash)) }
 
 func (h *HyperLogLog) add(entry uint32) {
-	if h.cells != nil {
-		raise(h.cells, h.precision, entry)
-	} else if h.list.find(entry) < 0 {
-		if h.list.add(entry) >= h.cellCount()*3/4 {
-			h.toRegisters()
-		}
+	if entry&h.floor == 0 {
+		h.raise(entry)
 	}
 }
 
-// addKeys counts keys that are still to be mixed.
-func (h *HyperLogLog) addKeys(keys []uint32) {
-	for ; len(keys) > 0 && h.cells == nil; keys = keys[1:] {
-		h.add(entryOf(spread(keys[0])))
+func (h *HyperLogLog) raise(entry uint32) {
+	if h.cells == nil {
+		if h.list.find(entry) < 0 && h.list.add(entry) >= h.cellCount()*3/4 {
+			h.toRegisters()
+		}
+		return
 	}
-	cells, precision := h.cells, h.precision
-	for _, key := range keys {
-		raise(cells, precision, entryOf(spread(key)))
+	// No branch depends on the register, so the CPU can wait for several at once.
+	index, rank := register(h.precision, entry)
+	cell, shift := &h.cells[index/registersPerCell], index%registersPerCell*4
+	*cell = max(*cell, *cell&^(maxRank<<shift)|rank<<shift)
+	if h.untilFloor--; h.untilFloor == 0 {
+		h.measureFloor()
+	}
+}
+
+func (h *HyperLogLog) measureFloor() {
+	const ones, highs = 0x11111111, 0x88888888
+	h.untilFloor = uint16(4 * len(h.cells))
+	for rank := uint32(bits.OnesCount32(h.floor)); rank < maxRank; rank++ {
+		for _, cell := range h.cells {
+			if others := cell ^ rank*ones; (others-ones)&^others&highs != 0 {
+				return
+			}
+		}
+		h.floor |= 1 << 31 >> (uint32(h.precision) + rank)
 	}
 }
 
@@ -82,16 +101,10 @@ func register(precision uint8, entry uint32) (index, rank uint32) {
 	return uint32(shifted >> 32), uint32(33 - bits.Len32(uint32(shifted)|1<<(32-maxRank)))
 }
 
-// raise has no branch, so that the CPU can wait for many registers at once.
-func raise(cells []uint32, precision uint8, entry uint32) {
-	index, rank := register(precision, entry)
-	cell, shift := &cells[index/registersPerCell], index%registersPerCell*4
-	*cell = max(*cell, *cell&^(maxRank<<shift)|rank<<shift)
-}
-
 func (h *HyperLogLog) toRegisters() {
 	entries := h.list.keys
 	h.list, h.cells, h.precision = keySet{}, make([]uint32, h.cellCount()), h.indexBits()
+	h.measureFloor()
 	h.addAll(entries)
 }
 
@@ -157,7 +170,9 @@ func (h *HyperLogLog) mayHave(entry uint32) bool {
 func (h *HyperLogLog) isEmpty() bool { return h.cells == nil && len(h.list.keys) == 0 }
 
 func (h *HyperLogLog) clone() HyperLogLog {
-	return HyperLogLog{h.list.clone(), slices.Clone(h.cells), h.precision, h.level}
+	out := *h
+	out.cells, out.list = slices.Clone(h.cells), keySet{slices.Clone(h.list.keys), slices.Clone(h.list.slots)}
+	return out
 }
 
 // Bytes returns the memory that the sketch holds beyond its struct.

@@ -60,6 +60,4 @@ func (s *keySet) index() {
 	}
 }
 
-func (s *keySet) clone() keySet { return keySet{slices.Clone(s.keys), slices.Clone(s.slots)} }
-
 func (s *keySet) bytes() int { return 4*cap(s.keys) + 2*cap(s.slots) }

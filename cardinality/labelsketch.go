@@ -7,25 +7,29 @@ type gains [liveTicks]int32
 
 // labelSketch estimates the figures of one label of a large metric.
 type labelSketch struct {
-	name string
-	top  topValues
+	// lastTerm is that of the last series with the label. The next one often has it too.
+	lastTerm uint32
+	hidden   bool
+	// changed is set while values may have risen above counted, unknown to gains.
+	changed bool
+	name    string
 	// without counts ids less this label's term.
 	without Window
 	values  Window
-	hidden  bool
-	// changed is set while values may have risen above counted, unknown to gains.
-	changed bool
+	top     topValues
 	// unranked counts the values gained since the tracker last ranked its drivers.
 	unranked int32
 	counted  int
 	gains    gains
 }
 
-func (l *labelSketch) add(terms, idsWithout []uint32) {
-	values, listed := &l.values.now, len(l.values.now.list.keys)
-	values.addKeys(terms)
-	l.changed = l.changed || values.cells != nil || len(values.list.keys) > listed
-	l.without.now.addKeys(idsWithout)
+// add counts a series, whose term is 0 if it lacks the label.
+func (l *labelSketch) add(id, term uint32) {
+	l.without.now.add(entryOf(spread(id - term)))
+	if term != l.lastTerm && term != 0 {
+		l.values.now.add(entryOf(spread(term)))
+		l.lastTerm, l.changed = term, true
+	}
 }
 
 // countGains credits the current tick with the values that came since the last call.

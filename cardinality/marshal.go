@@ -79,6 +79,14 @@ func readTracker(r *reader) (s savedTracker) {
 	return s
 }
 
+// snapshot returns a copy of a metric, to be read without the lock, or nil.
+func (t *Tracker) snapshot(m *metric) (snapshot *metric) {
+	var w writer
+	t.visit(m, func(m *metric) { m.write(&w) })
+	_ = unmarshal(&snapshot, w.Data(), readMetric) // It fails only if the metric is gone.
+	return snapshot
+}
+
 func (m *metric) write(w *writer) {
 	w.Text(m.name)
 	for _, tick := range []uint64{m.tick, m.met, m.lastBirth, m.describeUntil, m.wholeAt, m.incompleteUntil} {
@@ -87,6 +95,7 @@ func (m *metric) write(w *writer) {
 	w.ints(int(m.level), int(m.formerLevel), m.maxRows)
 	m.table.write(w)
 	if w.bool(m.sketches != nil); m.sketches != nil {
+		m.sketches.reviewTop(&m.table, m.tick)
 		m.sketches.write(w)
 	}
 }

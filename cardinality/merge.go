@@ -56,7 +56,7 @@ func (t *Tracker) mergeMetric(other *metric) {
 	}
 	if m := t.findOrList(other.name); m.name == other.name {
 		if t.catchUp(m); other.tick < m.tick {
-			other.advance(m.tick, false)
+			other.advance(m.tick)
 		}
 		m.merge(other)
 		m.eachGain(nil, func(label string, gained int) { t.rank(m, label, gained) })
@@ -111,7 +111,6 @@ func (t *table) merge(other *table, tick uint64) (whole bool) {
 }
 
 func (s *sketches) merge(other *sketches) (whole bool) {
-	s.flush()
 	s.series.merge(&other.series)
 	s.count, s.offered = 0, s.offered+other.offered
 	if s.lean || other.lean {

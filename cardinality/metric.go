@@ -86,11 +86,11 @@ func (m *metric) noteWhole(whole bool) {
 }
 
 // advance moves to a later tick, and reports whether that began a slice.
-func (m *metric) advance(tick uint64, budgetIsSpent bool) (newSlice bool) {
+func (m *metric) advance(tick uint64) (newSlice bool) {
 	from := m.tick
 	newSlice = from/TicksPerSlice != tick/TicksPerSlice
 	if s := m.sketches; s != nil {
-		if s.flush(); newSlice {
+		if newSlice {
 			s.reviewTop(&m.table, from)
 		}
 		s.advance(from, tick)
@@ -105,19 +105,11 @@ func (m *metric) advance(tick uint64, budgetIsSpent bool) (newSlice bool) {
 	if shrank && m.sketches == nil && m.table.lacksHeavyText() {
 		m.describeUntil = max(m.describeUntil, tick-tick%TicksPerSlice+TicksPerSlice)
 	}
-	returned := 0
 	for i := range m.table.rows {
 		r := &m.table.rows[i]
-		if r.silentSlices(tick) == 1 && r.age(tick) > int(tick%TicksPerSlice)+TicksPerSlice {
-			returned += r.weight()
-		}
 		r.born = uint16(tick) - uint16(r.age(tick))
 	}
-	m.formerLevel, m.untilMeasured, m.steadilyRefused = 0, 0, min(returned, m.refused)*3/2
-	if floods := budgetIsSpent && m.refused > m.steadilyRefused; m.sketches != nil && !floods {
-		m.relax()
-	}
-	m.refused = 0
+	m.formerLevel, m.untilMeasured = 0, 0
 	return true
 }
 
@@ -129,8 +121,10 @@ func (m *metric) series() int {
 }
 
 func (m *metric) isEmpty() bool {
-	return len(m.table.rows) == 0 && (m.sketches == nil || m.sketches.series.isEmpty() && len(m.sketches.pending) == 0)
+	return len(m.table.rows) == 0 && (m.sketches == nil || m.sketches.series.isEmpty())
 }
+
+func (m *metric) isLean() bool { return m.sketches != nil && m.sketches.lean }
 
 func (m *metric) hasLabelSketches() bool { return m.sketches != nil && !m.sketches.lean }
 
@@ -153,13 +147,4 @@ func (m *metric) bytes() int {
 		bytes += m.sketches.bytes()
 	}
 	return bytes
-}
-
-// clone returns a copy that can be read without the tracker's lock.
-func (m *metric) clone() *metric {
-	out := *m
-	if out.table = m.table.clone(); m.sketches != nil {
-		out.sketches = m.sketches.clone()
-	}
-	return &out
 }

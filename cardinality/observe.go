@@ -41,6 +41,9 @@ func (t *Tracker) Observe(batch []Observation) { t.ObserveFrom(nil, batch) }
 // ObserveFrom is [Tracker.Observe] for series whose labels are still to be read.
 func (t *Tracker) ObserveFrom(source Source, batch []Observation) {
 	const seriesPerLock = 256
+	if len(batch) == 0 {
+		return
+	}
 	o := observers.Get().(*observer)
 	o.Tracker, o.source = t, source
 	for chunk := range slices.Chunk(batch, seriesPerLock) {
@@ -92,8 +95,8 @@ func (o *observer) countExactly(m *metric, s *Observation) {
 	id := uint32(s.ID)
 	if !m.renew(id) {
 		m.addRow(id, o.labelsOf(m, s))
-		if s.Refused && !o.budget.spendOnRow(m) && m.sketches == nil {
-			m.startSampling()
+		if s.Refused {
+			o.budget.spend(m)
 		}
 	} else if m.tick < m.describeUntil {
 		m.describe(o.labelsOf(m, s))
@@ -105,9 +108,16 @@ func (o *observer) countInSketches(m *metric, s *Observation) {
 	id, sketches := uint32(s.ID), m.sketches
 	var level uint8
 	if s.Refused {
-		level = o.budget.spendOnSketches(m)
+		level = o.budget.spend(m)
 	}
 	m.untilMeasured--
+	if sketches.lean && level > 0 && levelOf(id) < m.level {
+		if sketches.series.now.cells == nil {
+			sketches.series.now.toRegisters() // A list takes longer to update.
+		}
+		sketches.addID(id)
+		return
+	}
 	known := levelOf(id) >= m.lowestLevel && m.renew(id)
 	needsRow, needsText := !known && levelOf(id) >= m.level, known && m.tick < m.describeUntil
 	countsForTop := !sketches.lean && isSampled(entryOf(spread(id)), labelPrecision, level)
@@ -147,7 +157,7 @@ func (o *observer) labelsOf(m *metric, s *Observation) series.Labels {
 	if isPlain && !slices.ContainsFunc(s.Labels, func(l series.Label) bool { return l.Term == 0 }) {
 		return offered[1:]
 	}
-	if o.counted = o.counted[:0]; m == o.unlisted {
+	if o.counted = o.counted[:0]; m == o.unlisted && len(offered) > 0 {
 		o.counted = append(o.counted, series.Label{Name: series.NameLabel, Value: s.Metric, Term: o.hasher.Text(s.Metric)})
 	}
 	for i := range offered {

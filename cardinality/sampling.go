@@ -16,14 +16,17 @@ func levelOf(id uint32) uint8 { return uint8(bits.TrailingZeros64(spread(id) | 1
 // fit starts sampling, or thins the sample, if the table has grown too large.
 func (m *metric) fit() {
 	if rows := len(m.table.rows); rows > m.maxRows || rows > maxExactValues && m.table.mostValues() > maxExactValues {
-		m.startSampling()
+		m.startSampling(m.maxRows < maxSampleRows)
 	}
 }
 
-func (m *metric) startSampling() {
+func (m *metric) startSampling(lean bool) {
 	if m.sketches == nil {
-		m.sketches, m.untilMeasured = sketchTable(&m.table, m.tick, m.maxRows < maxSampleRows), 0
+		m.sketches, m.untilMeasured = sketchTable(&m.table, m.tick, lean), 0
+	} else if lean {
+		m.sketches.makeLean()
 	}
+	m.noteWhole(!lean || m.name == Unlisted)
 	m.maxRows, m.wholeAt = min(m.maxRows, maxSampleRows), 0
 	for rows := len(m.table.rows); rows > m.maxRows*3/4; {
 		rows -= m.halveLargestCohort()
@@ -103,12 +106,8 @@ func (m *metric) shed() bool {
 	if len(m.table.rows) <= minSampleRows && (m.sketches == nil || m.sketches.lean) {
 		return false
 	}
-	if m.sketches != nil {
-		m.sketches.makeLean()
-	}
 	m.maxRows = max(min(len(m.table.rows), maxSampleRows)/2, minSampleRows)
-	m.noteWhole(false)
-	m.fit()
+	m.startSampling(true)
 	return true
 }
 
@@ -117,5 +116,3 @@ func (m *metric) restore() {
 	m.sketches.lean, m.maxRows = false, maxSampleRows
 	m.noteWhole(false)
 }
-
-func (m *metric) isLean() bool { return m.sketches != nil && m.sketches.lean }

@@ -90,7 +90,7 @@ func BenchmarkHyperLogLog(b *testing.B) {
 
 func TestOtherParametersAreRefused(t *testing.T) {
 	coarse, _ := NewHyperLogLog(10)
-	coarseWindow := newWindow(10, 0)
+	coarseWindow := NewWindow(10, 0)
 	otherSeed := NewTracker(TrackerOptions{})
 	saved, _ := otherSeed.MarshalBinary()
 	for name, err := range map[string]error{
@@ -112,7 +112,7 @@ func TestOtherParametersAreRefused(t *testing.T) {
 // Two windows share out the hashes. Merged, they must equal one sketch of just those that are live.
 func TestWindowEqualsASketchOfItsLiveHashes(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
-		windows := [2]Window{newWindow(MinPrecision, 0), newWindow(MinPrecision, 0)}
+		windows := [2]Window{NewWindow(MinPrecision, 0), NewWindow(MinPrecision, 0)}
 		lastSlice := map[uint32]uint64{}
 		tick := uint64(0)
 		for range rapid.IntRange(1, 12).Draw(rt, "steps") {
@@ -190,7 +190,7 @@ func TestBloomKeepsItsBoundWhenMerged(t *testing.T) {
 }
 
 func FuzzSketches(f *testing.F) {
-	window := newWindow(MinPrecision, 0)
+	window := NewWindow(MinPrecision, 0)
 	for key := range uint32(100) {
 		window.Advance(uint64(key / 4))
 		window.Add(spread(key))

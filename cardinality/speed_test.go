@@ -2,11 +2,13 @@ package cardinality
 
 import (
 	"runtime"
-	"strconv"
+	"slices"
 	"testing"
 	"time"
 
-	"github.com/cardguard/cardguard/series"
+	"github.com/cardguard/cardguard/bench/fleet"
+	"github.com/cardguard/cardguard/bench/load"
+	"github.com/cardguard/cardguard/remotewrite"
 )
 
 // timeObserve returns the nanoseconds that a series takes, without those of making it.
@@ -58,34 +60,74 @@ func BenchmarkFleet(b *testing.B) {
 	}
 }
 
-// In an explosion every series is new: in one metric, or in every metric of a fleet.
-func BenchmarkExplosion(b *testing.B) {
-	base := fleetOf(b, *fleetSize)
-	var largest []int
-	counted := newTracker(nil)
-	base.offer(counted)
-	for i, name := 0, counted.Metrics()[0].Name; i < base.size; i++ {
-		if base.series(nil, i).Metric() == name {
-			largest = append(largest, i)
+// A play sends scrapes of a fleet through the decoder, as the guard does.
+type play struct {
+	tracker *Tracker
+	source  load.Source
+	spent   time.Duration
+	series  int
+}
+
+func (p *play) scrape(b *testing.B, number int, refused bool) {
+	decoder := remotewrite.NewDecoder(remotewrite.Options{Hasher: hasher})
+	var batch []Observation
+	for sender := range load.Senders {
+		for sent := range p.source(number, sender) {
+			request, err := decoder.Decode(sent.Body, remotewrite.Format{})
+			if err != nil {
+				b.Fatal(err)
+			}
+			start := time.Now()
+			batch = batch[:0]
+			for i := range request.Entries {
+				batch = append(batch, Observation{ID: request.Entries[i].ID, Metric: request.Metric(i), Entry: i, Refused: refused})
+			}
+			p.tracker.ObserveFrom(request, batch)
+			p.spent, p.series = p.spent+time.Since(start), p.series+len(batch)
+			request.Release()
 		}
 	}
-	for _, scope := range []string{"one", "all"} {
-		b.Run(scope, func(b *testing.B) {
-			memory := &budget{size: 128 << 20}
-			tracker := newTracker(memory)
-			id := 0
-			w := workload{1_000_000, func(buf series.Labels, i int) series.Labels {
-				if id++; scope == "one" {
-					i = largest[i%len(largest)]
-				}
-				ls := append(base.series(buf, i%base.size), series.Label{Name: "request_id", Value: strconv.Itoa(id)})
-				ls.Sort()
-				return ls
-			}}
+}
+
+// In an explosion every series is new and refused: in one metric, or in every metric of a fleet.
+func BenchmarkExplosion(b *testing.B) {
+	all := jobsOf(b)
+	one := all[0]
+	largest := largestMetric(one)
+	one.Exposed = slices.DeleteFunc(slices.Clone(one.Exposed), func(e fleet.Exposed) bool { return e.Labels.Metric() != largest })
+	for name, jobs := range map[string][]fleet.Job{"all": all, "one": {one}} {
+		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
-				b.ReportMetric(timeObserve(w, tracker), "ns/series")
+				memory := &budget{size: 1 << 40}
+				shape := load.Shape{OnlyFresh: true, Fresh: func(int) int { return *fleetSize }}
+				p := play{tracker: newTracker(memory), source: load.Live(fleet.New(jobs, *fleetSize), shape, time.Now(), time.Second)}
+				p.scrape(b, 0, false)
+				b.ReportMetric(p.lap(), "ns/admitted")
+				for scrape := range 8 {
+					p.tracker.Advance(uint64(scrape / 2))
+					if p.scrape(b, 1+scrape, true); scrape == 1 {
+						b.ReportMetric(p.lap(), "ns/at-first")
+					}
+				}
+				b.ReportMetric(p.lap(), "ns/refused")
+				b.ReportMetric(float64(memory.used.Load())/(1<<20), "MiB")
 			}
-			b.ReportMetric(float64(memory.used.Load())/(1<<20), "MiB")
 		})
 	}
+}
+
+// lap returns the nanoseconds that a series took since the last lap.
+func (p *play) lap() float64 {
+	defer func() { p.spent, p.series = 0, 0 }()
+	return float64(p.spent) / float64(p.series)
+}
+
+func largestMetric(job fleet.Job) (largest string) {
+	sizes := map[string]int{}
+	for _, e := range job.Exposed {
+		if sizes[e.Labels.Metric()]++; sizes[e.Labels.Metric()] > sizes[largest] {
+			largest = e.Labels.Metric()
+		}
+	}
+	return largest
 }

@@ -198,50 +198,11 @@ func (t *table) lacksHeavyText() bool {
 	return false
 }
 
-// gains counts a column's values by the age of their oldest row.
-func (t *table) gains(c *column, tick uint64) (byAge gains) {
-	ages := make([]int, c.values()+1)
-	for i, r := range t.rows {
-		code := c.code(i)
-		ages[code] = max(ages[code], r.age(tick))
-	}
-	for _, age := range ages[1:] {
-		if age < len(byAge) {
-			byAge[age]++
-		}
-	}
-	return byAge
-}
-
-// without counts the rows that would be left if a column were dropped.
-func (t *table) without(c *column) int {
-	if c.width == 0 && int(c.coded) == len(t.rows) {
-		return len(t.rows)
-	}
-	var left keySet
-	for i, id := range t.ids.keys {
-		if key := id - c.term(c.code(i)); left.find(key) < 0 {
-			left.add(key)
-		}
-	}
-	return len(left.keys)
-}
-
 func (t *table) mostValues() (most int) {
 	for i := range t.columns {
 		most = max(most, t.columns[i].values())
 	}
 	return most
-}
-
-func (t *table) clone() table {
-	out := table{ids: t.ids.clone(), rows: slices.Clone(t.rows), columns: slices.Clone(t.columns)}
-	for i := range out.columns {
-		c := &out.columns[i]
-		c.terms, c.spans, c.codes = c.terms.clone(), slices.Clone(c.spans), slices.Clone(c.codes)
-		c.text = slices.Clip(c.text) // only ever appended to
-	}
-	return out
 }
 
 func (t *table) bytes() int {

@@ -114,7 +114,7 @@ func (top *topValues) lightEstimate(term uint32) int {
 
 // admit gives a value a place, and returns it.
 func (top *topValues) admit(term uint32, slice uint64, missed int) int {
-	v := topValue{series: newWindow(labelPrecision, slice*TicksPerSlice), offered: missed, since: slice, missed: missed}
+	v := topValue{series: NewWindow(labelPrecision, slice*TicksPerSlice), offered: missed, since: slice, missed: missed}
 	top.values, top.lastTerm = append(withRoom(top.values, 1), v), 0
 	top.threshold = cmp.Or(top.threshold, admitShare)
 	return top.terms.add(term)
@@ -249,15 +249,6 @@ func (top *topValues) startSlice(tick uint64) {
 		v.series.Advance(tick)
 		v.offered, v.floor = 0, 0
 	}
-}
-
-func (top *topValues) clone() topValues {
-	out := *top
-	out.terms, out.values, out.light = top.terms.clone(), slices.Clone(top.values), nil
-	for i := range out.values {
-		out.values[i].series = top.values[i].series.clone()
-	}
-	return out
 }
 
 func (top *topValues) bytes() int {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -79,7 +80,7 @@ func NewTracker(o TrackerOptions) *Tracker {
 	if t.memory == nil {
 		t.memory = unlimited{}
 	}
-	t.total, t.unlisted = newWindow(totalPrecision, 0), t.newMetric(Unlisted)
+	t.total, t.unlisted = NewWindow(totalPrecision, 0), t.newMetric(Unlisted)
 	return t
 }
 
@@ -98,7 +99,10 @@ func (t *Tracker) findOrList(name string) *metric {
 	}
 	// Some room stays free, so that a flood of names leaves the known metrics able to grow.
 	const reserve, reservePerMetric = 16 << 10, 512
-	if name == Unlisted || len(t.metrics) >= MaxMetrics || len(name) > maxNameLength || !t.hasRoom(reserve+reservePerMetric*len(t.metrics)) {
+	if name == Unlisted || !utf8.ValidString(name) {
+		return t.unlisted
+	}
+	if len(t.metrics) >= MaxMetrics || len(name) > maxNameLength || !t.hasRoom(reserve+reservePerMetric*len(t.metrics)) {
 		t.incompleteUntil = max(t.incompleteUntil, expiry(t.tick))
 		return t.unlisted
 	}
@@ -107,11 +111,18 @@ func (t *Tracker) findOrList(name string) *metric {
 	return m
 }
 
-// catchUp moves a metric to the tracker's tick. Every use of a metric lies between this and settle.
+// catchUp moves a metric to the tracker's tick, and gives it back the detail that it can have. Every
+// use of a metric lies between this and settle.
 func (t *Tracker) catchUp(m *metric) {
 	const roomToRestore = 1 << 20
-	if m.tick != t.tick && m.advance(t.tick, t.budget.isSpent()) && m.isLean() && m != t.unlisted && t.hasRoom(roomToRestore) {
-		m.restore()
+	if m.tick == t.tick || !m.advance(t.tick) {
+		return
+	}
+	if floods := t.budget.endSlice(m); m.sketches != nil && !floods {
+		if m.sketches.lean && m != t.unlisted && t.hasRoom(roomToRestore) {
+			m.restore()
+		}
+		m.relax()
 	}
 }
 
@@ -179,6 +190,9 @@ func (t *Tracker) all() []*metric {
 func (t *Tracker) named(name string) *metric {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if name == Unlisted {
+		return t.unlisted
+	}
 	return t.metrics[name]
 }
 
@@ -187,9 +201,7 @@ func (t *Tracker) visit(m *metric, f func(*metric)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if m != nil && !m.removed {
-		if t.catchUp(m); m.sketches != nil {
-			m.sketches.flush()
-		}
+		t.catchUp(m)
 		f(m)
 		t.settle(m)
 	}
@@ -204,15 +216,15 @@ func (t *Tracker) visitAll(f func(*metric)) {
 // Advance moves the clock to a tick, and at the start of a slice lets the oldest one expire. It never moves back.
 func (t *Tracker) Advance(tick uint64) {
 	t.mu.Lock()
-	slices := int(tick/TicksPerSlice) - int(t.tick/TicksPerSlice)
-	if t.tick = max(t.tick, tick); slices > 0 {
+	newSlice := tick/TicksPerSlice > t.tick/TicksPerSlice
+	if t.tick = max(t.tick, tick); newSlice {
 		t.total.Advance(tick)
 		t.totalChanged()
-		t.budget.renew(slices)
+		t.budget.startSlice()
 		t.fadeDrivers()
 	}
 	t.mu.Unlock()
-	if slices <= 0 {
+	if !newSlice {
 		return
 	}
 	for _, m := range t.all() {
@@ -235,7 +247,7 @@ func (t *Tracker) clear(closing bool) {
 	for _, m := range append(slices.Collect(maps.Values(t.metrics)), t.unlisted) {
 		t.remove(m)
 	}
-	t.total, t.started, t.incompleteUntil, t.closed = newWindow(totalPrecision, t.tick), 0, 0, t.closed || closing
+	t.total, t.started, t.incompleteUntil, t.closed = NewWindow(totalPrecision, t.tick), 0, 0, t.closed || closing
 	t.totalChanged()
 	t.drivers.until = 0
 	t.fadeDrivers()

@@ -22,8 +22,9 @@ type pastSlice struct {
 	slice uint64
 }
 
-func newWindow(precision uint8, tick uint64) Window {
-	return Window{now: HyperLogLog{precision: precision}, slice: tick / TicksPerSlice}
+// NewWindow returns an empty window at a tick. The precision is held between [MinPrecision] and [MaxPrecision].
+func NewWindow(precision uint8, tick uint64) Window {
+	return Window{now: HyperLogLog{precision: min(max(precision, MinPrecision), MaxPrecision)}, slice: tick / TicksPerSlice}
 }
 
 // Add counts a hash in the current slice.

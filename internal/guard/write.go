@@ -20,7 +20,6 @@ type write struct {
 	stage.Write
 	tenant       *tenant
 	generation   generation
-	observations observations
 }
 
 var writes = sync.Pool{New: func() any { return new(write) }}

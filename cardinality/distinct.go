@@ -1,0 +1,63 @@
+package cardinality
+
+// group is the rows of a table that share a key.
+type group struct{ rows, weight, age int }
+
+func (g *group) add(r row, tick uint64) {
+	*g = group{g.rows + 1, g.weight + r.weight(), max(g.age, r.age(tick))}
+}
+
+// countGroups counts groups, in all and by the age of their oldest row. If the table
+// is a sample, it adds the groups that it missed. Those are estimated from the ones
+// that it met once and twice, as in Chao and Lin, "Nonparametric lower bounds for
+// species richness and shared species richness under sampling without replacement".
+func countGroups(groups []group) (count int, byAge gains) {
+	var once, twice, unsampled, missedPerSeries float64
+	for _, g := range groups {
+		if g.rows == 1 && g.weight > 1 {
+			once, unsampled = once+1, unsampled+float64(g.weight-1)
+		} else if g.rows == 2 && g.weight > 2 {
+			twice++
+		}
+	}
+	if once > 0 {
+		const tooFewToTell = 16
+		missedPerSeries = once * once / (once*once + unsampled*(2*twice+tooFewToTell/once))
+	}
+	sum := 0.5
+	for _, g := range groups {
+		if sum++; g.rows == 1 {
+			sum += missedPerSeries * float64(g.weight-1)
+		}
+		if g.age < len(byAge) {
+			byAge[g.age] += int32(int(sum) - count)
+		}
+		count = int(sum)
+	}
+	return count, byAge
+}
+
+// values counts the values of a column, in all and by their age.
+func (t *table) values(c *column, tick uint64) (count int, byAge gains) {
+	groups := make([]group, c.values()+1)
+	for i, r := range t.rows {
+		groups[c.code(i)].add(r, tick)
+	}
+	return countGroups(groups[1:])
+}
+
+// without counts the series that would be left if a column were dropped.
+func (t *table) without(c *column) int {
+	var keys keySet
+	var groups []group
+	for i, id := range t.ids.keys {
+		key := id - c.term(c.code(i))
+		at := keys.find(key)
+		if at < 0 {
+			at, groups = keys.add(key), append(groups, group{})
+		}
+		groups[at].add(t.rows[i], 0)
+	}
+	count, _ := countGroups(groups)
+	return count
+}
