@@ -15,10 +15,14 @@ type counts struct {
 	wholeAt uint64
 }
 
+// observations is working space for one write, and borrows from its request.
+type observations [128]cardinality.Observation
+
+func (o *observations) clear() { clear(o[:]) }
+
 // observe shows the sketches the series that they have not met in this slice.
 func (c *counts) observe(w *write, r *redactor) {
-	b := &w.Admitted
-	var buffer [128]cardinality.Observation
+	b, buffer := &w.Admitted, &w.observations
 	for misses := range slices.Chunk(b.Misses, len(buffer)) {
 		count := 0
 		for i := range misses {

@@ -20,6 +20,7 @@ type write struct {
 	stage.Write
 	tenant       *tenant
 	generation   generation
+	observations observations
 }
 
 var writes = sync.Pool{New: func() any { return new(write) }}
