@@ -174,7 +174,7 @@ func FuzzScan(f *testing.F) {
 			return records, good, err
 		}
 		sealed := slices.Concat(endFrame(), raw)
-		sealFrame(sealed)
+		sealFrame(sealed, nil)
 		for _, file := range [][]byte{raw, slices.Concat(start, raw), slices.Concat(start, sealed, raw)} {
 			records, good, err := read(file)
 			if good > int64(len(file)) || err == nil && good != int64(len(file)) || int64(len(records)) > good {

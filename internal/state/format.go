@@ -65,28 +65,31 @@ func readHeader(r io.Reader) (header, error) {
 	return header{version: binary.LittleEndian.Uint32(b[8:]), seed: binary.LittleEndian.Uint64(b[12:])}, nil
 }
 
-func appendRecord(b []byte, r Record) []byte {
+func appendRecord(b []byte, r Record) []byte { return append(appendHead(b, r), r.Data...) }
+
+// appendHead appends all of a record's frame but its data.
+func appendHead(b []byte, r Record) []byte {
 	start := len(b)
 	b = append(b, make([]byte, frameSize)...)
 	b = append(b, byte(r.Kind))
 	b = binary.AppendUvarint(b, uint64(len(r.Tenant)))
 	b = append(b, r.Tenant...)
-	b = append(b, r.Data...)
-	sealFrame(b[start:])
+	sealFrame(b[start:], r.Data)
 	return b
 }
 
 func endFrame() []byte {
 	b := make([]byte, frameSize)
-	sealFrame(b)
+	sealFrame(b, nil)
 	return b
 }
 
-func sealFrame(frame []byte) {
+// sealFrame fills in the start of a frame whose body ends with data.
+func sealFrame(frame, data []byte) {
 	body := frame[frameSize:]
-	binary.LittleEndian.PutUint32(frame, uint32(len(body)))
+	binary.LittleEndian.PutUint32(frame, uint32(len(body)+len(data)))
 	binary.LittleEndian.PutUint32(frame[4:], checksum(frame[:4]))
-	binary.LittleEndian.PutUint32(frame[8:], checksum(body))
+	binary.LittleEndian.PutUint32(frame[8:], crc32.Update(checksum(body), castagnoli, data))
 }
 
 // scan passes the records of a file of size bytes to visit, up to the first

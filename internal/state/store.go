@@ -200,8 +200,10 @@ func (s *Store) writeSnapshot(generation, seed uint64, write func(emit func(Reco
 		b := header{FormatVersion, seed}.appendTo(nil)
 		put(b)
 		write(func(r Record) {
-			b = appendRecord(b[:0], r)
+			// A record can be large, and memory short.
+			b = appendHead(b[:0], r)
 			put(b)
+			put(r.Data)
 		})
 		put(endFrame())
 		return w.Flush()
