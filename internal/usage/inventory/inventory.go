@@ -1,0 +1,264 @@
+// Package inventory keeps a sample of each metric's series, with their labels, within
+// a number of bytes. While all series fit, it holds them all.
+//
+// A series is in the sample if its hash is below its metric's threshold, so most
+// series cost one comparison. When room runs out, each metric keeps a number of series
+// that goes with the square root of its size. Every metric then shows about as many
+// pairs of series, and pairs are what tell how much a merge would save.
+//
+// The labels are those that were offered. They stay in memory, and whoever reads them
+// must not show what a rewrite removes.
+package inventory
+
+import (
+	"encoding/binary"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/window"
+	"github.com/cardguard/cardguard/series"
+)
+
+// What things cost, besides their text.
+const (
+	metricBytes = 160
+	labelBytes  = 56 + idtable.BytesPerEntry
+	// reserveBytes is how much is claimed from the account at a time.
+	reserveBytes = 4 << 10
+)
+
+// Inventory is the sample of one tenant. It is safe for concurrent use.
+type Inventory struct {
+	budget  int
+	account *memory.Account
+
+	mu      sync.Mutex
+	metrics map[string]*metric
+	last    *metric
+	// seen gives each sampled series' hash the slice in which it last came.
+	seen   idtable.Table
+	labels dictionary
+	slice  uint32
+	// bytes is what all this takes, nameBytes the metrics' part of that, and claimed what the account was told.
+	bytes, nameBytes, claimed int
+	row                       []byte
+}
+
+type metric struct {
+	name string
+	// rows holds for each series its hash, a length, and the numbers of its labels.
+	// It is only appended to or replaced, so that a snapshot can share it.
+	rows []byte
+	// Series up to threshold are taken in. The sample is known to hold all those up to complete,
+	// which lags for a slice or two after the threshold was raised.
+	threshold, complete uint64
+	raised, lastSeen    uint32
+}
+
+// dictionary numbers labels from 1.
+type dictionary struct {
+	byTerm idtable.Table
+	labels []series.Label
+}
+
+// New returns an empty inventory that takes at most budget bytes of the account's spare room.
+func New(budget int, account *memory.Account) *Inventory {
+	return &Inventory{budget: budget, account: account, metrics: map[string]*metric{}, slice: 1}
+}
+
+// Observe notes some series, as must happen at least once a slice for each that flows.
+// labels is called only for a series that enters the sample, and must fill in the terms.
+func (v *Inventory) Observe(n int, identify func(i int) (metric string, id series.ID), labels func(i int) series.Labels) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for i := range n {
+		name, id := identify(i)
+		m := v.metric(name)
+		if m == nil {
+			continue
+		}
+		m.lastSeen = v.slice
+		if hash := id.Mixed(); hash <= m.threshold && v.seen.Put(key(hash), v.slice) == 0 {
+			v.add(m, hash, labels(i))
+		}
+	}
+}
+
+// key spreads the small hashes of a sample over a table.
+func key(hash uint64) uint64 { return series.ID(hash).Mixed() }
+
+// metric returns nil for a name that there is no room for.
+func (v *Inventory) metric(name string) *metric {
+	if v.last != nil && v.last.name == name {
+		return v.last
+	}
+	if v.last = v.metrics[name]; v.last != nil {
+		return v.last
+	}
+	if size := metricBytes + len(name); name != "" && v.nameBytes+size <= v.budget/2 && v.hasRoom() {
+		v.last = &metric{name: strings.Clone(name), threshold: math.MaxUint64, complete: math.MaxUint64}
+		v.metrics[v.last.name] = v.last
+		v.bytes, v.nameBytes = v.bytes+size, v.nameBytes+size
+	}
+	return v.last
+}
+
+func (v *Inventory) hasRoom() bool {
+	if more := v.bytes + reserveBytes - v.claimed; v.bytes >= v.claimed {
+		if !v.account.HasSpareRoom(more) {
+			return false
+		}
+		v.account.Force(more)
+		v.claimed += more
+	}
+	return true
+}
+
+func (v *Inventory) add(m *metric, hash uint64, ls series.Labels) {
+	if !v.hasRoom() {
+		// The sample is still one of all series below a threshold.
+		v.seen.Delete(key(hash))
+		m.setThreshold(hash-1, v.slice)
+		return
+	}
+	v.row = v.row[:0]
+	for _, l := range ls {
+		v.row = binary.AppendUvarint(v.row, uint64(v.number(l)))
+	}
+	v.appendRow(m, hash)
+	if v.bytes > v.budget {
+		v.rebuild()
+	}
+}
+
+func (v *Inventory) number(l series.Label) uint32 {
+	d := &v.labels
+	n := d.byTerm.Get(l.Term)
+	if n == 0 {
+		d.labels = append(d.labels, series.Label{Name: strings.Clone(l.Name), Value: strings.Clone(l.Value), Term: l.Term})
+		n = uint32(len(d.labels))
+		d.byTerm.Put(l.Term, n)
+		v.bytes += labelBytes + len(l.Name) + len(l.Value)
+	}
+	return n
+}
+
+func (v *Inventory) appendRow(m *metric, hash uint64) {
+	before := cap(m.rows)
+	m.rows = binary.AppendUvarint(binary.LittleEndian.AppendUint64(m.rows, hash), uint64(len(v.row)))
+	m.rows = append(m.rows, v.row...)
+	v.bytes += cap(m.rows) - before + idtable.BytesPerEntry
+}
+
+func (m *metric) setThreshold(threshold uint64, slice uint32) {
+	if threshold > m.threshold {
+		m.raised = slice
+	}
+	m.threshold, m.complete = threshold, min(m.complete, threshold)
+}
+
+// NextSlice forgets the series that have been silent for a window, and shares out the room anew.
+func (v *Inventory) NextSlice() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.slice++
+	v.last = nil
+	for name, m := range v.metrics {
+		if v.slice >= m.raised+2 {
+			m.complete = m.threshold
+		}
+		if v.expired(m.lastSeen) {
+			delete(v.metrics, name)
+			v.nameBytes -= metricBytes + len(name)
+		}
+	}
+	v.rebuild()
+}
+
+func (v *Inventory) expired(slice uint32) bool { return v.slice-slice > window.SlicesPerWindow }
+
+// rebuild sets the thresholds, and writes all rows anew without the series and labels that are no longer wanted.
+func (v *Inventory) rebuild() {
+	if !v.setThresholds() {
+		return
+	}
+	seen, old := v.seen, v.labels.labels
+	v.seen, v.labels, v.bytes = idtable.Table{}, dictionary{}, v.nameBytes
+	renumbered := make([]uint32, len(old)+1)
+	for _, m := range v.metrics {
+		rows := m.rows
+		m.rows = nil
+		for hash, row := range rowsIn(rows, m.threshold) {
+			slice := seen.Get(key(hash))
+			if v.expired(slice) {
+				continue
+			}
+			v.seen.Put(key(hash), slice)
+			v.row = v.row[:0]
+			for n := range numbersIn(row) {
+				if renumbered[n] == 0 {
+					renumbered[n] = v.number(old[n-1])
+				}
+				v.row = binary.AppendUvarint(v.row, uint64(renumbered[n]))
+			}
+			v.appendRow(m, hash)
+		}
+	}
+	v.account.Force(v.bytes - v.claimed)
+	v.claimed = v.bytes
+}
+
+// setThresholds shares out the room, and reports whether the rows need writing anew.
+func (v *Inventory) setThresholds() (stale bool) {
+	sizes, live := make(map[*metric]float64, len(v.metrics)), 0
+	for _, m := range v.metrics {
+		for hash := range rowsIn(m.rows, m.threshold) {
+			if !v.expired(v.seen.Get(key(hash))) {
+				live++
+				if hash <= m.complete {
+					sizes[m] += 1 / shareOf(m.complete)
+				}
+			}
+		}
+	}
+	// Room is left for newcomers, or each would bring a rebuild.
+	isFull := v.bytes > v.budget
+	room := float64(v.budget-v.nameBytes) * 0.6 * float64(max(v.seen.Len(), 1)) / float64(max(v.bytes-v.nameBytes, 1))
+	all := make([]float64, 0, len(sizes))
+	for _, size := range sizes {
+		all = append(all, size)
+	}
+	factor := rootFactor(all, room)
+	for _, m := range v.metrics {
+		threshold := uint64(math.MaxUint64)
+		if share := factor / math.Sqrt(max(sizes[m], 1)); share < 1 {
+			threshold = uint64(math.Ldexp(share, 64))
+		}
+		if isFull && threshold < m.threshold || !isFull && threshold/2 > m.threshold/3*2 || !isFull && threshold == math.MaxUint64 {
+			m.setThreshold(threshold, v.slice)
+		}
+	}
+	return isFull || live < v.seen.Len()
+}
+
+// rootFactor returns the c for which keeping c·√size series of each metric, or all if it has fewer, keeps room series in all.
+func rootFactor(sizes []float64, room float64) float64 {
+	slices.Sort(sizes)
+	var roots float64
+	for _, size := range sizes {
+		roots += math.Sqrt(size)
+	}
+	for _, size := range sizes {
+		if c := room / roots; c < math.Sqrt(size) {
+			return c
+		}
+		room, roots = room-size, roots-math.Sqrt(size)
+	}
+	return math.Inf(1)
+}
+
+func shareOf(threshold uint64) float64 { return math.Ldexp(float64(threshold), -64) }
