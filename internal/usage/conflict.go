@@ -1,0 +1,194 @@
+package usage
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/prometheus/model/labels"
+
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
+)
+
+// Type is how a guard merges a metric.
+type Type struct {
+	Merge Merge
+	// Guess is true if neither metadata nor an entry under "merges" says so.
+	Guess bool
+}
+
+// Conflict is a rule that may change what a query returns.
+type Conflict struct {
+	Rule *policy.Rule
+	Read *Read
+	// Metric is "" if the query doesn't name it.
+	Metric string
+	// Reason follows the rule's name in a sentence.
+	Reason string
+}
+
+// Conflicts returns, for each rule, the selectors whose results it may change. It needs
+// no series, and so assumes that any may come, and that limits are reached. The entries
+// under "merges" are taken from all, and typeOf is asked about other metrics.
+func (s *Set) Conflicts(rules []*policy.Rule, all *policy.Rules, typeOf func(metric string) Type) (conflicts []Conflict) {
+	for _, rule := range rules {
+		j := judge{rule: rule, Effect: rule.Effect(), all: all, typeOf: typeOf}
+		ask := func(read *Read, metric string) {
+			if reason := j.reason(read, metric); reason != "" {
+				conflicts = append(conflicts, Conflict{Rule: rule, Read: read, Metric: metric, Reason: reason})
+			}
+		}
+		if names, ok := Selector(j.Match).Values(series.NameLabel); ok {
+			for _, name := range names {
+				for _, read := range s.Reads(name) {
+					ask(read, name)
+				}
+			}
+			continue
+		}
+		for _, read := range s.reads {
+			names, ok := read.Selector.Values(series.NameLabel)
+			if !ok {
+				ask(read, "")
+			}
+			for _, name := range names {
+				ask(read, name)
+			}
+		}
+	}
+	return conflicts
+}
+
+// judge holds one rule against selectors.
+type judge struct {
+	rule *policy.Rule
+	policy.Effect
+	all    *policy.Rules
+	typeOf func(metric string) Type
+}
+
+func (j *judge) reason(read *Read, metric string) string {
+	selector := read.Selector
+	switch {
+	case read.ListsTargets && metric != "" && metric != "up":
+		return ""
+	case read.ListsTargets:
+		metric = "up"
+	}
+	if metric != "" {
+		selector = selector.And(NameIs(metric))
+	}
+	of := cmp.Or(metric, "series that the query may read")
+
+	if j.touches(selector) {
+		drops, changed := j.effectOn(selector, read.Labels.Names)
+		needed := changed.Intersect(read.Labels)
+		switch {
+		case drops || changed.Has(series.NameLabel):
+			return j.dropReason(drops, metric)
+		case changed.IsEmpty():
+		case read.IsWhole():
+			return fmt.Sprintf("changes the labels of %s, and the query needs the series as they are", of)
+		case !needed.IsEmpty():
+			return fmt.Sprintf("removes or changes %s of %s, which the query needs", needed, of)
+		case slices.ContainsFunc(read.Overwritten, func(name string) bool { return read.Labels.Has(name) && !read.Labels.AllBut }):
+			return fmt.Sprintf("merges series of %s, which the query may then be unable to tell apart", of)
+		default:
+			return j.mergeReason(read, selector, metric)
+		}
+	}
+	if label := j.letsIn(selector); label != "" {
+		return fmt.Sprintf("removes or changes the label %s of %s, by which the query leaves series out", series.QuoteName(label), of)
+	}
+	return ""
+}
+
+func (j *judge) dropReason(drops bool, metric string) string {
+	of := "series that the query reads"
+	if metric != "" {
+		of = "series of " + metric + " that the query reads"
+	}
+	switch {
+	case j.rule.Kind != policy.Rewrite:
+		return "refuses new " + of
+	case drops:
+		return "drops " + of
+	}
+	return "renames " + of
+}
+
+// touches reports whether the rule may apply to a series that a selector matches.
+func (j *judge) touches(s Selector) bool {
+	both := slices.Concat(s, j.Match)
+	return s.Overlaps(j.Match) && !slices.ContainsFunc(j.Except, func(except []*labels.Matcher) bool { return both.Within(except) })
+}
+
+// letsIn returns a label by whose change a series might come to match a selector.
+func (j *judge) letsIn(s Selector) string {
+	byName := s.Without(LabelsNamed(series.NameLabel).Complement())
+	if len(byName) == len(s) || !j.touches(byName) {
+		return ""
+	}
+	var names []string
+	for _, m := range s {
+		names = append(names, m.Name)
+	}
+	_, changed := j.effectOn(byName, names)
+	changed = changed.Intersect(LabelsNamed(series.NameLabel).Complement())
+	onlyRemoves := len(j.Steps) == 0 && !j.rule.Fold
+	label := ""
+	for _, m := range s {
+		if !changed.Has(m.Name) {
+			continue
+		}
+		if onlyRemoves && !m.Matches("") {
+			return ""
+		}
+		label = m.Name
+	}
+	if rest := s.Without(changed); label == "" || !j.touches(rest) {
+		return ""
+	} else if _, changed = j.effectOn(rest, names); !changed.Has(label) {
+		return ""
+	}
+	return label
+}
+
+// mergeReason says why merging changes an answer that needs none of the labels which go.
+func (j *judge) mergeReason(read *Read, s Selector, metric string) string {
+	if read.Merge == AnyWay {
+		return ""
+	}
+	wrong := func(way Merge) string {
+		return fmt.Sprintf(`merges %s as %s, where the query needs %s (see "merges" in the rules)`, metric, way, read.Merge)
+	}
+	for _, entry := range j.all.MergesOf(metric) {
+		if way := MergeOf(entry.As); s.Overlaps(entry.Match) && way != read.Merge {
+			return wrong(way)
+		}
+		if s.Within(entry.Match) {
+			return ""
+		}
+	}
+	// A query that takes a rate is better evidence of a counter than a name is.
+	if typ := j.typeOf(metric); typ.Merge != read.Merge && (!typ.Guess || read.Merge != AsCounter) {
+		return wrong(typ.Merge)
+	}
+	return ""
+}
+
+func (s LabelSet) String() string {
+	names := make([]string, len(s.Names))
+	for i, name := range s.Names {
+		names[i] = series.QuoteName(name)
+	}
+	switch {
+	case s.AllBut:
+		return "labels"
+	case len(names) == 1:
+		return "the label " + names[0]
+	}
+	return "the labels " + strings.Join(names, ", ")
+}

@@ -1,0 +1,213 @@
+package recommend
+
+import (
+	"encoding/binary"
+	"math"
+	"math/bits"
+	"slices"
+	"strings"
+
+	"github.com/cardguard/cardguard/internal/usage"
+	"github.com/cardguard/cardguard/series"
+)
+
+// table holds the sampled series of one metric, as the user's own rules leave them.
+type table struct {
+	name, family string
+	// share is the chance that a series is among the rows.
+	share float64
+	// rewritten is true if one of the user's own rules changes a row.
+	rewritten bool
+	// labels holds each label once, and rows refer to them by index.
+	labels []series.Label
+	rows   []row
+}
+
+type row struct {
+	labels []int32
+	// visible holds the labels that selectors may be matched against. It is nil if they may not match the row at all.
+	visible []int32
+	team    string
+}
+
+func (t *table) all() []int {
+	rows := make([]int, len(t.rows))
+	for i := range rows {
+		rows[i] = i
+	}
+	return rows
+}
+
+func (t *table) has(name string) bool {
+	return slices.ContainsFunc(t.labels, func(l series.Label) bool { return l.Name == name })
+}
+
+func (t *table) labelNames() []string {
+	seen := map[string]bool{}
+	var names []string
+	for _, l := range t.labels {
+		if !seen[l.Name] {
+			seen[l.Name], names = true, append(names, l.Name)
+		}
+	}
+	return names
+}
+
+func (t *table) isNamedLikeCounter() bool {
+	return t.family != t.name || strings.HasSuffix(t.name, "_total")
+}
+
+// ids returns a function that identifies a row by some of its labels.
+func (t *table) ids(keep usage.LabelSet) func(row int) uint64 {
+	terms := make([]uint64, len(t.labels))
+	for i, l := range t.labels {
+		if keep.Has(l.Name) {
+			terms[i] = l.Term
+		}
+	}
+	return func(row int) (id uint64) {
+		for _, l := range t.rows[row].labels {
+			id += terms[l]
+		}
+		return id
+	}
+}
+
+// count estimates how many series some rows stand for once they have only the labels in keep.
+// It is exact if the table is complete. Otherwise it is Chao and Lin's estimator, which
+// tells from the groups that were met once and twice how many were missed.
+func (t *table) count(rows []int, keep usage.LabelSet) float64 {
+	idOf, ids := t.ids(keep), make([]uint64, len(rows))
+	for i, row := range rows {
+		ids[i] = idOf(row)
+	}
+	slices.Sort(ids)
+	var met, once, twice float64
+	for start, end := 0, 0; start < len(ids); start = end {
+		for end < len(ids) && ids[end] == ids[start] {
+			end++
+		}
+		switch met++; end - start {
+		case 1:
+			once++
+		case 2:
+			twice++
+		}
+	}
+	if t.share >= 1 || once == 0 {
+		return met
+	}
+	return met + once*once/(2*twice+once*t.share/(1-t.share))
+}
+
+// mixesBuckets reports whether histograms with different buckets would be merged. The guard would then keep only those that all have.
+func (t *table) mixesBuckets(rows []int, keep usage.LabelSet) bool {
+	if !slices.ContainsFunc(bounds.Names, t.has) {
+		return false
+	}
+	type bucket struct{ histogram, bound uint64 }
+	histogramOf, boundOf := t.ids(keep.Intersect(bounds.Complement())), t.ids(bounds)
+	sources := map[bucket]float64{}
+	for _, row := range rows {
+		sources[bucket{histogramOf(row), boundOf(row)}]++
+	}
+	most := map[uint64]float64{}
+	for b, n := range sources {
+		most[b.histogram] = max(most[b.histogram], n)
+	}
+	for b, n := range sources {
+		// In a sample the counts differ by chance as well.
+		if chance := 5 * math.Sqrt(1-t.share); math.Sqrt(most[b.histogram])-math.Sqrt(n) > chance {
+			return true
+		}
+	}
+	return false
+}
+
+// class is the rows that the same selectors match.
+type class struct{ matched, rows []int }
+
+// classes sorts rows by the selectors that match them. Each label is matched once, however many rows have it.
+func (t *table) classes(rows []int, selectors []usage.Selector) (classes []class) {
+	// A set of selectors has a bit for each.
+	words := (len(selectors) + 63) / 64
+	asking, needing := map[string][]int{}, map[string][]uint64{}
+	everyone, unconditional := make([]uint64, words), make([]uint64, words)
+	for i, s := range selectors {
+		if everyone[i/64] |= 1 << (i % 64); len(s) == 0 {
+			unconditional[i/64] |= 1 << (i % 64)
+		}
+		for _, m := range s {
+			if asking[m.Name] = append(asking[m.Name], i); needing[m.Name] == nil {
+				needing[m.Name] = make([]uint64, words)
+			}
+			if !m.Matches("") {
+				needing[m.Name][i/64] |= 1 << (i % 64)
+			}
+		}
+	}
+	// Every row starts out refused for each label that it lacks.
+	var names []string
+	var ifAbsent [][]uint64
+	for name, set := range needing {
+		names, ifAbsent = append(names, name), append(ifAbsent, set)
+	}
+	nameOf, refusing := make([]int, len(t.labels)), make([][]uint64, len(t.labels))
+	for i, l := range t.labels {
+		if nameOf[i] = slices.Index(names, l.Name); nameOf[i] < 0 {
+			continue
+		}
+		refusing[i] = make([]uint64, words)
+		for _, s := range asking[l.Name] {
+			if !selectors[s].Accepts(l.Name, l.Value) {
+				refusing[i][s/64] |= 1 << (s % 64)
+			}
+		}
+	}
+
+	index := map[string]int{}
+	matched, refusals := make([]uint64, words), make([][]uint64, len(names))
+	var key []byte
+	for _, r := range rows {
+		visible := t.rows[r].visible
+		copy(refusals, ifAbsent)
+		for _, l := range visible {
+			if nameOf[l] >= 0 {
+				refusals[nameOf[l]] = refusing[l]
+			}
+		}
+		if copy(matched, everyone); visible == nil {
+			copy(matched, unconditional)
+		}
+		key = key[:0]
+		for w := range matched {
+			for _, refused := range refusals {
+				matched[w] &^= refused[w]
+			}
+			key = binary.LittleEndian.AppendUint64(key, matched[w])
+		}
+		i, ok := index[string(key)]
+		if !ok {
+			i, index[string(key)] = len(classes), len(classes)
+			classes = append(classes, class{matched: members(matched)})
+		}
+		classes[i].rows = append(classes[i].rows, r)
+	}
+	return classes
+}
+
+func members(set []uint64) (indices []int) {
+	for w, word := range set {
+		for ; word != 0; word &= word - 1 {
+			indices = append(indices, 64*w+bits.TrailingZeros64(word))
+		}
+	}
+	return indices
+}
+
+// matchesUnread reports whether a selector matches a row that none of the others does.
+func (t *table) matchesUnread(s usage.Selector, others []usage.Selector) bool {
+	return slices.ContainsFunc(t.classes(t.all(), append([]usage.Selector{s}, others...)), func(c class) bool {
+		return slices.Equal(c.matched, []int{0})
+	})
+}
