@@ -10,8 +10,8 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-// Effect is what a rule says, for reasoning about series that are not at hand. It must not be changed.
-type Effect struct {
+// Spec is what a rule says, for reasoning about series that are not at hand. It must not be changed.
+type Spec struct {
 	Match  []*labels.Matcher
 	Except [][]*labels.Matcher
 
@@ -22,9 +22,9 @@ type Effect struct {
 	Steps      []*relabel.Config
 }
 
-// Effect returns what the rule says.
-func (r *Rule) Effect() Effect {
-	e := Effect{Match: r.scope.match.spelledOut(), Drop: r.drop, DropLabels: r.dropLabels, KeepLabels: r.keepLabels}
+// Spec returns what the rule says.
+func (r *Rule) Spec() Spec {
+	e := Spec{Match: r.scope.match.spelledOut(), Drop: r.drop, DropLabels: r.dropLabels, KeepLabels: r.keepLabels}
 	for i := range r.scope.except {
 		e.Except = append(e.Except, r.scope.except[i].spelledOut())
 	}

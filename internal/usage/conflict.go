@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/prometheus/model/labels"
 
+	"github.com/cardguard/cardguard/internal/metrictype"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
@@ -17,6 +18,12 @@ type Type struct {
 	Merge Merge
 	// Guess is true if neither metadata nor an entry under "merges" says so.
 	Guess bool
+}
+
+// TypeIn returns the type that a table gives a metric.
+func TypeIn(types *metrictype.Table, metric string) Type {
+	typ := types.Of(nil, series.FromStrings(series.NameLabel, metric))
+	return Type{Merge: MergeOf(typ.As), Guess: typ.IsGuess()}
 }
 
 // Conflict is a rule that may change what a query returns.
@@ -34,7 +41,7 @@ type Conflict struct {
 // under "merges" are taken from all, and typeOf is asked about other metrics.
 func (s *Set) Conflicts(rules []*policy.Rule, all *policy.Rules, typeOf func(metric string) Type) (conflicts []Conflict) {
 	for _, rule := range rules {
-		j := judge{rule: rule, Effect: rule.Effect(), all: all, typeOf: typeOf}
+		j := judge{rule: rule, Spec: rule.Spec(), all: all, typeOf: typeOf}
 		ask := func(read *Read, metric string) {
 			if reason := j.reason(read, metric); reason != "" {
 				conflicts = append(conflicts, Conflict{Rule: rule, Read: read, Metric: metric, Reason: reason})
@@ -64,7 +71,7 @@ func (s *Set) Conflicts(rules []*policy.Rule, all *policy.Rules, typeOf func(met
 // judge holds one rule against selectors.
 type judge struct {
 	rule *policy.Rule
-	policy.Effect
+	policy.Spec
 	all    *policy.Rules
 	typeOf func(metric string) Type
 }

@@ -45,13 +45,10 @@ var (
 
 // readsOf returns a query's selectors, and the reason if it had to guess at them.
 func readsOf(q *Query) (reads []Read, doubt string) {
-	text := variables.ReplaceAllStringFunc(strings.TrimSpace(q.Expr), func(found string) string {
-		name := strings.Join(variables.FindStringSubmatch(found)[1:], "")
-		if slices.Contains(q.Numbers, name) || timeVariables.MatchString(name) {
-			return numberVariable
-		}
-		return variable
-	})
+	if q.Missing != "" {
+		return []Read{{Need: whole}}, q.Missing
+	}
+	text := markVariables(q.Expr, q.Numbers)
 	if parts := labelValues.FindStringSubmatch(text); parts != nil {
 		return readsOfLabelValues(strings.TrimSpace(parts[1]), parts[2])
 	}
@@ -66,6 +63,22 @@ func readsOf(q *Query) (reads []Read, doubt string) {
 		text = parts[2]
 	}
 	return readsOfExpr(text, whole)
+}
+
+func markVariables(expr string, numbers []string) string {
+	return variables.ReplaceAllStringFunc(strings.TrimSpace(expr), func(found string) string {
+		name := strings.Join(variables.FindStringSubmatch(found)[1:], "")
+		if slices.Contains(numbers, name) || timeVariables.MatchString(name) {
+			return numberVariable
+		}
+		return variable
+	})
+}
+
+// Parses reports whether a text is PromQL, apart from its variables.
+func Parses(expr string) bool {
+	_, err := parse(markVariables(expr, nil))
+	return err == nil
 }
 
 func readsOfLabelValues(selector, label string) (reads []Read, doubt string) {

@@ -21,6 +21,8 @@ type Query struct {
 	Source string `json:"source"`
 	// Expr is PromQL, or one of Grafana's variable queries such as label_values. It may hold variables.
 	Expr string `json:"expr"`
+	// Missing says why Expr is not known, for a query that is known to exist.
+	Missing string `json:"missing,omitempty"`
 	// Numbers names the variables that stand for numbers.
 	Numbers []string `json:"numbers,omitempty"`
 	// Filters names the labels by which a dashboard filters or groups all its queries.

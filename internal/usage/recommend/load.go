@@ -31,7 +31,7 @@ func newLoader(tenant Tenant) *loader {
 		switch {
 		case rule.Kind != policy.Rewrite:
 			names := slices.Concat(rule.By, rule.Labels)
-			for _, m := range slices.Concat(append(rule.Effect().Except, rule.Effect().Match)...) {
+			for _, m := range slices.Concat(append(rule.Spec().Except, rule.Spec().Match)...) {
 				names = append(names, m.Name)
 			}
 			l.limited = l.limited.Union(usage.LabelsNamed(names...))

@@ -8,7 +8,7 @@ import (
 )
 
 // bounds tell the parts of a histogram or summary apart.
-var bounds = usage.LabelsNamed(series.BucketLabel, series.QuantileLabel, "vmrange")
+var bounds = usage.LabelsNamed(series.BucketLabel, series.QuantileLabel, series.RangeLabel)
 
 // maxRules is how many merging rules one metric may get.
 const maxRules = 12
@@ -32,7 +32,7 @@ func (a *adviser) merges(t *table, uses []*use, rows []int) (best []*proposal) {
 				best = proposals
 				for _, p := range best {
 					// The guard may know less of the type than we do.
-					p.statesWay = (isAsked || way != own.Merge) && (way != usage.AsCounter || !t.isNamedLikeCounter())
+					p.statesWay = (isAsked || fixed || way != own.Merge) && (way != usage.AsCounter || !t.isNamedLikeCounter())
 				}
 			}
 		}
