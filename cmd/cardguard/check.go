@@ -10,6 +10,7 @@ import (
 
 	"github.com/cardguard/cardguard/internal/cli/terminal"
 	"github.com/cardguard/cardguard/internal/server"
+	"github.com/cardguard/cardguard/internal/usage/sources"
 	"github.com/cardguard/cardguard/policy"
 )
 
@@ -20,7 +21,10 @@ const checkExamples = `A mistake is printed as FILE:LINE: cause, and the exit co
 Examples:
 
   cardguard check rules.yaml
-  cardguard check rules.yaml 'rules.d/*.yaml'`
+  cardguard check rules.yaml 'rules.d/*.yaml'
+
+  # In CI: fail when a rule breaks a panel or an alert.
+  cardguard check --queries=dashboards/ --queries=alerts/ rules.yaml`
 
 // rulesFlags say which rules to load, for the commands that work without a guard.
 type rulesFlags struct {
@@ -31,6 +35,8 @@ func addCheckCommand(app *kingpin.Application) {
 	var flags rulesFlags
 	cmd := app.Command("check", checkHelp).HelpLong(checkExamples)
 	cmd.Arg("file", "Rules files, or globs.").Required().StringsVar(&flags.patterns)
+	var queries sources.Config
+	addQueriesFlags(cmd, &queries, "Fail if a rule changes what one of these queries returns.")
 	flags.addReplicaLabels(cmd)
 	cmd.Action(func(*kingpin.ParseContext) error {
 		rules, err := flags.load()
@@ -38,6 +44,11 @@ func addCheckCommand(app *kingpin.Application) {
 			// With no prefix, so that editors and CI can link to the line.
 			fmt.Fprintln(os.Stderr, terminal.Escape(err.Error()))
 			return exitError{code: 1}
+		}
+		if len(queries.Sources) > 0 {
+			if err := checkQueries(queries, rules, flags.replicaLabels); err != nil {
+				return fail(1, err)
+			}
 		}
 		return printChecked(rules)
 	})

@@ -66,6 +66,7 @@ func newApp() *kingpin.Application {
 	addDemoCommand(app)
 	addCheckCommand(app)
 	addAnalyzeCommand(app)
+	addRecommendCommand(app)
 	addTopCommand(app)
 	addExplainCommand(app)
 	addCompletionCommand(app)

@@ -20,10 +20,12 @@ type Type struct {
 	Guess bool
 }
 
-// TypeIn returns the type that a table gives a metric.
-func TypeIn(types *metrictype.Table, metric string) Type {
-	typ := types.Of(nil, series.FromStrings(series.NameLabel, metric))
-	return Type{Merge: MergeOf(typ.As), Guess: typ.IsGuess()}
+// TypesIn returns a function that gives a metric's type in a table.
+func TypesIn(types *metrictype.Table) func(metric string) Type {
+	return func(metric string) Type {
+		typ := types.Of(nil, series.FromStrings(series.NameLabel, metric))
+		return Type{Merge: MergeOf(typ.As), Guess: typ.IsGuess()}
+	}
 }
 
 // Conflict is a rule that may change what a query returns.
@@ -36,12 +38,23 @@ type Conflict struct {
 	Reason string
 }
 
+// MayConcern reports whether both the rule and the selector may match series of a metric.
+func (c Conflict) MayConcern(metric string) bool {
+	return c.Read.Selector.Accepts(series.NameLabel, metric) && Selector(c.Rule.Spec().Match).Accepts(series.NameLabel, metric)
+}
+
+// RuleNamesMetric reports whether the rule lists the metrics that it is for.
+func (c Conflict) RuleNamesMetric() bool {
+	_, ok := Selector(c.Rule.Spec().Match).Values(series.NameLabel)
+	return ok
+}
+
 // Conflicts returns, for each rule, the selectors whose results it may change. It needs
 // no series, and so assumes that any may come, and that limits are reached. The entries
-// under "merges" are taken from all, and typeOf is asked about other metrics.
-func (s *Set) Conflicts(rules []*policy.Rule, all *policy.Rules, typeOf func(metric string) Type) (conflicts []Conflict) {
+// under "merges" are taken from merges, in order, and typeOf is asked about other metrics.
+func (s *Set) Conflicts(rules []*policy.Rule, typeOf func(metric string) Type, merges ...*policy.Rules) (conflicts []Conflict) {
 	for _, rule := range rules {
-		j := judge{rule: rule, Spec: rule.Spec(), all: all, typeOf: typeOf}
+		j := judge{rule: rule, Spec: rule.Spec(), merges: merges, typeOf: typeOf}
 		ask := func(read *Read, metric string) {
 			if reason := j.reason(read, metric); reason != "" {
 				conflicts = append(conflicts, Conflict{Rule: rule, Read: read, Metric: metric, Reason: reason})
@@ -72,7 +85,7 @@ func (s *Set) Conflicts(rules []*policy.Rule, all *policy.Rules, typeOf func(met
 type judge struct {
 	rule *policy.Rule
 	policy.Spec
-	all    *policy.Rules
+	merges []*policy.Rules
 	typeOf func(metric string) Type
 }
 
@@ -171,7 +184,11 @@ func (j *judge) mergeReason(read *Read, s Selector, metric string) string {
 	wrong := func(way Merge) string {
 		return fmt.Sprintf(`merges %s as %s, where the query needs %s (see "merges" in the rules)`, metric, way, read.Merge)
 	}
-	for _, entry := range j.all.MergesOf(metric) {
+	var entries []policy.Merge
+	for _, rules := range j.merges {
+		entries = append(entries, rules.MergesOf(metric)...)
+	}
+	for _, entry := range entries {
 		if way := MergeOf(entry.As); s.Overlaps(entry.Match) && way != read.Merge {
 			return wrong(way)
 		}

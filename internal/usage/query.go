@@ -37,6 +37,8 @@ type Read struct {
 	// Selector lacks the matchers that hold a variable. Their labels are in Need.
 	Selector Selector
 	Need
+	// Named holds the labels that the query asks for by name, even if it needs all.
+	Named LabelSet
 	// ListsTargets is true for label_values(job) and label_values(instance), which
 	// read every metric, but learn nothing that "up" doesn't tell them.
 	ListsTargets bool

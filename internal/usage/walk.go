@@ -15,6 +15,8 @@ import (
 // of that node's result, and works out what the node therefore needs of its operands.
 type walker struct {
 	reads []Read
+	// grouping holds the labels that the nearest aggregation above groups by.
+	grouping LabelSet
 	// variableMetric and variableLabel are true once a variable has stood for such a name.
 	variableMetric, variableLabel bool
 }
@@ -55,6 +57,7 @@ func (w *walker) named(names ...string) LabelSet {
 
 func (w *walker) selector(e *parser.VectorSelector, need Need) {
 	var constant Selector
+	named := w.grouping
 	for _, m := range e.LabelMatchers {
 		switch {
 		case m.Name == series.NameLabel && hasVariable(m.Value):
@@ -64,7 +67,7 @@ func (w *walker) selector(e *parser.VectorSelector, need Need) {
 		case m.Name == series.NameLabel:
 			constant = append(constant, m)
 		default:
-			need = need.with(w.named(m.Name))
+			need, named = need.with(w.named(m.Name)), named.Union(LabelsNamed(m.Name))
 			if !hasVariable(m.Name) && !hasVariable(m.Value) {
 				constant = append(constant, m)
 			}
@@ -77,7 +80,7 @@ func (w *walker) selector(e *parser.VectorSelector, need Need) {
 	if len(names) != 1 || readsQuantile || e.Anchored || e.Smoothed {
 		need = whole
 	}
-	w.reads = append(w.reads, Read{Selector: constant.And(nil), Need: need})
+	w.reads = append(w.reads, Read{Selector: constant.And(nil), Need: need, Named: named})
 }
 
 func (w *walker) aggregation(e *parser.AggregateExpr, need Need) {
@@ -85,8 +88,9 @@ func (w *walker) aggregation(e *parser.AggregateExpr, need Need) {
 		w.walk(e.Param, whole)
 	}
 	inner := Need{Labels: w.named(e.Grouping...)}
-	if e.Without {
-		inner.Labels = inner.Labels.Complement()
+	defer func(outer LabelSet) { w.grouping = outer }(w.grouping)
+	if w.grouping = inner.Labels; e.Without {
+		inner.Labels, w.grouping = inner.Labels.Complement(), LabelSet{}
 	}
 	switch e.Op {
 	case parser.SUM:

@@ -85,29 +85,13 @@ func (a *Analysis) read(line scrape.Line) error {
 		return err
 	}
 	if len(a.opts.Labels) > 0 {
-		ls = withTargetLabels(ls, a.opts.Labels)
+		ls = scrape.WithTargetLabels(ls, a.opts.Labels)
 	}
 	a.labels = slices.DeleteFunc(ls, func(l series.Label) bool { return slices.Contains(a.opts.ReplicaLabels, l.Name) })
 	for i := range a.labels {
 		a.labels[i].Term = a.hasher.TermOf(&a.labels[i])
 	}
 	return nil
-}
-
-func withTargetLabels(ls, target series.Labels) series.Labels {
-	for i := range ls {
-		name := ls[i].Name
-		if target.Get(name) == "" {
-			continue
-		}
-		for target.Get(name) != "" || ls.Get(name) != "" {
-			name = "exported_" + name
-		}
-		ls[i].Name = name
-	}
-	ls = append(ls, target...)
-	ls.Sort()
-	return ls
 }
 
 func (a *Analysis) offer(line scrape.Line) error {

@@ -56,7 +56,7 @@ func (r *Reader) readURL(source string) (Body, error) {
 	if err != nil {
 		return Body{}, err
 	}
-	response, err := get(r.Client, u, acceptScrape)
+	response, err := send(r.Client, u, acceptScrape, nil)
 	if err != nil {
 		return Body{}, fmt.Errorf("%s: %w", public(u), err)
 	}

@@ -3,8 +3,11 @@
 package fetch
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"time"
@@ -45,8 +48,18 @@ func public(u *url.URL) string {
 	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
 }
 
-func get(client *http.Client, u *url.URL, accept string) (*http.Response, error) {
-	response, err := client.Do(&http.Request{Method: http.MethodGet, URL: u, Header: http.Header{"Accept": {accept}}})
+// send gets a URL, or posts a question to it as JSON.
+func send(client *http.Client, u *url.URL, accept string, question any) (*http.Response, error) {
+	request := &http.Request{Method: http.MethodGet, URL: u, Header: http.Header{"Accept": {accept}}}
+	if question != nil {
+		body, err := json.Marshal(question)
+		if err != nil {
+			return nil, err
+		}
+		request.Method, request.Body, request.ContentLength = http.MethodPost, io.NopCloser(bytes.NewReader(body)), int64(len(body))
+		request.Header.Set("Content-Type", "application/json")
+	}
+	response, err := client.Do(request)
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err
 	}

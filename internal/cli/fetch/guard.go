@@ -30,7 +30,12 @@ type Guard struct {
 }
 
 // Ask gets one endpoint under /api/v1.
-func Ask[T any](g Guard, endpoint string, params url.Values) (data T, err error) {
+func Ask[T any](g Guard, endpoint string, params url.Values) (T, error) {
+	return Post[T](g, endpoint, params, nil)
+}
+
+// Post is Ask with a question that is sent as JSON, unless it is nil.
+func Post[T any](g Guard, endpoint string, params url.Values, question any) (data T, err error) {
 	base, err := parseURL(g.URL)
 	if err != nil {
 		return data, fmt.Errorf("--url: %w", err)
@@ -40,7 +45,7 @@ func Ask[T any](g Guard, endpoint string, params url.Values) (data T, err error)
 	}
 	u := base.JoinPath("api/v1", endpoint)
 	u.RawQuery = params.Encode()
-	response, err := get(g.Client, u, "application/json")
+	response, err := send(g.Client, u, "application/json", question)
 	if err != nil {
 		return data, fmt.Errorf("no answer from a guard at %s (set --url to its web listener): %w", public(base), err)
 	}

@@ -71,12 +71,15 @@ func New(budget int, account *memory.Account) *Inventory {
 }
 
 // Observe notes some series, as must happen at least once a slice for each that flows.
-// labels is called only for a series that enters the sample, and must fill in the terms.
+// Those without a name are passed over. labels is called only for a series that enters the sample, and must fill in the terms.
 func (v *Inventory) Observe(n int, identify func(i int) (metric string, id series.ID), labels func(i int) series.Labels) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	for i := range n {
 		name, id := identify(i)
+		if name == "" {
+			continue
+		}
 		m := v.metric(name)
 		if m == nil {
 			continue
@@ -99,7 +102,7 @@ func (v *Inventory) metric(name string) *metric {
 	if v.last = v.metrics[name]; v.last != nil {
 		return v.last
 	}
-	if size := metricBytes + len(name); name != "" && v.nameBytes+size <= v.budget/2 && v.hasRoom() {
+	if size := metricBytes + len(name); v.nameBytes+size <= v.budget/2 && v.hasRoom() {
 		v.last = &metric{name: strings.Clone(name), threshold: math.MaxUint64, complete: math.MaxUint64}
 		v.metrics[v.last.name] = v.last
 		v.bytes, v.nameBytes = v.bytes+size, v.nameBytes+size

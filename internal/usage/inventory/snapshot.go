@@ -25,26 +25,11 @@ func (v *Inventory) Snapshot() []Metric {
 	v.mu.Lock()
 	metrics := make([]Metric, 0, len(v.metrics))
 	for _, m := range v.metrics {
-		metrics = append(metrics, v.snapshotOf(m))
+		metrics = append(metrics, Metric{Name: m.name, Share: shareOf(m.complete), rows: m.rows, threshold: m.complete, labels: v.labels.labels})
 	}
 	v.mu.Unlock()
 	slices.SortFunc(metrics, func(a, b Metric) int { return strings.Compare(a.Name, b.Name) })
 	return metrics
-}
-
-// Metric returns the snapshot of one metric, if the inventory knows it.
-func (v *Inventory) Metric(name string) (_ Metric, ok bool) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	m, ok := v.metrics[name]
-	if !ok {
-		return Metric{}, false
-	}
-	return v.snapshotOf(m), true
-}
-
-func (v *Inventory) snapshotOf(m *metric) Metric {
-	return Metric{Name: m.name, Share: shareOf(m.complete), rows: m.rows, threshold: m.complete, labels: v.labels.labels}
 }
 
 // Series yields the sampled series, with their terms. Each overwrites the one before.

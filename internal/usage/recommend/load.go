@@ -96,8 +96,8 @@ func (l *loader) load(m inventory.Metric) *table {
 		}
 		t.rows = append(t.rows, r)
 	}
-	if t.share < 1 && l.tenant.Offered != nil {
-		if offered := l.tenant.Offered(m.Name); sampled > 0 && offered > sampled {
+	if l.tenant.Offered != nil {
+		if offered := l.tenant.Offered(m); sampled > 0 && offered > sampled {
 			t.share = float64(sampled) / float64(offered)
 		}
 	}

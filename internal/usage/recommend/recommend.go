@@ -30,6 +30,28 @@ type Options struct {
 	KeepLabels []string `json:"keep_labels,omitempty"`
 }
 
+// Validate finds the mistakes for which Advise would fail.
+func (o Options) Validate() error {
+	_, err := o.selectors()
+	return err
+}
+
+func (o Options) selectors() (keep []usage.Selector, _ error) {
+	for _, name := range o.KeepLabels {
+		if name == "" || strings.ContainsAny(name, ", ") {
+			return nil, fmt.Errorf("%q is not one label to keep", name)
+		}
+	}
+	for _, text := range o.Keep {
+		matchers, err := parser.NewParser(parser.Options{}).ParseMetricSelector(text)
+		if err != nil {
+			return nil, fmt.Errorf("%q is not a selector of series to keep: %w", text, err)
+		}
+		keep = append(keep, matchers)
+	}
+	return keep, nil
+}
+
 // Tenant is what is known of one tenant's series.
 type Tenant struct {
 	Name string
@@ -44,7 +66,7 @@ type Tenant struct {
 	// TypeOf says how a metric merges where no entry under "merges" does.
 	TypeOf func(metric string) usage.Type
 	// Offered returns a metric's series where they are counted better than by the sample, or 0. It may be nil.
-	Offered func(metric string) int
+	Offered func(inventory.Metric) int
 	// Secret keeps selectors from being matched against values that recommended rules
 	// remove. Otherwise whoever chose the queries could spell those out from the counts.
 	Secret bool
@@ -70,12 +92,12 @@ type adviser struct {
 // Advise returns the rules for a tenant. It fails only for a mistake in opts.
 func Advise(queries *usage.Set, tenant Tenant, opts Options) (report.Recommendations, error) {
 	a := &adviser{Options: opts, tenant: tenant, queries: queries, loader: newLoader(tenant), exact: true}
-	for _, text := range opts.Keep {
-		matchers, err := parser.NewParser(parser.Options{}).ParseMetricSelector(text)
-		if err != nil {
-			return report.Recommendations{}, fmt.Errorf("%q is not a selector: %w", text, err)
-		}
-		a.keep = append(a.keep, usage.Selector(matchers).Without(usage.LabelsNamed(tenant.ReplicaLabels...)))
+	keep, err := opts.selectors()
+	if err != nil {
+		return report.Recommendations{}, err
+	}
+	for _, s := range keep {
+		a.keep = append(a.keep, s.Without(usage.LabelsNamed(tenant.ReplicaLabels...)))
 	}
 	a.survey = a.loader.survey()
 	for _, metric := range tenant.Metrics {

@@ -1,0 +1,77 @@
+package guard
+
+import (
+	"slices"
+
+	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/usage"
+	"github.com/cardguard/cardguard/internal/usage/inventory"
+	"github.com/cardguard/cardguard/internal/usage/recommend"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
+)
+
+// newInventory gives a guard that has queries of its own a larger sample.
+func (t *tenant) newInventory() *inventory.Inventory {
+	budget := min(8<<20, t.guard.memory.Limit()/64)
+	if t.guard.opts.HasQueries {
+		budget *= 4
+	}
+	return inventory.New(int(budget), t.newAccount(memory.Cache))
+}
+
+// takeInventory shows the inventory the series that it has not met in this slice, apart from those that a limit refuses.
+func (w *write) takeInventory() {
+	b := &w.Admitted
+	if len(b.Misses) == 0 {
+		return
+	}
+	w.tenant.inventory.Observe(len(b.Misses), func(i int) (string, series.ID) {
+		switch m, class := &b.Misses[i], b.Classes[b.Misses[i].Entry]; {
+		case m.Counted || class == admission.Relayed || class.Action == admission.Drop && !class.AllHidden:
+			return "", 0
+		case class.Action == admission.Forward && class.Metric() != "":
+			return class.Metric(), m.ID
+		default:
+			return w.Request.Metric(int(m.Entry)), m.ID
+		}
+	}, func(i int) series.Labels {
+		w.labels = b.Labels(w.labels[:0], &b.Misses[i])
+		return w.labels
+	})
+	clear(w.labels[:cap(w.labels)])
+}
+
+// Inventory returns what recommendations for a tenant are made from. Its series hold the values that rewrites remove.
+func (g *Guard) Inventory(name string) recommend.Tenant {
+	out := recommend.Tenant{
+		Name: name, Scoped: name != "" || len(g.tenants.all()) > 1, Hasher: g.hasher, Rules: g.currentRules(),
+		ReplicaLabels: g.opts.ReplicaLabels, TeamLabel: g.opts.TeamLabel, TypeOf: func(string) usage.Type { return usage.Type{Guess: true} },
+	}
+	t := g.tenants.get(name)
+	if t == nil {
+		return out
+	}
+	out.Metrics = t.inventory.Snapshot()
+	out.TypeOf = func(metric string) usage.Type {
+		as, source := t.merging.Types().Of(nil, series.FromStrings(series.NameLabel, metric))
+		return usage.Type{Merge: usage.MergeOf(as), Guess: source == "name"}
+	}
+	v := t.view()
+	refuses := slices.ContainsFunc(out.Rules.For(name).Rules(), func(r *policy.Rule) bool { return r.Kind != policy.Rewrite && !r.DryRun })
+	out.Offered = func(m inventory.Metric) int {
+		// In a cluster, each guard samples only the series that came to it first.
+		if m.Share == 1 && len(v.others) == 0 {
+			return 0
+		}
+		if counted := v.usageOf(m.Name); counted.Unaltered {
+			return counted.Forwarded
+		} else if refuses {
+			return 0
+		}
+		offered, _ := t.counts.tracker.Labels(m.Name, 0)
+		return offered
+	}
+	return out
+}
