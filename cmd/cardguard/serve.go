@@ -30,6 +30,7 @@ func addServeCommand(app *kingpin.Application) {
 	cmd.Flag("upstream.config.file", "Credentials, TLS, proxy, headers and timeout for the storage, spelled as in a remote_write block.").
 		PlaceHolder("FILE").StringVar(&c.UpstreamConfigFile)
 	cmd.Flag("rules.file", "A rules file or a glob, reloaded when it changes. Repeatable.").PlaceHolder("FILE").StringsVar(&c.RulesFiles)
+	addQueriesFlags(cmd, &c.Queries, "Queries to recommend savings for, and to alert on if a rule breaks one.")
 
 	cmd.Flag("write.listen-address", "Where senders write.").Default(c.Write.Address).StringVar(&c.Write.Address)
 	cmd.Flag("write.config.file", "TLS and basic auth for senders, in exporter-toolkit's format.").PlaceHolder("FILE").StringVar(&c.Write.ConfigFile)

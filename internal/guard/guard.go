@@ -37,6 +37,8 @@ type Options struct {
 	ReplicaLabels []string
 	// TeamLabel is the label whose value is a series' team.
 	TeamLabel string
+	// HasQueries is true for a guard that has queries of its own to advise on.
+	HasQueries bool
 	// HistoryRetention may be 0, for the default.
 	HistoryRetention time.Duration
 	// Deployment is nil for a guard that works alone. The guard joins it, and leaves it in Close.

@@ -2,6 +2,7 @@ package guard
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/memory"
@@ -29,7 +30,7 @@ func (w *write) takeInventory() {
 	}
 	w.tenant.inventory.Observe(len(b.Misses), func(i int) (string, series.ID) {
 		switch m, class := &b.Misses[i], b.Classes[b.Misses[i].Entry]; {
-		case m.Counted || class == admission.Relayed || class.Action == admission.Drop && !class.AllHidden:
+		case class == admission.Relayed || class.Action == admission.Drop && !class.AllHidden:
 			return "", 0
 		case class.Action == admission.Forward && class.Metric() != "":
 			return class.Metric(), m.ID
@@ -58,20 +59,26 @@ func (g *Guard) Inventory(name string) recommend.Tenant {
 		as, source := t.merging.Types().Of(nil, series.FromStrings(series.NameLabel, metric))
 		return usage.Type{Merge: usage.MergeOf(as), Guess: source == "name"}
 	}
-	v := t.view()
+	view := sync.OnceValue(t.view)
+	estimates := sync.OnceValue(func() map[string]int {
+		byName := map[string]int{}
+		for _, m := range t.counts.tracker.Metrics() {
+			byName[m.Name] = m.Series
+		}
+		return byName
+	})
 	refuses := slices.ContainsFunc(out.Rules.For(name).Rules(), func(r *policy.Rule) bool { return r.Kind != policy.Rewrite && !r.DryRun })
 	out.Offered = func(m inventory.Metric) int {
 		// In a cluster, each guard samples only the series that came to it first.
-		if m.Share == 1 && len(v.others) == 0 {
+		if m.Share == 1 && len(view().others) == 0 {
 			return 0
 		}
-		if counted := v.usageOf(m.Name); counted.Unaltered {
+		if counted := view().usageOf(m.Name); counted.Unaltered {
 			return counted.Forwarded
 		} else if refuses {
 			return 0
 		}
-		offered, _ := t.counts.tracker.Labels(m.Name, 0)
-		return offered
+		return estimates()[m.Name]
 	}
 	return out
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/cardguard/cardguard/internal/pace"
 	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/state"
+	"github.com/cardguard/cardguard/internal/usage/inventory"
 	"github.com/cardguard/cardguard/internal/window"
 )
 
@@ -27,6 +28,7 @@ type tenant struct {
 	ledger    *admission.Ledger
 	merging   *stage.Merging
 	counts    counts
+	inventory *inventory.Inventory
 	detection *detection
 	redactor  redactor
 	accounts  []*memory.Account
@@ -66,6 +68,7 @@ func (g *Guard) newTenant(name string) *tenant {
 	cache, logger := t.newAccount(memory.Cache), g.opts.Logger.With("tenant", t.name)
 
 	t.counts.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: g.hasher, Memory: t.newAccount(memory.Sketches), Yield: pace.Yield})
+	t.inventory = t.newInventory()
 	t.detection = newDetection(t, logger)
 	t.merging = stage.NewMerging(stage.MergingOptions{
 		Merger: merge.Options{
@@ -174,6 +177,7 @@ func (t *tenant) tick(tick uint64, newSlice bool) {
 	t.detection.tick(tick, newSlice)
 	t.guard.history.Record(t.name, subject{t.view()})
 	if newSlice {
+		t.inventory.NextSlice()
 		t.removeIfIdle()
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/remotewrite"
+	"github.com/cardguard/cardguard/series"
 )
 
 // write is one request on its way through a tenant.
@@ -21,6 +22,7 @@ type write struct {
 	tenant       *tenant
 	generation   generation
 	observations observations
+	labels       series.Labels
 }
 
 var writes = sync.Pool{New: func() any { return new(write) }}
@@ -118,6 +120,7 @@ func (w *write) commit(answer remotewrite.Answer) remotewrite.Answer {
 		t.Admitter.Withdraw(&w.Write)
 	} else {
 		t.counts.observe(w, &t.redactor)
+		w.takeInventory()
 	}
 	if answer.Unauthorized() || answer.Retryable() {
 		if answer.Retryable() && slices.ContainsFunc(w.Admitted.Misses, func(m admission.Miss) bool { return !m.Counted }) {

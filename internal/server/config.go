@@ -17,6 +17,7 @@ import (
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/teams"
 	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/internal/usage/sources"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/remotewrite"
 )
@@ -39,6 +40,9 @@ type Config struct {
 	// RulesFiles holds names and globs. Without any, Rules applies, if it is set.
 	RulesFiles []string
 	Rules      *policy.Rules
+
+	// Queries says where the dashboards and rules are whose answers must not change.
+	Queries sources.Config
 
 	Window           time.Duration
 	HistoryRetention time.Duration
@@ -110,6 +114,8 @@ func (c *Config) validate() error {
 		return errors.New("--upstream.config.file needs --upstream.url")
 	case c.Cluster.URL == "" && c.Cluster != Cluster{}:
 		return errors.New("--cluster.listen-address and --cluster.advertise-address need --cluster.url")
+	case len(c.Queries.Sources) == 0 && (c.Queries.HTTPFile != "" || c.Queries.Exclude != nil):
+		return errors.New("--queries.config.file and --queries.exclude need --queries")
 	case c.Window < MinWindow:
 		return fmt.Errorf("--window is %s, and must be at least %s", c.Window, MinWindow)
 	case c.HistoryRetention <= 0:

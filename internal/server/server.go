@@ -19,6 +19,7 @@ import (
 	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/internal/usage/advisor"
 	"github.com/cardguard/cardguard/internal/web"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/remotewrite"
@@ -48,6 +49,7 @@ type server struct {
 	deployment stage.Deployment
 	reloader   *reloader
 	guard      *guard.Guard
+	advisor    *advisor.Advisor
 	notifier   *alerts.Notifier
 	ready      atomic.Bool
 }
@@ -142,6 +144,7 @@ func (s *server) closeListeners() {
 }
 
 func (s *server) openGuard() (err error) {
+	s.advisor = s.newAdvisor()
 	s.guard, err = guard.Open(guard.Options{
 		Window:           s.Window,
 		MemoryLimit:      s.MemoryLimit,
@@ -151,12 +154,14 @@ func (s *server) openGuard() (err error) {
 		Deployment:       s.deployment,
 		Logger:           s.Logger,
 		ReplicaLabels:    s.ReplicaLabels,
+		HasQueries:       s.advisor.HasQueries(),
 		HistoryRetention: s.HistoryRetention,
 		TeamLabel:        s.TeamLabel,
 	})
 	if err != nil {
 		return err
 	}
+	s.advisor.Watch(s.guard)
 	if s.Process != nil {
 		s.Process.Calibrate(s.guard.Memory())
 	}
@@ -165,6 +170,14 @@ func (s *server) openGuard() (err error) {
 	}
 	s.notifier, err = s.newNotifier()
 	return err
+}
+
+func (s *server) newAdvisor() *advisor.Advisor {
+	options := advisor.Options{ReplicaLabels: s.ReplicaLabels, Window: s.Window, Logger: s.Logger}
+	if len(s.Queries.Sources) > 0 {
+		options.Read = s.Queries.Read
+	}
+	return advisor.New(options)
 }
 
 func (s *server) writeHandler() *ingest.Handler {
@@ -203,6 +216,7 @@ func (s *server) serve(ctx context.Context) error {
 	defer abort()
 	var background sync.WaitGroup
 	background.Go(func() { s.guard.Run(running) })
+	background.Go(func() { s.advisor.Run(running) })
 	background.Go(func() { s.notifier.Run(running) })
 	if s.reloader != nil {
 		background.Go(func() { s.reloader.watch(running, pollInterval(s.Window), s.Reload) })

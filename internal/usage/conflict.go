@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/prometheus/prometheus/model/labels"
+	"github.com/prometheus/prometheus/model/relabel"
 
 	"github.com/cardguard/cardguard/internal/metrictype"
 	"github.com/cardguard/cardguard/policy"
@@ -103,8 +104,12 @@ func (j *judge) reason(read *Read, metric string) string {
 	of := cmp.Or(metric, "series that the query may read")
 
 	if j.touches(selector) {
-		drops, changed := j.effectOn(selector, read.Labels.Names)
-		needed := changed.Intersect(read.Labels)
+		needed := read.Labels
+		if !j.onlyRemoves() {
+			needed = needed.Union(selector.Labels())
+		}
+		drops, changed := j.effectOn(selector, needed.Names)
+		needed = changed.Intersect(needed)
 		switch {
 		case drops || changed.Has(series.NameLabel):
 			return j.dropReason(drops, metric)
@@ -113,10 +118,12 @@ func (j *judge) reason(read *Read, metric string) string {
 			return fmt.Sprintf("changes the labels of %s, and the query needs the series as they are", of)
 		case !needed.IsEmpty():
 			return fmt.Sprintf("removes or changes %s of %s, which the query needs", needed, of)
-		case slices.ContainsFunc(read.Overwritten, func(name string) bool { return read.Labels.Has(name) && !read.Labels.AllBut }):
+		case slices.ContainsFunc(read.Overwritten, read.Selector.requires):
 			return fmt.Sprintf("merges series of %s, which the query may then be unable to tell apart", of)
 		default:
-			return j.mergeReason(read, selector, metric)
+			if reason := j.mergeReason(read, selector, metric); reason != "" {
+				return reason
+			}
 		}
 	}
 	if label := j.letsIn(selector); label != "" {
@@ -145,28 +152,31 @@ func (j *judge) touches(s Selector) bool {
 	return s.Overlaps(j.Match) && !slices.ContainsFunc(j.Except, func(except []*labels.Matcher) bool { return both.Within(except) })
 }
 
+// onlyRemoves reports whether the rule sets no label.
+func (j *judge) onlyRemoves() bool {
+	return !j.rule.Fold && !slices.ContainsFunc(j.Steps, func(step *relabel.Config) bool { return step.TargetLabel != "" || step.Action == relabel.LabelMap })
+}
+
 // letsIn returns a label by whose change a series might come to match a selector.
 func (j *judge) letsIn(s Selector) string {
 	byName := s.Without(LabelsNamed(series.NameLabel).Complement())
 	if len(byName) == len(s) || !j.touches(byName) {
 		return ""
 	}
-	var names []string
-	for _, m := range s {
-		names = append(names, m.Name)
-	}
+	names := s.Labels().Names
 	_, changed := j.effectOn(byName, names)
 	changed = changed.Intersect(LabelsNamed(series.NameLabel).Complement())
-	onlyRemoves := len(j.Steps) == 0 && !j.rule.Fold
 	label := ""
 	for _, m := range s {
 		if !changed.Has(m.Name) {
 			continue
 		}
-		if onlyRemoves && !m.Matches("") {
+		if j.onlyRemoves() && !m.Matches("") {
 			return ""
 		}
-		label = m.Name
+		if !Selector(j.Match).Within(Selector{m}) {
+			label = m.Name
+		}
 	}
 	if rest := s.Without(changed); label == "" || !j.touches(rest) {
 		return ""

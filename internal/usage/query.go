@@ -34,7 +34,8 @@ type Query struct {
 // Read is one selector of a query.
 type Read struct {
 	Query *Query
-	// Selector lacks the matchers that hold a variable. Their labels are in Need.
+	// Selector lacks the matchers that hold a variable. Their labels are in Need. Those of matchers
+	// that accept a missing label are not, but a series that fails such a matcher must keep the label.
 	Selector Selector
 	Need
 	// Named holds the labels that the query asks for by name, even if it needs all.

@@ -46,6 +46,17 @@ func (s Selector) Values(label string) (values []string, ok bool) {
 	return nil, false
 }
 
+// Labels returns the names of the labels that the selector asks about.
+func (s Selector) Labels() LabelSet {
+	names := make([]string, len(s))
+	for i, m := range s {
+		names[i] = m.Name
+	}
+	return LabelsNamed(names...)
+}
+
+func (s Selector) requires(label string) bool { return !s.Accepts(label, "") }
+
 // Without returns the selector less its matchers of some labels, which matches no fewer series.
 func (s Selector) Without(names LabelSet) Selector {
 	return slices.DeleteFunc(slices.Clone(s), func(m *labels.Matcher) bool { return names.Has(m.Name) })

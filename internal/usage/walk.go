@@ -67,16 +67,21 @@ func (w *walker) selector(e *parser.VectorSelector, need Need) {
 		case m.Name == series.NameLabel:
 			constant = append(constant, m)
 		default:
-			need, named = need.with(w.named(m.Name)), named.Union(LabelsNamed(m.Name))
-			if !hasVariable(m.Name) && !hasVariable(m.Value) {
+			named = named.Union(w.named(m.Name))
+			isConstant := !hasVariable(m.Name) && !hasVariable(m.Value)
+			if isConstant {
 				constant = append(constant, m)
+			}
+			// A series that matches code!="500" still does without its code.
+			if !isConstant || !m.Matches("") {
+				need = need.with(LabelsNamed(m.Name))
 			}
 		}
 	}
 	// Merged series of two metrics may differ only in their names, and a function
 	// that takes the names away would then fail. And quantiles can't be merged.
 	names, _ := constant.Values(series.NameLabel)
-	readsQuantile := !need.Labels.AllBut && need.Labels.Has(series.QuantileLabel)
+	readsQuantile := named.Has(series.QuantileLabel)
 	if len(names) != 1 || readsQuantile || e.Anchored || e.Smoothed {
 		need = whole
 	}
@@ -132,6 +137,7 @@ func (w *walker) binary(e *parser.BinaryExpr, need Need) {
 			right = linear(need)
 		}
 	} else {
+		narrowJoin(e)
 		matched := w.named(matching.MatchingLabels...)
 		if !matching.On {
 			matched = matched.Complement()
@@ -172,10 +178,12 @@ func isFactor(expr parser.Expr) bool {
 func (w *walker) call(e *parser.Call, need Need) {
 	first := whole
 	switch e.Func.Name {
-	case "rate", "increase":
+	case "rate", "increase", "irate":
 		if matrix, ok := unwrap(e.Args[0]).(*parser.MatrixSelector); ok && linear(need).Merge != Never {
 			need.Merge = AsCounter
-			w.walk(matrix.VectorSelector, need)
+			if w.walk(matrix.VectorSelector, need); e.Func.Name == "irate" {
+				w.mergeWithinContainers()
+			}
 			return
 		}
 	case "histogram_count", "histogram_sum":
@@ -196,6 +204,19 @@ func (w *walker) call(e *parser.Call, need Need) {
 	for _, arg := range e.Args {
 		w.walk(arg, first)
 		first = whole
+	}
+}
+
+// mergeWithinContainers narrows the last read for irate. That looks at two samples only, so it would
+// jump whenever a merged series' timing changed. The series of one container are sampled together.
+func (w *walker) mergeWithinContainers() {
+	last := &w.reads[len(w.reads)-1]
+	outside := *last
+	outside.Need, last.Need = whole, last.with(LabelsNamed("namespace", "pod", "container"))
+	for _, label := range []string{"pod", "container"} {
+		lacking := outside
+		lacking.Selector = outside.Selector.And(Selector{labels.MustNewMatcher(labels.MatchEqual, label, "")})
+		w.reads = append(w.reads, lacking)
 	}
 }
 

@@ -20,11 +20,11 @@ func oneLine(expr string) string {
 // PrintSummary says what the rules save, and which queries were in doubt.
 func PrintSummary(p *terminal.Printer, r report.Recommendations) {
 	for _, doubt := range r.Doubts {
-		p.Line(terminal.Warn, "Kept whole all that %s might read, since %s", doubt.Name, doubt.Reason)
+		p.Line(terminal.Warning, "Kept whole all that %s might read, since %s", doubt.Name, doubt.Reason)
 		p.Line(terminal.Plain, "  %s: %s", doubt.Source, oneLine(doubt.Expr))
 	}
 	for _, warning := range r.Warnings {
-		p.Line(terminal.Warn, "%s", warning)
+		p.Line(terminal.Warning, "%s", warning)
 	}
 	saved := map[string]int{}
 	for _, proposal := range r.Proposals {
@@ -61,9 +61,9 @@ func PrintConflicts(p *terminal.Printer, queries *usage.Set, rules *policy.Rules
 		}
 		switch printed[pair{c.Rule, q}] = true; {
 		case c.Rule.DryRun:
-			p.Line(terminal.Warn, "%s: warning: %s: once enforced, the dry run %q %s", q.Source, q.Name, c.Rule.Name, c.Reason)
+			p.Line(terminal.Warning, "%s: warning: %s: once enforced, the dry run %q %s", q.Source, q.Name, c.Rule.Name, c.Reason)
 		case c.Rule.Fold:
-			p.Line(terminal.Warn, "%s: warning: %s: once full, the limit %q %s", q.Source, q.Name, c.Rule.Name, c.Reason)
+			p.Line(terminal.Warning, "%s: warning: %s: once full, the limit %q %s", q.Source, q.Name, c.Rule.Name, c.Reason)
 		default:
 			changed[q] = true
 			p.Line(terminal.Bad, "%s: %s: the rule %q %s", q.Source, q.Name, c.Rule.Name, c.Reason)

@@ -3,6 +3,8 @@ package recommend
 import (
 	"slices"
 
+	"github.com/prometheus/prometheus/model/labels"
+
 	"github.com/cardguard/cardguard/internal/usage"
 	"github.com/cardguard/cardguard/series"
 )
@@ -73,18 +75,14 @@ func (a *adviser) mergesAs(t *table, way usage.Merge, all []*use, rows []int) []
 	var uses []*use
 	for _, u := range all {
 		// All the buckets of a histogram go the same way.
-		u = &use{selector: u.selector.Without(bounds), merge: u.merge, labels: u.labels}
+		u = &use{selector: u.selector.Without(bounds), merge: u.merge, labels: u.labels.Union(always)}
 		if !u.merge.Allows(way) {
 			u.merge = usage.Never
 		}
-		for _, m := range u.selector {
-			// Without this label, a series might come to match.
-			if m.Matches("") {
-				always = always.Union(usage.LabelsNamed(m.Name))
-			}
-		}
 		uses = append(uses, u)
 	}
+	// A series that fails one of these would match it if it lost the label.
+	lenient := slices.DeleteFunc(slices.Concat(selectorsOf(uses)...), func(m *labels.Matcher) bool { return !m.Matches("") }).And(nil)
 	uses = withoutCovered(combined(uses), func(wide, narrow *use) bool {
 		return wide.isPinned() || !narrow.isPinned() && wide.labels.Covers(narrow.labels)
 	})
@@ -99,6 +97,8 @@ func (a *adviser) mergesAs(t *table, way usage.Merge, all []*use, rows []int) []
 
 	propose := func(match usage.Selector, served, others []*use, rows []int) []*proposal {
 		p := &proposal{metrics: []string{t.name}, match: match, way: way, keep: always}
+		mayFail := slices.DeleteFunc(slices.Clone(lenient), func(m *labels.Matcher) bool { return match.Within(usage.Selector{m}) })
+		p.keep = p.keep.Union(mayFail.Labels())
 		for _, u := range served {
 			p.keep = p.keep.Union(u.labels)
 		}
@@ -134,7 +134,7 @@ func (a *adviser) mergesAs(t *table, way usage.Merge, all []*use, rows []int) []
 		return t.count(mergeable, usage.AllLabels) - float64(totalSaving(proposals))
 	}
 	// A rule that also matches unread series would be credited with them in a dry run.
-	if len(classes) > maxRules || left(together) <= 1.1*left(apart) && !t.matchesUnread(common, selectorsOf(uses)) {
+	if len(classes) > maxRules || left(together) <= 1.02*left(apart) && !t.matchesUnread(common, selectorsOf(uses)) {
 		return together
 	}
 	return apart

@@ -30,6 +30,7 @@ func (a *adviser) usesOf(t *table) (uses []*use, readers []string) {
 			continue
 		}
 		u := &use{selector: read.Selector.Without(ignored), merge: read.Merge, labels: read.Labels.Union(usage.LabelsNamed(read.Query.Shown...))}
+		u.labels = u.labels.Union(read.Selector.Labels().Intersect(ignored))
 		if read.IsWhole() || slices.ContainsFunc(read.Overwritten, t.has) {
 			u.merge = usage.Never
 		}
