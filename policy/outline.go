@@ -102,3 +102,6 @@ func (s *selector) matchers() []*labels.Matcher {
 	}
 	return all
 }
+
+// HasMerges reports whether any file has a "merges" section.
+func (r *Rules) HasMerges() bool { return len(r.merges) > 0 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/lookup"
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/policy"
@@ -38,7 +39,20 @@ func (g *Guard) Report(q report.Query) report.Report {
 	if t := g.tenants.get(q.Tenant); t != nil {
 		return redacted(t, func(v view) report.Report { return v.report(q) })
 	}
-	return report.Report{Tenant: q.Tenant, WindowSeconds: g.opts.Window.Seconds(), Exact: !g.tenantsFull() && !g.clusterDown()}
+	return report.Report{
+		Tenant: q.Tenant, Team: q.Team, WindowSeconds: g.opts.Window.Seconds(), Exact: !g.tenantsFull() && !g.clusterDown(), Sections: g.sections(q.Tenant),
+	}
+}
+
+func (g *Guard) sections(tenant string) (names []string) {
+	rules := g.currentRules()
+	if rules.HasMerges() {
+		names = append(names, "merges")
+	}
+	if on, dryRun := rules.Autopilot(tenant); on {
+		names = append(names, map[bool]string{false: "autopilot", true: "autopilot_dry_run"}[dryRun])
+	}
+	return names
 }
 
 func (v view) report(q report.Query) report.Report {
@@ -46,6 +60,7 @@ func (v view) report(q report.Query) report.Report {
 	r := report.Report{
 		Tenant: q.Tenant, WindowSeconds: t.guard.opts.Window.Seconds(),
 		OfferedSeries: total.OfferedSeries, ForwardedSeries: total.ForwardedSeries,
+		SamplesPerSecond: total.SamplesPerSecond, LastSample: v.lastSample(), Sections: t.guard.sections(t.name),
 		Exact: v.isExact(), LearningUntil: t.detection.detector.LearningUntil(), Warnings: v.warnings(),
 		Rules: v.rules(q), Findings: head(t.detection.findings(), q.Limit),
 	}
@@ -70,6 +85,7 @@ func (v view) metric(q report.Query, name string) report.MetricDetail {
 	offered, labels := t.counts.tracker.Labels(name, q.Limit)
 	d := report.MetricDetail{Metric: v.figures(offered, v.usageOf(name)), Warnings: v.merging.Warnings[name]}
 	if d.OfferedSeries+d.ForwardedSeries == 0 {
+		d.RenamedTo = v.lookup().NewName(series.FromStrings(series.NameLabel, name))
 		return d
 	}
 	// A merges entry may select on a label that all the metric's series share.
@@ -95,7 +111,7 @@ func (v view) metric(q report.Query, name string) report.MetricDetail {
 
 // Explain implements report.Source.
 func (g *Guard) Explain(tenantName, selector string) (report.Explanation, error) {
-	ls, err := policy.ParseSeries(selector)
+	ls, err := lookup.Parse(selector)
 	if err != nil {
 		return report.Explanation{}, err
 	}
@@ -108,22 +124,21 @@ func (g *Guard) Explain(tenantName, selector string) (report.Explanation, error)
 		ledger.SetRules(rules.For(tenantName), rules.Digest())
 		return ledger.Explain(ls), nil
 	}
-	e := t.ledger.Explain(ls)
+	return redacted(t, func(v view) report.Explanation { return v.lookup().Explain(ls) }), nil
+}
+
+func (v view) lookup() lookup.Tenant {
+	return lookup.Tenant{Tracker: v.t.counts.tracker, Judge: v.judge}
+}
+
+func (v view) judge(ls series.Labels) report.Explanation {
+	e := v.t.ledger.Explain(ls)
 	if as, err := policy.ParseSeries(e.As); err == nil && e.Verdict == report.Merged &&
-		series.PartOf(as).Kind == series.Quantile && t.Aggregator.Status().Unmergeable[as.Metric()] > 0 {
+		series.PartOf(as).Kind == series.Quantile && v.merging.Unmergeable[as.Metric()] > 0 {
 		e.Verdict, e.As = report.Dropped, ""
 		e.Reason = "Under the rules it has the same labels as another series, and quantiles can't be merged. The summary's _sum and _count are."
 	}
-	if !e.Seen {
-		_, labels := t.counts.tracker.Labels(ls.Metric(), 0)
-		for _, l := range labels {
-			e.UsualLabels = append(e.UsualLabels, series.QuoteName(l.Name))
-		}
-		if slices.Sort(e.UsualLabels); len(labels) > 0 {
-			e.Reason += " Series of this metric usually have the labels " + strings.Join(e.UsualLabels, ", ") + "."
-		}
-	}
-	return e, nil
+	return e
 }
 
 // RulesStatus implements report.Source.

@@ -125,7 +125,7 @@ func (s *Store) watchBudgets(t *tenant, rules []report.Rule, now time.Time) {
 	logged := 0
 	for _, rule := range rules {
 		for _, b := range rule.Budgets {
-			if rule.DryRun || b.Used < b.Max {
+			if rule.DryRun || b.Used < b.Max && b.Refused == 0 {
 				continue
 			}
 			id := hash(fmt.Sprintf("%q %q %d", rule.Name, b.By, b.Max))

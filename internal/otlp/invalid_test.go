@@ -126,7 +126,9 @@ func TestALargeExportMakesSeveralWritesEachWithItsMetadata(t *testing.T) {
 }
 
 func TestBoundsWhatAnExportMakes(t *testing.T) {
-	export := protobufOf(between(func(m pmetric.Metric) { histogramIn(m, 10_000).Attributes().PutStr("long", strings.Repeat("v", 100_000)) }))
+	export := protobufOf(between(func(m pmetric.Metric) {
+		histogramIn(m, 10_000).Attributes().PutStr("long", strings.Repeat("v", 100_000))
+	}))
 	written := 0
 	_, err := NewTranslator(DefaultConfig()).Translate(export, Sink{Buffer: make([]byte, 1<<20), MaxBytes: 8 << 20, Flush: func(w Write) error {
 		written += len(w.Body)

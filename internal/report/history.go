@@ -86,3 +86,6 @@ type Event struct {
 	Hash    string   `json:"hash,omitempty"`
 	Changes []string `json:"changes,omitempty"`
 }
+
+// IsAboutRules reports whether it is a load of the rules files, which are all tenants'.
+func (e Event) IsAboutRules() bool { return e.Kind == RulesLoaded || e.Kind == RulesFailed }

@@ -2,7 +2,11 @@
 // the commands and the guard's own metrics all show these types.
 package report
 
-import "time"
+import (
+	"time"
+
+	"github.com/cardguard/cardguard/series"
+)
 
 // DefaultLimit is the length of a list when the reader names none.
 const DefaultLimit = 50
@@ -12,10 +16,11 @@ const DefaultLimit = 50
 type Source interface {
 	// Tenants lists every tenant, largest first.
 	Tenants() []Tenant
+	Teams(q Query) []Team
 	Report(q Query) Report
 	Metric(q Query, name string) MetricDetail
 	Past
-	// Explain fails only if selector is not one full label set.
+	// Explain fails only if selector can't be read as one series.
 	Explain(tenant, selector string) (Explanation, error)
 	RulesStatus() RulesStatus
 	Stats() Stats
@@ -53,6 +58,15 @@ type Report struct {
 	WindowSeconds   float64 `json:"window_seconds"`
 	OfferedSeries   int     `json:"offered_series"`
 	ForwardedSeries int     `json:"forwarded_series"`
+	// Team is set in the report of one team, and so are RefusedSeries and Refusals.
+	Team             *string   `json:"team,omitempty"`
+	RefusedSeries    int       `json:"refused_series,omitempty"`
+	Refusals         []Refusal `json:"refused,omitempty"`
+	SamplesPerSecond float64   `json:"samples_per_second,omitempty"`
+	LastSample       time.Time `json:"last_sample,omitzero"`
+	Delivery         Delivery  `json:"delivery,omitempty"`
+	// Sections names what is loaded beside rewrites and limits: "merges", and "autopilot" or "autopilot_dry_run".
+	Sections []string `json:"sections,omitempty"`
 	// Exact is false while some series pass untracked.
 	Exact         bool      `json:"exact"`
 	LearningUntil time.Time `json:"learning_until,omitzero"`
@@ -63,6 +77,15 @@ type Report struct {
 	Rules    []Rule    `json:"rules"`
 	Findings []Finding `json:"findings"`
 }
+
+// Delivery says why a tenant's samples don't reach the storage, and is "" while they do.
+type Delivery string
+
+// The failures of delivery.
+const (
+	Silent  Delivery = "silent"
+	Refused Delivery = "refused"
+)
 
 // Metric is one metric name's totals.
 type Metric struct {
@@ -108,6 +131,8 @@ type Budget struct {
 	By   map[string]string `json:"by"`
 	Used int               `json:"used"`
 	Max  int               `json:"max"`
+	// Refused counts the series that it has no room for.
+	Refused int `json:"refused"`
 }
 
 // MetricDetail is one metric with its labels.
@@ -118,6 +143,13 @@ type MetricDetail struct {
 	TypeSource string   `json:"type_source,omitempty"`
 	Warnings   []string `json:"warnings,omitempty"`
 	Labels     []Label  `json:"labels"`
+	// RenamedTo is the name under which its series are listed, if a rewrite gives them one.
+	RenamedTo string `json:"renamed_to,omitempty"`
+}
+
+// IsBound reports whether a label tells the metric's buckets or quantiles apart, so that it can't be dropped.
+func (m MetricDetail) IsBound(label string) bool {
+	return series.PartOf(series.FromStrings(series.NameLabel, m.Name, label, "1")).BoundLabel == label
 }
 
 // Label is one label of a metric.
@@ -149,6 +181,8 @@ const (
 
 // Explanation answers "where did my series go?".
 type Explanation struct {
+	// Series is what was read from the question.
+	Series  string  `json:"series,omitempty"`
 	Verdict Verdict `json:"verdict"`
 	Rule    string  `json:"rule"`
 	Reason  string  `json:"reason"`
@@ -157,6 +191,8 @@ type Explanation struct {
 	Seen bool   `json:"seen"`
 	// UsualLabels names the labels of this metric's series, when this one was not seen.
 	UsualLabels []string `json:"usual_labels,omitempty"`
+	// Fits holds the series that were seen and that differ only in labels that the question left out, or in spelling.
+	Fits []Explanation `json:"fits,omitempty"`
 }
 
 // RulesStatus is the outcome of the last load of the rules files.

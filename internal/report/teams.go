@@ -11,7 +11,8 @@ type Team struct {
 	// Growth is the offered series gained within the last three windows.
 	Growth int `json:"growth"`
 	// Cost is what the forwarded series cost in a month, given --price.
-	Cost *float64 `json:"cost,omitempty"`
+	Cost     *float64 `json:"cost,omitempty"`
+	CostText string   `json:"cost_text,omitempty"`
 }
 
 // Refusal is one series that a limit refused.

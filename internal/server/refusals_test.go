@@ -20,9 +20,11 @@ func TestTheOperatorHearsOfTheStoragesRefusals(t *testing.T) {
 		{404, "Check the path in --upstream.url"},
 		{401, "Check the sender's credentials"},
 		{204, ""},
-		{400, ""}, // from here on, one sender's trouble is not every reader's
+		{400, "refuses writes with 400"},
 		{404, "Check the path in --upstream.url"},
-		{401, ""},
+		{401, "refuses writes with 401"},
+		{503, "have reached the storage"},
+		{204, ""},
 	} {
 		status.Store(int32(step.status))
 		g.expectWrite("up", step.status)

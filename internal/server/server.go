@@ -14,10 +14,10 @@ import (
 
 	"github.com/cardguard/cardguard/internal/alerts"
 	"github.com/cardguard/cardguard/internal/cluster"
+	"github.com/cardguard/cardguard/internal/delivery"
 	"github.com/cardguard/cardguard/internal/guard"
 	"github.com/cardguard/cardguard/internal/ingest"
 	"github.com/cardguard/cardguard/internal/stage"
-	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/internal/usage/advisor"
 	"github.com/cardguard/cardguard/internal/web"
@@ -41,7 +41,7 @@ type server struct {
 	registry *prometheus.Registry
 
 	filter          upstream.HeaderFilter
-	refusals        refusalWatch
+	delivery        *delivery.Watch
 	writes, readers *listener
 	// cluster, peers and deployment are nil for a guard that works alone.
 	cluster    *cluster.Cluster
@@ -93,8 +93,7 @@ func (s *server) connectUpstream() error {
 	if err != nil {
 		return err
 	}
-	s.refusals.Storage, s.refusals.log = remote, throttle.NewLog(s.Logger)
-	s.Storage, s.filter = &s.refusals, remote.HeaderFilter()
+	s.Storage, s.filter = remote, remote.HeaderFilter()
 	s.Logger.Info("Forwarding to the upstream", "url", remote.Address())
 	return nil
 }
@@ -145,11 +144,12 @@ func (s *server) closeListeners() {
 
 func (s *server) openGuard() (err error) {
 	s.advisor = s.newAdvisor()
+	s.delivery = delivery.NewWatch(s.Storage, s.Window, s.Logger, time.Now)
 	s.guard, err = guard.Open(guard.Options{
 		Window:           s.Window,
 		MemoryLimit:      s.MemoryLimit,
 		StoragePath:      s.StoragePath,
-		Storage:          s.Storage,
+		Storage:          s.delivery,
 		Rules:            s.Rules,
 		Deployment:       s.deployment,
 		Logger:           s.Logger,
@@ -200,7 +200,10 @@ func (s *server) writeHandler() *ingest.Handler {
 }
 
 func (s *server) webHandler() http.Handler {
-	options := web.Options{Source: warnedSource{s.guard, &s.refusals}, TenantHeaders: s.TenantHeaders, Gatherer: s.registry, Logger: s.Logger}
+	options := web.Options{
+		Source: s.delivery.Source(s.guard), LatestTenant: s.delivery.LatestTenant, TenantHeaders: s.TenantHeaders,
+		TeamLabel: s.TeamLabel, Price: s.Price, Gatherer: s.registry, Logger: s.Logger,
+	}
 	if s.reloader != nil {
 		options.Reload = s.reloader.reload
 	}

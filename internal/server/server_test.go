@@ -47,7 +47,7 @@ func TestEachListenerServesItsOwn(t *testing.T) {
 			t.Errorf("the log lacks %s", address)
 		}
 	}
-	if status, _ := g.do(http.MethodPost, g.Web+"/api/v1/write", []byte{0}); status < 400 {
+	if status, _ := g.do(http.MethodPost, g.Web+"/api/v1/write", []byte{0}); status/100 != 4 {
 		t.Errorf("a write to the web listener gives %d", status)
 	}
 	g.expectGet(g.Write+"/metrics", 404)

@@ -18,17 +18,23 @@ type envelope[T any] struct {
 	Error     string `json:"error,omitempty"`
 }
 
+var teamsParams = []string{"team", "sort"}
+
 func (s *server) routeAPI(mux *http.ServeMux) {
 	mux.Handle("/api/v1/tenants", endpoint(s, getTenants))
-	mux.Handle("/api/v1/report", endpoint(s, getReport))
-	mux.Handle("/api/v1/report/metric", endpoint(s, getMetric))
-	mux.Handle("/api/v1/history", endpoint(s, getHistory))
-	mux.Handle("/api/v1/explain", endpoint(s, getExplanation))
+	mux.Handle("/api/v1/teams", endpoint(s, getTeams, teamsParams...))
+	mux.HandleFunc("GET /api/v1/teams.csv", s.serveTeamsCSV)
+	mux.Handle("/api/v1/report", endpoint(s, getReport, "team"))
+	mux.Handle("/api/v1/report/metric", endpoint(s, getMetric, "name"))
+	mux.Handle("/api/v1/report/finding", endpoint(s, getFinding, "id"))
+	mux.Handle("/api/v1/history", endpoint(s, getHistory, "team", "start", "end"))
+	mux.Handle("/api/v1/events", endpoint(s, getEvents, "team", "start", "end"))
+	mux.Handle("/api/v1/findings", endpoint(s, getFindings, "team", "start", "end"))
+	mux.Handle("/api/v1/explain", endpoint(s, getExplanation, "series"))
 	mux.Handle("/api/v1/rules/status", endpoint(s, getRulesStatus))
 	for _, path := range []string{"/api/v1/write", "/api/v1/push", "/api/v1/receive"} {
 		mux.HandleFunc(path, func(w http.ResponseWriter, _ *http.Request) {
-			// 503, so that a misdirected sender keeps its samples until its URL is fixed.
-			writeError(w, http.StatusServiceUnavailable, "unavailable", "this is the web listener; send writes to --write.listen-address")
+			writeError(w, http.StatusNotFound, "not_found", "this is the web listener; send writes to --write.listen-address")
 		})
 	}
 	mux.HandleFunc("/api/", func(w http.ResponseWriter, r *http.Request) {
@@ -36,8 +42,8 @@ func (s *server) routeAPI(mux *http.ServeMux) {
 	})
 }
 
-// endpoint serves what get returns. Any error of get is the reader's mistake.
-func endpoint[T any](s *server, get func(question) (T, error)) http.HandlerFunc {
+// endpoint serves what get returns, and takes params beside the usual ones. Any error of get is the reader's mistake.
+func endpoint[T any](s *server, get func(question) (T, error), params ...string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodGet && r.Method != http.MethodHead {
 			w.Header().Set("Allow", "GET, HEAD")
@@ -45,7 +51,7 @@ func endpoint[T any](s *server, get func(question) (T, error)) http.HandlerFunc 
 			return
 		}
 		var data T
-		q, err := s.questionOf(r)
+		q, err := s.apiQuestionOf(r, params)
 		if err == nil {
 			data, err = get(q)
 		}
@@ -91,6 +97,21 @@ func getMetric(q question) (report.MetricDetail, error) {
 
 func getHistory(q question) (report.History, error) {
 	return q.source.History(q.query), nil
+}
+
+func getEvents(q question) ([]report.Event, error) { return q.events(q.query), nil }
+
+func getFindings(q question) ([]report.PastFinding, error) {
+	return q.source.PastFindings(q.query), nil
+}
+
+func getFinding(q question) (report.PastFinding, error) {
+	id, err := q.required("id", "5f3a9c1e")
+	found, ok := findFinding(q.source, q.source.Report(report.Query{Tenant: q.query.Tenant, Limit: lookupLimit}), id)
+	if err == nil && !ok {
+		err = fmt.Errorf("the tenant has no finding %.40q within --history.retention", id)
+	}
+	return found, err
 }
 
 func getExplanation(q question) (report.Explanation, error) {

@@ -74,9 +74,18 @@ func TestErrorsNameTheCause(t *testing.T) {
 		{"GET", "/api/v1/report/metric", 400, `"name" is missing`},
 		{"GET", "/api/v1/explain", 400, `"series" is missing`},
 		{"GET", "/api/v1/explain?series=a=~b", 400, "not one series"},
+		{"GET", "/api/v1/report?namespace=checkout", 400, "use team="},
+		{"GET", "/api/v1/report?Team=checkout", 400, "takes team, tenant"},
+		{"GET", "/api/v1/report?start=0", 400, `no parameter "start"`},
+		{"GET", "/api/v1/teams.csv?job=a", 400, `no parameter "job"`},
+		{"GET", "/api/v1/history?team=a&team=b", 400, "more than once"},
+		{"GET", "/api/v1/history?start=tuesday", 400, "RFC 3339"},
+		{"GET", "/api/v1/events?start=NaN", 400, "RFC 3339"},
+		{"GET", "/api/v1/events?start=2027-01-05T09:00:00+02:00&end=1700000000.5", 400, "end is before start"},
+		{"GET", "/api/v1/teams?sort=size", 400, "one of series, growth, cost"},
 		{"GET", "/api/v1/reports", 404, "no endpoint"},
 		{"POST", "/api/v1/report", 405, "takes GET"},
-		{"POST", "/api/v1/write", 503, "--write.listen-address"},
+		{"POST", "/api/v1/write", 404, "--write.listen-address"},
 	} {
 		r := ask(h, c.method, c.target)
 		body := decode[struct{}](t, r)
@@ -96,7 +105,7 @@ func TestListsAreNeverNull(t *testing.T) {
 		metric:  report.MetricDetail{Metric: report.Metric{Name: "m"}, Labels: []report.Label{{}}},
 	}
 	for _, h := range []http.Handler{handlerOf(), handlerOf(hollow)} {
-		for _, path := range []string{"tenants", "report", "report/metric?name=m", "history", "explain?series=m", "rules/status"} {
+		for _, path := range []string{"tenants", "report", "report/metric?name=m", "history", "explain?series=m", "rules/status", "teams", "events", "findings"} {
 			if r := get(h, "/api/v1/"+path); r.status != http.StatusOK || strings.Contains(r.body, "null") {
 				t.Errorf("%s: %d %s", path, r.status, r.body)
 			}
@@ -114,6 +123,10 @@ func TestTenantHeaderConfinesEveryAnswer(t *testing.T) {
 		Source: &fakeSource{
 			tenants: []fakeTenant{tenantOf("secret", "secret", 9000), tenantOf("mine", "own", 5000)},
 			status:  report.RulesStatus{Files: []string{"secret.yaml"}, Error: "secret.yaml:3: bad"},
+			loads: []report.Event{
+				{Kind: report.RulesLoaded, Summary: "Added limit secret.", Changes: []string{"Added limit secret."}},
+				{Kind: report.RulesFailed, Summary: "secret.yaml:3: bad"},
+			},
 		},
 		TenantHeaders: tenantHeaders,
 		Gatherer:      registry,
@@ -122,7 +135,9 @@ func TestTenantHeaderConfinesEveryAnswer(t *testing.T) {
 	for _, request := range []string{
 		"GET /api/v1/tenants?", "GET /api/v1/report?", "GET /api/v1/history?", "GET /api/v1/explain?series=up&",
 		"GET /api/v1/rules/status?", "GET /?", "GET /rules?", "GET /explain?series=up&", "GET /metrics?", "POST /-/reload?",
-		"GET /api/v1/report/metric?name=secret&", "GET /metric?name=secret&", "GET /finding?id=secret&",
+		"GET /api/v1/report/metric?name=secret&", "GET /metric?name=secret&", "GET /finding?id=secret&", "GET /finding?id=old&",
+		"GET /api/v1/teams?", "GET /api/v1/teams.csv?", "GET /api/v1/events?", "GET /api/v1/findings?", "GET /api/v1/report/finding?id=old&",
+		"GET /api/v1/report?team=secret&", "GET /teams?", "GET /team?team=secret&", "GET /history?",
 	} {
 		method, target, _ := strings.Cut(request+"tenant=secret", " ")
 		if open := ask(h, method, target); !strings.Contains(open.body, "secret") {

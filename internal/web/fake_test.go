@@ -2,6 +2,7 @@ package web
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/cardguard/cardguard/internal/report"
@@ -9,16 +10,19 @@ import (
 
 // fakeSource serves fixed answers, cut to the query as a guard would.
 type fakeSource struct {
-	report.Past
 	tenants []fakeTenant // largest first
 	status  report.RulesStatus
+	loads   []report.Event
 }
 
 type fakeTenant struct {
-	report  report.Report
-	history report.History
-	metric  report.MetricDetail
-	answer  report.Explanation
+	report   report.Report
+	history  report.History
+	metric   report.MetricDetail
+	answer   report.Explanation
+	teams    []report.Team
+	events   []report.Event
+	resolved []report.PastFinding
 }
 
 func (s *fakeSource) tenant(name string) fakeTenant {
@@ -59,6 +63,27 @@ func (s *fakeSource) Metric(q report.Query, name string) report.MetricDetail {
 }
 
 func (s *fakeSource) History(q report.Query) report.History { return s.tenant(q.Tenant).history }
+
+func (s *fakeSource) Teams(q report.Query) []report.Team {
+	return first(s.tenant(q.Tenant).teams, q.Limit)
+}
+
+func (s *fakeSource) Events(q report.Query) []report.Event {
+	return first(slices.Concat(s.tenant(q.Tenant).events, s.loads), q.Limit)
+}
+
+func (s *fakeSource) PastFindings(q report.Query) []report.PastFinding {
+	return slices.Clone(s.tenant(q.Tenant).resolved)
+}
+
+func (s *fakeSource) PastFinding(tenant, id string) (report.PastFinding, bool) {
+	t := s.tenant(tenant)
+	all := slices.Concat(t.resolved, each(t.report.Findings, func(f report.Finding) report.PastFinding { return report.PastFinding{Finding: f, Plot: t.history} }))
+	if i := slices.IndexFunc(all, func(f report.PastFinding) bool { return f.ID == id }); i >= 0 {
+		return all[i], true
+	}
+	return report.PastFinding{}, false
+}
 
 func (s *fakeSource) Explain(tenant, selector string) (report.Explanation, error) {
 	if strings.Contains(selector, "=~") {

@@ -2,6 +2,7 @@ package web
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"embed"
 	"encoding/base64"
@@ -12,6 +13,8 @@ import (
 	"time"
 
 	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/teams"
+	"github.com/cardguard/cardguard/internal/web/display"
 )
 
 var (
@@ -48,6 +51,8 @@ type frame struct {
 	// Section is the address of the navigation entry that the page belongs to.
 	Section string
 	Title   string
+	// Finding is the id of the finding that the page is about, if any.
+	Finding string
 	// Status is 0 for 200.
 	Status   int
 	Confined bool
@@ -55,8 +60,24 @@ type frame struct {
 	// OpenFindings is shown on every page, also in the tab's title.
 	OpenFindings int
 	ReloadError  string
+	// HasRulesFile is true if the guard watches for rules files, whether or not there are any.
+	HasRulesFile bool
+	TeamLabel    string
+	Price        teams.Price
 	Refresh      time.Duration
+
+	// report is the last that the view has read. Every page carries its warnings.
+	report *report.Report
 }
+
+// Warnings are the tenant's. The first says what is wrong with Delivery, if anything is.
+func (f *frame) Warnings() []string { return f.report.Warnings }
+
+// Delivery is "" while the tenant's samples reach the storage.
+func (f *frame) Delivery() report.Delivery { return f.report.Delivery }
+
+// HasTenants is false where the guard has no tenant but "".
+func (f *frame) HasTenants() bool { return f.Tenant != "" || len(f.Tenants) > 1 }
 
 // AddSlash is empty but for the overview, which alone is at the prefix itself.
 func (f *frame) AddSlash() template.JS {
@@ -69,18 +90,31 @@ func (f *frame) AddSlash() template.JS {
 // links makes relative addresses that keep the tenant, so that they can be shared.
 type links struct {
 	Tenant string
-	// NamesTenant is false where the guard has no tenant but "".
+	// NamesTenant is false until there is a tenant. Even "" is named, since a larger one may appear.
 	NamesTenant bool
 }
 
 // Link takes the parameters as name, value, name, value, and leaves out empty ones.
-func (l links) Link(page string, params ...string) string {
+func (l links) Link(page string, params ...string) string { return l.address(page, valuesOf(params)) }
+
+// TeamLink is Link for a page about one team, whose name may be empty.
+func (l links) TeamLink(page, team string, params ...string) string {
+	values := valuesOf(params)
+	values.Set("team", team)
+	return l.address(page, values)
+}
+
+func valuesOf(params []string) url.Values {
 	values := url.Values{}
 	for pair := range slices.Chunk(params, 2) {
 		if pair[1] != "" {
 			values.Set(pair[0], pair[1])
 		}
 	}
+	return values
+}
+
+func (l links) address(page string, values url.Values) string {
 	if l.NamesTenant {
 		values.Set("tenant", l.Tenant)
 	}
@@ -90,15 +124,18 @@ func (l links) Link(page string, params ...string) string {
 	return page + "?" + values.Encode()
 }
 
-func newFrame(q question, section string) *frame {
+func (s *server) newFrame(q question, section string) *frame {
 	tenants := q.tenants()
 	f := &frame{
-		links:       links{Tenant: q.query.Tenant},
-		Section:     section,
-		Confined:    q.confined,
-		Tenants:     first(tenants, pickerTenants),
-		ReloadError: q.rulesStatus().Error,
-		Refresh:     5 * time.Second,
+		links:        links{Tenant: q.query.Tenant},
+		Section:      section,
+		Confined:     q.confined,
+		Tenants:      first(tenants, pickerTenants),
+		ReloadError:  q.rulesStatus().Error,
+		HasRulesFile: s.Reload != nil,
+		TeamLabel:    s.TeamLabel,
+		Price:        s.Price,
+		Refresh:      5 * time.Second,
 	}
 	chosen := report.Tenant{Tenant: f.Tenant}
 	if i := slices.IndexFunc(tenants, func(t report.Tenant) bool { return t.Tenant == f.Tenant }); i >= 0 {
@@ -107,7 +144,7 @@ func newFrame(q question, section string) *frame {
 	if len(tenants) > 0 && !slices.Contains(f.Tenants, chosen) {
 		f.Tenants = append(slices.Clip(f.Tenants), chosen)
 	}
-	f.NamesTenant = f.Tenant != "" || len(f.Tenants) > 1
+	f.NamesTenant = f.Tenant != "" || len(f.Tenants) > 0 || q.params.Has("tenant")
 	f.OpenFindings = chosen.Findings
 	return f
 }
@@ -117,7 +154,7 @@ func (f *frame) readReport(q question, limit int) report.Report {
 	query := q.query
 	query.Limit = limit
 	r := q.source.Report(query)
-	f.Refresh = min(f.Refresh, max(time.Second, seconds(r.WindowSeconds)/40))
+	f.report, f.Refresh = &r, min(f.Refresh, max(time.Second, seconds(r.WindowSeconds)/40))
 	return r
 }
 
@@ -125,22 +162,42 @@ func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Se
 
 func (s *server) routePages(mux *http.ServeMux) {
 	mux.Handle("GET /{$}", page(s, "overview.html", "./", viewOverview))
-	mux.Handle("GET /finding", page(s, "finding.html", "./", viewFinding))
-	mux.Handle("GET /metric", page(s, "metric.html", "./", viewMetric))
+	mux.Handle("GET /finding", page(s, "finding.html", "./", viewFinding, "id"))
+	mux.Handle("GET /metric", page(s, "metric.html", "./", viewMetric, "name"))
+	mux.Handle("GET /teams", page(s, "teams.html", "teams", viewTeams, "sort"))
+	mux.Handle("GET /team", page(s, "team.html", "teams", viewTeam, "team"))
+	mux.Handle("GET /history", page(s, "history.html", "history", viewHistory, "team", "start", "end", "last"))
 	mux.Handle("GET /rules", page(s, "rules.html", "rules", viewRules))
-	mux.Handle("GET /explain", page(s, "explain.html", "explain", viewExplain))
+	mux.Handle("GET /explain", page(s, "explain.html", "explain", viewExplain, "series"))
 	mux.HandleFunc("GET /static/{file}", func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Cache-Control", "max-age=60")
 		http.ServeFileFS(w, r, staticFiles, "static/"+r.PathValue("file"))
 	})
 }
 
+// A part is what a shared template gets: the page, and the thing to show.
+type part[T any] struct {
+	Page *frame
+	Of   T
+}
+
+var templateFuncs = template.FuncMap{
+	"events":      func(f *frame, of []report.Event) part[[]report.Event] { return part[[]report.Event]{f, of} },
+	"findings":    func(f *frame, of []findingCard) part[[]findingCard] { return part[[]findingCard]{f, of} },
+	"explanation": func(f *frame, of report.Explanation) part[report.Explanation] { return part[report.Explanation]{f, of} },
+	"tone":        func(kind report.EventKind) string { return cmp.Or(eventTones[kind], "info") },
+	"text":        func(s *string) string { return *s },
+}
+
+// Frame lets a template hand the frame to a shared one.
+func (f *frame) Frame() *frame { return f }
+
 // page serves a template, which gets the frame's fields and the view as .View.
-func page[V any](s *server, file, section string, view func(question, *frame) V) http.HandlerFunc {
-	layout := template.Must(template.New("layout.html").Funcs(templateFuncs).
+func page[V any](s *server, file, section string, view func(question, *frame) V, params ...string) http.HandlerFunc {
+	layout := template.Must(template.New("layout.html").Funcs(display.Funcs).Funcs(templateFuncs).
 		ParseFS(templateFiles, "templates/layout.html", "templates/parts.html", "templates/"+file))
 	return func(w http.ResponseWriter, r *http.Request) {
-		q, err := s.questionOf(r)
+		q, err := s.questionOf(r, params)
 		if err != nil {
 			http.Error(w, err.Error(), http.StatusBadRequest)
 			return
@@ -148,11 +205,17 @@ func page[V any](s *server, file, section string, view func(question, *frame) V)
 		if q.params.Get("limit") == "" {
 			q.query.Limit = pageLimit
 		}
-		f := newFrame(q, section)
+		if q.params.Has("id") && !q.params.Has("tenant") && !q.confined {
+			q.query.Tenant = tenantOfFinding(q)
+		}
+		f := s.newFrame(q, section)
 		data := struct {
 			*frame
 			View V
 		}{f, view(q, f)}
+		if f.report == nil {
+			f.readReport(q, 1)
+		}
 
 		var html bytes.Buffer
 		if err := layout.Execute(&html, data); err != nil {

@@ -49,7 +49,10 @@ func shapeOf(root *html.Node) []string {
 
 func pagesAbout(word string) []string {
 	word = url.QueryEscape(word)
-	return []string{"/", "/finding?id=" + word, "/metric?name=" + word, "/rules", "/explain?series=" + word}
+	return []string{
+		"/", "/finding?id=" + word, "/finding?id=old", "/metric?name=" + word, "/rules", "/explain?series=" + word,
+		"/teams", "/team?team=" + word, "/history", "/history?team=" + word,
+	}
 }
 
 func TestHostileTextStaysText(t *testing.T) {
@@ -101,6 +104,9 @@ func TestEveryLinkWorksBehindAPrefixAndKeepsTheTenant(t *testing.T) {
 		if at.Query().Get("tenant") != tenant {
 			t.Errorf("%s lost the tenant", at)
 		}
+		if strings.HasSuffix(at.Path, ".csv") {
+			continue
+		}
 		for node := range parse(t, r).Descendants() {
 			for _, a := range node.Attr {
 				if a.Key == "href" || a.Key == "src" {
@@ -113,8 +119,15 @@ func TestEveryLinkWorksBehindAPrefixAndKeepsTheTenant(t *testing.T) {
 			}
 		}
 	}
-	if want := 7 + 3; len(visited) != want {
-		t.Errorf("visited %v, want 7 pages and 3 files", visited)
+	paths := map[string]bool{}
+	for address := range visited {
+		path, _, _ := strings.Cut(strings.TrimPrefix(address, prefix), "?")
+		paths[path] = true
+	}
+	for _, want := range []string{"/", "/finding", "/metric", "/rules", "/explain", "/teams", "/team", "/history", "/api/v1/teams.csv", "/static/page.js"} {
+		if !paths[want] {
+			t.Errorf("no link leads to %s", want)
+		}
 	}
 }
 
@@ -136,7 +149,7 @@ func TestPagesSaySomethingUseful(t *testing.T) {
 	}{
 		{handlerOf(), "/", 200, "Waiting for the first series"},
 		{handlerOf(), "/rules", 200, "the guard only observes"},
-		{handlerOf(), "/finding?id=gone", 404, "closes by itself"},
+		{handlerOf(), "/finding?id=gone", 404, "older than --history.retention"},
 		{handlerOf(), "/metric?name=typo", 404, "No series of typo"},
 		{handlerOf(), "/explain?series=a=~b", 400, "not one series"},
 		{broken, "/", 200, "The last reload failed"},
@@ -148,10 +161,11 @@ func TestPagesSaySomethingUseful(t *testing.T) {
 		{handlerOf(quiet), "/?search=zzz", 200, "No metric's name contains zzz"},
 		{handlerOf(quiet, tenantOf("small", "m", 1001)), "/", 200, "Explosions in other tenants: small"},
 		{handlerOf(exploding), "/", 200, "900 → 52,000 series"},
-		{handlerOf(exploding), "/", 200, "requests_total is at 100%"},
+		{handlerOf(exploding), "/", 200, "1,000 of 1,000 full"},
 		{handlerOf(exploding), "/finding?id=requests_total", 200, "save 51,050 series (98%)"},
-		{handlerOf(exploding), "/finding?id=requests_total", 200, "This rule is loaded, and saves 51,000 series"},
-		{handlerOf(unfixed), "/finding?id=requests_total", 200, "Save it as a file of its own"},
+		{handlerOf(exploding), "/finding?id=requests_total", 200, "Its rule is loaded, and saves 51,000 series"},
+		{watching(unfixed), "/finding?id=requests_total", 200, "Save it as a file of its own"},
+		{handlerOf(unfixed), "/finding?id=requests_total", 200, "restart the guard with --rules.file"},
 		{handlerOf(exploding), "/metric?name=requests_total", 200, "99% · 12 series left"},
 		{handlerOf(exploding), "/explain?series=up", 200, "It would be dropped"},
 	} {

@@ -1,7 +1,9 @@
 package web
 
 import (
+	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -10,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/teams"
 )
 
 // A reader is the guard as one request may see it. Whatever spans tenants is
@@ -70,14 +73,47 @@ func (rd reader) reloadError(cause string) string {
 	return cause
 }
 
+// events hides from a confined reader how the rules changed, since that may tell of other tenants.
+func (rd reader) events(q report.Query) []report.Event {
+	return each(rd.source.Events(q), func(e report.Event) report.Event {
+		if rd.confined && e.Kind == report.RulesLoaded {
+			e.Summary, e.Changes = "Loaded the rules.", nil
+		} else if rd.confined && e.Kind == report.RulesFailed {
+			e.Summary = "The old rules stay: " + rd.reloadError("") + "."
+		}
+		return e
+	})
+}
+
 // A question is a reader and what it asks for.
 type question struct {
 	reader
 	query  report.Query
 	params url.Values
+	price  teams.Price
 }
 
-func (s *server) questionOf(r *http.Request) (question, error) {
+// everywhere holds the parameters that every endpoint and page takes.
+var everywhere = []string{"tenant", "limit", "search"}
+
+// apiQuestionOf refuses a parameter that would be ignored: its sender takes the answer for a filtered one.
+func (s *server) apiQuestionOf(r *http.Request, own []string) (question, error) {
+	takes := slices.Concat(own, everywhere)
+	for _, name := range slices.Sorted(maps.Keys(r.URL.Query())) {
+		switch {
+		case name == s.TeamLabel && !slices.Contains(takes, name) && slices.Contains(takes, "team"):
+			return question{}, fmt.Errorf("there is no parameter %.40q; for one value of that label, use team=", name)
+		case !slices.Contains(takes, name):
+			return question{}, fmt.Errorf("there is no parameter %.40q; this endpoint takes %s", name, strings.Join(takes, ", "))
+		case len(r.URL.Query()[name]) > 1:
+			return question{}, fmt.Errorf("the parameter %q is given more than once", name)
+		}
+	}
+	return s.questionOf(r, own)
+}
+
+// questionOf reads only the parameters that every page takes, and its own.
+func (s *server) questionOf(r *http.Request, own []string) (question, error) {
 	rd, err := s.readerOf(r)
 	if err != nil {
 		return question{}, err
@@ -86,7 +122,22 @@ func (s *server) questionOf(r *http.Request) (question, error) {
 	if err != nil {
 		return question{}, fmt.Errorf("the query string is not URL-encoded: %w", err)
 	}
-	query := report.Query{Tenant: rd.chooseTenant(params), Limit: report.DefaultLimit, Search: strings.TrimSpace(params.Get("search"))}
+	maps.DeleteFunc(params, func(name string, _ []string) bool {
+		return !slices.Contains(own, name) && !slices.Contains(everywhere, name)
+	})
+	query := report.Query{Tenant: s.chooseTenant(rd, params), Limit: report.DefaultLimit, Search: strings.TrimSpace(params.Get("search"))}
+	if params.Has("team") {
+		query.Team = new(params.Get("team"))
+	}
+	if query.Start, err = parseTime(params, "start"); err != nil {
+		return question{}, err
+	}
+	if query.End, err = parseTime(params, "end"); err != nil {
+		return question{}, err
+	}
+	if !query.End.IsZero() && query.End.Before(query.Start) {
+		return question{}, errors.New("end is before start")
+	}
 	if text := params.Get("limit"); text != "" {
 		limit, err := strconv.ParseInt(text, 10, 32)
 		if err != nil || limit < 1 {
@@ -94,11 +145,11 @@ func (s *server) questionOf(r *http.Request) (question, error) {
 		}
 		query.Limit = int(limit)
 	}
-	return question{reader: rd, query: query, params: params}, nil
+	return question{reader: rd, query: query, params: params, price: s.Price}, nil
 }
 
 // chooseTenant tells "tenant=", which is the tenant "", from no parameter at all.
-func (rd reader) chooseTenant(params url.Values) string {
+func (s *server) chooseTenant(rd reader, params url.Values) string {
 	if rd.confined {
 		return rd.tenant
 	}
@@ -107,6 +158,9 @@ func (rd reader) chooseTenant(params url.Values) string {
 	}
 	if all := rd.tenants(); len(all) > 0 {
 		return all[0].Tenant
+	}
+	if s.LatestTenant != nil {
+		return s.LatestTenant()
 	}
 	return ""
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cardguard/cardguard/internal/ownmetrics"
 	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/teams"
 )
 
 // Options configures the handler. Only Source is required.
@@ -19,6 +20,10 @@ type Options struct {
 	Source report.Source
 	// TenantHeaders name the request headers that confine a reader to one tenant.
 	TenantHeaders []string
+	TeamLabel     string
+	Price         teams.Price
+	// LatestTenant names the tenant to show while the guard has none.
+	LatestTenant func() string
 	// Gatherer adds to /metrics. It must not hold the Go, process or build
 	// collectors, which are served anyway.
 	Gatherer prometheus.Gatherer

@@ -11,19 +11,40 @@ import (
 	"golang.org/x/text/width"
 )
 
-// Escape spells out the characters that a terminal would act on or hide.
+// Escape spells out the characters that a terminal or browser would act on or hide.
 func Escape(text string) string {
 	var out strings.Builder
-	for text != "" {
+	for before := rune(0); text != ""; {
 		r, size := utf8.DecodeRuneInString(text)
-		if unicode.IsGraphic(r) && (r != utf8.RuneError || size > 1) {
+		after, _ := utf8.DecodeRuneInString(text[size:])
+		if shows(before, r, after) && (r != utf8.RuneError || size > 1) {
 			out.WriteString(text[:size])
 		} else {
-			out.WriteString(strings.Trim(strconv.Quote(text[:size]), `"`))
+			out.WriteString(strings.Trim(strconv.QuoteToASCII(text[:size]), `"`))
 		}
-		text = text[size:]
+		before, text = r, text[size:]
 	}
 	return out.String()
+}
+
+// joining holds the scripts whose spelling needs joiners, and the parts of emoji.
+var joining = []*unicode.RangeTable{
+	unicode.Arabic, unicode.Syriac, unicode.Devanagari, unicode.Bengali, unicode.Gurmukhi, unicode.Gujarati, unicode.Oriya,
+	unicode.Tamil, unicode.Telugu, unicode.Kannada, unicode.Malayalam, unicode.Sinhala, unicode.So, unicode.Sk, unicode.Mn,
+}
+
+// shows reports whether a character can be seen, if only by what it does to its neighbours.
+func shows(before, r, after rune) bool {
+	isTag := func(r rune) bool { return r >= 0xe0020 && r <= 0xe007f }
+	switch {
+	case r == '\u200c' || r == '\u200d':
+		return min(before, after) > unicode.MaxLatin1 && after != utf8.RuneError && unicode.In(before, joining...) && unicode.In(after, joining...)
+	case isTag(r): // the flags of regions
+		return before == '🏴' || isTag(before) && (isTag(after) || r == 0xe007f)
+	case unicode.Is(unicode.Variation_Selector, r):
+		return before > unicode.MaxASCII || after == '\u20e3'
+	}
+	return unicode.IsPrint(r) && !unicode.Is(unicode.Other_Default_Ignorable_Code_Point, r)
 }
 
 // Shorten cuts text to at most limit characters.
@@ -43,11 +64,19 @@ func Count[N int | uint64](n N) string {
 	return digits
 }
 
+// Signed writes a change, with its sign.
+func Signed(n int) string {
+	if n > 0 {
+		return "+" + Count(n)
+	}
+	return Count(n)
+}
+
 // columns returns how wide escaped text is on a terminal.
 func columns(text string) (n int) {
 	for _, r := range text {
 		switch kind := width.LookupRune(r).Kind(); {
-		case unicode.In(r, unicode.Mn, unicode.Me):
+		case unicode.In(r, unicode.Mn, unicode.Me, unicode.Cf):
 		case kind == width.EastAsianWide || kind == width.EastAsianFullwidth:
 			n += 2
 		default:

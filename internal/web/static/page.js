@@ -1,23 +1,50 @@
 // The server renders every page. This script keeps one fresh, searches while
-// the reader types, and copies rules.
+// the reader types, switches tenants, and copies rules.
 import { patch } from "./patch.js";
+import "./zoom.js";
 
 const live = document.getElementById("live");
 const offline = document.getElementById("offline");
 let paused = false;
 let latest = null; // aborts the refresh under way
+let answering = false; // the reader waits for it
 let updatedAt = new Date();
 
 const selecting = () => !getSelection().isCollapsed;
 
+// A page that refreshes is not live while no samples come, or the storage takes none.
+const deliveries = { silent: "No samples", refused: "Not stored" };
+
 function showState() {
-  const state = !offline.hidden ? "Offline" : paused || selecting() ? "Paused" : "Live";
+  const fresh = deliveries[document.body.dataset.delivery] ?? "Live";
+  const state = !offline.hidden ? "Offline" : paused || selecting() ? "Paused" : fresh;
   live.textContent = live.dataset.state = state;
   live.hidden = false;
 }
 
+// The picker and the address name the tenant whose figures are shown, whatever the browser
+// has restored. Without a name in the address it would be the largest, which may change.
+function showTenant() {
+  const { tenant } = document.body.dataset;
+  if (tenant === undefined) return;
+  const picker = document.getElementById("tenant");
+  if (picker && picker.value !== tenant) picker.value = tenant;
+  if (!new URLSearchParams(location.search).has("tenant")) setParameter("tenant", tenant);
+}
+
+// The page stays, and so do the focus and whatever was typed. A finding is only one tenant's.
+function switchTenant(picker) {
+  const url = new URL(location.href);
+  const next = url.searchParams.has("id") ? new URL(picker.form.action) : url;
+  next.searchParams.set("tenant", picker.value);
+  history.pushState(null, "", next);
+  refresh({ asked: true });
+}
+
 // What the reader asked for is shown even while refreshing is paused.
 async function refresh({ asked = false } = {}) {
+  if (answering && !asked) return;
+  answering = asked;
   latest?.abort();
   const mine = (latest = new AbortController());
   try {
@@ -38,6 +65,8 @@ async function refresh({ asked = false } = {}) {
     offline.textContent = `The guard doesn't answer (${error.message}). These figures are from ${time} UTC.`;
     offline.hidden = false;
   }
+  answering = false;
+  showTenant();
   showState();
 }
 
@@ -79,7 +108,7 @@ document.addEventListener("click", ({ target }) => {
   }
 });
 document.addEventListener("input", ({ target }) => {
-  if (target.id === "tenant") target.form.submit();
+  if (target.id === "tenant") switchTenant(target);
   if (target.id === "search") {
     setParameter("search", target.value || null);
     refresh({ asked: true });
@@ -87,10 +116,13 @@ document.addEventListener("input", ({ target }) => {
 });
 document.addEventListener("selectionchange", showState);
 document.addEventListener("visibilitychange", () => document.hidden || paused || refresh());
+addEventListener("popstate", () => {
+  const search = document.getElementById("search");
+  if (search) search.value = new URLSearchParams(location.search).get("search") ?? "";
+  refresh({ asked: true });
+});
+addEventListener("pageshow", ({ persisted }) => (persisted ? refresh({ asked: true }) : showTenant()));
 
-// The default tenant is the largest, which may change under the reader or their link.
-const tenant = document.getElementById("tenant");
-if (tenant && !new URLSearchParams(location.search).has("tenant")) setParameter("tenant", tenant.value);
-
+showTenant();
 showState();
 keepFresh();

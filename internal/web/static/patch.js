@@ -1,5 +1,5 @@
 // patch makes an element equal to a freshly rendered one by changing only what
-// differs, so that focus, typed text and scroll positions stay. Children are
+// differs, so that focus, typed text, open details and scroll positions stay. Children are
 // paired by data-key, else in order. Elements with data-own belong to the script.
 export function patch(element, fresh) {
   const focused = document.activeElement;
@@ -15,7 +15,7 @@ function patchNode(node, fresh) {
   }
   if (node.matches("[data-own], input:focus, select:focus")) return;
   for (const name of node.getAttributeNames()) {
-    if (!fresh.hasAttribute(name)) node.removeAttribute(name);
+    if (!fresh.hasAttribute(name) && name !== "open" && name !== "style") node.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);

@@ -1,10 +1,10 @@
-package web
+// Package display writes numbers, times and strangers' text for the pages.
+package display
 
 import (
 	"fmt"
 	"html/template"
 	"math"
-	"strconv"
 	"strings"
 	"time"
 
@@ -14,43 +14,39 @@ import (
 	"github.com/cardguard/cardguard/internal/report"
 )
 
-var templateFuncs = template.FuncMap{
-	"value":    func(s string) string { return visible(s, 200) },
-	"prose":    func(s string) string { return visible(s, 4000) },
+// Funcs are for the templates.
+var Funcs = template.FuncMap{
+	"value":    Value,
+	"prose":    Prose,
 	"count":    terminal.Count[int],
 	"total":    terminal.Count[uint64],
+	"signed":   terminal.Signed,
 	"rate":     rate,
 	"share":    share,
-	"width":    func(part, whole int) percent { return percent(100 * min(1, fraction(part, whole))) },
-	"fullness": fullness,
-	"subject":  subject,
+	"width":    func(part, whole int) string { return fmt.Sprintf("%.2f%%", 100*min(1, fraction(part, whole))) },
+	"fullness": Fullness,
+	"subject":  Subject,
 	"kind":     func(k report.RuleKind) string { return strings.ReplaceAll(string(k), "_", " ") },
 	"clock":    func(t time.Time) string { return t.UTC().Format(time.TimeOnly) + " UTC" },
 	"date":     func(t time.Time) string { return t.UTC().Format("Jan 2, 15:04:05 UTC") },
-	"duration": func(d time.Duration) string { return model.Duration(d).String() },
+	"duration": duration,
 }
 
-// visible spells out what would not show or would disturb its neighbours, such
-// as terminal escapes and changes of writing direction, and cuts what is too
-// long to read. Markup is the templates' concern.
-func visible(s string, maxRunes int) string { return terminal.Escape(terminal.Shorten(s, maxRunes)) }
+// duration leaves out the seconds of what took hours.
+func duration(d time.Duration) string {
+	if d > time.Hour {
+		d = d.Round(time.Minute)
+	} else if d > 10*time.Second {
+		d = d.Round(time.Second)
+	}
+	return model.Duration(d).String()
+}
 
 func rate(perSecond float64) string {
 	if perSecond > 0 && perSecond < 10 {
 		return fmt.Sprintf("%.1f", perSecond)
 	}
 	return terminal.Count(int(math.Round(perSecond)))
-}
-
-// compact is for the round numbers of an axis.
-func compact(n int) string {
-	switch {
-	case n >= 1e6:
-		return fmt.Sprintf("%gM", float64(n)/1e6)
-	case n >= 1e3:
-		return fmt.Sprintf("%gk", float64(n)/1e3)
-	}
-	return strconv.Itoa(n)
 }
 
 func fraction(part, whole int) float64 { return float64(part) / float64(max(whole, 1)) }
@@ -67,21 +63,22 @@ func share(part, whole int) string {
 	return fmt.Sprintf("%.0f%%", percentage)
 }
 
-const roomy = "fine"
+// Roomy is the style of a budget that needs no attention.
+const Roomy = "fine"
 
-// fullness is a budget's style, at the levels of the shipped alerts.
-func fullness(b report.Budget) string {
+// Fullness is a budget's style, at the levels of the shipped alerts.
+func Fullness(b report.Budget) string {
 	switch {
-	case b.Used >= b.Max:
+	case b.Used >= b.Max || b.Refused > 0:
 		return "bad"
 	case fraction(b.Used, b.Max) >= 0.8:
 		return "warn"
 	}
-	return roomy
+	return Roomy
 }
 
-// subject names a finding's metrics in a few words.
-func subject(metrics []string) string {
+// Subject names a finding's metrics in a few words.
+func Subject(metrics []string) string {
 	switch len(metrics) {
 	case 0:
 		return "new metrics"
