@@ -87,6 +87,11 @@ func checkIdentity(t failer, r *Request, i int, s modelSeries) {
 	}
 	same(t, "labels", []series.Label(got), slices.Concat[[]series.Label](before, own))
 	same(t, "replica labels", []series.Label(r.ReplicaLabels(nil, i)), replica)
+	same(t, "metric", r.Metric(i), own.Metric())
+	for _, names := range [][]string{{"job"}, {"a", "le", "absent"}, {"b", "ab", "zone"}, nil} {
+		named := slices.DeleteFunc(slices.Clone(own), func(l series.Label) bool { return !slices.Contains(names, l.Name) })
+		same(t, "terms", r.Terms(i, names), uint64(hasher.ID(named)))
+	}
 	same(t, "id", r.Entries[i].ID, hasher.ID(own))
 	same(t, "replica", r.Entries[i].Replica, uint64(hasher.ID(replica)))
 }
@@ -189,12 +194,50 @@ func checkOutput(t failer, r *Request, in modelRequest, random *rand.Rand) {
 	got := must(parseModel(r.Version, rawOf(body)))
 	same(t, "counts of the body", body.Counts, kept)
 	same(t, "output", got, want)
-	if r.Version == V2 {
-		if !bytes.Equal(rawOf(body), []byte(r.data)) {
-			checkSymbols(t, got)
-		}
-		checkTranslation(t, must(parseModel(V1, rawOf(r.Encode(V1)))), want)
+	if r.Version == V1 {
+		checkTranslationToV2(t, must(parseModel(V2, rawOf(r.Encode(V2)))), want)
+		return
 	}
+	if !bytes.Equal(rawOf(body), []byte(r.data)) {
+		checkSymbols(t, got)
+	}
+	// What becomes of custom buckets has tests of its own. Here it must only be well formed.
+	must(parseModel(V1, rawOf(r.Encode(V1))))
+	for i, s := range in.Series {
+		if s.hasCustomBuckets() {
+			r.Drop(i)
+		}
+	}
+	want.Series = slices.DeleteFunc(want.Series, modelSeries.hasCustomBuckets)
+	checkTranslation(t, must(parseModel(V1, rawOf(r.Encode(V1)))), want)
+}
+
+func checkTranslationToV2(t failer, got, in modelRequest) {
+	checkSymbols(t, got)
+	var want modelRequest
+	for i, s := range in.Series {
+		s = s.translated()
+		known := func(ls []modelLabel) (out []modelLabel) {
+			for _, l := range ls {
+				out = append(out, modelLabel{Name: l.Name, Value: l.Value})
+			}
+			return out
+		}
+		s.Labels = known(s.Labels)
+		for j := range s.Exemplars {
+			s.Exemplars[j].Labels = known(s.Exemplars[j].Labels)
+		}
+		if i < len(got.Series) && slices.ContainsFunc(in.Metadata, func(m prompb.MetricMetadata) bool {
+			return got.Series[i].Inline == modelInline{Type: int32(m.Type), Help: m.Help, Unit: m.Unit} &&
+				slices.ContainsFunc(append(s.Labels, modelLabel{Name: series.NameLabel}), func(l modelLabel) bool {
+					return l.Name == series.NameLabel && strings.HasPrefix(l.Value, m.MetricFamilyName)
+				})
+		}) {
+			s.Inline = got.Series[i].Inline
+		}
+		want.Series = append(want.Series, s)
+	}
+	same(t, "translation to 2.0", got, want)
 }
 
 // checkSymbols checks that a table which was written anew holds nothing but what is in use.

@@ -3,6 +3,7 @@ package remotewrite
 import (
 	"net/http"
 	"strconv"
+	"time"
 )
 
 // Answer is what a receiver said to a write, in the form to relay to a sender.
@@ -10,6 +11,8 @@ type Answer struct {
 	Status     int
 	Body       []byte
 	RetryAfter string
+	// RetryIn is the wait that RetryAfter asks for, or zero.
+	RetryIn time.Duration
 	// Written is what a 2.0 receiver says that it wrote. For 1.0, which doesn't
 	// say, it is everything after a success and nothing otherwise.
 	Written Counts
@@ -24,6 +27,25 @@ func (a Answer) Retryable() bool { return a.Status/100 == 5 || a.Status == http.
 // Unauthorized reports whether the credentials were refused.
 func (a Answer) Unauthorized() bool {
 	return a.Status == http.StatusUnauthorized || a.Status == http.StatusForbidden
+}
+
+// retryIn reads a number of seconds, or a time, which counts by the receiver's clock if it gives its date.
+func retryIn(retryAfter, date string, now func() time.Time) time.Duration {
+	if retryAfter == "" {
+		return 0
+	}
+	if seconds, err := strconv.ParseFloat(retryAfter, 64); err == nil && seconds > 0 {
+		return time.Duration(min(seconds, 1e9) * float64(time.Second))
+	}
+	until, err := http.ParseTime(retryAfter)
+	if err != nil {
+		return 0
+	}
+	from, err := http.ParseTime(date)
+	if err != nil {
+		from = now()
+	}
+	return max(0, until.Sub(from))
 }
 
 const (

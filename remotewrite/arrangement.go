@@ -17,8 +17,10 @@ import (
 // changes, and borrows nothing.
 type arrangement struct {
 	key uint64
-	// tidy says that the labels as offered are in order, and all have values.
-	tidy bool
+	// sorted says that the labels as offered are in order, and all have values.
+	sorted bool
+	// name is the position of the metric name, or -1.
+	name int
 	// replicas and hidden are the positions of the replica labels, and of those
 	// that the edit removes or replaces. Both go by name.
 	replicas, hidden []uint16
@@ -49,40 +51,31 @@ const (
 // extend adds a label to the hash of a layout. Without a value, its nameHash is zero.
 func extend(layout, nameHash uint64) uint64 { return layout*0x9e3779b97f4a7c15 + nameHash + 1 }
 
-// arrangements is a cache for those of usual width, which holds about 3 MB at
-// worst. A key has two slots, so that two common layouts don't push each other out.
-type arrangements [1024][2]atomic.Pointer[arrangement]
-
-// arranged is what a request asked for last.
-type arranged struct {
-	last    *arrangement
-	edit    *series.Edit
-	editKey uint64
+// arrangementCache holds those of usual width, which take about 3 MB at worst.
+// A key has two slots, so that two common layouts don't push each other out.
+type arrangementCache struct {
+	replicaLabels []string
+	slots         [1024][2]atomic.Pointer[arrangement]
 }
 
-// arrange returns the arrangement of an entry under an edit, which may be nil.
-// It may load the entry.
-func (r *Request) arrange(e *Entry, edit *series.Edit) *arrangement {
-	memo := &r.arranged
-	if edit != memo.edit {
-		memo.edit, memo.editKey = edit, editKey(r.decoder.hasher, edit)
-	}
-	key := e.layout + memo.editKey
-	if memo.last == nil || memo.last.key != key {
-		memo.last = r.lookUpOrWorkOut(key, e, edit)
-	}
-	return memo.last
-}
-
-func (r *Request) lookUpOrWorkOut(key uint64, e *Entry, edit *series.Edit) *arrangement {
-	slots := &r.decoder.arrangements[key%uint64(len(r.decoder.arrangements))]
+// get returns the arrangement of an entry under an edit. It may load the entry.
+func (c *arrangementCache) get(key uint64, labels *labelReader, at *location, edit *series.Edit) *arrangement {
+	slots := &c.slots[key%uint64(len(c.slots))]
 	for i := range slots {
 		if a := slots[i].Load(); a != nil && a.key == key {
 			return a
 		}
 	}
-	a := r.workOut(key, r.load(e), edit)
-	if len(a.order)+len(a.hidden) <= usualLabels {
+	count := labels.load(at)
+	names := labels.names[:0]
+	for position := range uint16(count) {
+		if name, value, _ := labels.get(position); value != "" {
+			names = append(names, placedName{name, position})
+		}
+	}
+	labels.names = names
+	a := c.workOut(names, count, edit)
+	if a.key = key; len(a.order)+len(a.hidden) <= usualLabels {
 		slots[1].Store(slots[0].Swap(a))
 	}
 	return a
@@ -105,17 +98,10 @@ func editKey(h series.Hasher, edit *series.Edit) (key uint64) {
 	return key
 }
 
-// workOut arranges the loaded labels, of which there are count.
-func (r *Request) workOut(key uint64, count int, edit *series.Edit) *arrangement {
-	sorted := r.lists.sorted[:0]
-	for position := range uint16(count) {
-		if name, value, _ := r.loaded(position); value != "" {
-			sorted = append(sorted, placedName{name, position})
-		}
-	}
-	r.lists.sorted = sorted
+// workOut arranges count labels, given those that have a value.
+func (c *arrangementCache) workOut(sorted []placedName, count int, edit *series.Edit) *arrangement {
 	byName := func(a, b placedName) int { return strings.Compare(a.name, b.name) }
-	a := &arrangement{key: key, tidy: len(sorted) == count && slices.IsSortedFunc(sorted, byName)}
+	a := &arrangement{name: -1, sorted: len(sorted) == count && slices.IsSortedFunc(sorted, byName)}
 	slices.SortStableFunc(sorted, byName)
 	a.invalid = checkNames(sorted)
 
@@ -136,12 +122,15 @@ func (r *Request) workOut(key uint64, count int, edit *series.Edit) *arrangement
 	}
 	for _, l := range sorted {
 		name, position := l.name, l.position
+		if name == series.NameLabel {
+			a.name = int(position)
+		}
 		for next < len(edit.Set) && edit.Set[next].Name < name {
 			set()
 		}
 		replaced := next < len(edit.Set) && edit.Set[next].Name == name
 		switch {
-		case slices.Contains(r.decoder.replicaLabels, name):
+		case slices.Contains(c.replicaLabels, name):
 			a.replicas = append(a.replicas, position)
 			a.order = append(a.order, pick{index: position, from: fromReplica})
 			if replaced {

@@ -96,7 +96,7 @@ func benchmark(b *testing.B, shapes []shape, work func(r *Request)) {
 				d, samples := newDecoder(0), 0
 				b.ReportAllocs()
 				for i := 0; b.Loop(); i++ {
-					r := must(d.Decode(bodies[i%len(bodies)], Format{v, shape.encoding}))
+					r := must(d.Decode(bodies[i%len(bodies)], Format{Version: v, Encoding: shape.encoding}))
 					samples += r.Kept().Samples
 					work(r)
 					r.Release()

@@ -3,6 +3,7 @@ package remotewrite
 import (
 	"encoding/binary"
 	"math"
+	"math/rand/v2"
 
 	"github.com/gogo/protobuf/proto"
 	"github.com/prometheus/common/model"
@@ -11,45 +12,32 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-// Builder makes a 1.0 request. The zero value is ready, and is the empty write.
+// Builder makes a request. The zero value is ready, and is the empty write.
 // It keeps nothing that it is given, and is for one goroutine at a time.
 type Builder struct {
-	w       writer
-	entries int
-	counts  Counts
-	entry   []byte // working space
+	w             writer // in 1.0, from which other forms are translated
+	entries       int
+	counts        Counts
+	customBuckets bool
+	translated    []byte
 }
 
 // Add adds an entry. Its labels must be sorted.
 func (b *Builder) Add(ls series.Labels, samples []series.Sample, hs []series.Histogram, exemplars []series.Exemplar) {
-	entry := appendLabelFields(b.entry[:0], ls)
-	for _, s := range samples {
-		entry = appendHead(entry, seriesSamples, pointSize(s))
-		entry = appendPoint(entry, s, sampleValue, sampleTimestamp)
+	if len(b.w.chunk) > chunkBytes*15/16 {
+		b.w.flush()
 	}
-	for _, e := range exemplars {
-		point := series.Sample{Timestamp: e.Timestamp, Value: e.Value}
-		size := pointSize(point)
-		for _, l := range e.Labels {
-			size += fieldSize(v1LabelSize(l.Name, l.Value))
-		}
-		entry = appendLabelFields(appendHead(entry, v1SeriesExemplars, size), e.Labels)
-		entry = appendPoint(entry, point, exemplarValue, exemplarTimestamp)
-	}
+	b.w.chunk = appendV1Series(b.w.chunk, ls, samples, hs, exemplars)
 	for _, h := range hs {
-		wire := prompb.FromFloatHistogram(h.Timestamp, h.Value)
-		message, _ := proto.Marshal(&wire) // It has no field that can fail.
-		entry = append(appendHead(entry, v1SeriesHistograms, len(message)), message...)
+		b.customBuckets = b.customBuckets || h.Value.UsesCustomBuckets()
 	}
-	b.w.text(v1RequestSeries, asString(entry))
-	b.entry = entry
 	b.entries++
 	b.counts = b.counts.Plus(Counts{len(samples), len(hs), len(exemplars)})
 }
 
 // AddMetadata states the type of a family.
 func (b *Builder) AddMetadata(family string, t model.MetricType) {
-	b.w.v1Metadata(family, numberOf(t), "", "")
+	b.w.chunk = appendV1Metadata(b.w.chunk, family, metadata{typeNumber: numberOf(t)})
 }
 
 // Len returns the number of entries.
@@ -58,25 +46,68 @@ func (b *Builder) Len() int { return b.entries }
 // Reset empties the builder, and keeps its buffers.
 func (b *Builder) Reset() {
 	b.w.chunk, b.w.out, b.w.size = b.w.chunk[:0], b.w.out[:0], 0
-	b.entries, b.counts = 0, Counts{}
+	b.entries, b.counts, b.customBuckets = 0, Counts{}, false
 }
 
-// Native returns V1.
-func (b *Builder) Native() Version { return V1 }
-
-// Encode returns the request, always in 1.0. The body is valid until the builder changes.
-func (b *Builder) Encode(Version) Body {
-	return Body{Version: V1, Snappy: b.w.finish(), Counts: b.counts}
+// Native returns 2.0 if there are histograms with custom buckets, and else 1.0.
+func (b *Builder) Native() Version {
+	if b.customBuckets {
+		return V2
+	}
+	return V1
 }
 
-func appendLabelFields(dst []byte, ls series.Labels) []byte {
-	for _, l := range ls {
-		dst = appendV1Label(dst, l.Name, l.Value)
+// Encode returns the request, in which 1.0 has classic histograms for those with
+// custom buckets. The body is valid until the builder changes or is encoded again.
+func (b *Builder) Encode(v Version) Body { return b.encodeFor(target{version: v}) }
+
+var builderDecoder = NewDecoder(Options{Hasher: series.NewHasher(rand.Uint64()), MaxDecodedBytes: maxDecodedBytes})
+
+func (b *Builder) encodeFor(t target) Body {
+	body := Body{Version: V1, Snappy: b.w.finish(), Counts: b.counts}
+	if t.version == V1 && !b.customBuckets && !t.converter.InUse() {
+		return body
+	}
+	r, err := builderDecoder.Decode(body.Snappy, Format{})
+	if err != nil {
+		return Body{Version: t.version, Err: err}
+	}
+	defer r.Release()
+	r.summary.built = true
+	if body = r.encodeFor(t); body.Err == nil {
+		b.translated = append(b.translated[:0], body.Snappy...)
+		body.Snappy = b.translated
+	}
+	return body
+}
+
+func appendV1Series(dst []byte, ls series.Labels, samples []series.Sample, hs []series.Histogram, exemplars []series.Exemplar) []byte {
+	dst, start := openField(dst, v1RequestSeries)
+	dst = appendV1Labels(dst, ls)
+	var field int
+	for _, s := range samples {
+		dst, field = openField(dst, seriesSamples)
+		dst = closeField(appendPoint(dst, s, sampleValue, sampleTimestamp), field)
+	}
+	for _, e := range exemplars {
+		dst, field = openField(dst, v1SeriesExemplars)
+		point := series.Sample{Timestamp: e.Timestamp, Value: e.Value}
+		dst = closeField(appendPoint(appendV1Labels(dst, e.Labels), point, exemplarValue, exemplarTimestamp), field)
+	}
+	for _, h := range hs {
+		wire := prompb.FromFloatHistogram(h.Timestamp, h.Value)
+		message, _ := proto.Marshal(&wire) // It has no field that can fail.
+		dst = append(appendHead(dst, v1SeriesHistograms, len(message)), message...)
+	}
+	return closeField(dst, start)
+}
+
+func appendV1Labels(dst []byte, ls series.Labels) []byte {
+	for i := range ls {
+		dst = appendV1Label(dst, ls[i].Name, ls[i].Value)
 	}
 	return dst
 }
-
-func pointSize(s series.Sample) int { return 1 + 8 + 1 + varintSize(uint64(s.Timestamp)) }
 
 // appendPoint writes a zero value too, where prompb would turn −0 into 0.
 func appendPoint(dst []byte, s series.Sample, valueField, timestampField byte) []byte {

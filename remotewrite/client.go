@@ -13,12 +13,12 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/cardguard/cardguard/internal/nhcb"
 )
 
 const (
 	defaultTimeout = 30 * time.Second
-	// fallbackPeriod is how long a receiver that ignored 2.0 gets 1.0, before 2.0 is tried again.
-	fallbackPeriod = 10 * time.Minute
 	// logPeriod is the least time between two log lines of one kind.
 	logPeriod = 10 * time.Second
 	// maxAnswerBytes is how much of an answer's body is read.
@@ -47,8 +47,9 @@ type Client struct {
 	transport http.RoundTripper
 	template  *http.Request
 	secrets   *strings.Replacer
+	converter *nhcb.Converter
 
-	fellBack                                    lastTime
+	support                                     [2]support // by version
 	loggedFailure, loggedRedirect, loggedDenial lastTime
 }
 
@@ -67,6 +68,7 @@ func NewClient(o ClientOptions) *Client {
 		transport: http.DefaultTransport,
 		template:  &http.Request{Method: http.MethodPost, URL: &target, Host: target.Host, Header: http.Header{}},
 		secrets:   secretsOf(o.URL),
+		converter: nhcb.NewConverter(o.Now),
 	}
 	if o.HTTP != nil && o.HTTP.Transport != nil {
 		c.transport = o.HTTP.Transport
@@ -78,39 +80,8 @@ func NewClient(o ClientOptions) *Client {
 	return c
 }
 
-// Send writes a payload, with the given headers besides those of the protocol.
-// Once it returns, nothing reads the payload any more.
-//
-// The answer is the receiver's, except for 503 when that can't be reached,
-// redirects, or refuses the client's own credentials, and 400 when the payload
-// can't be encoded. A 2.0 payload that the receiver ignores or answers with 415
-// is sent again as 1.0, as are all for the next ten minutes.
-func (c *Client) Send(ctx context.Context, p Payload, header http.Header) Answer {
-	if p.Native() == V2 && !c.fellBack.within(fallbackPeriod, c.options.Now()) {
-		body := p.Encode(V2)
-		answer, stated := c.post(ctx, body, header)
-		// A receiver of 2.0 may leave out counts that are zero.
-		ignored := answer.OK() && !stated && body.Counts != Counts{}
-		if !ignored && answer.Status != http.StatusUnsupportedMediaType {
-			return answer
-		}
-		if c.fellBack.renew(fallbackPeriod, c.options.Now()) {
-			c.options.Logger.Info("The upstream does not take remote write 2.0, so requests are translated to 1.0", "status", answer.Status, "next_try_in", fallbackPeriod)
-		}
-	}
-	body := p.Encode(V1)
-	answer, _ := c.post(ctx, body, header)
-	if answer.Written = (Counts{}); answer.OK() {
-		answer.Written = body.Counts
-	}
-	return answer
-}
-
 // post makes one attempt, and reports whether the answer stated what was written.
 func (c *Client) post(ctx context.Context, body Body, header http.Header) (_ Answer, stated bool) {
-	if body.Err != nil {
-		return Answer{Status: http.StatusBadRequest, Body: []byte(body.Err.Error())}, false
-	}
 	attempt, cancel := context.WithTimeout(ctx, c.options.Timeout)
 	defer cancel()
 	request, endLoan := lend(attempt, c.template, body.Snappy)
@@ -137,6 +108,7 @@ func (c *Client) post(ctx context.Context, body Body, header http.Header) (_ Ans
 
 func (c *Client) answerOf(response *http.Response) (_ Answer, stated bool) {
 	answer := Answer{Status: response.StatusCode, RetryAfter: response.Header.Get("Retry-After")}
+	answer.RetryIn = retryIn(answer.RetryAfter, response.Header.Get("Date"), c.options.Now)
 	if response.Body != http.NoBody {
 		// The status is the verdict, even if the text after it is cut short.
 		if text, _ := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes)); len(text) > 0 {
@@ -198,8 +170,10 @@ func (t *lastTime) within(period time.Duration, now time.Time) bool {
 	return at != nil && now.Sub(*at).Abs() < period
 }
 
+func (t *lastTime) forget() { t.at.Store(nil) }
+
 // renew notes the time and returns true, unless it did so within the period.
 func (t *lastTime) renew(period time.Duration, now time.Time) bool {
 	at := t.at.Load()
-	return !t.within(period, now) && t.at.CompareAndSwap(at, &now)
+	return !t.within(period, now) && t.at.CompareAndSwap(at, new(now))
 }

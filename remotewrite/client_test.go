@@ -24,13 +24,15 @@ type rig struct {
 	log      bytes.Buffer
 	versions []Version
 	header   http.Header
+	bodies   []modelRequest
 }
 
 func newRig(t *testing.T, configure func(*ClientOptions), answer func(w http.ResponseWriter, r *http.Request, v Version)) *rig {
 	g := &rig{now: time.UnixMilli(someTime)}
 	g.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		format := must(FormatOf(r.Header))
-		if _, err := parseModel(format.Version, rawOf(Body{Snappy: must(io.ReadAll(r.Body))})); err != nil || r.Method != http.MethodPost {
+		body, err := parseModel(format.Version, rawOf(Body{Snappy: must(io.ReadAll(r.Body))}))
+		if g.bodies = append(g.bodies, body); err != nil || r.Method != http.MethodPost {
 			t.Errorf("got %s with %v", r.Method, err)
 		}
 		g.versions, g.header = append(g.versions, format.Version), r.Header
@@ -63,7 +65,7 @@ func TestAnswersAreRelayed(t *testing.T) {
 		if status == http.StatusOK {
 			written.Samples = 3
 		}
-		same(t, "answer", got, Answer{status, []byte("because\n"), "7", written})
+		same(t, "answer", got, Answer{status, []byte("because\n"), "7", 7 * time.Second, written})
 		same(t, "kind", [3]bool{got.OK(), got.Retryable(), got.Unauthorized()}, want)
 	}
 }
@@ -104,6 +106,94 @@ func TestNoFallbackOnAFailureOrAnEmptyWrite(t *testing.T) {
 	silent := newRig(t, nil, answering(http.StatusNoContent))
 	silent.Send(t.Context(), decodeSeries(t, V2), nil)
 	same(t, "attempts of an empty write", silent.versions, []Version{V2})
+}
+
+func oneSample() *Builder {
+	var b Builder
+	b.Add(series.FromStrings("__name__", "up"), []series.Sample{{Timestamp: someTime, Value: 1}}, nil, nil)
+	return &b
+}
+
+// taking answers 2.0 as its specification says, and 1.0 with a status.
+func taking(v1Status *int) func(http.ResponseWriter, *http.Request, Version) {
+	return func(w http.ResponseWriter, _ *http.Request, v Version) {
+		if v == V1 {
+			w.WriteHeader(*v1Status)
+			return
+		}
+		Counts{Samples: 1}.SetHeaders(w.Header())
+		w.WriteHeader(http.StatusNoContent)
+	}
+}
+
+func TestAReceiverThatTakesOnlyTheNewVersionGetsIt(t *testing.T) {
+	for _, c := range []struct {
+		status  int
+		payload Payload
+		first   []Version
+	}{
+		{http.StatusUnsupportedMediaType, oneSample(), []Version{V1, V2}},
+		{http.StatusUnsupportedMediaType, &Builder{}, []Version{V1, V2}},
+		{http.StatusUnsupportedMediaType, decodeSeries(t, V1, fleet(1)...), []Version{V1, V2}},
+		{http.StatusBadRequest, oneSample(), []Version{V1, V1, V2}}, // the second is empty
+		{http.StatusBadRequest, &Builder{}, []Version{V1, V2}},
+	} {
+		g := newRig(t, nil, taking(&c.status))
+		for _, step := range []struct {
+			after time.Duration
+			want  []Version
+		}{{0, c.first}, {9 * time.Minute, []Version{V2}}, {11 * time.Minute, c.first}} {
+			g.now, g.versions = g.now.Add(step.after), nil
+			same(t, "status", g.Send(t.Context(), c.payload, nil).Status, http.StatusNoContent)
+			same(t, "attempts", g.versions, step.want)
+		}
+	}
+}
+
+func TestABuilderGoesInTheVersionThatIsKnownToBeStored(t *testing.T) {
+	g := newRig(t, nil, taking(new(http.StatusNoContent)))
+	g.Send(t.Context(), &Builder{}, nil)
+	g.send(t, V2)
+	g.Send(t.Context(), oneSample(), nil)
+	g.send(t, V1)
+	g.Send(t.Context(), oneSample(), nil)
+	same(t, "attempts", g.versions, []Version{V1, V2, V2, V1, V1})
+}
+
+func TestSamplesThatAreRefusedAreNotSentAgain(t *testing.T) {
+	g := newRig(t, nil, func(w http.ResponseWriter, r *http.Request, _ Version) {
+		if r.ContentLength > 1 {
+			http.Error(w, "out of order", http.StatusBadRequest)
+		}
+	})
+	for range 3 {
+		same(t, "answer", string(g.Send(t.Context(), oneSample(), nil).Body), "out of order\n")
+	}
+	same(t, "attempts, with one empty write", g.versions, []Version{V1, V1, V1, V1})
+}
+
+func TestARefusalIsRelayedIfTheOtherVersionIsNotStoredEither(t *testing.T) {
+	for _, toV2 := range []int{http.StatusNoContent, http.StatusBadRequest, http.StatusUnsupportedMediaType} {
+		g := newRig(t, nil, func(w http.ResponseWriter, _ *http.Request, v Version) {
+			w.WriteHeader(map[Version]int{V1: http.StatusBadRequest, V2: toV2}[v])
+		})
+		same(t, "status", g.send(t, V1).Status, http.StatusBadRequest)
+		g.versions = nil
+		same(t, "status", g.send(t, V1).Status, http.StatusBadRequest)
+		same(t, "attempts", g.versions, []Version{V1})
+	}
+}
+
+func TestRetryAfterIsParsed(t *testing.T) {
+	now := func() time.Time { return time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC) }
+	for header, want := range map[[2]string]time.Duration{
+		{"30"}: 30 * time.Second, {"0.5"}: time.Second / 2, {"-1"}: 0, {"soon"}: 0, {"NaN"}: 0, {""}: 0, {"1e99"}: 1e9 * time.Second,
+		{"Tue, 01 Jan 2030 12:01:00 GMT"}:                                  time.Minute,
+		{"Tue, 01 Jan 2030 11:00:00 GMT"}:                                  0,
+		{"Tue, 01 Jan 2030 11:00:00 GMT", "Tue, 01 Jan 2030 10:59:50 GMT"}: 10 * time.Second,
+	} {
+		same(t, header[0], retryIn(header[0], header[1], now), want)
+	}
 }
 
 func TestHeadersArePassedOnButThoseOfTheBody(t *testing.T) {

@@ -1,7 +1,6 @@
 package remotewrite
 
 import (
-	"fmt"
 	"math/bits"
 	"slices"
 	"sync"
@@ -22,13 +21,11 @@ type Options struct {
 
 // Decoder reads request bodies. It is safe for concurrent use.
 type Decoder struct {
-	hasher        series.Hasher
-	overreader    series.Overreader
-	replicaLabels []string
-	maxBytes      int
+	hasher   series.Hasher
+	maxBytes int
 	// pools holds requests by version and size, so that a small one never pins a large buffer.
 	pools        [2][32]sync.Pool
-	arrangements arrangements
+	arrangements arrangementCache
 	// outsize is held by the one request whose output has outgrown its footprint.
 	outsize sync.Mutex
 }
@@ -39,10 +36,9 @@ func NewDecoder(o Options) *Decoder {
 		o.MaxDecodedBytes = DefaultMaxDecodedBytes
 	}
 	return &Decoder{
-		hasher:        o.Hasher,
-		overreader:    o.Hasher.Overreading(),
-		replicaLabels: slices.Clone(o.ReplicaLabels),
-		maxBytes:      min(o.MaxDecodedBytes, maxDecodedBytes),
+		hasher:       o.Hasher,
+		arrangements: arrangementCache{replicaLabels: slices.Clone(o.ReplicaLabels)},
+		maxBytes:     min(o.MaxDecodedBytes, maxDecodedBytes),
 	}
 }
 
@@ -51,34 +47,51 @@ func (d *Decoder) boundsOf(body []byte, f Format) (bounds, error) {
 	return bounds{version: f.Version, size: size, maxBytes: d.maxBytes}, err
 }
 
-// Decode reads a body, which must stay unchanged until the request is released.
-// An error says why the body is malformed or too large, and calls for status 400.
+// Decode reads a body, which must stay unchanged until the request is released,
+// unless it is [Uncompressed]. An error says why the body is malformed or too
+// large, and calls for status 400.
 func (d *Decoder) Decode(body []byte, f Format) (*Request, error) {
 	b, err := d.boundsOf(body, f)
 	if err != nil {
 		return nil, err
 	}
 	r := d.newRequest(b)
-	if err := r.read(body, f.Encoding); err != nil {
+	if err := d.read(r, body, f); err != nil {
 		r.Release()
 		return nil, err
 	}
 	return r, nil
 }
 
-func (r *Request) read(body []byte, encoding Encoding) error {
-	data, err := decompress(slices.Clip(r.buffer[:r.bounds.buffer()]), body, encoding, r.bounds.maxBytes)
+func (d *Decoder) read(r *Request, body []byte, f Format) error {
+	data, err := decompress(slices.Clip(r.buffer[:r.bounds.buffer()]), body, f.Encoding, d.maxBytes)
 	if err != nil {
 		return err
 	}
 	r.data = asString(data)
-	if encoding == Snappy {
+	p := parser{message: &r.message, labels: &r.labels, exemplars: &r.exemplars, bounds: r.bounds}
+	if f.Version == V2 {
+		err = p.parseV2()
+	} else {
+		err = p.parseV1()
+	}
+	if err != nil {
+		return err
+	}
+	r.Entries, r.summary = r.entries, p.summary
+	r.summary.built = f.Encoding == Uncompressed
+	for i := 0; p.dangling && i < len(r.locations); i++ {
+		if r.locations[i].validity == dangling {
+			r.Drop(i)
+		}
+	}
+	if f.Relayed && p.trailer.raw != "" {
+		return r.takeDeclarations(&p.trailer)
+	}
+	if f.Encoding == Snappy {
 		r.original = body
 	}
-	if r.Version == V2 {
-		return r.readV2()
-	}
-	return r.readV1()
+	return nil
 }
 
 func (d *Decoder) pool(b bounds) *sync.Pool {
@@ -91,15 +104,19 @@ func (d *Decoder) newRequest(b bounds) *Request {
 		r, _ = d.pool(b).Get().(*Request)
 	}
 	if r == nil {
-		r = &Request{Version: b.version, buffer: make([]byte, b.buffer()+slackBytes), kept: make([]plainLabel, 0, b.plainLabels())}
+		r = &Request{Version: b.version, output: output{turn: &d.outsize}}
+		r.buffer = make([]byte, b.buffer()+slackBytes)
+		r.labels = labelReader{
+			m: &r.message, hasher: d.hasher, overreader: d.hasher.Overreading(), arrangements: &d.arrangements,
+			kept: make([]plainLabel, 0, b.keptLabels()), keptRefs: make([]uint32, 0, b.keptRefs()),
+		}
 	}
-	r.decoder, r.bounds, r.kept = d, b, r.kept[:0]
-	r.Entries = emptied(r.Entries, b.entries().max())
-	r.symbols = emptied(r.symbols, b.symbols().max())
-	r.table.texts = emptied(r.table.texts, b.symbols().max())
-	for v := range r.outputs {
-		r.outputs[v] = emptied(r.outputs[v], b.outputWithGrowth())
+	r.decoder, r.bounds = d, b
+	r.message = message{
+		version: b.version, buffer: r.buffer, symbols: emptied(r.symbols, b.symbols().max()),
+		entries: emptied(r.entries, b.entries().max()), locations: emptied(r.locations, b.entries().max()),
 	}
+	r.output.buffer = emptied(r.output.buffer, b.outputWithGrowth())
 	return r
 }
 
@@ -109,108 +126,4 @@ func emptied[T any](used []T, limit int) []T {
 		return nil
 	}
 	return used[:0]
-}
-
-// reserve returns items with room for all the fields of this number in the request.
-func reserve[T any](items []T, r *Request, number uint32, q quota) ([]T, error) {
-	count := 0
-	f := fields{rest: r.data}
-	for f.next() {
-		if f.number == number {
-			count++
-		}
-	}
-	if err := q.check(count); err != nil {
-		return nil, err
-	}
-	return append(make([]T, 0, min(count+count/4, q.max())), items...), nil
-}
-
-// addEntry adds the entry for the series field that f is at.
-func (r *Request) addEntry(f *fields) (*Entry, error) {
-	if f.wire != wireBytes {
-		return nil, r.malformed("series")
-	}
-	if len(r.Entries) == cap(r.Entries) {
-		entries, err := reserve(r.Entries, r, f.number, r.bounds.entries())
-		if err != nil {
-			return nil, err
-		}
-		r.Entries = entries
-	}
-	r.Entries = r.Entries[:len(r.Entries)+1]
-	e := &r.Entries[len(r.Entries)-1]
-	*e = Entry{}
-	e.end = uint32(len(r.data) - len(f.rest))
-	e.start = e.end - uint32(len(f.bytes))
-	e.headBytes = uint8(len(f.raw) - len(f.bytes))
-	return e, nil
-}
-
-// skipPlainSamples counts the plain samples at the start of s, and returns what follows them.
-func (e *Entry) skipPlainSamples(s string) string {
-	for s != "" {
-		size := plainSampleSize(s)
-		if size == 0 {
-			break
-		}
-		e.Samples++
-		s = s[size:]
-	}
-	return s
-}
-
-// readData checks and counts a field of a series that is not its labels.
-func (r *Request) readData(e *Entry, f *fields) error {
-	switch v := r.Version; f.number {
-	case seriesSamples:
-		if f.wire != wireBytes || !sampleSchemas[v].fits(f.bytes) {
-			return r.malformed("sample")
-		}
-		e.Samples++
-	case v.histogramsField():
-		if f.wire != wireBytes || !histogramSchemas[v].fits(f.bytes) {
-			return r.malformed("histogram")
-		}
-		e.Histograms++
-		r.totals.objects++
-	case v.exemplarsField():
-		if f.wire != wireBytes || !exemplarSchemas[v].fits(f.bytes) {
-			return r.malformed("exemplar")
-		}
-		labels, ok := r.exemplarLabels(f.bytes)
-		if len(labels) > maxLabels {
-			return errTooManyLabels
-		}
-		if ok {
-			e.Exemplars++
-		}
-		r.totals.objects += 1 + len(labels)
-		if v == V2 {
-			for i := range labels {
-				r.totals.labelBytes += len(labels[i].name) + len(labels[i].value)
-			}
-		}
-	}
-	return nil
-}
-
-func (r *Request) malformed(what string) error {
-	return fmt.Errorf("the body is not remote write %s: malformed %s at or after series %d", r.Version, what, len(r.Entries))
-}
-
-// identify completes the entry whose labels are loaded, given the sum of their terms.
-func (r *Request) identify(e *Entry, sum, layout uint64) {
-	e.layout = layout
-	a := r.arrange(e, nil)
-	if !a.tidy {
-		e.untidy, r.changed = true, true
-	}
-	for _, position := range a.replicas {
-		// An invalid one stays in the id, or the entry would pass for a valid series.
-		if _, value, term := r.loaded(position); a.invalid == nil && isStorable(value) {
-			e.Replica += term
-		}
-	}
-	e.ID = series.ID(sum - e.Replica)
 }

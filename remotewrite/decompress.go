@@ -14,6 +14,12 @@ const decompressedBytes = "bytes once decompressed"
 
 // decodedSize returns an upper bound of a body's decompressed size, from its headers.
 func decodedSize(body []byte, encoding Encoding, limit int) (int, error) {
+	if encoding == Uncompressed {
+		if len(body) > limit {
+			return 0, &LimitError{decompressedBytes, len(body), limit}
+		}
+		return len(body), nil
+	}
 	if len(body) == 0 {
 		return 0, errors.New("the body is empty: even an empty write has one byte")
 	}
@@ -89,6 +95,9 @@ var zstdDecoder = sync.OnceValues(func() (*zstd.Decoder, error) {
 
 // decompress returns the start of dst, whose capacity is at least [decodedSize].
 func decompress(dst, body []byte, encoding Encoding, limit int) ([]byte, error) {
+	if encoding == Uncompressed {
+		return append(dst[:0], body...), nil
+	}
 	if encoding == Snappy {
 		out, err := s2.Decode(dst[:cap(dst)], body)
 		if err != nil {

@@ -7,82 +7,53 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-// Exemplars appends the exemplars of entry i, each with sorted labels. They lack
-// the labels that have the name or the value of one that edit, which may be nil,
-// removes or replaces. An exemplar with a reference out of range is left out.
-func (r *Request) Exemplars(dst []series.Exemplar, i int, edit *series.Edit) []series.Exemplar {
-	e := &r.Entries[i]
-	if e.Exemplars == 0 || e.validity == dangling {
-		return dst
-	}
-	r.hide(e, r.arrange(e, edit), edit)
-	// The caller may fill the same Edit anew, so its address must not be remembered.
-	r.arranged.edit, r.arranged.editKey = nil, 0
-	f := fields{rest: r.dataFields(e)}
-	for f.next() {
-		if f.number != r.Version.exemplarsField() {
-			continue
-		}
-		visible, ok := r.visibleLabels(f.bytes)
-		if !ok {
-			continue
-		}
-		ls := make(series.Labels, 0, len(visible))
-		for _, l := range visible {
-			if l.value != "" {
-				ls = append(ls, series.Label{Name: l.name, Value: l.value})
-			}
-		}
-		ls.Sort()
-		point := readPoint(f.bytes, exemplarValue, exemplarTimestamp)
-		dst = append(dst, series.Exemplar{Labels: ls, Timestamp: point.Timestamp, Value: point.Value})
-	}
-	return dst
-}
-
-// exemplarLabel is a label of an exemplar, and how the request spells it.
-type exemplarLabel struct {
+// wireLabel is a label, and how its request spells it, if it is from one.
+type wireLabel struct {
 	name, value       string
 	raw               string // its field in 1.0
 	nameRef, valueRef uint32 // its symbols in 2.0
 }
 
-// exemplarLabels returns an exemplar's labels as they stand, and whether they can
-// all be read. It stops at one more than [maxLabels].
-func (r *Request) exemplarLabels(message string) (_ []exemplarLabel, ok bool) {
-	ls, refs := r.lists.exemplar[:0], r.lists.exemplarRefs[:0]
-	if r.Version == V1 {
-		f := fields{rest: message}
-		for len(ls) <= maxLabels && f.next() {
-			if f.number == exemplarLabels {
-				name, value := parseLabel(f.bytes)
-				ls = append(ls, exemplarLabel{name: name, value: value, raw: f.raw})
-			}
-		}
-	} else {
-		refs = refsOf(refs, message)
-		r.lists.exemplarRefs = refs
-		for ; len(refs) >= 2 && int(max(refs[0], refs[1])) < len(r.symbols); refs = refs[2:] {
-			ls = append(ls, exemplarLabel{name: r.text(refs[0]), value: r.text(refs[1]), nameRef: refs[0], valueRef: refs[1]})
-		}
-	}
-	r.lists.exemplar = ls
-	return ls, len(refs) == 0
+// exemplarReader reads the labels of exemplars. Each result is valid until the next.
+type exemplarReader struct {
+	labels []wireLabel
+	refs   []uint32
+	// What an edit takes from the series, in order.
+	hiddenNames, hiddenValues []string
 }
 
-// hide notes which labels an edit takes from an entry, for [Request.visibleLabels].
-func (r *Request) hide(e *Entry, a *arrangement, edit *series.Edit) {
-	names, values := r.lists.hiddenNames[:0], r.lists.hiddenValues[:0]
-	if e.Exemplars > 0 && len(a.hidden) > 0 {
-		r.load(e)
-		for _, position := range a.hidden {
-			if name, value, _ := r.loaded(position); !sets(edit, name, value) {
-				names, values = append(names, name), append(values, value)
+// read returns an exemplar's labels as they stand, and whether they can all be
+// read. It stops at one more than [maxLabels].
+func (r *exemplarReader) read(m *message, exemplar string) (_ []wireLabel, ok bool) {
+	r.labels = r.labels[:0]
+	if m.version == V1 {
+		f := fields{rest: exemplar}
+		for len(r.labels) <= maxLabels && f.next() {
+			if f.number == exemplarLabels {
+				name, value := parseLabel(f.bytes)
+				r.labels = append(r.labels, wireLabel{name: name, value: value, raw: f.raw})
 			}
 		}
-		slices.Sort(values)
+		return r.labels, true
 	}
-	r.lists.hiddenNames, r.lists.hiddenValues = names, values
+	r.refs = refsOf(r.refs[:0], exemplar)
+	refs := r.refs
+	for ; len(refs) >= 2 && int(max(refs[0], refs[1])) < len(m.symbols); refs = refs[2:] {
+		r.labels = append(r.labels, wireLabel{name: m.text(refs[0]), value: m.text(refs[1]), nameRef: refs[0], valueRef: refs[1]})
+	}
+	return r.labels, len(refs) == 0
+}
+
+// hide notes which labels an edit takes from an entry.
+func (r *exemplarReader) hide(labels *labelReader, at *location, edit *series.Edit) {
+	r.hiddenNames, r.hiddenValues = r.hiddenNames[:0], r.hiddenValues[:0]
+	labels.load(at)
+	for _, position := range labels.arrange(at, edit).hidden {
+		if name, value, _ := labels.get(position); !sets(edit, name, value) {
+			r.hiddenNames, r.hiddenValues = append(r.hiddenNames, name), append(r.hiddenValues, value)
+		}
+	}
+	slices.Sort(r.hiddenValues)
 }
 
 func sets(edit *series.Edit, name, value string) bool {
@@ -90,11 +61,10 @@ func sets(edit *series.Edit, name, value string) bool {
 	return found && edit.Set[i].Value == value
 }
 
-// visibleLabels returns an exemplar's labels, without those that have the name or
-// the value of a hidden label.
-func (r *Request) visibleLabels(exemplar string) (_ []exemplarLabel, ok bool) {
-	ls, ok := r.exemplarLabels(exemplar)
-	return slices.DeleteFunc(ls, func(l exemplarLabel) bool {
-		return hasSorted(r.lists.hiddenNames, l.name) || hasSorted(r.lists.hiddenValues, l.value)
+// visible is like read, without the labels that have the name or the value of a hidden one.
+func (r *exemplarReader) visible(m *message, exemplar string) (_ []wireLabel, ok bool) {
+	ls, ok := r.read(m, exemplar)
+	return slices.DeleteFunc(ls, func(l wireLabel) bool {
+		return hasSorted(r.hiddenNames, l.name) || hasSorted(r.hiddenValues, l.value)
 	}), ok
 }

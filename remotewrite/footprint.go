@@ -1,6 +1,10 @@
 package remotewrite
 
-import "unsafe"
+import (
+	"unsafe"
+
+	"github.com/cardguard/cardguard/series"
+)
 
 // Footprint returns the most memory that decoding, encoding and sending body can
 // hold, without decompressing it. An error calls for status 400.
@@ -17,56 +21,49 @@ func (d *Decoder) Footprint(body []byte, f Format) (int, error) {
 }
 
 // Watch tells a function how the request's footprint falls as more is known of
-// it: at once, and after each Encode. The figures hold if it is then encoded as
-// [Client.Send] does it: at most once in each version, and in 1.0 last.
+// it: at once, and after each Encode. An encoding in 1.0 counts as the last, since
+// a [Client] goes on to 2.0 only until it has learned that the receiver needs it.
 func (r *Request) Watch(fell func(footprint int)) {
 	r.watcher = fell
-	fell(r.footprint(int(r.Version) + 1))
+	fell(r.footprint(true))
 }
 
 // holdings counts what a footprint is made of.
 type holdings struct {
 	// labels is the most of one series or exemplar.
 	labels, entries, symbols int
-	// encodings is how many are still to come, and outputBytes what those before have left.
-	encodings, outputBytes int
+	// encodes says that an encoding is still to come. If not, outputBytes is what the last has left.
+	encodes     bool
+	outputBytes int
 }
 
 func (b bounds) footprint() int {
-	return b.bytesOf(holdings{
-		labels:  min(maxLabels, b.size/2),
-		entries: b.entries().max(),
-		symbols: b.symbols().max(),
-		// A 2.0 request may be encoded in both versions.
-		encodings: int(b.version) + 1,
-	})
+	return b.bytesOf(holdings{labels: min(maxLabels, b.size/2), entries: b.entries().max(), symbols: b.symbols().max(), encodes: true})
 }
 
-// footprint counts the outputs of the first so many versions as still to come.
-func (r *Request) footprint(encodings int) int {
-	h := holdings{
-		labels:    max(usualLabels, cap(r.stray), cap(r.refs)/2, cap(r.lists.exemplar)),
-		entries:   cap(r.Entries),
-		symbols:   max(cap(r.symbols), cap(r.table.texts)),
-		encodings: encodings,
-	}
-	for _, output := range r.outputs[encodings:] {
-		h.outputBytes += cap(output)
-	}
-	return min(r.bounds.bytesOf(h), r.bounds.footprint())
+func (r *Request) footprint(encodes bool) int {
+	return min(r.bounds.footprint(), r.bounds.bytesOf(holdings{
+		labels:  max(usualLabels, cap(r.labels.stray), cap(r.labels.names), cap(r.exemplars.labels)),
+		entries: cap(r.entries), symbols: cap(r.symbols),
+		encodes: encodes, outputBytes: cap(r.output.buffer),
+	}))
 }
 
 func (b bounds) bytesOf(h holdings) int {
 	const (
 		// The lists of one entry's labels take about 160 bytes for each, and grow by doubling.
-		labelBytes  = 2 * 160
-		entryBytes  = int(unsafe.Sizeof(Entry{}))
-		symbolBytes = int(unsafe.Sizeof(symbol{}) + unsafe.Sizeof(""))
-		// A writer has two chunks, and its compressor a table.
-		writerBytes = chunkBytes*9/4 + 64<<10
-		// The families of a translation, and the copy that a Client sends.
-		fixed = maxFamilies*64 + maxCopiedBytes + slackBytes
+		labelBytes = 2 * 160
+		entryBytes = int(unsafe.Sizeof(series.Entry{}) + unsafe.Sizeof(location{}) + unsafe.Sizeof(drop))
+		// An encoder has two chunks, its compressor a table, and a translation its families.
+		encoderBytes = chunkBytes*9/4 + 64<<10 + int(unsafe.Sizeof(encoder{})) + maxFamilies*128
+		// A symbolTable has a string, a new number and up to four slots for each symbol.
+		tableBytes = int(unsafe.Sizeof("")) + 5*4
+		// A Client sends a copy of a small body.
+		fixed = int(unsafe.Sizeof(Request{})) + maxCopiedBytes + slackBytes + 16<<10
 	)
-	return fixed + b.buffer() + b.plainLabels()*int(unsafe.Sizeof(plainLabel{})) + h.labels*labelBytes + h.entries*entryBytes + h.symbols*symbolBytes +
-		h.outputBytes + h.encodings*(writerBytes+b.outputWithGrowth())
+	if h.encodes {
+		h.outputBytes = encoderBytes + h.symbols*tableBytes + b.outputWithGrowth()
+	}
+	return fixed + b.buffer() + b.keptLabels()*int(unsafe.Sizeof(plainLabel{})) + b.keptRefs()*4 +
+		h.labels*labelBytes + h.entries*entryBytes + h.symbols*int(unsafe.Sizeof(symbol{})) + h.outputBytes
 }

@@ -23,6 +23,8 @@ func (v Version) String() string {
 	return "1.0"
 }
 
+func (v Version) other() Version { return V2 - v }
+
 // Encoding is the compression of a body.
 type Encoding uint8
 
@@ -30,12 +32,16 @@ type Encoding uint8
 const (
 	Snappy Encoding = iota
 	Zstd
+	// Uncompressed is for a body that was made in this process. No header asks for it.
+	Uncompressed
 )
 
 // Format says how to read a body.
 type Format struct {
 	Version  Version
 	Encoding Encoding
+	// Relayed says that the body is from [Request.Only], and that its declarations are to be believed.
+	Relayed bool
 }
 
 const (
@@ -54,9 +60,9 @@ func FormatOf(h http.Header) (Format, error) {
 	}
 	switch encoding := h.Get("Content-Encoding"); strings.ToLower(encoding) {
 	case "", "snappy":
-		return Format{version, Snappy}, nil
+		return Format{Version: version, Encoding: Snappy}, nil
 	case "zstd":
-		return Format{version, Zstd}, nil
+		return Format{Version: version, Encoding: Zstd}, nil
 	default:
 		return Format{}, fmt.Errorf("unsupported Content-Encoding %.100q: use snappy or zstd", encoding)
 	}

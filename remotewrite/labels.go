@@ -3,136 +3,196 @@ package remotewrite
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"unicode/utf8"
 
 	"github.com/cardguard/cardguard/series"
 )
 
-var errDangling = errors.New("a series has an odd number of label references, or one outside the symbol table")
+// labelReader reads the labels of a message, one entry at a time.
+type labelReader struct {
+	m            *message
+	hasher       series.Hasher
+	overreader   series.Overreader
+	arrangements *arrangementCache
 
-// Labels appends the labels of entry i as offered: sorted, with their terms,
-// without replica labels and empty values. If the series is invalid it returns
-// dst as it was, and an error that quotes no label value.
-func (r *Request) Labels(dst series.Labels, i int) (series.Labels, error) {
-	return r.appendOffered(dst, &r.Entries[i], fromSeries)
+	// The labels of the entries, as far as there is room, so that they are read once.
+	kept     []plainLabel
+	keptRefs []uint32
+
+	// The labels of the entry that was parsed or loaded last: the first two in 1.0, refs in 2.0.
+	plain []plainLabel
+	stray []strayLabel
+	refs  []uint32
+
+	// What was asked for last.
+	arranged *arrangement
+	edit     *series.Edit
+	editKey  uint64
+
+	symbolsChecked, symbolsStorable bool
+	names                           []placedName // working space
 }
 
-// ReplicaLabels appends the replica labels of entry i, sorted, if the series is valid.
-func (r *Request) ReplicaLabels(dst series.Labels, i int) series.Labels {
-	if e := &r.Entries[i]; e.Replica != 0 {
-		dst, _ = r.appendOffered(dst, e, fromReplica)
+// forget readies the reader for another message.
+func (r *labelReader) forget() {
+	r.kept, r.keptRefs, r.edit, r.editKey, r.symbolsChecked = r.kept[:0], r.keptRefs[:0], nil, 0, false
+}
+
+// keepV1 keeps the labels that were just scanned, if that leaves room to scan others.
+func (r *labelReader) keepV1(at *location) {
+	if kept := len(r.kept) + len(r.plain); !at.scattered && kept <= cap(r.kept)-usualLabels {
+		at.firstKept, at.keptLabels, r.kept = uint32(len(r.kept)), uint8(len(r.plain)), r.kept[:kept]
 	}
-	return dst
 }
 
-// Terms sums the terms of those of the named labels that entry i has.
-func (r *Request) Terms(i int, names []string) (sum uint64) {
-	for position := range r.load(&r.Entries[i]) {
-		if name, value, term := r.loaded(uint16(position)); value != "" && slices.Contains(names, name) {
-			sum += term
+// spareRefs returns the room after the references that are kept.
+func (r *labelReader) spareRefs() []uint32 { return r.keptRefs[len(r.keptRefs):] }
+
+// keepV2 is like keepV1, for references that were read into spareRefs.
+func (r *labelReader) keepV2(at *location, refs []uint32) {
+	r.refs = refs
+	if kept := len(r.keptRefs) + len(refs); len(refs) <= 2*usualLabels && kept <= cap(r.keptRefs)-refsRoom {
+		at.firstKept, at.keptLabels, r.keptRefs = uint32(len(r.keptRefs)), uint8(len(refs)/2), r.keptRefs[:kept]
+	}
+}
+
+// load makes an entry's labels those of [labelReader.get], and returns their number.
+func (r *labelReader) load(at *location) int {
+	switch count := int(at.keptLabels); {
+	case count == 0:
+		return r.reread(at)
+	case r.m.version == V1:
+		r.plain, r.stray = r.kept[at.firstKept:][:count], r.stray[:0]
+	default:
+		r.refs = r.keptRefs[at.firstKept:][:2*count]
+	}
+	return int(at.keptLabels)
+}
+
+func (r *labelReader) reread(at *location) int {
+	if r.m.version == V2 {
+		r.refs = refsOf(r.spareRefs(), r.m.data[at.start:at.end])
+		return len(r.refs) / 2
+	}
+	r.scanPlain(int(at.start), int(at.labelsEnd))
+	f := fields{rest: r.m.dataFields(at)}
+	for at.scattered && f.next() {
+		if f.number == seriesLabels {
+			r.scanStray(&f)
 		}
 	}
-	return sum
+	return len(r.plain) + len(r.stray)
 }
 
-// Check returns the error that [Request.Labels] would, in less time.
-func (r *Request) Check(i int) error { return r.check(&r.Entries[i]) }
+// get returns the label at a position of the loaded entry. One without a value has the term 0.
+func (r *labelReader) get(position uint16) (name, value string, term uint64) {
+	m := r.m
+	switch i := int(position); {
+	case i < len(r.plain):
+		l := &r.plain[i]
+		return m.slice(l.name()), m.slice(l.value()), l.term
+	case m.version == V1:
+		l := &r.stray[i-len(r.plain)]
+		return m.slice(l.name), m.slice(l.value), l.term
+	default:
+		return m.text(r.refs[2*i]), m.text(r.refs[2*i+1]), r.termV2(i)
+	}
+}
 
-func (r *Request) check(e *Entry) error {
-	switch e.validity {
+// term is the last result of get, for less.
+func (r *labelReader) term(i int) uint64 {
+	switch {
+	case i < len(r.plain):
+		return r.plain[i].term
+	case r.m.version == V1:
+		return r.stray[i-len(r.plain)].term
+	}
+	return r.termV2(i)
+}
+
+func (r *labelReader) termV2(i int) uint64 {
+	if value := &r.m.symbols[r.refs[2*i+1]]; value.length > 0 {
+		return r.hasher.Pair(r.m.symbols[r.refs[2*i]].hash, value.hash)
+	}
+	return 0
+}
+
+// fieldsOf returns the fields of a run of labels of the loaded 1.0 entry.
+func (r *labelReader) fieldsOf(at *location, run pick) string {
+	switch first := int(run.index); {
+	case first >= len(r.plain):
+		return r.m.slice(r.stray[first-len(r.plain)].field)
+	case first == 0:
+		return r.m.data[at.start:r.plain[run.last()].end]
+	default:
+		return r.m.data[r.plain[first-1].end:r.plain[run.last()].end]
+	}
+}
+
+// arrange returns the arrangement of an entry under an edit, which may be nil.
+// It may load the entry.
+func (r *labelReader) arrange(at *location, edit *series.Edit) *arrangement {
+	if edit != r.edit {
+		r.edit, r.editKey = edit, editKey(r.hasher, edit)
+	}
+	if key := at.layout + r.editKey; r.arranged == nil || r.arranged.key != key {
+		r.arranged = r.arrangements.get(key, r, at, edit)
+	}
+	return r.arranged
+}
+
+var errDangling = errors.New("a series has an odd number of label references, or one outside the symbol table")
+
+func (r *labelReader) check(at *location) error {
+	switch at.validity {
 	case valid:
 		return nil
 	case dangling:
 		return errDangling
 	}
-	a := r.arrange(e, nil)
+	a := r.arrange(at, nil)
 	if a.invalid != nil {
 		return a.invalid
 	}
-	r.load(e)
-	if !r.areValuesSurelyStorable(e) {
+	if !r.areValuesSurelyStorable(at) {
+		r.load(at)
 		for _, p := range a.order {
-			if name, value, _ := r.loaded(p.index); !isStorable(value) {
+			if name, value, _ := r.get(p.index); !isStorable(value) {
 				return notStorable(fmt.Sprintf("the value of the label %.100q", name), value)
 			}
 		}
 	}
-	e.validity = valid
+	at.validity = valid
 	return nil
 }
 
-func (r *Request) appendOffered(dst series.Labels, e *Entry, from origin) (series.Labels, error) {
-	if err := r.check(e); err != nil {
-		return dst, err
-	}
-	a := r.arrange(e, nil)
-	r.load(e)
-	count := len(dst)
-	dst = slices.Grow(dst, len(a.order))[:count+len(a.order)]
-	for _, p := range a.order {
-		if p.from == from {
-			// Field by field is faster than assigning a struct.
-			l := &dst[count]
-			l.Name, l.Value, l.Term = r.loaded(p.index)
-			count++
+// areValuesSurelyStorable is a quick check. If it fails, each value must be looked at.
+func (r *labelReader) areValuesSurelyStorable(at *location) bool {
+	m := r.m
+	if m.version == V2 {
+		if !r.symbolsChecked {
+			r.symbolsChecked, r.symbolsStorable = true, true
+			for ref := range uint32(len(m.symbols)) {
+				r.symbolsStorable = r.symbolsStorable && isStorable(m.text(ref))
+			}
 		}
+		return r.symbolsStorable
 	}
-	return dst[:count], nil
-}
-
-// areValuesSurelyStorable is a quick check of the loaded entry. If it fails, each value must be looked at.
-func (r *Request) areValuesSurelyStorable(e *Entry) bool {
-	if r.Version == V2 {
-		return r.areV2ValuesStorable()
-	}
-	return !e.scattered && r.arePlainValuesStorable(e)
-}
-
-// arePlainValuesStorable checks the values of the loaded 1.0 entry in as few
-// stretches as it can. Each stands between ASCII bytes, and only the length of a
-// long label is neither text nor ASCII.
-func (r *Request) arePlainValuesStorable(e *Entry) bool {
-	stretch := span{e.start, e.start}
-	for i := range r.scanned {
-		value := r.scanned[i].value()
+	// As few stretches as can be. Each stands between ASCII bytes, and only the
+	// length of a long label is neither text nor ASCII.
+	r.load(at)
+	stretch := span{at.start, at.start}
+	for i := range r.plain {
+		value := r.plain[i].value()
 		if value.end-stretch.end >= utf8.RuneSelf {
-			if !isStorable(r.at(stretch)) {
+			if !isStorable(m.slice(stretch)) {
 				return false
 			}
 			stretch.start = value.start
 		}
 		stretch.end = value.end
 	}
-	return isStorable(r.at(stretch))
-}
-
-// load reads an entry's labels for [Request.loaded], and returns their number.
-func (r *Request) load(e *Entry) int {
-	if r.Version == V1 {
-		r.loadV1(e)
-		return len(r.scanned) + len(r.stray)
-	}
-	r.loadV2(e)
-	return len(r.refs) / 2
-}
-
-// loaded returns the label at a position of the entry that was read or loaded last.
-func (r *Request) loaded(position uint16) (name, value string, term uint64) {
-	if int(position) < len(r.scanned) {
-		l := &r.scanned[position]
-		return r.at(l.name()), r.at(l.value()), l.term
-	}
-	return r.loadedElsewhere(position)
-}
-
-func (r *Request) loadedElsewhere(position uint16) (name, value string, term uint64) {
-	if r.Version == V1 {
-		l := &r.stray[int(position)-len(r.scanned)]
-		return r.at(l.name), r.at(l.value), l.term
-	}
-	nameRef, valueRef := r.refs[2*int(position)], r.refs[2*int(position)+1]
-	return r.text(nameRef), r.text(valueRef), r.decoder.hasher.Pair(r.symbols[nameRef].hash, r.symbols[valueRef].hash)
+	return !at.scattered && isStorable(m.slice(stretch))
 }
 
 func isStorable(s string) bool { return len(s) <= maxStringBytes && utf8.ValidString(s) }

@@ -2,7 +2,6 @@ package remotewrite
 
 import (
 	"fmt"
-	"math"
 	"math/bits"
 )
 
@@ -18,6 +17,8 @@ const (
 	maxLabels = 1024
 	// usualLabels is more than nearly every series has.
 	usualLabels = 64
+	// refsRoom holds the references of one series, or enough of them to tell that it has too many.
+	refsRoom = 2*maxLabels + 2
 	// maxStringBytes is the longest string that Prometheus's labels package takes without a panic.
 	maxStringBytes = 1<<24 - 1
 	// maxMetadataBytes bounds the metadata of a 2.0 series, which is three numbers today.
@@ -66,7 +67,7 @@ type quota struct {
 
 func (b bounds) entries() quota {
 	// The smallest series that has a name and a sample of this century takes 26 and 15 bytes.
-	return b.quota("series", [...]int{V1: 24, V2: 12}[b.version], 128)
+	return b.quota("series", [...]int{V1: 26, V2: 12}[b.version], 128)
 }
 
 func (b bounds) symbols() quota {
@@ -92,27 +93,6 @@ func (q quota) check(count int) error {
 	return nil
 }
 
-// checkTotals bounds what the readers of a request can be made to build.
-func (r *Request) checkTotals() error {
-	b, t := r.bounds, r.totals
-	if limit := spareItems + b.maxBytes/16; r.offered.Samples > limit {
-		return &LimitError{"samples", r.offered.Samples, limit}
-	}
-	if limit := spareItems + b.maxBytes/64; t.objects > limit {
-		return &LimitError{"histograms, exemplars and exemplar labels", t.objects, limit}
-	}
-	if t.labelBytes > b.maxBytes {
-		return &LimitError{"bytes of labels once its symbols are written out", t.labelBytes, b.maxBytes}
-	}
-	return nil
-}
-
-// totals is what Decode has met so far.
-type totals struct {
-	objects    int
-	labelBytes int // only in 2.0, where it can exceed the size of the body
-}
-
 // buffer is the size of the buffer to decompress into.
 func (b bounds) buffer() int {
 	if b.size > maxPooledBytes {
@@ -125,13 +105,21 @@ func (b bounds) buffer() int {
 	return 1 << log
 }
 
-// plainLabels is the room for the labels of a 1.0 request, of which a usual one takes
+// keptLabels is the room for the labels of a 1.0 request, of which a usual one takes
 // 30 bytes, and for those of one more series. Labels past it are scanned again when needed.
-func (b bounds) plainLabels() int {
+func (b bounds) keptLabels() int {
 	if b.version != V1 {
 		return 0
 	}
-	return min(b.buffer()/32, math.MaxUint16) + usualLabels
+	return min(b.buffer(), maxPooledBytes)/32 + usualLabels
+}
+
+// keptRefs is the same for the label references of 2.0, of which a usual request has one for four bytes.
+func (b bounds) keptRefs() int {
+	if b.version != V2 {
+		return 0
+	}
+	return min(b.buffer(), usualBytes)/4 + refsRoom
 }
 
 // output is the room for one compressed body. It suffices for data that doesn't

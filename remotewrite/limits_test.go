@@ -55,7 +55,7 @@ func sharing(symbol string, count int, s writev2.TimeSeries) []byte {
 
 func TestRefusalsSayWhy(t *testing.T) {
 	const limit = 1 << 20
-	v1, v2, v1Zstd := Format{V1, Snappy}, Format{V2, Snappy}, Format{V1, Zstd}
+	v1, v2, v1Zstd := Format{Version: V1, Encoding: Snappy}, Format{Version: V2, Encoding: Snappy}, Format{Version: V1, Encoding: Zstd}
 	snappy := func(raw []byte) []byte { return compress(raw, Snappy) }
 	sound := marshal(V1, fleet(50)...)
 	wide := prompb.TimeSeries{Labels: slices.Repeat(pairs("a", "b"), maxLabels+1)}
@@ -83,7 +83,7 @@ func TestRefusalsSayWhy(t *testing.T) {
 		{"a first symbol with text", v2, snappy([]byte("\x22\x01a")), "first symbol must be empty"},
 		{"many empty series", v1, snappy(repeated("\x0a\x00", limit/2)), "524288 series, and the limit is 9216" + advice},
 		{"many empty 2.0 series", v2, snappy(repeated("\x2a\x00", limit/2)), "524288 series, and the limit is 9216" + advice},
-		{"some empty series", v1, snappy(repeated("\x0a\x00", 5000)), "5000 series, and the limit for its size is 1440"},
+		{"some empty series", v1, snappy(repeated("\x0a\x00", 5000)), "5000 series, and the limit for its size is 1408"},
 		{"many empty symbols", v2, snappy(repeated("\x22\x00", limit/2)), "524288 symbols, and the limit is 17408" + advice},
 		{"many empty samples", v1, snappy(marshal(V1, prompb.TimeSeries{Samples: make([]prompb.Sample, 100_000)})), "100000 samples, and the limit is 66560" + advice},
 		{"many empty histograms", v1, snappy(marshal(V1, prompb.TimeSeries{Histograms: make([]prompb.Histogram, 20_000)})), "20000 histograms, exemplars and exemplar labels"},
@@ -117,7 +117,7 @@ func TestZstdInEveryFraming(t *testing.T) {
 		"size unknown": streamedZstd(raw),
 		"in frames":    slices.Concat([]byte("\x50\x2a\x4d\x18\x02\x00\x00\x00hi"), compress(raw[:999], Zstd), streamedZstd(raw[999:])),
 	} {
-		r, err := newDecoder(len(raw)).Decode(body, Format{V1, Zstd})
+		r, err := newDecoder(len(raw)).Decode(body, Format{Version: V1, Encoding: Zstd})
 		if err != nil || !bytes.Equal(rawOf(r.Encode(V1)), raw) {
 			t.Errorf("%s: not forwarded as it came: %v", name, err)
 		}

@@ -23,63 +23,93 @@ func typeOf(number uint32) model.MetricType {
 
 func numberOf(t model.MetricType) uint32 { return uint32(max(0, slices.Index(metricTypes, t))) }
 
+// metadata is what a request says of a family.
+type metadata struct {
+	typeNumber uint32
+	help, unit string
+}
+
 // Metadata yields the name and type of each family in the metadata list of a 1.0
-// request. In 2.0, use [Request.Type].
-func (r *Request) Metadata() iter.Seq2[string, model.MetricType] {
+// request. In 2.0, use Type.
+func (m *message) Metadata() iter.Seq2[string, model.MetricType] {
 	return func(yield func(string, model.MetricType) bool) {
-		f := fields{rest: r.data}
-		for r.hasMetadata && f.next() {
-			if f.number == v1RequestMetadata && !yield(parseV1Metadata(f.bytes)) {
+		for family, d := range m.metadataList {
+			if !yield(family, typeOf(d.typeNumber)) {
 				return
 			}
 		}
 	}
 }
 
-func parseV1Metadata(message string) (family string, _ model.MetricType) {
-	var number uint32
+func (m *message) metadataList(yield func(family string, d metadata) bool) {
+	f := fields{rest: m.data}
+	for m.hasMetadata && f.next() {
+		if f.number == v1RequestMetadata && !yield(parseV1Metadata(f.bytes)) {
+			return
+		}
+	}
+}
+
+func parseV1Metadata(message string) (family string, d metadata) {
 	f := fields{rest: message}
 	for f.next() {
 		switch f.number {
 		case metadataType:
-			number = uint32(f.value)
+			d.typeNumber = uint32(f.value)
 		case v1MetadataFamily:
 			family = f.bytes
+		case v1MetadataHelp:
+			d.help = f.bytes
+		case v1MetadataUnit:
+			d.unit = f.bytes
 		}
 	}
-	return family, typeOf(number)
+	return family, d
 }
 
-// Type returns the type that entry i of a 2.0 request states, and else unknown.
-func (r *Request) Type(i int) model.MetricType {
-	if r.Version == V1 {
-		return model.MetricTypeUnknown
+// Type returns the type that was declared for entry i or that it states in 2.0, and else unknown.
+func (m *message) Type(i int) model.MetricType {
+	at := &m.locations[i]
+	if m.version == V1 || at.declared != 0 {
+		return typeOf(uint32(at.declared))
 	}
-	return typeOf(r.inlineMetadata(&r.Entries[i]).typeNumber)
+	return typeOf(m.inlineMetadata(at).typeNumber)
 }
 
 // inlineMetadata is what a 2.0 entry says of its metric.
 type inlineMetadata struct{ typeNumber, helpRef, unitRef uint32 }
 
-func (r *Request) inlineMetadata(e *Entry) (m inlineMetadata) {
-	f := fields{rest: r.dataFields(e)}
+func (d inlineMetadata) lastRef() int { return int(max(d.helpRef, d.unitRef)) }
+
+// read takes in a message, whose fields override earlier ones, and reports whether it is well formed.
+func (d *inlineMetadata) read(message string) bool {
+	f := fields{rest: message}
 	for f.next() {
-		if f.number != v2SeriesMetadata {
+		switch f.number {
+		case metadataType:
+			d.typeNumber = uint32(f.value)
+		case v2MetadataHelp:
+			d.helpRef = uint32(f.value)
+		case v2MetadataUnit:
+			d.unitRef = uint32(f.value)
+		default:
 			continue
 		}
-		inner := fields{rest: f.bytes}
-		for inner.next() {
-			switch inner.number {
-			case metadataType:
-				m.typeNumber = uint32(inner.value)
-			case v2MetadataHelp:
-				m.helpRef = uint32(inner.value)
-			case v2MetadataUnit:
-				m.unitRef = uint32(inner.value)
-			}
+		if f.wire != wireVarint {
+			return false
 		}
 	}
-	return m
+	return !f.malformed
+}
+
+func (m *message) inlineMetadata(at *location) (d inlineMetadata) {
+	f := fields{rest: m.dataFields(at)}
+	for f.next() {
+		if f.number == v2SeriesMetadata {
+			d.read(f.bytes)
+		}
+	}
+	return d
 }
 
 // familyOf returns the name under which 1.0 lists the metadata of a metric.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/prometheus/prometheus/model/histogram"
 	"github.com/prometheus/prometheus/prompb"
 	writev2 "github.com/prometheus/prometheus/prompb/io/prometheus/write/v2"
 
@@ -198,6 +199,13 @@ func (s modelSeries) translated() modelSeries {
 		out.Histograms = append(out.Histograms, modelHistogram{h.Known, plain(h.modelPoint)})
 	}
 	return out
+}
+
+func (s modelSeries) hasCustomBuckets() bool {
+	return slices.ContainsFunc(s.Histograms, func(h modelHistogram) bool {
+		var wire prompb.Histogram
+		return wire.Unmarshal([]byte(h.Known)) == nil && histogram.IsCustomBucketsSchema(wire.Schema)
+	})
 }
 
 func (s modelSeries) counts() Counts {

@@ -117,7 +117,7 @@ func TestAgreesWithPrometheus(t *testing.T) {
 			for seed := range uint64(250) {
 				random := rand.New(rand.NewPCG(seed, 1))
 				raw := randomBody(random, v, 6)
-				format := Format{v, oneOf(random, Snappy, Snappy, Zstd)}
+				format := Format{Version: v, Encoding: oneOf(random, Snappy, Snappy, Zstd)}
 				if len(raw) == 0 {
 					format.Encoding = Snappy
 				}
@@ -142,7 +142,7 @@ func TestAgreesWithPrometheusOnLargeBodies(t *testing.T) {
 	all[7].Samples = slices.Repeat(all[7].Samples, 8000)
 	for _, v := range versions {
 		for seed := range uint64(2) {
-			checkAgreement(t, Format{v, Encoding(seed)}, marshal(v, all...), seed)
+			checkAgreement(t, Format{Version: v, Encoding: Encoding(seed)}, marshal(v, all...), seed)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package remotewrite
 
 import (
 	"bytes"
+	"fmt"
 	"math"
 	"net/http"
 	"slices"
@@ -23,11 +24,11 @@ func TestFormatOf(t *testing.T) {
 		want                  Format
 		refusal               string
 	}{
-		{"", "", Format{V1, Snappy}, ""},
-		{"application/x-protobuf", "zstd", Format{V1, Zstd}, ""},
-		{"application/x-protobuf;proto=prometheus.WriteRequest", "Snappy", Format{V1, Snappy}, ""},
-		{"application/x-protobuf;proto=io.prometheus.write.v2.Request", "snappy", Format{V2, Snappy}, ""},
-		{`Application/X-Protobuf; charset=utf-8; Proto="io.prometheus.write.v2.Request"`, "ZSTD", Format{V2, Zstd}, ""},
+		{"", "", Format{Version: V1, Encoding: Snappy}, ""},
+		{"application/x-protobuf", "zstd", Format{Version: V1, Encoding: Zstd}, ""},
+		{"application/x-protobuf;proto=prometheus.WriteRequest", "Snappy", Format{Version: V1, Encoding: Snappy}, ""},
+		{"application/x-protobuf;proto=io.prometheus.write.v2.Request", "snappy", Format{Version: V2, Encoding: Snappy}, ""},
+		{`Application/X-Protobuf; charset=utf-8; Proto="io.prometheus.write.v2.Request"`, "ZSTD", Format{Version: V2, Encoding: Zstd}, ""},
 		{"application/x-protobuf;proto=io.prometheus.write.v3.Request", "", Format{}, "v3.Request"},
 		{"application/json", "", Format{}, "application/json"},
 		{"", "gzip", Format{}, "gzip"},
@@ -136,6 +137,43 @@ func TestOnlyEncodesSomeEntriesAndLeavesTheRequestWhole(t *testing.T) {
 	}
 }
 
+func TestDeclarationsReachAPeerAndNoStorage(t *testing.T) {
+	raw := marshal(V1, fleet(3)...)
+	all := must(parseModel(V1, raw))
+	r := must(newDecoder(0).Decode(raw, Format{Encoding: Uncompressed}))
+	scribble(raw)
+	r.Declare(1, model.MetricTypeCounter, true)
+	r.Declare(2, model.MetricTypeGauge, false)
+
+	for _, v := range versions {
+		body := bytes.Clone(r.Only([]int{1, 2}).Encode(v).Snappy)
+		stranger := must(newDecoder(0).Decode(body, Format{Version: v}))
+		same(t, "a sender's delta", stranger.Entries[0].Delta, false)
+
+		peer := must(newDecoder(0).Decode(body, Format{Version: v, Relayed: true}))
+		batch := peer.Batch()
+		same(t, "declarations", []any{batch.Type(0), batch.Entries[0].Delta, batch.Type(1), batch.Entries[1].Delta}, []any{"counter", true, "gauge", false})
+		same(t, "the peer's output", must(parseModel(V1, rawOf(peer.Encode(V1)))).Series, all.Series[2:])
+		same(t, "unknown fields", must(parseModel(v, rawOf(peer.Encode(v)))).Unknown, "")
+	}
+	all.Series = slices.Delete(all.Series, 1, 2)
+	same(t, "output", must(parseModel(V1, rawOf(r.Encode(V1)))), all)
+}
+
+func TestABuilderWritesBothVersions(t *testing.T) {
+	var b Builder
+	samples := []series.Sample{{Timestamp: someTime, Value: 1}}
+	for _, name := range []string{"wait_bucket", "wait_count", "threads", "threads_count"} {
+		b.Add(series.FromStrings("__name__", name, "job", "api"), samples, nil, nil)
+	}
+	b.AddMetadata("wait", model.MetricTypeHistogram)
+	b.AddMetadata("threads", model.MetricTypeGauge)
+	v1 := must(parseModel(V1, rawOf(b.Encode(V1))))
+	checkTranslationToV2(t, must(parseModel(V2, rawOf(b.Encode(V2)))), v1)
+	r := decodeRaw(t, V2, rawOf(b.Encode(V2)))
+	same(t, "types", fmt.Sprint(r.Type(0), ",", r.Type(1), ",", r.Type(2), ",", r.Type(3)), "histogram,histogram,gauge,unknown")
+}
+
 func TestTranslationDescribesEachFamilyOnce(t *testing.T) {
 	entry := func(name uint32, kind writev2.Metadata_MetricType, help uint32) writev2.TimeSeries {
 		return writev2.TimeSeries{LabelsRefs: []uint32{1, name}, Metadata: writev2.Metadata{Type: kind, HelpRef: help, UnitRef: help / 6 * 7}}
@@ -202,7 +240,7 @@ func TestHistograms(t *testing.T) {
 
 func TestBuilder(t *testing.T) {
 	var b Builder
-	same(t, "the empty write", b.Encode(V2), Body{Version: V1, Snappy: []byte{0}})
+	same(t, "the empty write", b.Encode(V1), Body{Version: V1, Snappy: []byte{0}})
 
 	ls := series.FromStrings("__name__", "wait", "text", noise(1000))
 	samples := []series.Sample{{Timestamp: someTime, Value: minusZero}, {Timestamp: -1, Value: 2.5}}
@@ -237,7 +275,7 @@ func TestDecodersAreForConcurrentUse(t *testing.T) {
 			t.Parallel()
 			for seed := range uint64(10) {
 				v := versions[worker%2]
-				checkAgreement(t, Format{v, Encoding(seed % 2)}, marshal(v, slices.Concat(fleet(20), []prompb.TimeSeries{sampled("b", "1", "a", "2")})...), seed)
+				checkAgreement(t, Format{Version: v, Encoding: Encoding(seed % 2)}, marshal(v, slices.Concat(fleet(20), []prompb.TimeSeries{sampled("b", "1", "a", "2")})...), seed)
 			}
 		})
 	}

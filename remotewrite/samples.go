@@ -39,14 +39,28 @@ func readPlainSample(field string) (s series.Sample) {
 }
 
 // Samples appends the float samples of entry i.
-func (r *Request) Samples(dst []series.Sample, i int) []series.Sample {
-	r.eachPoint(i, false, func(s series.Sample) { dst = append(dst, s) })
+func (m *message) Samples(dst []series.Sample, i int) []series.Sample {
+	if s, ok := m.soleSample(i); ok {
+		return append(dst, s)
+	}
+	m.eachPoint(i, false, func(s series.Sample) { dst = append(dst, s) })
 	return dst
 }
 
+// soleSample is the short way to what nearly every entry holds: one plain sample.
+func (m *message) soleSample(i int) (series.Sample, bool) {
+	if e := &m.entries[i]; e.Samples == 1 && e.Histograms == 0 {
+		data := m.dataFields(&m.locations[i])
+		if size := plainSampleSize(data); size > 0 {
+			return readPlainSample(data[:size]), true
+		}
+	}
+	return series.Sample{}, false
+}
+
 // eachPoint visits the samples of entry i, and if asked the sums of its histograms.
-func (r *Request) eachPoint(i int, histograms bool, visit func(series.Sample)) {
-	for rest := r.dataFields(&r.Entries[i]); rest != ""; {
+func (m *message) eachPoint(i int, histograms bool, visit func(series.Sample)) {
+	for rest := m.dataFields(&m.locations[i]); rest != ""; {
 		if size := plainSampleSize(rest); size > 0 {
 			visit(readPlainSample(rest[:size]))
 			rest = rest[size:]
@@ -58,7 +72,7 @@ func (r *Request) eachPoint(i int, histograms bool, visit func(series.Sample)) {
 			return
 		case f.number == seriesSamples:
 			visit(readPoint(f.bytes, sampleValue, sampleTimestamp))
-		case histograms && f.number == r.Version.histogramsField():
+		case histograms && f.number == m.version.histogramsField():
 			visit(readPoint(f.bytes, histogramSum, histogramTimestamp))
 		}
 		rest = f.rest
@@ -67,20 +81,26 @@ func (r *Request) eachPoint(i int, histograms bool, visit func(series.Sample)) {
 
 // Timestamp returns the time of the newest sample or histogram of entry i, or
 // zero if it has none.
-func (r *Request) Timestamp(i int) int64 {
-	if e := &r.Entries[i]; e.Samples+e.Histograms == 0 {
+func (m *message) Timestamp(i int) int64 {
+	if s, ok := m.soleSample(i); ok {
+		return s.Timestamp
+	}
+	if e := &m.entries[i]; e.Samples+e.Histograms == 0 {
 		return 0
 	}
 	newest := int64(math.MinInt64)
-	r.eachPoint(i, true, func(s series.Sample) { newest = max(newest, s.Timestamp) })
+	m.eachPoint(i, true, func(s series.Sample) { newest = max(newest, s.Timestamp) })
 	return newest
 }
 
 // OnlyStale reports whether entry i has samples or histograms, and all are stale markers.
-func (r *Request) OnlyStale(i int) bool {
-	e := &r.Entries[i]
+func (m *message) OnlyStale(i int) bool {
+	if s, ok := m.soleSample(i); ok {
+		return value.IsStaleNaN(s.Value)
+	}
+	e := &m.entries[i]
 	stale := e.Samples+e.Histograms > 0
-	r.eachPoint(i, true, func(s series.Sample) { stale = stale && value.IsStaleNaN(s.Value) })
+	m.eachPoint(i, true, func(s series.Sample) { stale = stale && value.IsStaleNaN(s.Value) })
 	return stale
 }
 
@@ -94,18 +114,18 @@ const (
 
 // Histograms appends the native histograms of entry i, which borrow nothing. If
 // one is invalid it returns dst as it was, and an error.
-func (r *Request) Histograms(dst []series.Histogram, i int) ([]series.Histogram, error) {
-	e := &r.Entries[i]
+func (m *message) Histograms(dst []series.Histogram, i int) ([]series.Histogram, error) {
+	e, at := &m.entries[i], &m.locations[i]
 	if e.Histograms == 0 {
 		return dst, nil
 	}
-	if size := int(e.end-e.labelsEnd) + int(e.Histograms)*emptyHistogramBytes; size > maxHistogramBytes {
+	if size := len(m.dataFields(at)) + int(e.Histograms)*emptyHistogramBytes; size > maxHistogramBytes {
 		return dst, fmt.Errorf("the histograms of one series take %d bytes, and the fixed limit is %d", size, maxHistogramBytes)
 	}
 	out := dst
-	f := fields{rest: r.dataFields(e)}
+	f := fields{rest: m.dataFields(at)}
 	for f.next() {
-		if f.number == r.Version.histogramsField() {
+		if f.number == m.version.histogramsField() {
 			h, err := parseHistogram(f.bytes)
 			if err != nil {
 				return dst, fmt.Errorf("invalid native histogram: %w", err)
@@ -114,6 +134,16 @@ func (r *Request) Histograms(dst []series.Histogram, i int) ([]series.Histogram,
 		}
 	}
 	return out, nil
+}
+
+func schemaOf(histogram string) (schema int32) {
+	f := fields{rest: histogram}
+	for f.next() {
+		if f.number == histogramSchema {
+			schema = int32(uint32(f.value)>>1) ^ -int32(f.value&1)
+		}
+	}
+	return schema
 }
 
 // parseHistogram serves both versions, which number a histogram's fields alike.

@@ -44,9 +44,9 @@ func TestWhatFollowsTheBodyInItsBufferIsIgnored(t *testing.T) {
 			s.Samples = nil
 			raw := marshal(V1, s)
 			d, body := newDecoder(0), compress(raw, encoding)
-			r := d.newRequest(must(d.boundsOf(body, Format{V1, encoding})))
+			r := d.newRequest(must(d.boundsOf(body, Format{Version: V1, Encoding: encoding})))
 			copy(r.buffer[len(raw):], strings.Repeat(label, 40))
-			must(0, r.read(body, encoding))
+			must(0, d.read(r, body, Format{Encoding: encoding}))
 			same(t, "id", r.Entries[0].ID, hasher.ID(series.FromStrings(all...)))
 		}
 	}
@@ -63,7 +63,7 @@ func TestLabelsPastThoseThatAreKept(t *testing.T) {
 		offered, edited = append(offered, sampled(all...)), append(edited, sampled(slices.Delete(all, 6, 8)...))
 	}
 	r, edit := decodeSeries(t, V1, offered...), &series.Edit{Remove: []string{"l12"}}
-	if first, last := r.Entries[0], r.Entries[len(r.Entries)-1]; first.keptLabels == 0 || last.keptLabels > 0 {
+	if first, last := r.locations[0], r.locations[len(r.Entries)-1]; first.keptLabels == 0 || last.keptLabels > 0 {
 		t.Fatalf("%d labels are kept of the first series, and %d of the last", first.keptLabels, last.keptLabels)
 	}
 	for i := range slices.Backward(offered) {

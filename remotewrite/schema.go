@@ -7,6 +7,9 @@ const (
 	v2RequestSymbols  = 4
 	v2RequestSeries   = 5
 
+	// declarationsField is ours, and passes only between guards.
+	declarationsField = 7001
+
 	seriesLabels       = 1
 	seriesSamples      = 2
 	v1SeriesExemplars  = 3
@@ -26,6 +29,7 @@ const (
 	exemplarTimestamp = 3
 
 	histogramSum          = 3
+	histogramSchema       = 4
 	histogramTimestamp    = 15
 	histogramCustomValues = 16
 
@@ -36,6 +40,10 @@ const (
 	v2MetadataHelp   = 3
 	v2MetadataUnit   = 4
 )
+
+func (v Version) seriesField() uint32 {
+	return [...]uint32{V1: v1RequestSeries, V2: v2RequestSeries}[v]
+}
 
 func (v Version) exemplarsField() uint32 {
 	return [...]uint32{V1: v1SeriesExemplars, V2: v2SeriesExemplars}[v]
@@ -66,12 +74,11 @@ var (
 	labelSchema      = schema{labelName: stringField, labelValue: stringField}
 	spanSchema       = schema{1: varintField, 2: varintField}
 	v1MetadataSchema = schema{metadataType: varintField, v1MetadataFamily: stringField, v1MetadataHelp: stringField, v1MetadataUnit: stringField}
-	v2MetadataSchema = schema{metadataType: varintField, v2MetadataHelp: varintField, v2MetadataUnit: varintField}
 
 	// In samples and histograms, 2.0 only adds a start timestamp after the last field of 1.0.
 	v2SampleSchema    = schema{sampleValue: doubleField, sampleTimestamp: varintField, 3: varintField}
 	v2HistogramSchema = schema{
-		1: varintField, 2: doubleField, histogramSum: doubleField, 4: varintField, 5: doubleField, 6: varintField, 7: doubleField,
+		1: varintField, 2: doubleField, histogramSum: doubleField, histogramSchema: varintField, 5: doubleField, 6: varintField, 7: doubleField,
 		8: spanField, 9: varintsField, 10: doublesField, 11: spanField, 12: varintsField, 13: doublesField,
 		14: varintField, histogramTimestamp: varintField, histogramCustomValues: doublesField, 17: varintField,
 	}

@@ -1,94 +1,112 @@
 package remotewrite
 
-import "github.com/cardguard/cardguard/series"
+import (
+	"strings"
 
-// maxFamilies is how many families a translation remembers having described.
-// Past that one may be described again, which does no harm.
+	"github.com/cardguard/cardguard/internal/nhcb"
+	"github.com/cardguard/cardguard/series"
+)
+
+// maxFamilies is how many families a translation remembers. Past that, one to 1.0
+// may list a family again, and one to 2.0 leaves its series without metadata.
 const maxFamilies = 512
 
-// writeTranslated writes a 2.0 request as 1.0.
-func (r *Request) writeTranslated(w *writer) {
-	if r.described == nil {
-		r.described = make(map[string]struct{})
+func (e *encoder) metricOf(i int, edit *series.Edit) string {
+	if edit == nil {
+		return e.in.Metric(i)
 	}
-	described := r.described
-	defer clear(described)
-	var previous string
-	for i := range r.Entries {
-		e := &r.Entries[i]
-		if e.dropped || w.overLimit() {
-			continue
-		}
-		r.loadV2(e)
-		a := r.arrange(e, e.edit)
-		r.hide(e, a, e.edit)
-		var measure sink
-		r.translateSeries(&measure, e, a)
-		w.open(v1RequestSeries, measure.size)
-		metric := r.translateSeries(&sink{w: w}, e, a)
-		if metric == previous || metric == "" {
-			continue
-		}
-		m := r.inlineMetadata(e)
-		if m == (inlineMetadata{}) {
-			continue
-		}
-		previous = metric
-		family := familyOf(metric, typeOf(m.typeNumber))
-		if _, ok := described[family]; ok {
-			continue
-		}
-		if len(described) == maxFamilies {
-			clear(described)
-		}
-		described[family] = struct{}{}
-		w.v1Metadata(family, m.typeNumber, r.text(m.helpRef), r.text(m.unitRef))
-	}
+	var room [8]series.Label
+	return edit.Apply(room[:0], series.Labels{{Name: series.NameLabel, Value: e.in.Metric(i)}}).Metric()
 }
 
-// translateSeries writes the entry whose references are loaded, and returns its metric name.
-func (r *Request) translateSeries(s *sink, e *Entry, a *arrangement) (metric string) {
-	for _, p := range a.order {
-		var name, value string
-		if p.from == fromEdit {
-			name, value = e.edit.Set[p.index].Name, e.edit.Set[p.index].Value
-		} else {
-			name, value = r.text(r.refs[2*p.index]), r.text(r.refs[2*p.index+1])
-		}
-		if s.v1Label(name, value); name == series.NameLabel {
-			metric = value
-		}
+// listMetadata moves the metadata of a 2.0 entry to the list of 1.0, once for each family.
+func (e *encoder) listMetadata(i int, edit *series.Edit) {
+	metric := e.metricOf(i, edit)
+	if metric == e.listed || metric == "" {
+		return
 	}
-	r.translateData(s, e)
-	return metric
+	inline := e.in.inlineMetadata(&e.in.locations[i])
+	if inline == (inlineMetadata{}) {
+		return
+	}
+	e.listed = metric
+	family := familyOf(metric, typeOf(inline.typeNumber))
+	if _, listed := e.families[family]; listed {
+		return
+	}
+	if len(e.families) == maxFamilies {
+		clear(e.families)
+	}
+	d := metadata{inline.typeNumber, e.in.text(inline.helpRef), e.in.text(inline.unitRef)}
+	e.families[family] = d
+	e.makeRoom(len(family) + len(d.help) + len(d.unit) + 5*maxHeadBytes)
+	e.w.chunk = appendV1Metadata(e.w.chunk, family, d)
 }
 
-// translateData writes the samples, histograms and exemplars of a 2.0 entry.
-// Their fields are copied, not re-encoded, which keeps −0 and every NaN.
-func (r *Request) translateData(s *sink, e *Entry) {
-	f := fields{rest: r.dataFields(e)}
-	for f.next() {
-		switch f.number {
-		case seriesSamples:
-			if plainSampleSize(f.raw) > 0 {
-				s.write(f.raw)
-			} else {
-				s.knownFields(seriesSamples, f.bytes, sampleSchemas[V1])
-			}
-		case v2SeriesHistograms:
-			s.knownFields(v1SeriesHistograms, f.bytes, histogramSchemas[V1])
-		case v2SeriesExemplars:
-			r.writeV1Exemplar(s, f.bytes, func(number uint32) bool {
-				return number == exemplarValue || number == exemplarTimestamp
-			})
+func (e *encoder) readMetadataList() {
+	for family, d := range e.in.metadataList {
+		if len(e.families) < maxFamilies {
+			e.families[family] = d
 		}
 	}
 }
 
-// knownFields writes a message without the fields that a schema lacks.
-func (s *sink) knownFields(number uint32, message string, known schema) {
-	var measure sink
-	measure.copyIf(message, known.has)
-	s.open(number, measure.size)
-	s.copyIf(message, known.has)
+// attachMetadata appends what the list of a 1.0 request says of an entry's family.
+func (e *encoder) attachMetadata(dst []byte, i int, edit *series.Edit) []byte {
+	var d metadata
+	if len(e.families) > 0 {
+		metric := e.metricOf(i, edit)
+		d = e.families[metric]
+		if family := metric[:max(0, strings.LastIndexByte(metric, '_'))]; d == (metadata{}) && familyOf(metric, typeOf(e.families[family].typeNumber)) == family {
+			d = e.families[family]
+		}
+	}
+	if declared := e.in.locations[i].declared; declared != 0 {
+		d.typeNumber = uint32(declared)
+	}
+	return appendInlineMetadata(dst, d.typeNumber, e.table.add(d.help), e.table.add(d.unit))
+}
+
+// mayBeConverted reports whether an entry has custom buckets, or could end or
+// illustrate a series that had them: stale markers and exemplars come without.
+func (e *encoder) mayBeConverted(i int) bool {
+	entry := &e.in.entries[i]
+	return e.in.locations[i].customBuckets || e.converter.InUse() && (entry.Samples != 1 || entry.Histograms > 0 || e.in.OnlyStale(i))
+}
+
+// convert writes an entry as a classic histogram, and reports whether it is one.
+// An invalid histogram has no such form, so it is left out, and taken off the counts.
+func (e *encoder) convert(i int, edit *series.Edit, counts *Counts) bool {
+	in := e.in
+	ls, err := in.Labels(nil, i)
+	if err != nil {
+		return false
+	}
+	if edit != nil {
+		ls = edit.Apply(nil, ls)
+	}
+	ls, _ = in.appendLabels(ls, &in.locations[i], fromReplica)
+	ls.Sort()
+	native := nhcb.Series{Labels: ls, Samples: in.Samples(nil, i), Exemplars: in.Exemplars(nil, i, edit)}
+	if native.Histograms, err = in.Histograms(nil, i); err != nil {
+		if !in.locations[i].customBuckets {
+			return false
+		}
+		counts.Histograms -= int(in.entries[i].Histograms)
+	}
+	classic := e.converter.Convert(e.tenant, native)
+	if classic == nil {
+		return err != nil
+	}
+	for s := range classic {
+		if e.w.overLimit() {
+			break
+		}
+		e.makeRoom(int(in.locations[i].textKiB)<<10 + chunkBytes/64)
+		e.w.chunk = appendV1Series(e.w.chunk, s.Labels, s.Samples, s.Histograms, s.Exemplars)
+	}
+	if in.version == V2 {
+		e.listMetadata(i, edit)
+	}
+	return true
 }

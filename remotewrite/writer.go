@@ -10,7 +10,8 @@ const (
 	// chunkBytes is how much is compressed at once.
 	chunkBytes = 128 << 10
 	// prefixBytes is the room at the start of the output for its decompressed length.
-	prefixBytes = binary.MaxVarintLen32
+	prefixBytes  = binary.MaxVarintLen32
+	maxHeadBytes = 1 + binary.MaxVarintLen32
 )
 
 // writer writes protobuf and compresses it on the way, so that the uncompressed
@@ -47,19 +48,11 @@ func (w *writer) fill(s string) string {
 	return s
 }
 
-// varint writes a tag and a number: a varint field, or the head of a length-delimited one.
-func (w *writer) varint(tag byte, value uint64) {
-	if len(w.chunk) > chunkBytes-1-binary.MaxVarintLen64 {
+func (w *writer) text(number uint32, s string) {
+	if len(w.chunk) > chunkBytes-maxHeadBytes {
 		w.flush()
 	}
-	w.chunk = binary.AppendUvarint(append(w.chunk, tag), value)
-}
-
-// open starts a length-delimited field, whose content the caller then writes.
-func (w *writer) open(number uint32, length int) { w.varint(bytesTag(number), uint64(length)) }
-
-func (w *writer) text(number uint32, s string) {
-	w.open(number, len(s))
+	w.chunk = appendHead(w.chunk, number, len(s))
 	w.write(s)
 }
 
@@ -107,78 +100,47 @@ func (w *writer) moveToFront(mark int) {
 
 func v1LabelSize(name, value string) int { return fieldSize(len(name)) + fieldSize(len(value)) }
 
-// v1Label writes a label of a series or an exemplar.
-func (w *writer) v1Label(name, value string) {
-	size := v1LabelSize(name, value)
-	if len(w.chunk)+fieldSize(size) <= chunkBytes {
-		w.chunk = appendV1Label(w.chunk, name, value)
-		return
-	}
-	w.open(seriesLabels, size)
-	w.text(labelName, name)
-	w.text(labelValue, value)
-}
-
 func appendV1Label(dst []byte, name, value string) []byte {
+	if size := 4 + len(name) + len(value); size < 0x80 {
+		dst = append(append(dst, bytesTag(seriesLabels), byte(size), bytesTag(labelName), byte(len(name))), name...)
+		return append(append(dst, bytesTag(labelValue), byte(len(value))), value...)
+	}
 	dst = appendHead(dst, seriesLabels, v1LabelSize(name, value))
 	dst = append(appendHead(dst, labelName, len(name)), name...)
 	return append(appendHead(dst, labelValue, len(value)), value...)
 }
 
+func appendV1Metadata(dst []byte, family string, d metadata) []byte {
+	dst, start := openField(dst, v1RequestMetadata)
+	dst = appendVarints(dst, metadataType<<3|wireVarint, uint64(d.typeNumber))
+	for number, text := range [...]string{v1MetadataFamily: family, v1MetadataHelp: d.help, v1MetadataUnit: d.unit} {
+		if text != "" {
+			dst = append(appendHead(dst, uint32(number), len(text)), text...)
+		}
+	}
+	return closeField(dst, start)
+}
+
+// appendHead starts a length-delimited field.
 func appendHead(dst []byte, number uint32, length int) []byte {
 	return binary.AppendUvarint(append(dst, bytesTag(number)), uint64(length))
 }
 
-func (w *writer) v1Metadata(family string, typeNumber uint32, help, unit string) {
-	texts := [...]string{v1MetadataFamily: family, v1MetadataHelp: help, v1MetadataUnit: unit}
-	size := 1 + varintSize(uint64(typeNumber))
-	for _, text := range texts {
-		if text != "" {
-			size += fieldSize(len(text))
-		}
-	}
-	w.open(v1RequestMetadata, size)
-	w.varint(metadataType<<3|wireVarint, uint64(typeNumber))
-	for number, text := range texts {
-		if text != "" {
-			w.text(uint32(number), text)
-		}
-	}
+// openField starts a field whose length is not known yet, and returns where its content starts.
+func openField(dst []byte, number uint32) (_ []byte, start int) {
+	return append(dst, bytesTag(number), 0), len(dst) + 2
 }
 
-// sink takes the fields of a message twice, since its length must be written
-// first: without a writer to add up their size, and then with one.
-type sink struct {
-	w    *writer
-	size int
-}
-
-func (s *sink) write(raw string) {
-	if s.size += len(raw); s.w != nil {
-		s.w.write(raw)
+// closeField fills in the length, and moves the content if that takes more than a byte.
+func closeField(dst []byte, start int) []byte {
+	length := len(dst) - start
+	if length < 0x80 {
+		dst[start-1] = byte(length)
+		return dst
 	}
+	more := varintSize(uint64(length)) - 1
+	dst = append(dst, dst[start:start+more]...)
+	copy(dst[start+more:], dst[start:start+length])
+	binary.PutUvarint(dst[start-1:], uint64(length))
+	return dst
 }
-
-func (s *sink) open(number uint32, length int) {
-	if s.size += 1 + varintSize(uint64(length)); s.w != nil {
-		s.w.open(number, length)
-	}
-}
-
-func (s *sink) v1Label(name, value string) {
-	if s.size += fieldSize(v1LabelSize(name, value)); s.w != nil {
-		s.w.v1Label(name, value)
-	}
-}
-
-// copyIf copies the fields of a message whose numbers pass a test.
-func (s *sink) copyIf(message string, keep func(number uint32) bool) {
-	f := fields{rest: message}
-	for f.next() {
-		if keep(f.number) {
-			s.write(f.raw)
-		}
-	}
-}
-
-func notLabels(number uint32) bool { return number != seriesLabels }

@@ -104,7 +104,7 @@ func (r *Remote) hasOwnCredentials() bool { return len(r.filter.replaced) > 0 }
 // Send implements Storage.
 func (r *Remote) Send(ctx context.Context, p remotewrite.Payload, from Sender) remotewrite.Answer {
 	start := r.now()
-	answer := r.client.Send(ctx, p, from.Header)
+	answer := r.client.SendFor(ctx, from.Tenant, p, from.Header)
 	end := r.now()
 	r.duration.Observe(end.Sub(start).Seconds())
 	r.requests.WithLabelValues(strconv.Itoa(answer.Status)).Inc()

@@ -5,59 +5,6 @@ import (
 	"math"
 )
 
-func (r *Request) readV1() error {
-	f := fields{rest: r.data}
-	for f.next() {
-		switch f.number {
-		case v1RequestSeries:
-			e, err := r.addEntry(&f)
-			if err != nil {
-				return err
-			}
-			if err := r.readV1Series(e); err != nil {
-				return err
-			}
-		case v1RequestMetadata:
-			if f.wire != wireBytes || !v1MetadataSchema.fits(f.bytes) {
-				return r.malformed("metadata")
-			}
-			r.hasMetadata = true
-		}
-	}
-	if f.malformed {
-		return r.malformed("field")
-	}
-	return r.checkTotals()
-}
-
-func (r *Request) readV1Series(e *Entry) error {
-	sum, layout, next := r.scanV1Labels(int(e.start), int(e.end))
-	e.labelsEnd = uint32(next)
-	for rest := e.skipPlainSamples(r.dataFields(e)); rest != ""; rest = e.skipPlainSamples(rest) {
-		f := fields{rest: rest}
-		switch {
-		case !f.next() || f.number == seriesLabels && !labelField.fits(&f):
-			return r.malformed("label or sample")
-		case f.number != seriesLabels:
-			if err := r.readData(e, &f); err != nil {
-				return err
-			}
-		case len(r.scanned)+len(r.stray) == maxLabels:
-			return errTooManyLabels
-		default:
-			term, nameHash := r.scanV1Field(&f)
-			sum, layout, e.scattered = sum+term, extend(layout, nameHash), true
-		}
-		rest = f.rest
-	}
-	if kept := len(r.kept) + len(r.scanned); !e.scattered && kept <= cap(r.kept)-usualLabels {
-		e.firstKept, e.keptLabels, r.kept = uint16(len(r.kept)), uint8(len(r.scanned)), r.kept[:kept]
-	}
-	r.offered = r.offered.Plus(e.counts())
-	r.identify(e, sum, layout)
-	return nil
-}
-
 // plainLabel says where a plain 1.0 label is in the request, counting back from its
 // end. It has no pointer, so writing one never involves the collector.
 type plainLabel struct {
@@ -80,8 +27,8 @@ type strayLabel struct {
 	field, name, value span
 }
 
-// scanV1Labels reads and hashes the plain labels between two offsets into
-// r.scanned, which it places after r.kept, and returns where it stopped. A plain
+// scanPlain reads and hashes the plain labels between two offsets into
+// r.plain, which it places after r.kept, and returns where it stopped. A plain
 // label is a name and then a value, neither of them empty, and nothing else.
 //
 // This is the loop that most time is spent in. Hashing every label measures faster
@@ -89,12 +36,12 @@ type strayLabel struct {
 // Profile-guided builds inline the hashing here only if this is not inlined itself.
 //
 //go:noinline
-func (r *Request) scanV1Labels(at, limit int) (sum, layout uint64, next int) {
+func (r *labelReader) scanPlain(at, limit int) (sum, layout uint64, next int) {
 	// The first four bytes of a label whose lengths take one byte each, without those lengths.
 	const headMask, shortHead = 0x80_ff_80_ff, 0x00_0a_00_0a
-	hasher, buffer := &r.decoder.overreader, r.buffer
-	r.scanned, r.stray = r.kept[len(r.kept):], r.stray[:0]
-	scanned := (*[usualLabels]plainLabel)(r.scanned[:usualLabels])
+	hasher, buffer := &r.overreader, r.m.buffer
+	r.plain, r.stray = r.kept[len(r.kept):], r.stray[:0]
+	scanned := (*[usualLabels]plainLabel)(r.plain[:usualLabels])
 	count := 0
 	for ; count < usualLabels; count++ {
 		head := binary.LittleEndian.Uint32(buffer[at : at+4])
@@ -105,7 +52,7 @@ func (r *Request) scanV1Labels(at, limit int) (sum, layout uint64, next int) {
 			if byte(head) != bytesTag(seriesLabels) {
 				break
 			}
-			name, nameEnd, value, end = longLabel(r.data, at)
+			name, nameEnd, value, end = longLabel(r.m.data, at)
 		}
 		if end > limit || value >= end || name >= nameEnd {
 			break
@@ -116,7 +63,7 @@ func (r *Request) scanV1Labels(at, limit int) (sum, layout uint64, next int) {
 		l.term = hasher.Pair(nameHash, hasher.Text(buffer, value, end))
 		sum, layout = sum+l.term, extend(layout, nameHash)
 	}
-	r.scanned = r.scanned[:count]
+	r.plain = r.plain[:count]
 	return sum, layout, at
 }
 
@@ -131,33 +78,15 @@ func longLabel(s string, at int) (name, nameEnd, value, end int) {
 	return name, nameEnd, value, end
 }
 
-// scanV1Field adds a label to r.stray. For one without a value it returns zeros.
-func (r *Request) scanV1Field(f *fields) (term, nameHash uint64) {
+// scanStray adds a label to r.stray. For one without a value it returns zeros.
+func (r *labelReader) scanStray(f *fields) (term, nameHash uint64) {
 	name, value := parseLabel(f.bytes)
-	if hasher := &r.decoder.hasher; value != "" {
+	if hasher := &r.hasher; value != "" {
 		nameHash = hasher.Text(name)
 		term = hasher.Pair(nameHash, hasher.Text(value))
 	}
-	r.stray = append(r.stray, strayLabel{term, r.spanOf(f.raw), r.spanOf(name), r.spanOf(value)})
+	r.stray = append(r.stray, strayLabel{term, r.m.spanOf(f.raw), r.m.spanOf(name), r.m.spanOf(value)})
 	return term, nameHash
-}
-
-// loadV1 puts an entry's labels in r.scanned and r.stray again.
-func (r *Request) loadV1(e *Entry) {
-	if e.keptLabels > 0 {
-		r.scanned, r.stray = r.kept[e.firstKept:][:e.keptLabels], r.stray[:0]
-		return
-	}
-	_, _, next := r.scanV1Labels(int(e.start), int(e.labelsEnd))
-	if !e.scattered {
-		return
-	}
-	f := fields{rest: r.data[next:e.end]}
-	for f.next() {
-		if f.number == seriesLabels {
-			r.scanV1Field(&f)
-		}
-	}
 }
 
 func parseLabel(message string) (name, value string) {

@@ -1,0 +1,196 @@
+package remotewrite
+
+import (
+	"fmt"
+
+	"github.com/prometheus/prometheus/model/histogram"
+
+	"github.com/cardguard/cardguard/series"
+)
+
+// parser walks a message once. It checks every field, so that later readers
+// needn't, and finds the entries and their ids.
+type parser struct {
+	*message
+	labels    *labelReader
+	exemplars *exemplarReader
+	bounds    bounds
+
+	summary   summary
+	objects   int // histograms, exemplars and exemplar labels
+	textBytes int // of the labels of 2.0, where it can exceed the size of the body
+	dangling  bool
+	// soundMetadata is the 2.0 metadata that was checked last.
+	soundMetadata string
+	// trailer is the field of [declarationsField], if the message ends with one.
+	trailer fields
+}
+
+func (p *parser) parseV1() error {
+	f := fields{rest: p.data}
+	for f.next() {
+		switch f.number {
+		case v1RequestSeries:
+			if err := p.addEntry(&f); err != nil {
+				return err
+			}
+			if err := p.parseV1Series(len(p.entries) - 1); err != nil {
+				return err
+			}
+		case v1RequestMetadata:
+			if f.wire != wireBytes || !v1MetadataSchema.fits(f.bytes) {
+				return p.malformed("metadata")
+			}
+			p.hasMetadata = true
+		}
+	}
+	return p.finish(&f)
+}
+
+func (p *parser) parseV1Series(i int) error {
+	e, at, labels := &p.entries[i], &p.locations[i], p.labels
+	sum, layout, next := labels.scanPlain(int(at.start), int(at.end))
+	at.labelsEnd = uint32(next)
+	for rest := skipPlainSamples(e, p.dataFields(at)); rest != ""; rest = skipPlainSamples(e, rest) {
+		f := fields{rest: rest}
+		switch {
+		case !f.next() || f.number == seriesLabels && !labelField.fits(&f):
+			return p.malformed("label or sample")
+		case f.number != seriesLabels:
+			if err := p.checkData(e, at, &f); err != nil {
+				return err
+			}
+		case len(labels.plain)+len(labels.stray) == maxLabels:
+			return errTooManyLabels
+		default:
+			term, nameHash := labels.scanStray(&f)
+			sum, layout, at.scattered = sum+term, extend(layout, nameHash), true
+		}
+		rest = f.rest
+	}
+	labels.keepV1(at)
+	p.identify(e, at, sum, layout)
+	return nil
+}
+
+// finish checks the last field, and bounds what readers can be made to build.
+func (p *parser) finish(last *fields) error {
+	if last.malformed {
+		return p.malformed("field")
+	}
+	if last.number == declarationsField && last.wire == wireBytes {
+		p.trailer = *last
+	}
+	b, samples := p.bounds, p.summary.offered.Samples
+	if limit := spareItems + b.maxBytes/16; samples > limit {
+		return &LimitError{"samples", samples, limit}
+	}
+	if limit := spareItems + b.maxBytes/64; p.objects > limit {
+		return &LimitError{"histograms, exemplars and exemplar labels", p.objects, limit}
+	}
+	return nil
+}
+
+// roomFor returns the capacity for all the fields of this number in the message.
+func (p *parser) roomFor(number uint32, q quota) (int, error) {
+	count := 0
+	f := fields{rest: p.data}
+	for f.next() {
+		if f.number == number {
+			count++
+		}
+	}
+	return min(count+count/4, q.max()), q.check(count)
+}
+
+// addEntry adds the entry for the series field that f is at.
+func (p *parser) addEntry(f *fields) error {
+	if f.wire != wireBytes {
+		return p.malformed("series")
+	}
+	n := len(p.entries)
+	if n == cap(p.entries) {
+		room, err := p.roomFor(f.number, p.bounds.entries())
+		if err != nil {
+			return err
+		}
+		p.entries = append(make([]series.Entry, 0, room), p.entries...)
+		p.locations = append(make([]location, 0, room), p.locations...)
+	}
+	p.entries, p.locations = p.entries[:n+1], p.locations[:n+1]
+	p.entries[n], p.locations[n] = series.Entry{}, location{}
+	at := &p.locations[n]
+	at.end = uint32(len(p.data) - len(f.rest))
+	at.start, at.headBytes = at.end-uint32(len(f.bytes)), uint8(len(f.raw)-len(f.bytes))
+	return nil
+}
+
+// skipPlainSamples counts the plain samples at the start of s, and returns what follows them.
+func skipPlainSamples(e *series.Entry, s string) string {
+	for s != "" {
+		size := plainSampleSize(s)
+		if size == 0 {
+			break
+		}
+		e.Samples++
+		s = s[size:]
+	}
+	return s
+}
+
+// checkData checks and counts a field of a series that is not its labels.
+func (p *parser) checkData(e *series.Entry, at *location, f *fields) error {
+	switch v := p.version; f.number {
+	case seriesSamples:
+		if f.wire != wireBytes || !sampleSchemas[v].fits(f.bytes) {
+			return p.malformed("sample")
+		}
+		e.Samples++
+	case v.histogramsField():
+		if f.wire != wireBytes || !histogramSchemas[v].fits(f.bytes) {
+			return p.malformed("histogram")
+		}
+		e.Histograms++
+		p.objects++
+		if histogram.IsCustomBucketsSchema(schemaOf(f.bytes)) {
+			at.customBuckets, p.summary.customBuckets = true, true
+		}
+	case v.exemplarsField():
+		if f.wire != wireBytes || !exemplarSchemas[v].fits(f.bytes) {
+			return p.malformed("exemplar")
+		}
+		labels, ok := p.exemplars.read(p.message, f.bytes)
+		if len(labels) > maxLabels {
+			return errTooManyLabels
+		}
+		if ok {
+			e.Exemplars++
+		}
+		p.objects += 1 + len(labels)
+		for i := 0; v == V2 && i < len(labels); i++ {
+			p.textBytes += len(labels[i].name) + len(labels[i].value)
+		}
+	}
+	return nil
+}
+
+func (p *parser) malformed(what string) error {
+	return fmt.Errorf("the body is not remote write %s: malformed %s at or after series %d", p.version, what, len(p.entries))
+}
+
+// identify completes the entry whose labels are loaded, given the sum of their terms.
+func (p *parser) identify(e *series.Entry, at *location, sum, layout uint64) {
+	p.summary.offered = p.summary.offered.Plus(countsOf(e))
+	at.layout = layout
+	a := p.labels.arrange(at, nil)
+	if !a.sorted {
+		at.unsorted, p.summary.unsorted = true, true
+	}
+	for _, position := range a.replicas {
+		// An invalid one stays in the id, or the entry would pass for a valid series.
+		if _, value, term := p.labels.get(position); a.invalid == nil && isStorable(value) {
+			e.Replica += term
+		}
+	}
+	e.ID = series.ID(sum - e.Replica)
+}

@@ -1,0 +1,191 @@
+package remotewrite
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cardguard/cardguard/series"
+)
+
+func (p *parser) parseV2() error {
+	// Symbols may follow the series that use them, so they get a pass of their own.
+	f := fields{rest: p.data}
+	for f.next() {
+		var err error
+		switch f.number {
+		case v2RequestSymbols:
+			err = p.addSymbol(&f)
+		case v2RequestSeries:
+			err = p.addEntry(&f)
+		case v1RequestSeries:
+			err = errors.New("the body looks like remote write 1.0, but its Content-Type says 2.0")
+		default:
+			p.hasUnknownFields = true
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if len(p.symbols) > 0 && p.symbols[0].length > 0 {
+		return errors.New("the body is not remote write 2.0: its first symbol must be empty")
+	}
+	for i := range p.entries {
+		p.entries = p.entries[:i+1] // so that an error names the series
+		if err := p.parseV2Series(&p.entries[i], &p.locations[i]); err != nil {
+			return err
+		}
+	}
+	return p.finish(&f)
+}
+
+func (p *parser) addSymbol(f *fields) error {
+	if f.wire != wireBytes {
+		return p.malformed("symbol")
+	}
+	if len(p.symbols) == cap(p.symbols) {
+		room, err := p.roomFor(f.number, p.bounds.symbols())
+		if err != nil {
+			return err
+		}
+		p.symbols = append(make([]symbol, 0, room), p.symbols...)
+	}
+	end := len(p.data) - len(f.rest)
+	start := end - len(f.bytes)
+	p.symbols = append(p.symbols, symbol{p.labels.overreader.Text(p.buffer, start, end), uint32(start), uint32(len(f.bytes))})
+	return nil
+}
+
+func (p *parser) parseV2Series(e *series.Entry, at *location) error {
+	refs, textBefore := p.labels.spareRefs(), p.textBytes
+	at.labelsEnd = at.start
+	f := fields{rest: p.data[at.start:at.end]}
+	for {
+		if f.rest = skipPlainSamples(e, f.rest); !f.next() {
+			break
+		}
+		switch f.number {
+		case seriesLabels:
+			var ok bool
+			if refs, ok = appendRefs(refs, &f); !ok {
+				return p.malformed("label reference")
+			}
+			if end := at.end - uint32(len(f.rest)); at.labelsEnd+uint32(len(f.raw)) == end {
+				at.labelsEnd = end
+			} else {
+				at.scattered = true
+			}
+		case v2SeriesMetadata:
+			// Neighbouring series are mostly of one metric.
+			if f.wire == wireBytes && f.bytes == p.soundMetadata {
+				continue
+			}
+			if err := p.checkV2Metadata(at, &f); err != nil {
+				return err
+			}
+		default:
+			if err := p.checkData(e, at, &f); err != nil {
+				return err
+			}
+		}
+	}
+	if f.malformed {
+		return p.malformed("label or sample")
+	}
+	if len(refs) > 2*maxLabels {
+		return errTooManyLabels
+	}
+	p.labels.keepV2(at, refs)
+	sum, layout, bytes, whole := sumRefs(refs, p.symbols)
+	// Checked before any work that grows with the length of the strings.
+	if p.textBytes += bytes; p.textBytes > p.bounds.maxBytes {
+		return &LimitError{"bytes of labels once its symbols are written out", p.textBytes, p.bounds.maxBytes}
+	}
+	at.textKiB = uint8(min(255, (p.textBytes-textBefore)>>10))
+	// A later field may have overridden a reference of the metadata that is out of range.
+	if whole && len(p.symbols) > 0 && (at.validity != dangling || p.inlineMetadata(at).lastRef() < len(p.symbols)) {
+		at.validity = unchecked
+		p.identify(e, at, sum, layout)
+		return nil
+	}
+	// No valid series has this id, and no symbol table can be written for the entry.
+	e.ID, at.validity, p.dangling = series.ID(p.labels.hasher.Term("", "")), dangling, true
+	p.summary.offered = p.summary.offered.Plus(countsOf(e))
+	return nil
+}
+
+func (p *parser) checkV2Metadata(at *location, f *fields) error {
+	if len(f.bytes) > maxMetadataBytes {
+		return fmt.Errorf("the metadata of a series has %d bytes, and the fixed limit is %d", len(f.bytes), maxMetadataBytes)
+	}
+	var m inlineMetadata
+	if f.wire != wireBytes || !m.read(f.bytes) {
+		return p.malformed("metadata")
+	}
+	if m.lastRef() < len(p.symbols) {
+		p.soundMetadata = f.bytes
+	} else {
+		at.validity = dangling
+	}
+	return nil
+}
+
+// sumRefs adds up the labels, as far as their references are in pairs and in range.
+// On its own it keeps all that it needs in registers.
+//
+//go:noinline
+func sumRefs(refs []uint32, symbols []symbol) (sum, layout uint64, bytes int, whole bool) {
+	for i := 1; i < len(refs); i += 2 {
+		nameRef, valueRef := int(refs[i-1]), int(refs[i])
+		if nameRef >= len(symbols) || valueRef >= len(symbols) {
+			return sum, layout, bytes, false
+		}
+		name, value := &symbols[nameRef], &symbols[valueRef]
+		bytes += int(name.length) + int(value.length)
+		if value.length == 0 {
+			layout = extend(layout, 0)
+			continue
+		}
+		sum, layout = sum+series.Hasher{}.Pair(name.hash, value.hash), extend(layout, name.hash)
+	}
+	return sum, layout, bytes, len(refs)%2 == 0
+}
+
+// appendRefs appends the references in a field, packed or not. It stops once
+// they are too many for [maxLabels].
+func appendRefs(refs []uint32, f *fields) (_ []uint32, ok bool) {
+	if f.wire == wireVarint && len(refs) < refsRoom {
+		refs = append(refs, uint32(f.value))
+	}
+	if f.wire != wireBytes {
+		return refs, f.wire == wireVarint
+	}
+	// A reference takes a byte or more.
+	count, room := len(refs), min(len(refs)+len(f.bytes), max(refsRoom, len(refs)))
+	refs = slices.Grow(refs, room-count)[:room]
+	for s, i := f.bytes, 0; uint(i) < uint(len(s)) && uint(count) < uint(len(refs)); count++ {
+		switch b := s[i]; {
+		case b < 0x80:
+			refs[count], i = uint32(b), i+1
+		case uint(i+1) < uint(len(s)) && s[i+1] < 0x80:
+			refs[count], i = uint32(b)-0x80+uint32(s[i+1])<<7, i+2
+		default:
+			ref, n := uvarint(s[i:])
+			if n == 0 {
+				return refs[:count], false
+			}
+			refs[count], i = uint32(ref), i+n
+		}
+	}
+	return refs[:count], true
+}
+
+func refsOf(dst []uint32, message string) []uint32 {
+	f := fields{rest: message}
+	for f.next() {
+		if f.number == seriesLabels {
+			dst, _ = appendRefs(dst, &f)
+		}
+	}
+	return dst
+}
