@@ -221,6 +221,7 @@ rewrites:
 		`a{new="c"}`, `c{new="c"} via:no-name hidden:__name__`,
 		`b{x="1"}`, `dropped by empty-label`,
 		`h_bucket{le="1"}`, `dropped by no-bounds`,
+		`h_bucket{vmrange="1...2"}`, `dropped by no-bounds`,
 		`h{quantile="0.5"}`, `dropped by no-bounds`,
 		`h_count`, `h_count`,
 		`gauge{le="1"}`, `gauge via:no-bounds hidden:le`,

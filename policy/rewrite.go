@@ -125,7 +125,7 @@ func (p *Planner) try(rule *Rule, plan *Plan, boundKept bool) effect {
 // losesBound reports whether a bucket or quantile can no longer be told from its
 // siblings. Their sum would be a number without meaning.
 func losesBound(was series.Part, now series.Labels) bool {
-	return was.Bound != "" && !slices.ContainsFunc(boundLabels, func(name string) bool { return now.Get(name) != "" })
+	return was.BoundLabel != "" && now.Get(was.BoundLabel) == ""
 }
 
 // hide notes the offered labels that are about to lose their values.

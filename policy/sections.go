@@ -20,7 +20,7 @@ const (
 )
 
 // boundLabels tell the parts of a histogram or summary apart.
-var boundLabels = []string{series.BucketLabel, "vmrange", series.QuantileLabel}
+var boundLabels = []string{series.BucketLabel, series.RangeLabel, series.QuantileLabel}
 
 func withScopeKeys(keys ...string) []string {
 	return withNoteKeys(append(keys, "match", "except", "tenants", "dry_run")...)

@@ -122,6 +122,9 @@ func checkData(t failer, r *Request, i int, s modelSeries) {
 		}
 	}
 	same(t, "timestamp", r.Timestamp(i), newest)
+	if len(s.Samples) == 0 || len(s.Histograms) == 0 {
+		same(t, "ends stale", e.Stale, len(samples) > 0 && samples[len(samples)-1].Bits == value.StaleNaN)
+	}
 	same(t, "only stale", r.OnlyStale(i), stale)
 	if !s.dangling {
 		same(t, "type", r.Type(i), modelType(s.Inline.Type))

@@ -66,7 +66,7 @@ func (e *encoder) writeAll() Body {
 		switch {
 		case edit == drop:
 		case converted && e.convert(i, edit, &body.Counts):
-			full := e.w.size > min(maxPartBytes, e.w.limit/2) || len(e.w.out) > e.output.bounds.output()/2
+			full := e.w.size+len(e.w.chunk) > min(maxPartBytes, e.w.limit/2) || len(e.w.out) > e.output.bounds.output()/2
 			if full && e.converter != nil && i+1 < len(in.entries) {
 				body.next = i + 1
 				return body

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/prometheus/prometheus/model/histogram"
+	"github.com/prometheus/prometheus/model/value"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -133,7 +134,7 @@ func skipPlainSamples(e *series.Entry, s string) string {
 			break
 		}
 		e.Samples++
-		s = s[size:]
+		e.Stale, s = size == fullSampleBytes && load64(s[3:]) == value.StaleNaN, s[size:]
 	}
 	return s
 }
@@ -146,11 +147,13 @@ func (p *parser) checkData(e *series.Entry, at *location, f *fields) error {
 			return p.malformed("sample")
 		}
 		e.Samples++
+		e.Stale = value.IsStaleNaN(readPoint(f.bytes, sampleValue, sampleTimestamp).Value)
 	case v.histogramsField():
 		if f.wire != wireBytes || !histogramSchemas[v].fits(f.bytes) {
 			return p.malformed("histogram")
 		}
 		e.Histograms++
+		e.Stale = value.IsStaleNaN(readPoint(f.bytes, histogramSum, histogramTimestamp).Value)
 		p.objects++
 		if histogram.IsCustomBucketsSchema(schemaOf(f.bytes)) {
 			at.customBuckets, p.summary.customBuckets = true, true
@@ -188,7 +191,7 @@ func (p *parser) identify(e *series.Entry, at *location, sum, layout uint64) {
 	}
 	for _, position := range a.replicas {
 		// An invalid one stays in the id, or the entry would pass for a valid series.
-		if _, value, term := p.labels.get(position); a.invalid == nil && isStorable(value) {
+		if _, text, term := p.labels.get(position); a.invalid == nil && isStorable(text) {
 			e.Replica += term
 		}
 	}

@@ -135,6 +135,9 @@ func areVarints(packed string) bool {
 	return true
 }
 
+// fullSampleBytes is the size of a plain sample with a value.
+const fullSampleBytes = 18
+
 // plainSampleSize returns the size of the sample field at the start of s, if it
 // has one of the two shapes that nearly all have, and else 0. They are a
 // timestamp of six bytes (the years 1971 to 2109), after a value unless that is zero.
@@ -143,8 +146,8 @@ func plainSampleSize(s string) int {
 		timestampMask  = 0x80_80_80_80_80_80_ff_00
 		timestampShape = 0x00_80_80_80_80_80_10_00
 	)
-	if len(s) >= 18 && s[:3] == "\x12\x10\x09" && load64(s[10:])&timestampMask == timestampShape {
-		return 18
+	if len(s) >= fullSampleBytes && s[:3] == "\x12\x10\x09" && load64(s[10:])&timestampMask == timestampShape {
+		return fullSampleBytes
 	}
 	if len(s) >= 9 && s[:2] == "\x12\x07" && load64(s[1:])&timestampMask == timestampShape {
 		return 9

@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -10,7 +9,7 @@ const MaxReplicas = 128
 
 // capReplicas makes a replica label an ordinary part of a series' identity once
 // there are too many values of it. Otherwise it would be a way around every limit.
-func (l *Ledger) capReplicas(entries []remotewrite.Entry) {
+func (l *Ledger) capReplicas(entries []series.Entry) {
 	var last uint64
 	isReplica := true
 	for i := range entries {

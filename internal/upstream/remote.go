@@ -112,7 +112,8 @@ func (r *Remote) Send(ctx context.Context, p remotewrite.Payload, from Sender) r
 	switch {
 	case answer.Unauthorized():
 		r.accepted.forget(keyOf(from))
-	case passedAuthentication(answer):
+	// A storage in trouble says nothing new of a sender, whose series must still be counted.
+	case passedAuthentication(answer), answer.Retryable() && r.accepted.has(keyOf(from), end):
 		r.accepted.add(keyOf(from), end)
 	}
 	return answer

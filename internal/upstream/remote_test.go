@@ -38,7 +38,10 @@ func TestAuthorizeAsksOnlyAboutSendersNotAcceptedLately(t *testing.T) {
 	expect("after a silence", alice, true, 1)
 
 	storage.answerWith(http.StatusInternalServerError)
-	r.Send(t.Context(), oneSample(), alice)
+	for range 60 {
+		now = now.Add(time.Minute)
+		r.Send(t.Context(), oneSample(), alice)
+	}
 	expect("during an outage", alice, true, 0)
 
 	storage.answerWith(http.StatusForbidden)
