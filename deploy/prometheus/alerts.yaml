@@ -3,8 +3,11 @@
 groups:
   - name: cardguard
     rules:
+      # A finding that a rule contains wakes nobody. Its labels stay as they were when it opened.
       - alert: CardguardExplosion
-        expr: max by (job, tenant, id, metric, label, source_job, source_namespace) (cardguard_finding) == 1
+        expr: |
+          max by (job, tenant, id, team, metric, label, source_job, source_namespace) (cardguard_finding) == 1
+          unless on (job, tenant, id) cardguard_finding_contained == 1
         labels:
           severity: warning
         annotations:

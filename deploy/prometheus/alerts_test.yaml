@@ -3,12 +3,14 @@
 rule_files: [alerts.yaml]
 
 tests:
-  - name: two guards raise one alert for an explosion, until it closes
+  - name: two guards raise one alert for an explosion, until it is contained
     input_series:
       - series: 'cardguard_finding{job="cardguard",instance="a",id="f1",metric="requests_total",label="user_id",source_job="api"}'
         values: _ 1x3 stale
       - series: 'cardguard_finding{job="cardguard",instance="b",id="f1",metric="requests_total",label="user_id",source_job="api"}'
-        values: _ 1x3 stale
+        values: _ 1x9
+      - series: 'cardguard_finding_contained{job="cardguard",instance="b",id="f1"}'
+        values: _ 0x3 1x5
     alert_rule_test:
       - eval_time: 0m
         alertname: CardguardExplosion

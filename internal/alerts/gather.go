@@ -86,12 +86,19 @@ func best(candidates []candidate, n int) []candidate {
 func (n *Notifier) findingsOf(tenant string, r report.Report) []candidate {
 	var found []candidate
 	for _, f := range r.Findings {
+		if f.State == report.Contained {
+			continue
+		}
 		// The metrics and labels of an open finding can change, so they are annotations.
 		a := n.newAlert(findingAlert, tenant, f.Summary, "finding", url.Values{"id": {f.ID}})
 		a.StartsAt = f.Since
 		set(a.Labels, "id", f.ID, maxLabelBytes)
 		set(a.Labels, "source_job", f.SourceJob, maxLabelBytes)
 		set(a.Labels, "source_namespace", f.SourceNamespace, maxLabelBytes)
+		if f.Team != nil {
+			set(a.Labels, "team", *f.Team, maxLabelBytes)
+		}
+		set(a.Annotations, "effect", f.Effect, maxTextBytes)
 		set(a.Annotations, "metrics", strings.Join(f.Metrics, ", "), maxTextBytes)
 		set(a.Annotations, "labels", strings.Join(f.Labels, ", "), maxTextBytes)
 		set(a.Annotations, "scope", f.Scope, maxTextBytes)
@@ -101,7 +108,7 @@ func (n *Notifier) findingsOf(tenant string, r report.Report) []candidate {
 		}
 		set(a.Annotations, "rule", f.Rule, maxRuleBytes)
 		if f.Autopilot {
-			a.Annotations["autopilot"] = "Autopilot is applying this rule."
+			a.Annotations["autopilot"] = "Autopilot is applying a rule, which has not contained it yet."
 		}
 		found = append(found, candidate{alert: a, weight: float64(f.SeriesNow - f.SeriesBefore)})
 	}

@@ -99,7 +99,7 @@ func newNotifier(t *testing.T, byTenant map[string]report.Report, log io.Writer,
 func exploding(metrics ...string) report.Report {
 	return report.Report{Findings: []report.Finding{{
 		ID: "f1", Metrics: metrics, Labels: []string{"user_id"}, Since: start.Add(-time.Minute),
-		Summary: "It grew.", Rule: "rewrites: []\n", SourceJob: "api",
+		Summary: "It grew.", Rule: "rewrites: []\n", SourceJob: "api", Team: new("shop"), State: report.Open,
 	}}}
 }
 
@@ -111,7 +111,7 @@ func TestFindingFiresRefreshesAndResolves(t *testing.T) {
 		t.Helper()
 		n.round(t.Context(), start.Add(minute*time.Minute))
 		got := in.take()
-		want := model.LabelSet{"alertname": findingAlert, "severity": "warning", "tenant": "a&b", "id": "f1", "source_job": "api"}
+		want := model.LabelSet{"alertname": findingAlert, "severity": "warning", "tenant": "a&b", "id": "f1", "source_job": "api", "team": "shop"}
 		if len(got) != 1 || !got[0].Labels.Equal(want) || !got[0].StartsAt.Equal(start.Add(-time.Minute)) {
 			t.Fatalf("at %d m got %+v, want one alert %v", minute, got, want)
 		}
@@ -127,9 +127,9 @@ func TestFindingFiresRefreshesAndResolves(t *testing.T) {
 	if a := only(1); !a.EndsAt.Equal(start.Add(6 * time.Minute)) {
 		t.Errorf("refreshed at 1 m, it ends at %v", a.EndsAt)
 	}
-	clear(guard)
+	guard["a&b"].Findings[0].State = report.Contained
 	if a := only(2); !a.EndsAt.Equal(start.Add(2 * time.Minute)) {
-		t.Errorf("resolved at 2 m, it ends at %v", a.EndsAt)
+		t.Errorf("contained at 2 m, it ends at %v", a.EndsAt)
 	}
 	n.round(t.Context(), start.Add(3*time.Minute))
 	if got := in.take(); len(got) != 0 {

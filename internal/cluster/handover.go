@@ -70,8 +70,10 @@ func (t *Tenant) appendHandover(r Record) (id string, err error) {
 // ReplaceHandover replaces what is left for the next owner with the records of save,
 // and with those that are appended meanwhile.
 func (t *Tenant) ReplaceHandover(save func(emit func(Record))) error {
-	// An empty record marks the start. It is of kind 0, which ReadHandover passes over.
-	start, err := t.appendHandover(Record{})
+	// A record of kind 0, which ReadHandover passes over, marks the start. Valkey keeps the bytes of
+	// trimmed entries that share a node with a live one, so the mark is too large to join their node.
+	const streamNodeBytes = 4096
+	start, err := t.appendHandover(Record{Data: make([]byte, streamNodeBytes)})
 	save(func(r Record) {
 		if err == nil {
 			err = t.AppendHandover(r)

@@ -6,13 +6,18 @@ import (
 	"slices"
 
 	"github.com/cardguard/cardguard/cardinality"
+	"github.com/cardguard/cardguard/series"
 )
 
 // diagnosis is what a sample says about the growth of one metric.
 type diagnosis struct {
-	metric string
-	trend  trend
+	candidate
+	at     moment
 	sample cardinality.Sample
+	// isPart is true if the sample leaves other teams out, which had others series before.
+	isPart   bool
+	others   int
+	suspects []*suspect
 	// culprits is empty if no label is to blame.
 	culprits []*suspect
 	// guilty marks the series of the sample that belong to the explosion.
@@ -36,20 +41,18 @@ func (s *suspect) keepsGaining() bool { return s.lately*6 >= s.gained }
 // multiplies is true if the label has gained more than a rolling deploy would give it.
 func (s *suspect) multiplies() bool { return ratio(s.gained, s.Values-s.gained) >= 1.15 }
 
-func diagnose(t *cardinality.Tracker, metric string, tr trend) *diagnosis {
-	d := &diagnosis{metric: metric, trend: tr, sample: t.Sample(metric)}
-	d.guilty = make([]bool, len(d.sample.Series))
-	suspects := d.suspects()
-	d.blame(suspects)
+func diagnose(c candidate, sample cardinality.Sample, at moment) *diagnosis {
+	d := &diagnosis{candidate: c, at: at, sample: sample, guilty: make([]bool, len(sample.Series))}
+	d.suspects = d.findSuspects()
+	d.blame()
 	if d.share(func(i int) bool { return d.guilty[i] }) >= 0.5 {
 		return d
 	}
 	// Most new series have only known values. A label that takes its values from a
 	// limited stock is still to blame, if the growth would be gone without it.
 	d.culprits = nil
-	slices.SortStableFunc(suspects, func(a, b *suspect) int { return b.lately - a.lately })
-	for _, s := range suspects {
-		if d.seriesWithout([]string{s.Name}, nil) <= tr.before+tr.added()/5 {
+	for _, s := range slices.SortedStableFunc(slices.Values(d.suspects), func(a, b *suspect) int { return b.lately - a.lately }) {
+		if d.seriesWithout([]string{s.Name}, nil) <= d.trend.before+d.trend.added()/5 {
 			d.culprits = []*suspect{s}
 			break
 		}
@@ -75,8 +78,8 @@ func (d *diagnosis) share(test func(i int) bool) float64 {
 	return ratio(passed, all)
 }
 
-// suspects returns the labels that gained values, the likeliest first.
-func (d *diagnosis) suspects() (suspects []*suspect) {
+// findSuspects returns the labels that gained values, the likeliest first.
+func (d *diagnosis) findSuspects() (suspects []*suspect) {
 	for i := range d.sample.Labels {
 		l := &d.sample.Labels[i]
 		span := min(d.trend.onset(), len(l.Gains)-1)
@@ -120,8 +123,8 @@ func isTooMany(left, before int) bool {
 // blame picks the likeliest suspect, and then each other one that gains as the
 // first does and multiplies, goes with it or accounts for other series. One that
 // gains far less is picked only if it multiplies, and a fix needs it.
-func (d *diagnosis) blame(suspects []*suspect) {
-	for _, s := range suspects {
+func (d *diagnosis) blame() {
+	for _, s := range d.suspects {
 		if s.share < 0.1 || !s.keepsGaining() {
 			continue
 		}
@@ -140,6 +143,12 @@ func (d *diagnosis) blame(suspects []*suspect) {
 		for i := range d.guilty {
 			d.guilty[i] = d.guilty[i] || hasNew(i)
 		}
+	}
+	// A deploy brings new targets, and new observations fill new ranges. Neither is blamed if a fix can do without.
+	all := d.culprits
+	d.culprits = slices.DeleteFunc(slices.Clone(all), func(s *suspect) bool { return s.Name == series.RangeLabel || d.tellsTargetsApart(s) })
+	if len(d.culprits) == 0 || len(d.culprits) < len(all) && isTooMany(d.seriesWithout(d.labels(), nil), d.trend.before) {
+		d.culprits = all
 	}
 }
 

@@ -1,11 +1,13 @@
 // Package findings notices explosions in a tenant's counts, names their cause,
-// and writes the rule that stops them.
+// and follows them until they are resolved.
 //
 // There is one method for every shape. The ages of a metric's series tell whether
 // it keeps growing beyond its own past (trend.go). A sample tells which labels
 // bring the new series (blame.go) and what those have in common (scope.go).
-// Metrics with one cause make one finding (labels.go). Names that share a stem
-// are judged as if they were the series of one metric (names.go).
+// New targets are not an explosion (targets.go). A team's metrics with one cause
+// make one finding (labels.go, teams.go). Names that share a stem are judged as if
+// they were the series of one metric (names.go). The forwarded series tell whether
+// a finding is contained (state.go). Package suggest writes its rule.
 package findings
 
 import (
@@ -21,7 +23,12 @@ import (
 	"time"
 
 	"github.com/cardguard/cardguard/cardinality"
+	"github.com/cardguard/cardguard/internal/autopilot"
+	"github.com/cardguard/cardguard/internal/metrictype"
 	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/suggest"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
 )
 
 const (
@@ -31,16 +38,39 @@ const (
 	learningTicks = window / 2
 
 	maxFindings = 100
-	stateFormat = 1
+	stateFormat = 2
 )
+
+// Options configure a Detector.
+type Options struct {
+	Window    time.Duration
+	TeamLabel string
+	// Tenants returns those to which suggested rules are confined, or nil for none. It must not wait.
+	Tenants func() []string
+}
+
+// Pipeline is what a detector asks about the way of a tenant's series.
+type Pipeline interface {
+	// Forwarded counts the forwarded series of a metric: one team's, or all if that is nil.
+	Forwarded(metric string, team *string) int
+	// ForwardedWhere counts those of the metrics that pass a test.
+	ForwardedWhere(test func(metric string) bool) int
+	// IsExact is false while some series pass uncounted.
+	IsExact() bool
+	// RuleFor names the rule that would drop, refuse or merge a series, or returns "".
+	RuleFor(series.Labels) string
+	TypeOf(series.Labels) metrictype.Type
+	// ChangedQueries names the known queries whose answers a rules file would change.
+	ChangedQueries(rule string) []string
+}
 
 // Detector watches one tenant. It is safe for concurrent use, and its readers never wait for a step.
 type Detector struct {
+	opts       Options
 	tickLength time.Duration
 	published  atomic.Pointer[view]
 
-	mu      sync.Mutex
-	tenants []quoted
+	mu sync.Mutex
 	state
 	// passedOver holds the tick at which a growing metric was last found to belong to no finding.
 	passedOver map[string]uint64
@@ -50,21 +80,24 @@ type Detector struct {
 	namesDue uint64
 	// surveyDue puts off the next look at a tenant in which nothing grows.
 	surveyDue uint64
+	// textsDue puts off all blame until the tracker has the text of its values back.
+	textsDue uint64
 }
 
 // state is what outlives a restart.
 type state struct {
-	Format  int
-	Open    []*finding
-	History history
+	Format int
+	// Open holds the contained findings too, and Ended those resolved within the last window.
+	Open, Ended []*finding
+	History     history
 	// Started is the first tick of the tracker that History is about, and Tick that of the last step.
 	Started, Tick uint64
 	Learning      time.Time `json:",omitzero"`
 }
 
 type view struct {
-	findings      []report.Finding
-	learningUntil time.Time
+	findings, resolved []report.Finding
+	learningUntil      time.Time
 }
 
 // moment is the time of one step.
@@ -75,28 +108,23 @@ type moment struct {
 	startsSlice bool
 	learning    bool
 	// oldest is the greatest age that doesn't belong to the tracker's start.
-	oldest int
+	oldest    int
+	teamLabel string
+	// up returns a sample of the metric that every target has.
+	up func() cardinality.Sample
 }
+
+// sourceLabels say where series come from.
+func (at moment) sourceLabels() []string { return []string{jobLabel, namespaceLabel, at.teamLabel} }
 
 // NewDetector returns a detector that has seen nothing.
-func NewDetector(windowLength time.Duration) *Detector {
-	return &Detector{tickLength: windowLength / window, passedOver: map[string]uint64{}, stems: history{}}
+func NewDetector(o Options) *Detector {
+	return &Detector{opts: o, tickLength: o.Window / window, passedOver: map[string]uint64{}, stems: history{}}
 }
 
-// SetTenant confines the suggested rules to a tenant. Until then they apply to all.
-func (d *Detector) SetTenant(tenant string) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.tenants = []quoted{quoted(tenant)}
-	for _, f := range d.Open {
-		f.rule = ""
-	}
-	d.publishLocked()
-}
-
-// Step looks at the tenant's counts. Call it at every tick, after Advance. The
-// tracker need not be the same one each time.
-func (d *Detector) Step(t *cardinality.Tracker, tick uint64, now time.Time) {
+// Step looks at the tenant's counts, and returns what autopilot may apply for each finding that
+// is not resolved. Call it at every tick, after Advance. The tracker need not be the same each time.
+func (d *Detector) Step(t *cardinality.Tracker, p Pipeline, tick uint64, now time.Time) map[string]autopilot.Offer {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	at := d.beginLocked(t, tick, now)
@@ -106,32 +134,45 @@ func (d *Detector) Step(t *cardinality.Tracker, tick uint64, now time.Time) {
 		maps.DeleteFunc(d.passedOver, func(_ string, then uint64) bool { return ticksSince(then, tick) > window })
 	}
 	if len(d.Open) > 0 || !at.learning && tick >= d.surveyDue {
-		d.watchLocked(t, at)
+		d.watchLocked(t, p, at)
+	}
+	d.Ended = slices.DeleteFunc(d.Ended, func(f *finding) bool { return ticksSince(f.Counted, tick) > window })
+	offers := map[string]autopilot.Offer{}
+	harmless := func(rule string) string {
+		if len(p.ChangedQueries(rule)) > 0 {
+			return ""
+		}
+		return rule
+	}
+	for _, f := range d.Open {
+		f.learnTypes(p)
+		s := f.suggest(d.opts)
+		f.ChangedQueries = p.ChangedQueries(s.Rule)
+		offers[f.ID] = autopilot.Offer{Lossless: harmless(s.Merging), WithDrops: cmp.Or(harmless(s.Unattended), harmless(s.Merging))}
 	}
 	d.publishLocked()
+	return offers
 }
 
-func (d *Detector) watchLocked(t *cardinality.Tracker, at moment) {
-	for _, f := range d.Open {
-		if f.Waiting > 0 {
-			f.recallValues(t)
-		}
-	}
+func (d *Detector) watchLocked(t *cardinality.Tracker, p Pipeline, at moment) {
 	candidates, newNames := d.survey(t, at)
+	if at.tick < d.textsDue {
+		return
+	}
 	d.watchLabels(t, candidates, at)
 	namesMatter := newNames || slices.ContainsFunc(d.Open, func(f *finding) bool { return f.Names != nil })
 	if namesMatter && (at.startsSlice || at.tick >= d.namesDue) {
-		d.watchNames(t, at)
+		d.watchNames(t, p, at)
 	}
 	for _, f := range d.Open {
 		if f.Names == nil {
-			f.SeriesNow = 0
-			for metric := range f.Members {
-				f.SeriesNow += t.Series(metric)
-			}
+			f.judge(f.count(t, p, at), p, at)
+		}
+		if f.State == report.Resolved {
+			d.Ended = append(d.Ended[max(len(d.Ended)-maxFindings, 0):], f)
 		}
 	}
-	d.Open = slices.DeleteFunc(d.Open, func(f *finding) bool { return f.isOver(at) })
+	d.Open = slices.DeleteFunc(d.Open, func(f *finding) bool { return f.State == report.Resolved })
 }
 
 func (d *Detector) beginLocked(t *cardinality.Tracker, tick uint64, now time.Time) moment {
@@ -140,7 +181,7 @@ func (d *Detector) beginLocked(t *cardinality.Tracker, tick uint64, now time.Tim
 		started = tick
 	}
 	if started != d.Started || tick < d.Tick {
-		d.History, d.Started, d.surveyDue, d.namesDue = nil, started, 0, 0
+		d.History, d.Started, d.surveyDue, d.namesDue, d.textsDue = nil, started, 0, 0, 0
 	}
 	watched := ticksSince(started, tick)
 	at := moment{
@@ -150,6 +191,8 @@ func (d *Detector) beginLocked(t *cardinality.Tracker, tick uint64, now time.Tim
 		startsSlice: tick/slice != d.Tick/slice,
 		learning:    watched < learningTicks,
 		oldest:      min(watched-startTicks, 2*cardinality.MaxAge),
+		teamLabel:   d.opts.TeamLabel,
+		up:          sync.OnceValue(func() cardinality.Sample { return t.Sample("up") }),
 	}
 	for _, f := range d.Open {
 		f.LastGrowth = min(f.LastGrowth, tick)
@@ -163,19 +206,30 @@ func (d *Detector) beginLocked(t *cardinality.Tracker, tick uint64, now time.Tim
 func (d *Detector) publishLocked() {
 	v := &view{learningUntil: d.Learning}
 	for _, f := range d.Open {
-		v.findings = append(v.findings, f.report(d.tenants))
+		v.findings = append(v.findings, f.report(d.opts))
+	}
+	for _, f := range d.Ended {
+		v.resolved = append(v.resolved, f.report(d.opts))
 	}
 	slices.SortFunc(v.findings, func(a, b report.Finding) int {
-		return cmp.Or((b.SeriesNow-b.SeriesBefore)-(a.SeriesNow-a.SeriesBefore), strings.Compare(a.ID, b.ID))
+		return cmp.Or(cmp.Compare(b.State, a.State), (b.SeriesNow-b.SeriesBefore)-(a.SeriesNow-a.SeriesBefore), strings.Compare(a.ID, b.ID))
 	})
 	d.published.Store(v)
 }
 
-// Findings returns the open findings, largest first. The list is the caller's,
-// but the lists and maps within a finding must not be changed.
+// Findings returns the open findings and then the contained, largest first. The list is
+// the caller's, but the lists and maps within a finding must not be changed.
 func (d *Detector) Findings() []report.Finding {
 	if v := d.published.Load(); v != nil {
 		return slices.Clone(v.findings)
+	}
+	return nil
+}
+
+// Resolved returns the findings that were resolved within the last window, oldest first.
+func (d *Detector) Resolved() []report.Finding {
+	if v := d.published.Load(); v != nil {
+		return slices.Clone(v.resolved)
 	}
 	return nil
 }
@@ -189,22 +243,24 @@ func (d *Detector) LearningUntil() time.Time {
 	return time.Now().Add(learningTicks * d.tickLength)
 }
 
-// ForgetValues drops every label value from the findings. Those that are not
-// hidden return with their next samples. Until then a finding whose rule needs
-// them is not Lossless, and its rule is only a comment.
-func (d *Detector) ForgetValues() {
+// ForgetValues is for when the rewrites have changed, and the tracker has forgotten its texts. It takes
+// the values that the rewrites remove out of the findings, and returns the ids of those whose rule had some.
+func (d *Detector) ForgetValues(rewrites *policy.Planner) (ids []string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(d.Open) == 0 {
-		return
+	d.textsDue = d.Tick + scrapeGap + 1
+	for _, f := range slices.Concat(d.Open, d.Ended) {
+		if f.hide(rewrites, d.opts.TeamLabel) {
+			ids = append(ids, f.ID)
+		}
 	}
-	for _, f := range d.Open {
-		f.forgetValues()
+	if len(d.Open)+len(d.Ended) > 0 {
+		d.publishLocked()
 	}
-	d.publishLocked()
+	return ids
 }
 
-// MarshalBinary serialises the open findings, and the history of the metrics that are rising.
+// MarshalBinary serialises the findings, and the history of the metrics that are rising.
 func (d *Detector) MarshalBinary() ([]byte, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -213,17 +269,26 @@ func (d *Detector) MarshalBinary() ([]byte, error) {
 	return json.Marshal(saved)
 }
 
-// UnmarshalBinary replaces the detector's state with a serialised one. After an error nothing has changed.
-func (d *Detector) UnmarshalBinary(data []byte) error {
+// Load replaces the detector's state with a serialised one, less the values that rewrites
+// remove, if that is not nil. After an error nothing has changed.
+func (d *Detector) Load(data []byte, rewrites *policy.Planner) error {
 	var saved state
 	if err := json.Unmarshal(data, &saved); err != nil {
 		return fmt.Errorf("reading findings: %w", err)
 	}
-	if saved.Format != stateFormat {
-		return fmt.Errorf("reading findings: format is %d, and must be %d", saved.Format, stateFormat)
+	if saved.Format < 1 || saved.Format > stateFormat {
+		return fmt.Errorf("reading findings: format is %d, and must be %d or older", saved.Format, stateFormat)
 	}
-	if slices.ContainsFunc(saved.Open, func(f *finding) bool { return !f.restore() }) {
-		return errors.New("reading findings: one is malformed")
+	for _, f := range slices.Concat(saved.Open, saved.Ended) {
+		if !f.restore() {
+			return errors.New("reading findings: one is malformed")
+		}
+		if saved.Format == 1 {
+			f.migrate(saved.Tick)
+		}
+		if rewrites != nil {
+			f.hide(rewrites, d.opts.TeamLabel)
+		}
 	}
 	maps.DeleteFunc(saved.History, func(_ string, c curve) bool { return len(c) == 0 })
 	d.mu.Lock()
@@ -235,11 +300,26 @@ func (d *Detector) UnmarshalBinary(data []byte) error {
 
 // restore makes a decoded finding ready for use, and reports whether it is sound.
 func (f *finding) restore() bool {
-	if f == nil || f.Examples == nil || len(f.metrics()) == 0 {
+	if f == nil || f.Examples == nil || len(f.metrics()) == 0 || len(f.Established) > len(f.Labels) {
 		return false
 	}
 	if f.Names != nil {
 		return f.Members == nil && f.Names.compile() == nil
 	}
 	return !slices.Contains(slices.Collect(maps.Values(f.Members)), nil)
+}
+
+// migrate fills in what format 1 lacked. Its rules took every metric for mergeable, until the next step.
+func (f *finding) migrate(tick uint64) {
+	f.noteOpening()
+	f.State, f.Counted, f.Forwarded, f.Peak = report.Open, tick, f.SeriesNow, f.SeriesNow
+	if f.Kept != nil && slices.Equal(f.Labels, []string{f.Kept.Label}) {
+		f.Established = []matcher{*f.Kept}
+	}
+	if f.Kept = nil; f.Names != nil {
+		f.SourceJob, f.FirstMetric = f.Names.Job, f.Names.Stem+"*"
+	}
+	for _, m := range f.Members {
+		m.Type = suggest.Mergeable
+	}
 }

@@ -38,10 +38,14 @@ func must[T any](value T, err error) T {
 	return value
 }
 
+func planner(rules string) *policy.Planner {
+	return must(policy.Parse(policy.File{Content: []byte(rules)})).For("")
+}
+
 // restart replaces the guard with one that has its findings and, after a clean stop, its counts.
 func (g *guard) restart(t *testing.T, w *world, clean bool) {
 	fresh := w.newGuard()
-	err := fresh.detector.UnmarshalBinary(must(g.detector.MarshalBinary()))
+	err := fresh.detector.Load(must(g.detector.MarshalBinary()), nil)
 	if clean {
 		err = errors.Join(err, fresh.tracker.UnmarshalBinary(must(g.tracker.MarshalBinary())))
 	}
@@ -182,7 +186,7 @@ func TestRulesAreValidWhateverTheNamesAndValues(t *testing.T) {
 func TestRulesStayWithinTheTenant(t *testing.T) {
 	w := worldOf(0, logins())
 	g := w.newGuard()
-	g.detector.SetTenant("team: a")
+	g.detector = newDetector("team: a")
 	rules := must(policy.Parse(policy.File{Content: []byte(w.play(g)[int(w.end)][0].Rule)}))
 	if len(rules.For("team: a").Rules()) != 1 || len(rules.For("other").Rules()) != 0 {
 		t.Error("the rule is not for its tenant alone")
@@ -198,10 +202,7 @@ func TestHiddenValuesLeaveAFinding(t *testing.T) {
 		if tick == reload {
 			before = g.detector.Findings()[0]
 			g.tracker.ForgetValues()
-			g.detector.ForgetValues()
-			if g.detector.Findings()[0].Lossless {
-				t.Error("a rule without its scope is offered to autopilot")
-			}
+			g.detector.ForgetValues(planner("rewrites: [{name: a, drop_labels: [user, team]}]"))
 		}
 		if tick >= reload {
 			for i := range batch {
@@ -236,14 +237,14 @@ func TestTheScopeWidensAsAnExplosionSpreads(t *testing.T) {
 func TestAFloodOfNamesStaysOpenWhileAutopilotRenamesIt(t *testing.T) {
 	w := worldOf(0, func(w *world) { w.lasts(4 * window); idInName(w) })
 	g := w.newGuard()
-	planner := must(policy.Parse()).For("")
+	rules := planner("#")
 	g.offer = func(_ int, batch []cardinality.Observation) {
 		if open := g.detector.Findings(); len(open) > 0 {
-			planner = must(policy.Parse(policy.File{Content: []byte(open[0].Rule)})).For("")
+			rules = planner(open[0].Rule)
 		}
 		var plan policy.Plan
 		for i := range batch {
-			planner.Plan(batch[i].Labels, &plan)
+			rules.Plan(batch[i].Labels, &plan)
 			batch[i].Metric = plan.Labels.Metric()
 		}
 		g.tracker.Observe(batch)
@@ -294,9 +295,9 @@ func FuzzUnmarshal(f *testing.F) {
 	f.Add(must(g.detector.MarshalBinary()))
 	f.Add([]byte(`{"Format":1,"Open":[null]}`))
 	f.Fuzz(func(_ *testing.T, data []byte) {
-		if d := NewDetector(windowLength); d.UnmarshalBinary(data) == nil {
-			d.Step(g.tracker, uint64(w.length-1), epoch)
-			d.ForgetValues()
+		if d := newDetector(); d.Load(data, nil) == nil {
+			d.Step(g.tracker, g, uint64(w.length-1), epoch)
+			d.ForgetValues(planner("rewrites: [{name: a, drop_labels: [user, job]}]"))
 		}
 	})
 }
@@ -308,7 +309,7 @@ func BenchmarkStep(b *testing.B) {
 	g := w.newGuard()
 	w.play(g)
 	for b.Loop() {
-		g.detector.Step(g.tracker, uint64(w.length-1), epoch)
+		g.detector.Step(g.tracker, g, uint64(w.length-1), epoch)
 	}
 }
 
@@ -328,7 +329,7 @@ func BenchmarkSteadyWindow(b *testing.B) {
 		for tick := range uint64(window) {
 			g.tracker.Advance(tick)
 			b.StartTimer()
-			g.detector.Step(g.tracker, tick, epoch)
+			g.detector.Step(g.tracker, g, tick, epoch)
 			b.StopTimer()
 		}
 		b.StartTimer()

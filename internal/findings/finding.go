@@ -8,40 +8,72 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cardguard/cardguard/cardinality"
+	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/suggest"
 	"github.com/cardguard/cardguard/series"
 )
 
 const maxExamples = 3
 
-// finding is one open explosion. Its fields are exported to be saved.
+// finding is one explosion. Its fields are exported to be saved.
 type finding struct {
-	ID     string
-	Since  time.Time
-	Labels []string
+	ID    string
+	Since time.Time
+	// Team is nil if the explosion is not one team's.
+	Team *string `json:",omitempty"`
+	// These four stay as they were at the opening.
+	SourceJob, SourceNamespace, FirstMetric string
+	FirstLabels                             []string
+
+	Labels    []string
+	OfTargets bool `json:",omitempty"`
 	// Members holds the metrics whose labels explode, and Names those whose names do. Only one is set.
 	Members map[string]*member `json:",omitempty"`
 	Names   *nameFlood         `json:",omitempty"`
 	Scope   []matcher
-	// Kept holds established values of the culprit, which the rule leaves alone.
-	Kept     matcher
-	Examples map[string][]string
-	// Quantiles is true if summary quantiles are among the series, which can't be merged.
-	Quantiles bool
-	SeriesNow int
+	// Established has, for each of Labels, the values that flowed before the tick Began, unless they are TooMany.
+	Established []matcher
+	TooMany     bool `json:",omitempty"`
+	Began       uint64
+	Examples    map[string][]string
+	// Probe holds the labels of one exploding series, with which to try rules.
+	Probe          map[string]string
+	ChangedQueries []string `json:",omitempty"`
+
+	State  report.FindingState
+	Reason string   `json:",omitempty"`
+	HeldBy []string `json:",omitempty"`
+	// These were counted at the tick Counted, or AsOf.
+	SeriesNow, Forwarded, Peak int
+	Counted                    uint64
+	AsOf                       time.Time `json:",omitzero"`
+	// Ceiling is the forwarded series at which it is contained.
+	Ceiling int
 	// Pace is the series gained in longestGap ticks when the finding opened, and
 	// LastGrowth the last tick at which it gained a tenth of that.
 	Pace       int
 	LastGrowth uint64
-	// Waiting is for how many more steps forgotten values are looked for.
-	Waiting int `json:",omitempty"`
 
-	// rule caches the suggested rule, and is cleared by whatever may change it.
-	rule string
+	// Kept is read from format 1, which spared the values of one label.
+	Kept *matcher `json:",omitempty"`
+
+	trail trail
 }
 
 // member is one metric of a finding.
 type member struct {
-	Before, After int
+	Type  suggest.Type
+	Bound string `json:",omitempty"`
+	// Untouched counts the series that the rule doesn't match, and After those that it leaves by merging.
+	Before, After, Untouched int
+	// Ending is the share of the exploding series that end by themselves.
+	Ending float64
+	// Shared is true if other teams have the metric too. They count as Others, their series before the explosion.
+	Shared bool `json:",omitempty"`
+	Others int  `json:",omitempty"`
+	// OldValues is how many combinations of values the culprits had before, within the scope.
+	OldValues int
 	// Checked is the tick of the last diagnosis, and Acquitted is true if that blamed only other labels.
 	Checked   uint64
 	Acquitted bool `json:",omitempty"`
@@ -52,6 +84,7 @@ func newFinding(t *trend, at moment, about ...string) *finding {
 	fmt.Fprint(id, at.time.UnixNano(), about)
 	return &finding{
 		ID:         fmt.Sprintf("%08x", id.Sum32()),
+		State:      report.Open,
 		Since:      at.time.Add(-time.Duration(t.onset()+t.leadIn) * at.tickLength).Truncate(min(at.tickLength, time.Second)).UTC(),
 		Examples:   map[string][]string{},
 		Pace:       t.births.sum(0, longestGap),
@@ -60,54 +93,27 @@ func newFinding(t *trend, at moment, about ...string) *finding {
 }
 
 // openLabelFinding opens a finding for metrics that explode for one reason.
-func openLabelFinding(group []*diagnosis, t *trend, at moment) *finding {
-	f := newFinding(t, at, group[0].metric, strings.Join(group[0].labels(), ","))
-	f.Members, f.Labels = map[string]*member{}, group[0].labels()
+func openLabelFinding(group []*diagnosis, t *trend, team *string, at moment) *finding {
+	first := group[0]
+	f := newFinding(t, at, slices.Concat([]string{first.metric}, first.labels(), guiltyTeams(group...))...)
+	f.Team, f.Members, f.Labels = team, map[string]*member{}, first.labels()
 	f.Scope = scopeOf(group, f.Labels)
-	f.keepEstablished(group)
-	for _, d := range group {
-		f.include(d, at.tick)
+	if !first.trend.isFresh {
+		f.Began = at.tick - min(uint64(t.onset()+t.leadIn), at.tick)
 	}
+	for _, d := range group {
+		f.spareEstablished(d)
+	}
+	for _, d := range group {
+		f.include(d)
+	}
+	f.noteOpening()
 	return f
 }
 
-// boundLabel returns the culprit that tells the parts of a histogram or summary apart, or "".
-// Adding up its series would make nonsense, so the new ones have to be dropped.
-func (f *finding) boundLabel(metric string) string {
-	if slices.Contains(f.Labels, series.BucketLabel) && strings.HasSuffix(metric, "_bucket") {
-		return series.BucketLabel
-	}
-	if slices.Contains(f.Labels, series.QuantileLabel) {
-		return series.QuantileLabel
-	}
-	return ""
-}
-
-// keepEstablished spares the culprit's old values, if the series then still come back to about what they were.
-func (f *finding) keepEstablished(group []*diagnosis) {
-	if bound := f.boundLabel(group[0].metric); bound != "" {
-		f.Kept = matcher{Label: bound, Values: establishedValues(group, bound, f.Scope)}
-		return
-	}
-	if len(f.Labels) != 1 || group[0].trend.isFresh {
-		return
-	}
-	f.Kept = matcher{Label: f.Labels[0], Values: establishedValues(group, f.Labels[0], f.Scope)}
-	var before, after int
-	for _, d := range group {
-		before, after = before+d.trend.baseline(), after+f.seriesAfter(d)
-	}
-	if len(f.Kept.Values) < 2 || ratio(after, before) > 1.5 {
-		f.Kept = matcher{}
-	}
-}
-
-func (f *finding) seriesAfter(d *diagnosis) int {
-	touched := d.selects(f.Scope...)
-	for i, kept := range d.selects(f.Kept) {
-		touched[i] = touched[i] && (!kept || len(f.Kept.Values) == 0)
-	}
-	return d.seriesWithout(f.Labels, touched)
+func (f *finding) noteOpening() {
+	f.SourceJob, f.SourceNamespace = only(f.scopeValues(jobLabel)), only(f.scopeValues(namespaceLabel))
+	f.FirstMetric, f.FirstLabels = f.metrics()[0], f.Labels
 }
 
 // covers reports whether a diagnosis shows the finding's cause.
@@ -133,58 +139,101 @@ func (f *finding) scopeValues(label string) []string {
 }
 
 // update takes in a later diagnosis that the finding covers.
-func (f *finding) update(d *diagnosis, tick uint64) {
+func (f *finding) update(d *diagnosis) {
 	m := f.Members[d.metric]
-	if len(d.culprits) == 0 && len(f.Labels) > 0 {
-		m.Checked = tick
-		return
+	if m != nil {
+		m.Checked = d.at.tick
+		if m.Shared {
+			f.noteGrowth(d.trend.births, d.at.tick)
+		}
 	}
-	if f.Waiting > 0 {
+	// New targets, or a deploy, say nothing of an explosion in another label.
+	if len(d.culprits) == 0 && len(f.Labels) > 0 || d.isFleetGrowth() {
 		return
 	}
 	// A further label is blamed only if the rule falls short without it.
-	fallsShort := m != nil && (len(f.Labels) == 0 || isTooMany(d.seriesWithout(f.Labels, nil), m.Before))
+	fallsShort := m != nil && (len(f.Labels) == 0 || isTooMany(d.seriesWithout(f.Labels, nil), max(m.Before, m.After)))
 	for _, s := range d.culprits {
-		if fallsShort && s.multiplies() && !slices.Contains(f.Labels, s.Name) {
-			f.Labels = union(f.Labels, []string{s.Name})
+		if fallsShort && s.multiplies() && !slices.Contains(f.Labels, s.Name) && (f.OfTargets || !d.tellsTargetsApart(s)) {
+			f.Labels, f.Established = union(f.Labels, []string{s.Name}), nil
 			f.Scope = slices.DeleteFunc(f.Scope, func(m matcher) bool { return m.Label == s.Name })
-			if f.Kept.Label != f.boundLabel(d.metric) {
-				f.Kept = matcher{Label: f.boundLabel(d.metric)}
-			}
 		}
 	}
 	f.Scope = widen(f.Scope, d)
-	if f.Kept.Label != "" && len(f.Kept.Values) == 0 && !f.awaitsValues() {
-		f.Kept.Values = establishedValues([]*diagnosis{d}, f.Kept.Label, f.Scope)
-	}
-	f.include(d, tick)
+	f.spareEstablished(d)
+	f.include(d)
 }
 
-func (f *finding) include(d *diagnosis, tick uint64) {
-	after := f.seriesAfter(d)
+// include makes a metric a member, or works out its figures again.
+func (f *finding) include(d *diagnosis) {
+	untouched, merged := f.seriesAfter(d)
 	m := f.Members[d.metric]
 	if m == nil {
-		m = &member{Before: d.trend.baseline()}
+		m = &member{Before: d.trend.baseline(), Others: d.others, OldValues: d.oldCombinations(f.Scope)}
 		if m.Before == 0 || d.trend.isFresh {
 			// What it has apart from the explosion stands in for its past.
-			if m.Before = max(m.Before, after); len(f.Labels) == 0 {
+			if m.Before = max(m.Before, untouched+merged); len(f.Labels) == 0 {
 				m.Before = max(d.trend.before, d.trend.births[d.trend.onset()])
 			}
 		}
+		m.Before += m.Others
 		f.Members[d.metric] = m
 	}
-	if m.After, m.Checked, m.Acquitted = after, tick, false; len(f.Labels) == 0 {
-		m.After = m.Before
+	m.Untouched, m.After = m.Others+untouched, m.Others+untouched+merged
+	m.Checked, m.Acquitted, m.Shared = d.at.tick, false, m.Shared || d.isPart
+	m.Ending = ratio(d.endings(d.selects(f.Scope...)))
+	for _, l := range d.sample.Labels {
+		if series.IsBoundLabel(l.Name) && (l.Name == series.QuantileLabel || strings.HasSuffix(d.metric, "_bucket")) {
+			m.Bound = l.Name
+		}
 	}
-	f.Quantiles = f.Quantiles || d.label(series.QuantileLabel) != nil
 	for _, s := range d.culprits {
-		if len(f.Examples[s.Name]) == 0 && slices.Contains(f.Labels, s.Name) {
-			if examples := d.examples(s); examples != nil {
-				f.Examples[s.Name] = examples
+		if !slices.Contains(f.Labels, s.Name) {
+			continue
+		}
+		f.OfTargets = f.OfTargets || d.tellsTargetsApart(s) && s.Name != jobLabel && s.Name != namespaceLabel
+		if examples := d.examples(s); len(f.Examples[s.Name]) == 0 && examples != nil {
+			f.Examples[s.Name] = examples
+		}
+	}
+	if f.Probe == nil {
+		f.Probe = d.probe()
+	}
+}
+
+// seriesAfter estimates the live series that the rule doesn't match, and those that it merges the others into.
+func (f *finding) seriesAfter(d *diagnosis) (untouched, merged int) {
+	touched, ended := d.selects(f.Scope...), 0
+	spares := len(f.Established) > 0 && len(f.Established[0].Values) > 0
+	for i, isEstablished := range d.selects(f.Established...) {
+		if touched[i] = touched[i] && (!spares || !isEstablished); !touched[i] && d.hasEnded(i) {
+			ended += d.sample.Series[i].Weight
+		} else if !touched[i] {
+			untouched += d.sample.Series[i].Weight
+		}
+	}
+	if len(f.Labels) == 0 {
+		return untouched, 0
+	}
+	return untouched, d.seriesWithout(f.Labels, touched) - untouched - ended
+}
+
+// count returns the series of the finding's metrics. Those of other teams count as what they were before.
+func (f *finding) count(t *cardinality.Tracker, p Pipeline, at moment) (now counts) {
+	for metric, m := range f.Members {
+		if !m.Shared || f.Team == nil {
+			now = counts{now.offered + t.Series(metric), now.forwarded + p.Forwarded(metric, nil)}
+			continue
+		}
+		now = counts{now.offered + m.Others, now.forwarded + m.Others + p.Forwarded(metric, f.Team)}
+		d := diagnosis{sample: t.Sample(metric), at: at}
+		for i, isOwn := 0, d.ofTeams(*f.Team); i < len(d.sample.Series); i++ {
+			if isOwn(i) {
+				now.offered += d.sample.Series[i].Weight
 			}
 		}
 	}
-	f.rule = ""
+	return now
 }
 
 func (f *finding) metrics() []string {
@@ -194,15 +243,15 @@ func (f *finding) metrics() []string {
 	return slices.Sorted(maps.Keys(f.Members))
 }
 
-// totals returns the series before the explosion, and those that the rule would leave.
-func (f *finding) totals() (before, after int) {
+// before returns the series before the explosion.
+func (f *finding) before() (series int) {
 	if f.Names != nil {
-		return f.Names.Before, f.Names.After
+		return f.Names.Before
 	}
 	for _, m := range f.Members {
-		before, after = before+m.Before, after+m.After
+		series += m.Before
 	}
-	return before, after
+	return series
 }
 
 func (f *finding) noteGrowth(recent births, tick uint64) {
@@ -210,12 +259,4 @@ func (f *finding) noteGrowth(recent births, tick uint64) {
 		age := uint64(slices.IndexFunc(recent, func(n int) bool { return n > 0 }))
 		f.LastGrowth = max(f.LastGrowth, tick-min(age, tick))
 	}
-}
-
-// isOver is true once the growth has stopped and its series are gone, or have
-// stayed so long that they were a step after all.
-func (f *finding) isOver(at moment) bool {
-	before, _ := f.totals()
-	calm := ticksSince(f.LastGrowth, at.tick)
-	return calm >= 2*window || calm >= window/2 && f.SeriesNow <= 2*before && !at.learning
 }

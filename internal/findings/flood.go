@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/cardguard/cardguard/cardinality"
+	"github.com/cardguard/cardguard/internal/suggest"
 )
 
 const (
@@ -20,16 +21,17 @@ type nameFlood struct {
 	Stem, Rest string
 	// Metrics holds a few of the names, and Spared the older ones that look like them.
 	Metrics, Spared []string
-	Before, After   int
+	// Untouched counts the series that the rule doesn't match, and After those that it leaves by merging.
+	Before, After, Untouched int
+	Type                     suggest.Type
+	HasBuckets               bool `json:",omitempty"`
 	// Hidden is true once a rules file renames them, and Metrics holds their new names.
 	Hidden bool `json:",omitempty"`
 	// Where the names share nothing, the flood is all that are newer than the tick
 	// Began, and OldNames is how many their job had before.
-	Began          uint64
-	OldNames       int
-	Job, Namespace string
-	// AwaitsJob is true if the rule needs Job, which was forgotten.
-	AwaitsJob bool `json:",omitempty"`
+	Began    uint64
+	OldNames int
+	Job      string
 
 	pattern *regexp.Regexp
 }
@@ -48,20 +50,10 @@ func (n *nameFlood) matches(name string) bool {
 // newName is what the suggested rule puts in place of the stem and the id.
 func (n *nameFlood) newName() string { return cmp.Or(strings.TrimRight(n.Stem, separators), "merged") }
 
-// renamed returns what the suggested rule makes of Metrics.
-func (n *nameFlood) renamed() (names []string) {
-	if n.Hidden {
-		return n.Metrics
-	}
-	for _, name := range n.Metrics {
-		names = append(names, n.newName()+n.pattern.ReplaceAllString(name, "$1"))
-	}
-	return union(names, nil)
-}
-
 // inScope also holds the names that have the stem and no id.
 func (n *nameFlood) inScope(name string) bool {
-	return n.Stem != "" && strings.HasPrefix(name, n.Stem) || name == n.newName() || n.matches(name)
+	return n.Stem != "" && strings.HasPrefix(name, n.Stem) || name == n.newName() || n.matches(name) ||
+		n.Hidden && slices.Contains(n.Metrics, name)
 }
 
 // divide splits names into the flood's and the others, and counts the series within its scope.
@@ -82,6 +74,21 @@ func (n *nameFlood) divide(names []cardinality.Name, at moment) (members, others
 	return members, others, inScope
 }
 
+// forwarded counts the forwarded series that divide counts as offered.
+func (n *nameFlood) forwarded(p Pipeline, names, members []cardinality.Name) int {
+	if !n.isShapeless() {
+		return p.ForwardedWhere(n.inScope)
+	}
+	isOld := map[string]bool{}
+	for _, name := range names {
+		isOld[name.Name] = true
+	}
+	for _, name := range members {
+		delete(isOld, name.Name)
+	}
+	return n.Before + p.ForwardedWhere(func(name string) bool { return !isOld[name] })
+}
+
 // list notes a few of the newest names, and splits all at the flood's onset.
 func (n *nameFlood) list(members []cardinality.Name, onset int) (young, old []cardinality.Name) {
 	slices.SortFunc(members, func(a, b cardinality.Name) int { return cmp.Or(a.Age-b.Age, strings.Compare(a.Name, b.Name)) })
@@ -89,6 +96,7 @@ func (n *nameFlood) list(members []cardinality.Name, onset int) (young, old []ca
 	for _, m := range young[:min(len(young), maxListedNames)] {
 		n.Metrics = union(n.Metrics, []string{m.Name})
 	}
+	n.HasBuckets = slices.ContainsFunc(young, func(m cardinality.Name) bool { return strings.HasSuffix(m.Name, "_bucket") })
 	return young, members[len(young):]
 }
 
@@ -100,14 +108,14 @@ func (n *nameFlood) measureShapeless(t *cardinality.Tracker, old []cardinality.N
 		}
 	}
 	n.Before = max(n.Before, 1)
-	n.After = n.Before
+	n.After, n.Untouched = n.Before, n.Before
 }
 
 // measure works out the series before the flood and after its rule, and which old names to spare.
 func (n *nameFlood) measure(young, old []cardinality.Name, tr *trend, inScope int) {
 	n.Before = inScope - growthOf(young).Series
 	merged := young
-	if len(old) > maxSparedNames || strings.HasPrefix(n.Rest, numericID) {
+	if len(old) > maxSparedNames || tr.sinceStart {
 		merged, old = slices.Concat(young, old), nil
 	}
 	for _, m := range old {
@@ -120,7 +128,8 @@ func (n *nameFlood) measure(young, old []cardinality.Name, tr *trend, inScope in
 		tail := n.pattern.ReplaceAllString(m.Name, "$1")
 		byTail[tail] = min(cmp.Or(byTail[tail], m.Series), m.Series)
 	}
-	n.After = inScope - growthOf(merged).Series
+	n.Untouched = inScope - growthOf(merged).Series
+	n.After = n.Untouched
 	for _, series := range byTail {
 		n.After += series
 	}
@@ -131,8 +140,8 @@ func (n *nameFlood) measure(young, old []cardinality.Name, tr *trend, inScope in
 	}
 }
 
-// findSource sets the job and the namespace, if the newest names all have one.
-func (n *nameFlood) findSource(t *cardinality.Tracker, members []cardinality.Name) {
+// sourceOf returns the values of the labels that the newest names all share.
+func sourceOf(t *cardinality.Tracker, members []cardinality.Name) map[string]string {
 	slices.SortFunc(members, func(a, b cardinality.Name) int { return a.Age - b.Age })
 	values := map[string][]string{}
 	for _, m := range members[:min(len(members), 2*maxListedNames)] {
@@ -144,7 +153,11 @@ func (n *nameFlood) findSource(t *cardinality.Tracker, members []cardinality.Nam
 			values[l.Name] = union(values[l.Name], l.Texts[1:])
 		}
 	}
-	n.Job, n.Namespace = only(values[jobLabel]), only(values[namespaceLabel])
+	shared := map[string]string{}
+	for label, texts := range values {
+		shared[label] = only(texts)
+	}
+	return shared
 }
 
 func only(values []string) string {

@@ -33,6 +33,14 @@ func (c curve) with(tick uint64, series int) curve {
 	return append(c, point{tick, series})
 }
 
+// without returns the curve less some series that were there all along.
+func (c curve) without(series int) (rest curve) {
+	for _, p := range c {
+		rest = append(rest, point{p.Tick, max(p.Series-series, 0)})
+	}
+	return rest
+}
+
 func (c curve) latest() int { return c[len(c)-1].Series }
 
 // span returns how many ticks back the curve goes.

@@ -142,18 +142,25 @@ func (w *world) checkRule(in *incident, f report.Finding, byName bool, tick int)
 	if i := slices.IndexFunc(in.spared, isTouched); i >= 0 {
 		return fmt.Errorf("the rule touches %s", in.spared[i].Labels)
 	}
-	left, budget := map[series.ID]bool{}, 0
+	left, lasting := map[series.ID]bool{}, func(l *life) bool { return l.until >= min(float64(tick), w.end) }
 	for _, l := range in.lives {
 		if l.from > float64(tick) || l.until < float64(tick-window) {
 			continue
 		}
-		if isTouched(l); len(plan.Budgets) > 0 {
-			budget = plan.Budgets[0].Max
-		} else if plan.DroppedBy == nil {
+		// A limit lets the flowing series stay, and series that nothing touches leave once they have ended.
+		if touched := isTouched(l); plan.DroppedBy == nil && (lasting(l) || touched && len(plan.Budgets) == 0) {
 			left[w.hasher.ID(plan.Labels)] = true
 		}
 	}
-	if after := len(left) + budget; after > 2*f.SeriesBefore || after > 2*f.SeriesAfter || 2*after < f.SeriesAfter {
+	before := 0
+	for _, l := range in.lives {
+		if l.from == 0 {
+			before++
+		}
+	}
+	// That series end shows only after a quarter window or two, so at first a limit is expected to leave more.
+	isLimit := strings.HasPrefix(f.Rule, "limits:")
+	if after := len(left); after > 2*max(before, f.SeriesBefore) && !isLimit || after > 2*f.SeriesAfter || 2*after < f.SeriesAfter && (!isLimit || tick > int(w.start)+window) {
 		return fmt.Errorf("the rule leaves %d series; before %d, expected %d", after, f.SeriesBefore, f.SeriesAfter)
 	}
 	return nil

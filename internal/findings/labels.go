@@ -22,6 +22,9 @@ const (
 type candidate struct {
 	metric string
 	trend  trend
+	past   curve
+	// grows is false for a member of a finding that is only kept up to date.
+	grows bool
 	// checked is the tick of its last diagnosis, or 0.
 	checked uint64
 	// isMember is true if it belongs to an open finding.
@@ -33,12 +36,7 @@ func (c *candidate) isRipe() bool { return c.trend.hasDoubled() || c.trend.leaks
 // survey goes through the metrics that gained series lately. It notes the growth
 // of the open findings, and reports whether there are new names.
 func (d *Detector) survey(t *cardinality.Tracker, at moment) (candidates []candidate, newNames bool) {
-	recent, renamed := map[*finding]births{}, map[*finding][]string{}
-	for _, f := range d.Open {
-		if f.Names != nil && f.hasFix() {
-			renamed[f] = f.Names.renamed()
-		}
-	}
+	recent := map[*finding]births{}
 	// Growth that begins now can't matter before it has gone on for this long.
 	d.surveyDue = at.tick + patience
 	for g := range t.Growing(longestGap) {
@@ -47,24 +45,21 @@ func (d *Detector) survey(t *cardinality.Tracker, at moment) (candidates []candi
 		if g.Metric == cardinality.Unlisted {
 			continue
 		}
-		c := candidate{metric: g.Metric, checked: d.passedOver[g.Metric]}
+		c := candidate{metric: g.Metric, past: d.History[g.Metric], checked: d.passedOver[g.Metric]}
 		for _, f := range d.Open {
 			m := f.Members[g.Metric]
 			if m != nil {
 				c.isMember, c.checked = true, max(c.checked, m.Checked)
 			}
 			// The rule gathers a flood of names under one, which must not pass for its end.
-			gathers := f.Names != nil && g.Renamed && strings.HasPrefix(g.Metric, f.Names.newName())
-			if !gathers && slices.Contains(renamed[f], g.Metric) && births(g.Births).sum(0, longestGap)*10 >= f.Pace {
-				gathers, f.Names.Hidden, f.Names.Metrics = true, true, renamed[f]
-			}
-			if m != nil && !m.Acquitted || gathers {
+			gathers := f.Names != nil && (g.Renamed && strings.HasPrefix(g.Metric, f.Names.newName()) ||
+				f.Names.Hidden && slices.Contains(f.Names.Metrics, g.Metric))
+			if m != nil && !m.Acquitted && !m.Shared || gathers {
 				recent[f] = recent[f].plus(g.Births[:min(len(g.Births), longestGap+1)])
 			}
 		}
-		var grows bool
-		c.trend, grows = trendOf(g, d.History[g.Metric], at.tick, at.oldest)
-		if !at.learning && (grows || c.isMember && c.trend.births != nil) {
+		c.trend, c.grows = trendOf(g, c.past, at.tick, at.oldest)
+		if !at.learning && (c.grows || c.isMember && c.trend.births != nil) {
 			candidates = append(candidates, c)
 		}
 	}
@@ -101,35 +96,69 @@ func (d *Detector) watchLabels(t *cardinality.Tracker, candidates []candidate, a
 		if budget <= 0 {
 			break
 		}
-		found := diagnose(t, c.metric, c.trend)
+		found := diagnose(c, t.Sample(c.metric), at)
 		budget -= len(found.sample.Series)
 		// A name is to blame within one metric only if a rewrite already takes care of it.
-		if len(found.sample.Series) > 0 && !slices.Contains(found.labels(), series.NameLabel) && !d.assign(found, at) {
-			loose = append(loose, found)
+		if len(found.sample.Series) > 0 && !slices.Contains(found.labels(), series.NameLabel) {
+			loose = append(loose, d.assign(found)...)
 		}
 	}
-	small := slices.DeleteFunc(byCause(loose), func(group []*diagnosis) bool { return d.open(group, at) })
-	for _, group := range acrossJobs(small) {
-		d.open(group, at)
-	}
-	for _, found := range slices.Concat(small...) {
+	for _, found := range loose {
 		d.passedOver[found.metric] = at.tick
+	}
+	loose = slices.DeleteFunc(loose, (*diagnosis).isFleetGrowth)
+	small := slices.DeleteFunc(byCause(loose), func(group []*diagnosis) bool { return d.open(group, at) })
+	// The same culprits in this many jobs are no chance.
+	const minJobs = 3
+	for _, group := range byLabels(slices.Concat(small...)) {
+		if len(group[0].culprits) > 0 && len(byCause(group)) >= minJobs {
+			d.open(group, at)
+		}
 	}
 }
 
-// assign gives a diagnosis to the open finding that covers it, if there is one.
-func (d *Detector) assign(found *diagnosis, at moment) bool {
+// assign gives each team's part of a diagnosis to the finding that covers it, and returns what is left.
+func (d *Detector) assign(whole *diagnosis) (loose []*diagnosis) {
+	var claimed []string
+	guilty := guiltyTeams(whole)
+	for _, f := range d.Open {
+		if f.Team != nil && (f.Members[whole.metric] != nil || slices.Contains(guilty, *f.Team) && f.covers(whole)) {
+			claimed = union(claimed, []string{*f.Team})
+		}
+	}
+	for _, team := range claimed {
+		if part := whole.part(whole.ofTeams(team)); part != nil && !d.cover(part, &team) && part.grows {
+			loose = append(loose, part)
+		}
+	}
+	isClaimed := whole.ofTeams(claimed...)
+	rest := whole.part(func(i int) bool { return !isClaimed(i) })
+	for _, f := range d.Open {
+		if m := f.Members[whole.metric]; m != nil && f.Team != nil && rest != nil {
+			m.Shared, m.Checked = true, whole.at.tick
+		}
+	}
+	if rest != nil && !d.cover(rest, nil) && rest.grows {
+		loose = append(loose, rest)
+	}
+	return loose
+}
+
+// cover updates the finding, of a team or of none, that covers a diagnosis. It reports whether there is one.
+func (d *Detector) cover(found *diagnosis, team *string) bool {
 	var covering *finding
 	for _, f := range d.Open {
 		m := f.Members[found.metric]
-		if f.covers(found) && (covering == nil || m != nil) {
+		switch {
+		case f.Team != nil && (team == nil || *team != *f.Team):
+		case f.covers(found) && (covering == nil || m != nil):
 			covering = f
-		} else if m != nil {
-			m.Acquitted, m.Checked = true, at.tick
+		case m != nil:
+			m.Acquitted, m.Checked = true, found.at.tick
 		}
 	}
 	if covering != nil {
-		covering.update(found, at.tick)
+		covering.update(found)
 	}
 	return covering != nil
 }
@@ -152,27 +181,23 @@ func byCause(all []*diagnosis) (groups [][]*diagnosis) {
 	return groups
 }
 
-// acrossJobs joins the groups that have the same culprits, where they are too many to be chance.
-func acrossJobs(groups [][]*diagnosis) (joined [][]*diagnosis) {
-	const minJobs = 3
-	byLabels := map[string][][]*diagnosis{}
-	for _, group := range groups {
-		if key := strings.Join(group[0].labels(), ","); key != "" {
-			byLabels[key] = append(byLabels[key], group)
-		}
+// byLabels groups the metrics that have the same culprits.
+func byLabels(all []*diagnosis) (groups [][]*diagnosis) {
+	byKey := map[string][]*diagnosis{}
+	for _, found := range all {
+		key := strings.Join(found.labels(), ",")
+		byKey[key] = append(byKey[key], found)
 	}
-	for _, key := range slices.Sorted(maps.Keys(byLabels)) {
-		if len(byLabels[key]) >= minJobs {
-			joined = append(joined, slices.Concat(byLabels[key]...))
-		}
+	for _, key := range slices.Sorted(maps.Keys(byKey)) {
+		groups = append(groups, byKey[key])
 	}
-	return joined
+	return groups
 }
 
-// open opens a finding if the metrics of a group that have grown enough are, together, an explosion.
+// open opens a finding for each team, if the metrics of a group that have grown enough are, together, an explosion.
 func (d *Detector) open(group []*diagnosis, at moment) bool {
 	var together trend
-	for _, found := range withoutDeploys(group, at.tick) {
+	for _, found := range withoutDeploys(group) {
 		if found.trend.hasDoubled() || found.trend.leaks() {
 			together.add(&found.trend)
 		}
@@ -180,6 +205,29 @@ func (d *Detector) open(group []*diagnosis, at moment) bool {
 	if len(d.Open) >= maxFindings || !together.isExplosion() {
 		return false
 	}
-	d.Open = append(d.Open, openLabelFinding(group, &together, at))
+	teams := guiltyTeams(group...)
+	if teams == nil {
+		d.Open = append(d.Open, openLabelFinding(group, &together, nil, at))
+	}
+	for _, team := range teams {
+		var parts []*diagnosis
+		for _, found := range group {
+			if part := found.part(found.ofTeams(team)); part != nil && part.grows && !part.isFleetGrowth() {
+				parts = append(parts, part)
+			}
+		}
+		for _, own := range byLabels(parts) {
+			var theirs trend
+			for _, part := range own {
+				theirs.add(&part.trend)
+			}
+			if len(teams) == 1 && len(own) == len(group) {
+				theirs = together
+			}
+			if len(d.Open) < maxFindings && theirs.added()*20 >= together.added() {
+				d.Open = append(d.Open, openLabelFinding(own, &theirs, &team, at))
+			}
+		}
+	}
 	return true
 }

@@ -53,18 +53,12 @@ func filter(names []cardinality.Name, test func(cardinality.Name) bool) (passed 
 }
 
 // watchNames follows the open floods of names, and opens new ones.
-func (d *Detector) watchNames(t *cardinality.Tracker, at moment) {
+func (d *Detector) watchNames(t *cardinality.Tracker, p Pipeline, at moment) {
 	names := allNames(t)
 	unclaimed := names
 	for _, f := range d.Open {
-		if n := f.Names; n != nil {
-			var members []cardinality.Name
-			members, unclaimed, f.SeriesNow = n.divide(unclaimed, at)
-			f.noteGrowth(growthOf(members).Births, at.tick)
-			if n.Job == "" && (at.startsSlice || n.AwaitsJob) {
-				n.findSource(t, members)
-				f.rule = ""
-			}
+		if f.Names != nil {
+			unclaimed = f.followNames(unclaimed, p, at)
 		}
 	}
 	d.namesDue = at.tick + uint64((len(names)-len(unclaimed))/namesPerTick)
@@ -77,9 +71,17 @@ func (d *Detector) watchNames(t *cardinality.Tracker, at moment) {
 	for _, stem := range slices.Backward(slices.Sorted(maps.Keys(groups))) {
 		if f := d.openNameFinding(t, groups[stem], unclaimed, at); f != nil {
 			d.Open = append(d.Open, f)
-			_, unclaimed, f.SeriesNow = f.Names.divide(unclaimed, at)
+			unclaimed = f.followNames(unclaimed, p, at)
 		}
 	}
+}
+
+// followNames counts the series of a flood, and returns the names that are not its own.
+func (f *finding) followNames(names []cardinality.Name, p Pipeline, at moment) []cardinality.Name {
+	members, others, offered := f.Names.divide(names, at)
+	f.noteGrowth(growthOf(members).Births, at.tick)
+	f.judge(counts{offered, f.Names.forwarded(p, names, members)}, p, at)
+	return others
 }
 
 // openNameFinding returns a finding if the names that look like group are exploding.
@@ -105,7 +107,12 @@ func (d *Detector) openNameFinding(t *cardinality.Tracker, group []string, names
 	}
 	f := newFinding(&tr, at, n.Stem, n.Rest)
 	f.Names, f.Labels = n, []string{series.NameLabel}
-	n.findSource(t, alike)
+	f.Probe = sourceOf(t, alike)
+	f.SourceJob, f.SourceNamespace, n.Job = f.Probe[jobLabel], f.Probe[namespaceLabel], f.Probe[jobLabel]
+	if team, isLabelled := f.Probe[at.teamLabel]; team != "" || !isLabelled {
+		f.Team = &team
+	}
+	f.FirstMetric, f.FirstLabels = n.Stem+"*", f.Labels
 	young, old := n.list(members, tr.onset())
 	if n.isShapeless() {
 		n.Began = at.tick - uint64(tr.onset())

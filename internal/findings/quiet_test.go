@@ -10,6 +10,21 @@ var quietCases = []scenario{
 		spread := slice * w.Float64()
 		service(w, "api", w.between(20, 100), func(turn float64) (float64, float64) { return turn * spread, forever })
 	}},
+	{"Senders that take long to show their series", func(w *world) {
+		spread := window * (0.5 + 2*w.Float64())
+		service(w, "api", w.between(20, 100), func(turn float64) (float64, float64) { return turn * spread, forever })
+	}},
+	{"A fleet that grows one host at a time", func(w *world) {
+		ticks := float64(w.between(window/2, 4*window))
+		w.lasts(ticks)
+		service(w, "api", w.between(1, 10), func(float64) (float64, float64) { return 0, forever })
+		service(w, "api", w.between(20, 150), func(turn float64) (float64, float64) { return w.start + turn*ticks, forever })
+	}},
+	{"A ramp of three scrapes, at ten a window", func(w *world) {
+		w.interval = window / 10
+		service(w, "api", w.between(2, 20), func(float64) (float64, float64) { return 0, forever })
+		service(w, "api", w.between(20, 150), func(turn float64) (float64, float64) { return w.start + turn*3*w.interval, forever })
+	}},
 	{"A deploy at once", func(w *world) { deploy(w, 0) }},
 	{"A rolling deploy", func(w *world) { deploy(w, float64(w.between(2, 2*window))) }},
 	{"A deploy that adds pods and metrics", growingDeploy},

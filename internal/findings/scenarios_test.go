@@ -249,6 +249,7 @@ func idWithDeploy(w *world) {
 
 func crashLoop(w *world) {
 	in, prefix, lifetime := w.explosion("instance", "pod"), w.word(), float64(w.between(4, 6))
+	in.lossy = true
 	for range w.between(4, 8) {
 		for from, until := 0.0, w.start+lifetime*w.Float64(); from < w.end; from, until = until, until+lifetime {
 			t := w.target(in, "api", "instance", w.id(), "pod", w.id())

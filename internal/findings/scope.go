@@ -1,12 +1,10 @@
 package findings
 
 import (
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/cardguard/cardguard/cardinality"
+	"github.com/cardguard/cardguard/internal/suggest"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -14,40 +12,12 @@ const (
 	jobLabel       = "job"
 	namespaceLabel = "namespace"
 
-	maxMatcherValues = 3
-	maxKeptValues    = 64
+	maxMatcherValues     = 3
+	maxEstablishedValues = 256
 )
 
-// matcher selects the series that have one of a few values.
-type matcher struct {
-	Label string
-	// Values is empty after ForgetValues, until they are seen again.
-	Values []string
-	// Awaited holds the checksums of forgotten values.
-	Awaited []uint32 `json:",omitempty"`
-}
-
-func (m matcher) String() string {
-	if len(m.Values) == 1 {
-		return term(m.Label, "=", m.Values[0])
-	}
-	return term(m.Label, "=~", anyOf(m.Values))
-}
-
-func term(label, operator, value string) string {
-	// PromQL takes a bare U+FFFD for invalid UTF-8.
-	return strings.ReplaceAll(series.QuoteName(label)+operator+strconv.Quote(value), "\ufffd", `\ufffd`)
-}
-
-func selector(terms ...string) string { return "{" + strings.Join(terms, ",") + "}" }
-
-func anyOf(values []string) string {
-	quoted := make([]string, len(values))
-	for i, value := range values {
-		quoted[i] = regexp.QuoteMeta(value)
-	}
-	return strings.Join(quoted, "|")
-}
+// A matcher of a scope has no values while their text is unknown.
+type matcher = suggest.Matcher
 
 func union(a, b []string) []string {
 	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
@@ -62,7 +32,7 @@ func isUsable(text string) bool { return text != "" && len(text) <= cardinality.
 
 // sharedValues returns the few values of a label that the explosion's series
 // have, or nil. It overlooks as many others as would hardly show after a fix.
-// known is false if their text was forgotten and is yet to come back.
+// known is false if their text is missing, as it is for the series that a rewrite drops.
 func (d *diagnosis) sharedValues(name string) (values []string, known bool) {
 	l := d.label(name)
 	if l == nil {
@@ -87,7 +57,7 @@ func (d *diagnosis) sharedValues(name string) (values []string, known bool) {
 	case rest > overlooked:
 		return nil, true
 	case slices.ContainsFunc(values, func(text string) bool { return !isUsable(text) }):
-		return nil, !l.Forgotten
+		return nil, false
 	}
 	return union(values, nil), true
 }
@@ -101,7 +71,8 @@ func (d *diagnosis) selects(matchers ...matcher) []bool {
 		}
 		l := d.label(m.Label)
 		for i := range selected {
-			selected[i] = selected[i] && l != nil && slices.Contains(m.Values, l.Texts[l.Codes[i]])
+			text, ok := valueAt(l, i)
+			selected[i] = selected[i] && ok && slices.Contains(m.Values, text)
 		}
 	}
 	return selected
@@ -111,7 +82,7 @@ func (d *diagnosis) selects(matchers ...matcher) []bool {
 // apart from other series of their metrics or says where they come from.
 func scopeOf(group []*diagnosis, culprits []string) (scope []matcher) {
 	for _, l := range group[0].sample.Labels {
-		if l.Name != series.NameLabel && !slices.Contains(culprits, l.Name) {
+		if l.Name != series.NameLabel && !slices.Contains(culprits, l.Name) && !series.IsBoundLabel(l.Name) {
 			scope = append(scope, matcher{Label: l.Name})
 		}
 	}
@@ -119,7 +90,7 @@ func scopeOf(group []*diagnosis, culprits []string) (scope []matcher) {
 		scope = widen(scope, d)
 	}
 	return slices.DeleteFunc(scope, func(m matcher) bool {
-		return len(m.Values) > 0 && m.Label != jobLabel && m.Label != namespaceLabel &&
+		return len(m.Values) > 0 && !slices.Contains(group[0].at.sourceLabels(), m.Label) &&
 			!slices.ContainsFunc(group, func(d *diagnosis) bool { return slices.Contains(d.selects(m), false) })
 	})
 }
@@ -128,6 +99,9 @@ func scopeOf(group []*diagnosis, culprits []string) (scope []matcher) {
 // narrows, since the series that it was told apart from may be gone by now.
 func widen(scope []matcher, d *diagnosis) (wider []matcher) {
 	for _, m := range scope {
+		if shortLived.MatchString(m.Label) && m.Label != d.at.teamLabel {
+			continue
+		}
 		values, known := d.sharedValues(m.Label)
 		m.Values = union(m.Values, values)
 		if !known || values != nil && len(m.Values) <= maxMatcherValues {
@@ -137,38 +111,85 @@ func widen(scope []matcher, d *diagnosis) (wider []matcher) {
 	return wider
 }
 
-// establishedValues returns the values that a label had within a scope before
-// the explosion, and still has. It returns nil if they can't all be spelled out,
-// or if most are gone, since the others will follow.
-func establishedValues(group []*diagnosis, label string, scope []matcher) []string {
-	var values []string
-	gone := map[string]bool{}
-	for _, d := range group {
-		l := d.label(label)
-		if l == nil {
+// spareEstablished adds to the finding the culprits' values that flowed within the scope before
+// the explosion, and still do. The series that lack a culprit count as having the value "".
+func (f *finding) spareEstablished(d *diagnosis) {
+	inScope := d.selects(f.Scope...)
+	labels, isEstablished := make([]*cardinality.SampledLabel, len(f.Labels)), slices.Clone(inScope)
+	for n, name := range f.Labels {
+		if labels[n] = d.label(name); labels[n] == nil {
 			continue
 		}
-		// What came shortly before the run may be its slow beginning.
-		oldest := slices.MaxFunc(d.sample.Series, func(a, b cardinality.SampledSeries) int { return a.Age - b.Age }).Age
-		leastAge := max(min(d.trend.onset()+window, oldest-scrapeGap), d.trend.onset()+1)
-		for i, inScope := range d.selects(scope...) {
-			s, text := d.sample.Series[i], l.Texts[l.Codes[i]]
-			if !inScope || s.Age < leastAge || l.Codes[i] == 0 || slices.Contains(values, text) {
-				continue
-			}
-			if s.Silent > 1 {
-				gone[text] = true
-				continue
-			}
-			delete(gone, text)
-			if values = append(values, text); len(values) > maxKeptValues || !isUsable(text) {
-				return nil
-			}
+		isOld := d.oldValues(labels[n], inScope, ticksSince(f.Began, d.at.tick))
+		for i, code := range labels[n].Codes {
+			isEstablished[i] = isEstablished[i] && isOld[code]
 		}
 	}
-	if len(gone) > len(values) {
-		return nil
+	for n, l := range labels {
+		if n == len(f.Established) {
+			f.Established = append(f.Established, matcher{Label: f.Labels[n]})
+		}
+		m, weights := &f.Established[n], map[string][]int{}
+		for i, s := range d.sample.Series {
+			if text, ok := valueAt(l, i); isEstablished[i] && !d.hasEnded(i) && (!ok || !slices.Contains(m.Values, text)) {
+				f.TooMany, weights[text] = f.TooMany || !ok, append(weights[text], s.Weight)
+			}
+		}
+		for text, w := range weights {
+			// Where a sample met a value only once, it has missed others.
+			f.TooMany = f.TooMany || text != "" && len(w) == 1 && w[0] > 1
+			m.Values = append(m.Values, text)
+		}
+		slices.Sort(m.Values)
+		f.TooMany = f.TooMany || len(m.Values) > maxEstablishedValues
 	}
-	slices.Sort(values)
-	return values
+	if f.TooMany {
+		f.Established = nil
+	}
+}
+
+// oldValues marks the codes of the values that some series had before an age. It marks none but
+// code 0 if most of them are gone, since the others will follow.
+func (d *diagnosis) oldValues(l *cardinality.SampledLabel, among []bool, age int) []bool {
+	// What came shortly before the explosion may be its slow beginning.
+	oldest := slices.MaxFunc(d.sample.Series, func(a, b cardinality.SampledSeries) int { return a.Age - b.Age }).Age
+	leastAge := max(min(age+slice, oldest-scrapeGap), age+1)
+	isOld, isLive := make([]bool, len(l.Terms)), make([]bool, len(l.Terms))
+	for i, code := range l.Codes {
+		isOld[code] = isOld[code] || among[i] && d.sample.Series[i].Age >= leastAge
+		isLive[code] = isLive[code] || among[i] && !d.hasEnded(i)
+	}
+	balance := 0
+	for code := 1; code < len(isOld); code++ {
+		if isOld[code] && isLive[code] {
+			balance++
+		} else if isOld[code] {
+			balance--
+		}
+	}
+	if balance < 0 {
+		clear(isOld)
+	}
+	isOld[0] = true
+	return isOld
+}
+
+// oldCombinations estimates how many combinations of values the culprits had within a scope, before the explosion.
+func (d *diagnosis) oldCombinations(scope []matcher) (n int) {
+	weights := map[uint32]int{}
+	for i, inScope := range d.selects(scope...) {
+		var key uint32
+		for _, s := range d.culprits {
+			key += s.Terms[s.Codes[i]]
+		}
+		if _, isMet := weights[key]; isMet && inScope && !d.isYoung(i) {
+			weights[key] = 1
+		} else if inScope && !d.isYoung(i) {
+			weights[key] = d.sample.Series[i].Weight
+		}
+	}
+	for _, weight := range weights {
+		n += weight
+	}
+	return n
 }

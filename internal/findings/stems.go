@@ -7,6 +7,7 @@ import (
 
 	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/heavyhitters"
+	"github.com/cardguard/cardguard/internal/suggest"
 )
 
 const (
@@ -105,7 +106,7 @@ func shapeOf(names []string) (stem, rest string) {
 			id = numericID
 		}
 		if stem == "" {
-			return stem, id + "(" + anyOf(tails) + ")"
+			return stem, id + "(" + suggest.AnyOf(tails) + ")"
 		}
 		return stem, id + "([" + separators + "].*)?"
 	}

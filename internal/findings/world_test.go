@@ -13,7 +13,9 @@ import (
 
 	"github.com/cardguard/cardguard/bench/fleet"
 	"github.com/cardguard/cardguard/cardinality"
+	"github.com/cardguard/cardguard/internal/metrictype"
 	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -232,7 +234,32 @@ func (w *world) newTracker() *cardinality.Tracker {
 }
 
 func (w *world) newGuard() *guard {
-	return &guard{tracker: w.newTracker(), detector: NewDetector(windowLength)}
+	return &guard{tracker: w.newTracker(), detector: newDetector()}
+}
+
+func newDetector(tenants ...string) *Detector {
+	return NewDetector(Options{Window: windowLength, TeamLabel: namespaceLabel, Tenants: func() []string { return tenants }})
+}
+
+// A guard is also a Pipeline with no rules, in which all but quantiles are declared counters.
+
+func (g *guard) Forwarded(metric string, _ *string) int { return g.tracker.Series(metric) }
+
+func (g *guard) ForwardedWhere(test func(string) bool) (series int) {
+	for _, name := range allNames(g.tracker) {
+		if test(name.Name) {
+			series += name.Series
+		}
+	}
+	return series
+}
+
+func (*guard) IsExact() bool                  { return true }
+func (*guard) RuleFor(series.Labels) string   { return "" }
+func (*guard) ChangedQueries(string) []string { return nil }
+
+func (*guard) TypeOf(ls series.Labels) metrictype.Type {
+	return metrictype.Type{As: policy.AsCounter, Source: metrictype.FromMetadata, Unmergeable: ls.Get(series.QuantileLabel) != ""}
 }
 
 // play returns the open findings at the start of each tick.
@@ -243,7 +270,7 @@ func (w *world) play(g *guard) (timeline [][]report.Finding) {
 			g.beforeStep(tick)
 		}
 		g.tracker.Advance(uint64(tick))
-		g.detector.Step(g.tracker, uint64(tick), epoch.Add(time.Duration(tick)*windowLength/window))
+		g.detector.Step(g.tracker, g, uint64(tick), epoch.Add(time.Duration(tick)*windowLength/window))
 		timeline = append(timeline, g.detector.Findings())
 		batch = batch[:0]
 		for _, l := range lives {

@@ -1,66 +1,67 @@
 package guard
 
 import (
-	"encoding/json"
 	"log/slog"
 	"maps"
-	"slices"
-	"sync"
 
+	"github.com/cardguard/cardguard/internal/autopilot"
 	"github.com/cardguard/cardguard/internal/findings"
+	"github.com/cardguard/cardguard/internal/metrictype"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/state"
-	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
 )
 
-// detection finds a tenant's explosions, and steers its autopilot.
+// detection finds a tenant's explosions, and steers its autopilot. It is the detector's [findings.Pipeline].
 type detection struct {
-	t        *tenant
-	log      *slog.Logger
-	detector *findings.Detector
-	// named is true once the suggested rules name the tenant.
-	named bool
-	// journalled is what the last journalled detector had open.
-	journalled []string
+	t         *tenant
+	detector  *findings.Detector
+	autopilot *autopilot.Pilot
 
-	mu        sync.Mutex
-	autopilot autopilot
+	// journalled holds the state of each finding when the detector was last journalled.
+	journalled map[string]report.FindingState
+	// ask names the known queries whose answers a rule would change. It may be nil.
+	ask func(tenant string, rule *policy.Rules) []string
+	// changedQueries holds the answers of this slice, by rule.
+	changedQueries map[string][]string
 }
 
 func newDetection(t *tenant, log *slog.Logger) *detection {
-	d := &detection{t: t, log: log, detector: findings.NewDetector(t.guard.opts.Window), autopilot: autopilot{}}
-	d.nameTenant()
-	return d
-}
-
-// nameTenant confines the suggested rules to the tenant. A guard that has never had a named one keeps them plain.
-func (d *detection) nameTenant() {
-	if !d.named && (d.t.name != "" || d.t.guard.tenants.anyNamed.Load()) {
-		d.named = true
-		d.detector.SetTenant(d.t.name)
-	}
-}
-
-// tick looks for explosions, if this guard is the owner. It logs new findings, and
-// journals the detector when they change and once a slice.
-func (d *detection) tick(tick uint64, newSlice bool) {
-	d.nameTenant()
-	if d.t.Peers.IsOwner() {
-		d.detector.Step(d.t.counts.tracker, tick, d.t.guard.opts.Now())
-		d.steer(d.detector.Findings(), tick)
-	}
-	var ids []string
-	for _, f := range d.detector.Findings() {
-		if ids = append(ids, f.ID); !slices.Contains(d.journalled, f.ID) {
-			d.log.Warn("Found an explosion", "id", f.ID, "summary", f.Summary)
+	// A guard that has never had a named tenant keeps its suggested rules plain.
+	tenants := func() []string {
+		if t.name == "" && !t.guard.tenants.anyNamed.Load() {
+			return nil
 		}
+		return []string{t.name}
 	}
-	if slices.Sort(ids); newSlice || !slices.Equal(ids, d.journalled) {
+	opts := findings.Options{Window: t.guard.opts.Window, TeamLabel: t.guard.opts.TeamLabel, Tenants: tenants}
+	return &detection{t: t, detector: findings.NewDetector(opts), autopilot: autopilot.New(t.name, log), changedQueries: map[string][]string{}}
+}
+
+// tick looks for explosions, if this guard is the owner. It journals the findings
+// and autopilot's rules when they change, and once a slice.
+func (d *detection) tick(tick uint64, newSlice bool) {
+	t := d.t
+	var rulesChanged, unsaved bool
+	if newSlice {
+		clear(d.changedQueries)
+	}
+	if t.Peers.IsOwner() {
+		offers := d.detector.Step(t.counts.tracker, d, tick, t.guard.opts.Now())
+		rulesChanged, unsaved = d.autopilot.Steer(t.guard.currentRules(), offers, tick)
+	}
+	states := map[string]report.FindingState{}
+	for _, f := range d.detector.Findings() {
+		states[f.ID] = f.State
+	}
+	if newSlice || unsaved || !maps.Equal(states, d.journalled) {
 		d.journal(state.Findings, d.detector.MarshalBinary)
-		d.journal(state.Autopilot, d.marshalAutopilot)
+		d.journal(state.Autopilot, d.autopilot.MarshalBinary)
 	}
-	d.journalled = ids
+	if d.journalled = states; rulesChanged {
+		t.applyRules()
+	}
 }
 
 func (d *detection) journal(kind state.Kind, marshal func() ([]byte, error)) {
@@ -70,135 +71,69 @@ func (d *detection) journal(kind state.Kind, marshal func() ([]byte, error)) {
 	}
 }
 
-func (d *detection) forgetValues() { d.detector.ForgetValues() }
+func (d *detection) suggestions() []policy.Suggestion { return d.autopilot.Suggestions() }
 
-func (d *detection) loadFindings(data []byte, withValues bool) (err error) {
-	if !withValues {
-		theirs := findings.NewDetector(d.t.guard.opts.Window)
-		if err := theirs.UnmarshalBinary(data); err != nil {
-			return err
-		}
-		theirs.ForgetValues()
-		if data, err = theirs.MarshalBinary(); err != nil {
-			return err
-		}
+func (d *detection) rewrites() *policy.Planner { return d.t.guard.currentRules().For(d.t.name) }
+
+func (d *detection) forgetValues() { d.autopilot.Forget(d.detector.ForgetValues(d.rewrites())) }
+
+func (d *detection) loadFindings(data []byte, withValues bool) error {
+	if withValues {
+		return d.detector.Load(data, nil)
 	}
-	return d.detector.UnmarshalBinary(data)
-}
-
-// autopilot holds the suggested rules that a tenant has in force, by the id of their finding.
-type autopilot map[string]*appliedRule
-
-type appliedRule struct {
-	Text string `json:"text"`
-	// Until is the tick at which the rule is withdrawn, or 0 while its finding is open.
-	Until uint64 `json:"until"`
-	rules *policy.Rules
-}
-
-func ruleName(findingID string) string { return "autopilot:" + findingID }
-
-func (r *appliedRule) parse(findingID string) (err error) {
-	r.rules, err = policy.Parse(policy.File{Name: ruleName(findingID), Content: []byte(r.Text)})
-	return err
-}
-
-func (d *detection) suggestions() []policy.Suggestion {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	a := d.autopilot
-	var all []policy.Suggestion
-	for _, id := range slices.Sorted(maps.Keys(a)) {
-		all = append(all, policy.Suggestion{Name: ruleName(id), Rules: a[id].rules})
-	}
-	return all
-}
-
-// steer applies the rules of open findings that lose nothing, and withdraws each
-// a window after its finding has closed.
-func (d *detection) steer(open []report.Finding, tick uint64) {
-	on, _ := d.t.guard.currentRules().Autopilot(d.t.name)
-	d.mu.Lock()
-	applied := on && d.applyLocked(open)
-	withdrawn, closed := d.withdrawLocked(open, tick, on)
-	d.mu.Unlock()
-	if applied || withdrawn || closed {
-		d.journal(state.Autopilot, d.marshalAutopilot)
-	}
-	if applied || withdrawn {
-		d.t.applyRules()
-	}
-}
-
-func (d *detection) applyLocked(open []report.Finding) (changed bool) {
-	for _, f := range open {
-		if old := d.autopilot[f.ID]; !f.Lossless || old != nil && old.Text == f.Rule && old.Until == 0 {
-			continue
-		}
-		rule := &appliedRule{Text: f.Rule}
-		if err := rule.parse(f.ID); err != nil {
-			d.log.Error("Autopilot can't apply a suggested rule", "err", err)
-			continue
-		}
-		if d.autopilot[f.ID] == nil {
-			d.log.Info("Autopilot applies a rule", "rule", ruleName(f.ID))
-		}
-		d.autopilot[f.ID], changed = rule, true
-	}
-	return changed
-}
-
-func (d *detection) withdrawLocked(open []report.Finding, tick uint64, on bool) (withdrawn, closed bool) {
-	for id, rule := range d.autopilot {
-		isOpen := slices.ContainsFunc(open, func(f report.Finding) bool { return f.ID == id })
-		switch {
-		case !on || rule.Until != 0 && tick >= rule.Until:
-			d.log.Info("Autopilot withdraws a rule", "rule", ruleName(id))
-			delete(d.autopilot, id)
-			withdrawn = true
-		case !isOpen && rule.Until == 0:
-			rule.Until, closed = tick+window.TicksPerWindow, true
-		}
-	}
-	return withdrawn, closed
-}
-
-func (d *detection) marshalAutopilot() ([]byte, error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return json.Marshal(d.autopilot)
+	return d.detector.Load(data, d.rewrites())
 }
 
 func (d *detection) loadAutopilot(data []byte) error {
-	var stored map[string]appliedRule
-	if err := json.Unmarshal(data, &stored); err != nil {
-		return err
-	}
-	applied := autopilot{}
-	for id, rule := range stored {
-		if err := rule.parse(id); err != nil {
-			return err
-		}
-		applied[id] = &rule
-	}
-	d.mu.Lock()
-	same := maps.EqualFunc(d.autopilot, applied, func(a, b *appliedRule) bool { return a.Text == b.Text })
-	d.autopilot = applied
-	d.mu.Unlock()
-	if !same {
+	changed, err := d.autopilot.Load(data)
+	if changed {
 		d.t.applyRules()
 	}
-	return nil
+	return err
 }
 
-// findings returns the open findings, marking those whose rule autopilot has in force.
+// findings returns those that are open or contained.
 func (d *detection) findings() []report.Finding {
-	open := d.detector.Findings()
-	on, dryRun := d.t.guard.currentRules().Autopilot(d.t.name)
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for i := range open {
-		open[i].Autopilot = on && !dryRun && d.autopilot[open[i].ID] != nil
+	return d.autopilot.Mark(d.t.guard.currentRules(), d.detector.Findings())
+}
+
+func (d *detection) Forwarded(metric string, _ *string) int {
+	return d.t.ledger.Metric(metric).Forwarded
+}
+
+func (d *detection) ForwardedWhere(test func(metric string) bool) (series int) {
+	for _, usage := range d.t.ledger.Metrics() {
+		if test(usage.Name) {
+			series += usage.Forwarded
+		}
 	}
-	return open
+	return series
+}
+
+func (d *detection) IsExact() bool { return d.t.ledger.Health().Exact }
+
+func (d *detection) RuleFor(ls series.Labels) string {
+	if e := d.t.ledger.Explain(ls); e.Verdict != report.Forwarded || e.As != ls.String() {
+		return e.Rule
+	}
+	return ""
+}
+
+func (d *detection) TypeOf(ls series.Labels) metrictype.Type {
+	as, source := d.t.merging.Types().Of(d.t.guard.currentRules(), ls)
+	if metrictype.Source(source) == metrictype.FromName {
+		return metrictype.NewTable(nil).Of(nil, ls)
+	}
+	return metrictype.Type{As: as, Source: metrictype.Source(source)}
+}
+
+func (d *detection) ChangedQueries(rule string) []string {
+	changed, known := d.changedQueries[rule]
+	if !known && d.ask != nil {
+		if rules, err := policy.Parse(policy.File{Name: "suggested", Content: []byte(rule)}); err == nil {
+			changed = d.ask(d.t.name, rules)
+		}
+		d.changedQueries[rule] = changed
+	}
+	return changed
 }

@@ -23,7 +23,9 @@ type subject struct{ view }
 
 func (s subject) Total() report.Metric { return s.total() }
 
-func (s subject) Findings() []report.Finding { return s.t.detection.findings() }
+func (s subject) Findings() []report.Finding {
+	return append(s.t.detection.findings(), s.t.detection.detector.Resolved()...)
+}
 
 func (s subject) Details() history.Details {
 	return history.Details{Metrics: s.metrics(), Rules: s.rules(report.Query{Limit: recordedBudgets, BusyRules: true})}

@@ -43,7 +43,7 @@ var codecs = []codec{{
 	merge: func(t *tenant, data []byte, withValues bool) error { return t.detection.loadFindings(data, withValues) },
 }, {
 	kind: state.Autopilot,
-	save: single(func(t *tenant) ([]byte, error) { return t.detection.marshalAutopilot() }),
+	save: single(func(t *tenant) ([]byte, error) { return t.detection.autopilot.MarshalBinary() }),
 	load: func(t *tenant, data []byte) error { return t.detection.loadAutopilot(data) },
 }, {
 	kind:  state.Sketches,

@@ -78,7 +78,7 @@ func TestFigures(t *testing.T) {
 			{Name: "live", SeriesSaved: 10, Budgets: []report.Budget{{By: map[string]string{"job": "api", "__name__": "m"}, Used: 80, Max: 100}}},
 			{Name: "dry", DryRun: true, SeriesSaved: 11, Budgets: []report.Budget{{Used: 9, Max: 9}}},
 		},
-		Findings: []report.Finding{{ID: "f", Metrics: []string{"m", "n"}, Labels: []string{"x", "y"}, SourceJob: "api"}},
+		Findings: []report.Finding{{ID: "f", State: report.Contained, FirstMetric: "m", FirstLabels: []string{"x", "y"}, SourceJob: "api", Team: new("shop")}},
 	})
 
 	got := lines(t, source)
@@ -103,7 +103,8 @@ func TestFigures(t *testing.T) {
 		"rule_series_saved dry_run:true rule:dry tenant:a":             11,
 		`budget_used budget:__name__="m",job="api" rule:live tenant:a`: 80,
 		`budget_max budget:__name__="m",job="api" rule:live tenant:a`:  100,
-		"finding id:f label:x,y metric:m source_job:api source_namespace: tenant:a": 1,
+		"finding id:f label:x,y metric:m source_job:api source_namespace: team:shop tenant:a": 1,
+		"finding_contained id:f tenant:a": 1,
 	} {
 		if value, ok := got["cardguard_"+line]; !ok || value != want {
 			t.Errorf("%s is %v (present: %v), want %v", line, value, ok, want)
@@ -125,7 +126,7 @@ func flood(tenants int) *fakeSource {
 		r := report.Report{Tenant: name(i)}
 		for j := range 10 {
 			r.Metrics = append(r.Metrics, report.Metric{Name: name(j), OfferedSeries: i})
-			r.Findings = append(r.Findings, report.Finding{ID: fmt.Sprint(j), Metrics: []string{name(j)}, SourceJob: name(j)})
+			r.Findings = append(r.Findings, report.Finding{ID: fmt.Sprint(j), FirstMetric: name(j), SourceJob: name(j)})
 			r.Rules = append(r.Rules, report.Rule{Name: name(j), Budgets: []report.Budget{{By: map[string]string{"pod": name(j)}, Used: j, Max: 100}}})
 		}
 		source.add(r)
@@ -149,7 +150,7 @@ func TestSeriesAreBoundedAndTheWorstAreKept(t *testing.T) {
 	}
 	for family, want := range map[string]int{
 		"offered_series": maxTenants, "metric_offered_series": maxMetrics, "budget_used": maxBudgets,
-		"budget_max": maxBudgets, "rule_series_saved": maxRules, "finding": maxFindings,
+		"budget_max": maxBudgets, "rule_series_saved": maxRules, "finding": maxFindings, "finding_contained": maxFindings,
 	} {
 		if counts["cardguard_"+family] != want {
 			t.Errorf("%s has %d series, want %d", family, counts["cardguard_"+family], want)
@@ -158,7 +159,7 @@ func TestSeriesAreBoundedAndTheWorstAreKept(t *testing.T) {
 	if got["cardguard_budget_used budget: rule:cap tenant:smallest"] != 5 {
 		t.Error("the fullest budget is missing")
 	}
-	if got["cardguard_finding id:worst label: metric: source_job: source_namespace: tenant:smallest"] != 1 {
+	if got["cardguard_finding id:worst label: metric: source_job: source_namespace: team: tenant:smallest"] != 1 {
 		t.Error("the worst finding is missing")
 	}
 }

@@ -33,7 +33,8 @@ var (
 	budgetUsed      = describe("budget_used", "Series or values in the fullest budgets of live limits.", "tenant", "rule", "budget")
 	budgetMax       = describe("budget_max", "The maximum of the fullest budgets of live limits.", "tenant", "rule", "budget")
 	seriesSaved     = describe("rule_series_saved", "Series that a rule keeps from the storage or, in a dry run, would.", "tenant", "rule", "dry_run")
-	finding         = describe("finding", "1 for each open explosion.", "tenant", "id", "metric", "label", "source_job", "source_namespace")
+	finding         = describe("finding", "1 for each explosion that is open or contained.", "tenant", "id", "team", "metric", "label", "source_job", "source_namespace")
+	contained       = describe("finding_contained", "1 while rules hold the forwarded series of an explosion, and 0 while it is open.", "tenant", "id")
 )
 
 type ruleBudget struct {
@@ -61,7 +62,12 @@ func collectTenants(out sink, source report.Source, tenants []report.Tenant) {
 			metrics.add(t.Tenant, m, float64(m.OfferedSeries))
 		}
 		for _, f := range r.Findings {
-			findings.add(t.Tenant, f, float64(f.SeriesNow-f.SeriesBefore))
+			// The open ones come first, since they page.
+			score := float64(max(f.SeriesNow-f.SeriesBefore, 1))
+			if f.State == report.Contained {
+				score = -1 / score
+			}
+			findings.add(t.Tenant, f, score)
 		}
 		for _, rule := range r.Rules {
 			rules.add(t.Tenant, rule, float64(rule.SeriesSaved))
@@ -86,11 +92,15 @@ func collectTenants(out sink, source report.Source, tenants []report.Tenant) {
 		out.gauge(seriesSaved, float64(r.item.SeriesSaved), r.tenant, r.item.Name, strconv.FormatBool(r.item.DryRun))
 	}
 	for _, ranked := range findings.top() {
-		f, metric := ranked.item, ""
-		if len(f.Metrics) > 0 {
-			metric = f.Metrics[0]
+		f, team, isContained := ranked.item, "", 0.0
+		if f.Team != nil {
+			team = *f.Team
 		}
-		out.gauge(finding, 1, ranked.tenant, f.ID, metric, strings.Join(f.Labels, ","), f.SourceJob, f.SourceNamespace)
+		if f.State == report.Contained {
+			isContained = 1
+		}
+		out.gauge(finding, 1, ranked.tenant, f.ID, team, f.FirstMetric, strings.Join(f.FirstLabels, ","), f.SourceJob, f.SourceNamespace)
+		out.gauge(contained, isContained, ranked.tenant, f.ID)
 	}
 }
 

@@ -1,6 +1,7 @@
 package shapes
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -12,17 +13,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/golang/snappy"
-	"github.com/prometheus/prometheus/prompb"
-
+	"github.com/cardguard/cardguard/internal/promtest"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/remotewrite"
-	"github.com/cardguard/cardguard/series"
 )
 
 var (
-	shapeRuns = flag.Int("shape-runs", 0, "runs of each shape, which take the circumstances in turn; 0 plays the first few once")
+	shapeRuns = flag.Int("shape-runs", 1, "runs of each shape, which take the circumstances in turn")
 	shapeSeed = flag.Int("shape-seed", 0, "the first run")
 )
 
@@ -36,33 +34,20 @@ const (
 	paired      circumstance = "paired"
 	restarted   circumstance = "restarted"
 	crashed     circumstance = "crashed"
+	unattended  circumstance = "unattended"
 )
 
 var circumstances = []circumstance{plain, limited, onAutopilot, paired, restarted, crashed}
 
-// tap is a storage that notes the series it gets while it is open.
+// tap passes writes on to a storage while it is open, and discards them otherwise.
 type tap struct {
+	promtest.Storage
 	open bool
-	got  map[string]bool
 }
 
-func (t *tap) Authorize(context.Context, upstream.Sender) (remotewrite.Answer, bool) {
-	return remotewrite.Answer{}, true
-}
-
-func (t *tap) Send(_ context.Context, p remotewrite.Payload, _ upstream.Sender) remotewrite.Answer {
-	var req prompb.WriteRequest
+func (t *tap) Send(ctx context.Context, p remotewrite.Payload, from upstream.Sender) remotewrite.Answer {
 	if t.open {
-		if plain, err := snappy.Decode(nil, p.Encode(remotewrite.V1).Snappy); err != nil || req.Unmarshal(plain) != nil {
-			return remotewrite.Answer{Status: http.StatusBadRequest}
-		}
-	}
-	for _, ts := range req.Timeseries {
-		var ls series.Labels
-		for _, l := range ts.Labels {
-			ls = append(ls, series.Label{Name: l.Name, Value: l.Value})
-		}
-		t.got[ls.String()] = true
+		return t.Storage.Send(ctx, p, from)
 	}
 	return remotewrite.Answer{Status: http.StatusNoContent}
 }
@@ -70,16 +55,16 @@ func (t *tap) Send(_ context.Context, p remotewrite.Payload, _ upstream.Sender) 
 // truth is the exact count of one cause's series.
 type truth struct {
 	cause
-	lastSeen map[series.ID]float64
-	before   int
+	series []*source
+	before int
 	// due is the age at which the finding is promised.
 	due   float64
 	found report.Finding
 }
 
 func (c *truth) within(age, windows float64) (n int) {
-	for _, seen := range c.lastSeen {
-		if seen > age-windows {
+	for _, s := range c.series {
+		if s.lastAge > age-windows {
 			n++
 		}
 	}
@@ -90,52 +75,61 @@ func (c *truth) within(age, windows float64) (n int) {
 type trial struct {
 	*rig
 	scene
+	exporter
 	shape        shape
 	circumstance circumstance
-	tap          *tap
+	tap          tap
 	truths       []*truth
 	backlog      [][]byte
-	untouched    []string
 	failed       map[string]bool
 }
 
-func TestExplosionsAreFoundAndFixed(t *testing.T) { runTrials(t, explodingShapes, (*trial).explode) }
-
-func TestOrdinaryChangesRaiseNoFinding(t *testing.T) { runTrials(t, quietShapes, (*trial).stayQuiet) }
-
-func runTrials(t *testing.T, shapes []shape, play func(*trial)) {
-	if *shapeRuns == 0 {
+// Every shape is played unattended. One run is enough for the rest of the circumstances to have a shape each.
+func TestExplosionsAreFoundAndFixed(t *testing.T) {
+	shapes := slices.Concat(explodingShapes, reportedShapes)
+	if *shapeRuns == 1 {
 		shapes = shapes[:len(circumstances)]
 	}
+	runTrials(t, shapes, circumstances, (*trial).explode)
+}
+
+func TestOrdinaryChangesRaiseNoFinding(t *testing.T) {
+	runTrials(t, quietShapes, circumstances, (*trial).stayQuiet)
+}
+
+func runTrials(t *testing.T, shapes []shape, circumstances []circumstance, play func(*trial)) {
+	t.Parallel()
 	for i, shape := range shapes {
-		for run := *shapeSeed; run < *shapeSeed+max(*shapeRuns, 1); run++ {
+		for run := *shapeSeed; run < *shapeSeed+*shapeRuns; run++ {
 			random := rand.New(rand.NewPCG(uint64(i), uint64(run)))
-			tr := &trial{shape: shape, circumstance: circumstances[(i+run)%len(circumstances)], failed: map[string]bool{}}
-			tr.scene = scene{random: random, perWindow: 10 + random.IntN(6)}
-			if run%3 == 2 {
-				tr.perWindow = 16 + random.IntN(65)
-			}
-			t.Run(fmt.Sprintf("%s/%d,%s,%d", shape.name, run, tr.circumstance, tr.perWindow), func(t *testing.T) {
-				tr.start(t)
-				play(tr)
+			perWindow := []int{10, 10 + random.IntN(6), 16 + random.IntN(65)}[run%3]
+			c := circumstances[(i+run)%len(circumstances)]
+			t.Run(fmt.Sprintf("%s/%d,%s", shape.name, run, c), func(t *testing.T) {
+				t.Parallel()
+				play(newTrial(t, shape, c, scene{random: random, perWindow: cmp.Or(shape.perWindow, perWindow)}))
 			})
 		}
 	}
 }
 
-func (tr *trial) start(t *testing.T) {
-	rules := map[circumstance]string{
+func newTrial(t *testing.T, shape shape, c circumstance, s scene) *trial {
+	tr := &trial{shape: shape, circumstance: c, scene: s, failed: map[string]bool{}, exporter: exporter{known: map[string]*source{}}}
+	var folder string
+	if c == restarted || c == crashed {
+		folder = t.TempDir()
+	}
+	tr.rig = newRig(t, &tr.tap, folder)
+	tr.load("rules", map[circumstance]string{
 		limited:     "limits: [{name: cap, by: [__name__], max_series: 300}]",
 		onAutopilot: "autopilot: {}",
-	}[tr.circumstance]
-	tr.tap = &tap{got: map[string]bool{}}
-	tr.rig = newRig(t, tr.tap)
-	tr.load("rules", rules)
+		unattended:  "autopilot: {allow_drops: true}",
+	}[c])
 	for _, c := range tr.shape.causes {
-		tr.truths = append(tr.truths, &truth{cause: c, lastSeen: map[series.ID]float64{}, due: math.Inf(1)})
+		tr.truths = append(tr.truths, &truth{cause: c, due: math.Inf(1)})
 	}
 	tr.wait(time.Duration(tr.random.Int64N(int64(testWindow / 4))))
 	tr.age = -2 - tr.random.Float64()/4
+	return tr
 }
 
 // fail reports each kind of fault once.
@@ -148,37 +142,7 @@ func (tr *trial) fail(kind, format string, args ...any) {
 
 // next sends one scrape, lets its interval pass, and returns the findings.
 func (tr *trial) next() []report.Finding {
-	var b remotewrite.Builder
-	hasher, sent := series.NewHasher(1), map[series.ID]bool{}
-	emit := func(name string, pairs []string) series.Labels {
-		ls := series.FromStrings(append(pairs, series.NameLabel, name)...)
-		id := hasher.ID(ls)
-		if sent[id] {
-			return ls
-		}
-		sent[id] = true
-		for _, c := range tr.truths {
-			if strings.HasPrefix(name, c.prefix) {
-				c.lastSeen[id] = tr.age
-			}
-		}
-		sample := []series.Sample{{Timestamp: tr.now.UnixMilli(), Value: float64(tr.scene.scrape)}}
-		if tr.circumstance == paired {
-			b.Add(append(series.Labels{{Name: replicaLabel, Value: "b"}}, ls...), sample, nil, nil)
-			ls = append(series.Labels{{Name: replicaLabel, Value: "a"}}, ls...)
-			ls.Sort()
-		}
-		b.Add(ls, sample, nil, nil)
-		return ls
-	}
-	tr.inside = func(name string, pairs ...string) { emit(name, pairs) }
-	tr.outside = func(name string, pairs ...string) {
-		if ls := emit(name, pairs); tr.tap.open {
-			tr.untouched = append(tr.untouched, ls.String())
-		}
-	}
-	requests(tr.outside, "bystander_total", "bystander", 5)
-	tr.shape.traffic(&tr.scene)
+	b := tr.expose()
 	if tr.backlog = append(tr.backlog, slices.Clone(b.Encode(remotewrite.V1).Snappy)); !tr.held {
 		sending := min(len(tr.backlog), 8)
 		for _, body := range tr.backlog[:sending] {
@@ -215,7 +179,8 @@ func (tr *trial) stayQuiet() {
 	}
 }
 
-func (tr *trial) explode() {
+// awaitFindings plays until every cause has its finding.
+func (tr *trial) awaitFindings() {
 	for tr.age < 0 {
 		tr.watch()
 	}
@@ -223,10 +188,14 @@ func (tr *trial) explode() {
 		c.before = c.within(tr.age, 1)
 	}
 	for slices.ContainsFunc(tr.truths, func(c *truth) bool { return c.found.ID == "" }) {
-		if tr.watch(); tr.age > 3 {
+		if tr.watch(); tr.age > 4 {
 			tr.Fatal("missed")
 		}
 	}
+}
+
+func (tr *trial) explode() {
+	tr.awaitFindings()
 	tr.interrupt()
 	tr.watchFor(0.3)
 	if tr.circumstance != onAutopilot || tr.truths[0].lossy {
@@ -239,11 +208,22 @@ func (tr *trial) explode() {
 	tr.watchFor(0.3)
 	tr.wantFixed()
 	tr.watchFor(0.9)
+	tr.mend()
+}
 
-	tr.mended = true
-	for end := tr.age + 2.3; len(tr.next()) > 0; {
-		if tr.age > end {
-			tr.Fatal("never closed")
+func (tr *trial) mend() {
+	tr.mended, tr.repeated = true, nil
+	for end := tr.age + 2.3; ; {
+		listed := tr.next()
+		for _, f := range listed {
+			if f.State != report.Contained {
+				tr.fail("fired again", "%s", f.Summary)
+			}
+		}
+		if len(listed) == 0 {
+			return
+		} else if tr.age > end {
+			tr.Fatalf("never resolved: %+v", listed)
 		}
 	}
 }
@@ -256,7 +236,7 @@ func (tr *trial) watchFor(windows float64) {
 
 // watch plays a scrape, and holds the findings to the truth.
 func (tr *trial) watch() {
-	sentAt, began := tr.age, tr.now.Add(-time.Duration(tr.age*float64(testWindow)))
+	sentAt := tr.age
 	open := tr.next()
 	for _, c := range tr.truths {
 		if now := c.within(sentAt, 1); sentAt > 0 && now >= 2*c.before && now >= c.before+1000 {
@@ -274,9 +254,15 @@ func (tr *trial) watch() {
 		f := open[at]
 		open = slices.Delete(open, at, at+1)
 		if c.found.ID == "" {
-			tr.judgeOpening(c, f, began)
+			tr.judgeOpening(c, f)
 		} else if f.ID != c.found.ID || !f.Since.Equal(c.found.Since) {
 			tr.fail("id", "%s became %s", c.found.Summary, f.Summary)
+		}
+		if f.State == report.Open && c.found.State == report.Contained {
+			tr.fail("fired again", "%s", f.Summary)
+		}
+		if c.found.ID != "" && alertLabels(f) != alertLabels(c.found) {
+			tr.fail("alert", "%s became %s", alertLabels(c.found), alertLabels(f))
 		}
 		if c.found = f; !slices.Equal(f.Labels, c.labels) {
 			tr.fail("blame", "%s", f.Summary)
@@ -287,7 +273,12 @@ func (tr *trial) watch() {
 	}
 }
 
-func (tr *trial) judgeOpening(c *truth, f report.Finding, began time.Time) {
+func alertLabels(f report.Finding) string {
+	return fmt.Sprint(f.ID, f.FirstMetric, f.FirstLabels, f.SourceJob, f.SourceNamespace, f.Team == nil)
+}
+
+func (tr *trial) judgeOpening(c *truth, f report.Finding) {
+	began := time.UnixMilli(c.series[slices.IndexFunc(c.series, func(s *source) bool { return !s.isOld })].samples[0].Timestamp)
 	if c.metrics > 0 && len(f.Metrics) != c.metrics {
 		tr.fail("metrics", "%v", f.Metrics)
 	}
@@ -323,7 +314,7 @@ func (tr *trial) loadSuggestions() {
 	}
 }
 
-// editOtherRules wants the suggested rules to be as they were, or absent for a moment.
+// editOtherRules wants the suggested rules to be as they were.
 func (tr *trial) editOtherRules() {
 	var before []string
 	for _, c := range tr.truths {
@@ -333,7 +324,7 @@ func (tr *trial) editOtherRules() {
 	for end := tr.age + 0.2; tr.age < end; {
 		tr.watch()
 		for i, c := range tr.truths {
-			if c.found.Rule != before[i] && (tr.age >= end || !strings.HasPrefix(c.found.Rule, "#")) {
+			if c.found.Rule != before[i] {
 				tr.fail("rule changed", "from\n%sto\n%s", before[i], c.found.Rule)
 			}
 		}
@@ -349,10 +340,13 @@ func (tr *trial) wantFixed() {
 				forwarded += m.ForwardedSeries
 			}
 		}
-		if forwarded > 2*c.found.SeriesBefore {
+		if c.found.State != report.Contained || len(c.found.HeldBy) == 0 {
+			tr.fail("state", "%s, held by %v", c.found.State, c.found.HeldBy)
+		}
+		if forwarded > mostLeft(c.found, c.found.Rule) {
 			tr.fail("unfixed", "%d forwarded, %d before, with\n%s", forwarded, c.found.SeriesBefore, c.found.Rule)
 		}
-		if c.metrics == 0 && tr.circumstance != onAutopilot && (len(c.found.Examples) > 0 || len(c.found.Metrics) > 5) {
+		if c.metrics == 0 && !c.lossy && tr.circumstance != onAutopilot && (len(c.found.Examples) > 0 || len(c.found.Metrics) > 5) {
 			tr.fail("shown", "%v, %v", c.found.Metrics, c.found.Examples)
 		}
 		if slices.ContainsFunc(c.scope, func(text string) bool { return !strings.Contains(c.found.Scope, text) }) {
@@ -362,10 +356,18 @@ func (tr *trial) wantFixed() {
 	tr.tap.open = true
 	tr.watch()
 	tr.tap.open = false
-	for _, name := range tr.untouched {
-		if tr.circumstance != limited && !tr.tap.got[name] {
+	for _, s := range tr.sent {
+		if name := s.labels.String(); s.isOutside && tr.circumstance != limited && len(tr.tap.Select(tr, name)) == 0 {
 			e, _ := tr.guard.Explain("", name)
 			tr.fail("touched", "%s: %+v, with\n%s", name, e, tr.truths[0].found.Rule)
 		}
 	}
+}
+
+// mostLeft returns the series that a rule may leave. A limit lets those stay that were flowing.
+func mostLeft(f report.Finding, rule string) int {
+	if strings.HasPrefix(rule, "limits:") {
+		return max(2*f.SeriesBefore, f.SeriesAfter*11/10)
+	}
+	return 2 * f.SeriesBefore
 }

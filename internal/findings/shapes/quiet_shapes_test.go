@@ -1,5 +1,7 @@
 package shapes
 
+import "slices"
+
 // pods emits 20 series for each of some pods of a job.
 func (s *scene) pods(job, generation string, first, end int, more ...string) {
 	for pod := first; pod < end; pod++ {
@@ -23,7 +25,28 @@ func (s *scene) ramp(n int, lasting float64) int {
 	return int(float64(n) * min(max(s.age, 0)/lasting, 1))
 }
 
+// hosts emits the series of some hosts, each of which tells itself apart by one label.
+func (s *scene) hosts(label string, n int) {
+	for host := range n {
+		target := []string{"job", "node", "instance", "localhost:9100"}
+		if target = append(target, label, "host"+num(host)); label == "instance" {
+			target = slices.Delete(target, 2, 4)
+		}
+		s.outside("up", target...)
+		for i := range 24 {
+			s.outside("node_cpu_seconds_total", append([]string{"cpu", num(i / 4), "mode", num(i % 4)}, target...)...)
+		}
+		for i := range 8 {
+			s.outside("node_network_bytes_total", append([]string{"device", "veth" + hex(host*8+i)}, target...)...)
+		}
+	}
+}
+
 var quietShapes = []shape{
+	{name: "a host joins every tenth of a window", traffic: func(s *scene) { s.hosts("instance", 2+s.kept(10)+s.ramp(25, 3)) }},
+	{name: "senders that differ by an external label join", traffic: func(s *scene) { s.hosts("site", 3+s.ramp(50, 2)) }},
+	{name: "senders take two windows to show their series", traffic: func(s *scene) { s.hosts("instance", 1+int(25*min(s.age+2.25, 2))) }},
+	{name: "a ramp of three scrapes at ten a window", perWindow: 10, traffic: func(s *scene) { s.pods("web", "a", 0, 10+s.ramp(90, 0.3)) }},
 	{name: "a deploy that adds a fifth more pods", traffic: func(s *scene) {
 		s.pods("web", "a", s.ramp(60, 0.6), 60)
 		s.pods("web", "b", 0, s.ramp(72, 0.6))

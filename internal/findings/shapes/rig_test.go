@@ -3,6 +3,7 @@ package shapes
 import (
 	"context"
 	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -29,10 +30,11 @@ type rig struct {
 	now     time.Time
 }
 
-func newRig(t *testing.T, storage upstream.Storage) *rig {
+// newRig opens a guard. Without a folder, it can't be restarted.
+func newRig(t *testing.T, storage upstream.Storage, folder string) *rig {
 	r := &rig{T: t, now: time.Date(2027, 1, 2, 10, 0, 0, 0, time.UTC)}
 	r.options = guard.Options{
-		Window: testWindow, MemoryLimit: 1 << 30, Storage: storage, StoragePath: t.TempDir(),
+		Window: testWindow, MemoryLimit: 1 << 30, Storage: storage, StoragePath: folder,
 		ReplicaLabels: []string{replicaLabel}, TeamLabel: "namespace", Now: func() time.Time { return r.now },
 	}
 	r.open()
@@ -68,8 +70,9 @@ func (r *rig) crash() {
 	r.restart()
 }
 
-// load puts a rules file beside the others.
+// load puts a rules file beside the others, or in place of the one of that name.
 func (r *rig) load(name, content string) {
+	r.files = slices.DeleteFunc(r.files, func(f policy.File) bool { return f.Name == name+".yaml" })
 	r.files = append(r.files, policy.File{Name: name + ".yaml", Content: []byte("# rules\n" + content)})
 	rules, err := policy.Parse(r.files...)
 	r.check(err)

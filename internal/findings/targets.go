@@ -1,0 +1,108 @@
+package findings
+
+import (
+	"regexp"
+	"slices"
+
+	"github.com/cardguard/cardguard/cardinality"
+)
+
+var (
+	targetLabel = regexp.MustCompile(`^(exported_|kubernetes_|k8s_|service_)?(instance|pod)(_id|_name|_uid|_ip)?$`)
+	// shortLived matches the labels whose values a deploy may replace. No scope names one.
+	shortLived = regexp.MustCompile(`(?i)(^|[_.])(instance|pod|node|nodename|host|hostname|ip|uid|id|hash|revision|version|image|replica|replicaset)($|[_.])`)
+)
+
+// tellsTargetsApart is true for instance and pod, and for a label that has about as many values on up.
+func (d *diagnosis) tellsTargetsApart(s *suspect) bool {
+	return targetLabel.MatchString(s.Name) ||
+		slices.ContainsFunc(d.at.up().Labels, func(l cardinality.SampledLabel) bool { return l.Name == s.Name && 2*l.Values >= s.Values })
+}
+
+// isFleetGrowth is true if the new series are those of new targets, which last and bring the usual series.
+func (d *diagnosis) isFleetGrowth() bool {
+	i := slices.IndexFunc(d.suspects, func(s *suspect) bool { return s.share >= 0.7 && s.keepsGaining() && d.tellsTargetsApart(s) })
+	if i < 0 {
+		return false
+	}
+	target := d.suspects[i]
+	var young, old int
+	youngTargets, oldTargets := map[uint16]bool{}, map[uint16]bool{}
+	for i, s := range d.sample.Series {
+		if code := target.Codes[i]; target.isNew[code] {
+			young, youngTargets[code] = young+s.Weight, true
+		} else if !d.isYoung(i) {
+			old, oldTargets[code] = old+s.Weight, true
+		}
+	}
+	// Other labels may go with the targets, or have values of their own on each.
+	isUsual := ratio(young, len(youngTargets)) <= 2*ratio(old, len(oldTargets)) ||
+		!slices.ContainsFunc(d.culprits, func(s *suspect) bool { return s.gained > 2*target.gained })
+	ended, settled := d.endings(d.selects())
+	return isUsual && 2*ended <= max(settled-old, 0)
+}
+
+// endings counts, among some series, those that have ended, and those that are old enough for that to show.
+func (d *diagnosis) endings(among []bool) (ended, settled int) {
+	for i, s := range d.sample.Series {
+		if among[i] && s.Age > d.at.silenceLag() {
+			if settled += s.Weight; d.hasEnded(i) {
+				ended += s.Weight
+			}
+		}
+	}
+	return ended, settled
+}
+
+// silenceLag is the age from which a series can be known to have ended. Silence is
+// known by the slice, and only once every target has had its turn.
+func (at moment) silenceLag() int {
+	if lag := int(at.tick % slice); lag > scrapeGap {
+		return lag
+	}
+	return int(at.tick%slice) + slice
+}
+
+func (d *diagnosis) hasEnded(i int) bool { return d.sample.Series[i].Silent > d.at.silenceLag()/slice }
+
+// isReplacement is true for what a rolling deploy looks like, even one that adds
+// some replicas: old series end as new ones come, which last and are not many more.
+func (d *diagnosis) isReplacement() bool {
+	young, oldEnded := 0, d.trend.before
+	for i, s := range d.sample.Series {
+		if d.isYoung(i) {
+			young += s.Weight
+		} else if !d.hasEnded(i) {
+			oldEnded -= s.Weight
+		}
+	}
+	if d.share(d.hasEnded) >= 0.02 {
+		return false
+	}
+	return d.trend.isLevel || ratio(young-d.trend.births.step(), d.trend.before) < 1.5 &&
+		3*oldEnded > d.trend.births.sum(d.at.silenceLag()+scrapeGap, d.trend.onset())-d.trend.births.step()
+}
+
+// step returns the series by which the busiest scrape interval stands out.
+func (b births) step() (most int) {
+	for age := range b {
+		most = max(most, b.sum(age, age+scrapeGap-1))
+	}
+	return max(most-2*scrapeGap*b.sum(0, len(b))/len(b), 0)
+}
+
+// withoutDeploys leaves out the metrics of one cause whose series are being
+// replaced, and the new metrics that come with the replacements.
+func withoutDeploys(group []*diagnosis) []*diagnosis {
+	replaced := 0
+	others := slices.DeleteFunc(slices.Clone(group), func(d *diagnosis) bool {
+		if d.trend.leaks() || len(d.culprits) == 0 || !d.isReplacement() {
+			return false
+		}
+		replaced = max(replaced, d.culprits[0].gained)
+		return true
+	})
+	return slices.DeleteFunc(others, func(d *diagnosis) bool {
+		return replaced > 0 && d.trend.isFresh && ratio(d.culprits[0].gained, replaced) < 1.2
+	})
+}
