@@ -242,7 +242,7 @@ func (l *Ledger) checkMemoryLocked(o *offer, r *ruling) *ruling {
 	}
 	switch {
 	case l.Series.HasSpareRoom(need), (limited || rewritten || mustPass) && l.Series.HasRoom(need),
-		(limited || mustPass) && !rewritten && need == idtable.BytesPerEntry && l.Series.HasRoomFor(0, need):
+		(limited || mustPass) && !rewritten && need == idtable.BytesPerEntry && l.Series.HasPromisedRoom(need):
 		r.outcome = admitted
 	case mustPass || !limited && !rewritten:
 		r.outcome, r.cause = passedUntracked, noMemory

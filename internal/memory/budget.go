@@ -28,14 +28,18 @@ func (p Part) String() string {
 
 // Percentages of the limit. The rest is room for the collector, and for error.
 const (
-	sparePercent = 60
-	ampleUpTo    = 80
-	fullAt       = 87
-	// Past fullAt there is room only for a tenant's account, then a part, that is below its floor.
-	tenantFloorsUpTo = 88
-	partFloorsUpTo   = 89
-	requestsUpTo     = 94
-	loneRequestUpTo  = 98
+	sparePercent    = 60
+	ampleUpTo       = 80
+	fullAt          = 85
+	requestsUpTo    = 94
+	loneRequestUpTo = 98
+)
+
+// The reserve lies past fullAt. These say how much of it each kind of claim may reach, in thousandths of the limit.
+const (
+	tenantFloorsReach = 5
+	partFloorsReach   = 10
+	promisedReach     = 20
 )
 
 // Floors, as fractions of the limit.
@@ -56,10 +60,31 @@ type Budget struct {
 	// unaccounted is what is measured beyond the accounts: the program, connections, requests
 	// in flight, and the error of the estimates. It is negative if those are too high.
 	unaccounted atomic.Int64
+	// reserveFrom is the sum of the accounts at which the reserve begins. So a burst of
+	// requests or connections, which is only measured, doesn't use the reserve up.
+	reserveFrom atomic.Int64
 }
 
 // NewBudget returns a budget of limit bytes.
-func NewBudget(limit int64) *Budget { return &Budget{limit: limit} }
+func NewBudget(limit int64) *Budget {
+	b := &Budget{limit: limit}
+	b.calibrate(0, 0)
+	return b
+}
+
+// calibrate takes in that so much was in use when the accounts held so much.
+func (b *Budget) calibrate(used, accounts int64) {
+	b.unaccounted.Store(used - accounts)
+	if free := b.limit/100*fullAt - used; free >= 0 {
+		b.reserveFrom.Store(accounts + free)
+	} else {
+		b.reserveFrom.Store(min(accounts, b.reserveFrom.Load()))
+	}
+}
+
+func (b *Budget) reserveHas(n, reach int64) bool {
+	return b.used.Load()+n <= b.reserveFrom.Load()+b.limit/1000*reach
+}
 
 // Limit returns the budget's bytes in all.
 func (b *Budget) Limit() int64 { return b.limit }
@@ -117,12 +142,16 @@ func (a *Account) HasRoomFor(held, n int) bool {
 		return true
 	case int64(held+n) <= timesFree*(b.freeUpTo(fullAt)-more):
 		return true
-	case a.Used()+more <= b.limit/tenantFloor && b.freeUpTo(tenantFloorsUpTo) >= more:
+	case a.Used()+more <= b.limit/tenantFloor && b.reserveHas(more, tenantFloorsReach):
 		return true
 	default:
-		return b.UsedBy(a.part)+more <= b.limit/partFloor && b.freeUpTo(partFloorsUpTo) >= more
+		return b.UsedBy(a.part)+more <= b.limit/partFloor && b.reserveHas(more, partFloorsReach)
 	}
 }
+
+// HasPromisedRoom is HasRoom for what a rule has promised: one more series in a budget that
+// is in use. That is the last thing to go without.
+func (a *Account) HasPromisedRoom(n int) bool { return a.budget.reserveHas(int64(n), promisedReach) }
 
 // HasSpareRoom is HasRoom for what only saves time or adds detail to a report. That
 // gives way early, so that it never costs a series.

@@ -36,11 +36,28 @@ func TestManyFloodsLeaveTheFloors(t *testing.T) {
 	for range 5000 {
 		flood(b.NewAccount(Series))
 	}
-	if percent(b) > tenantFloorsUpTo || !b.NewAccount(Merging).Take(4096) {
+	if percent(b) > fullAt+1 || !b.NewAccount(Merging).Take(4096) {
 		t.Errorf("%d%% are in use, and another part has no room", percent(b))
 	}
 	if room := b.RoomForRequests(false); room < limit/20 || b.Used()+b.RoomForRequests(true) > limit {
 		t.Errorf("requests have %d bytes", room)
+	}
+}
+
+func TestABurstOfRequestsLeavesBudgetsInUseTheirRoom(t *testing.T) {
+	b := NewBudget(limit)
+	series := b.NewAccount(Series)
+	flood(series)
+	b.calibrate(limit/100*93, series.Used())
+	if series.HasRoom(16) || !series.HasPromisedRoom(16) || !b.NewAccount(Series).HasRoom(16) {
+		t.Fatal("only the flood should go without")
+	}
+	for series.HasPromisedRoom(4096) {
+		series.Force(4096)
+		b.calibrate(b.Used(), series.Used())
+	}
+	if percent(b) != 95 {
+		t.Errorf("the reserve ends at %d%%, want 95%%", percent(b))
 	}
 }
 

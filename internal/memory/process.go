@@ -37,6 +37,8 @@ type Process struct {
 	// last is the first measurement after the last collection, and accounts their sum then.
 	last     measurement
 	accounts int64
+	// gaps is the least that they came to before the last collection, and since. The rest of them gets used again.
+	gaps [2]int64
 }
 
 // LimitProcess keeps the Go runtime below limit for as long as the process lives.
@@ -84,10 +86,10 @@ func gcPercentFor(liveBytes, pointerBytes int64) int {
 func (p *Process) calibrate(b *Budget, m measurement) {
 	accounts := b.used.Load()
 	if m.collections != p.last.collections {
-		p.last, p.accounts = m, accounts
+		p.last, p.accounts, p.gaps = m, accounts, [2]int64{p.gaps[1], m.gaps}
 	}
-	used := min(m.resident, m.live+m.overhead+accounts-p.accounts)
-	b.unaccounted.Store(used - accounts)
+	p.gaps[1] = min(p.gaps[1], m.gaps)
+	b.calibrate(min(m.resident, m.live+m.overhead+min(p.gaps[0], p.gaps[1])+accounts-p.accounts), accounts)
 	if b.freeUpTo(ampleUpTo) < 0 && m.at.Sub(p.last.at) > staleAfter {
 		runtime.GC() // a quiet guard would go on counting requests that have long ended
 	}
@@ -99,8 +101,8 @@ type measurement struct {
 	collections int64
 	// live is the heap that the last collection left, and pointers the part that it had to scan.
 	live, pointers int64
-	// overhead is what is resident but no object: stacks, gaps in the heap, and outside.
-	overhead int64
+	// gaps lie between the heap's objects. overhead is what is not heap: stacks, the runtime's tables, and outside.
+	gaps, overhead int64
 	// outside is what the Go runtime doesn't count: mostly the pages of the binary.
 	outside  int64
 	resident int64
@@ -110,11 +112,11 @@ func measure() measurement {
 	samples := []metrics.Sample{
 		{Name: "/gc/cycles/total:gc-cycles"}, {Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"},
 		{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
-		{Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/objects:bytes"},
+		{Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/unused:bytes"},
 	}
 	metrics.Read(samples)
 	value := func(i int) int64 { return int64(samples[i].Value.Uint64()) }
-	m := measurement{at: time.Now(), collections: value(0), live: value(1), pointers: value(2)}
+	m := measurement{at: time.Now(), collections: value(0), live: value(1), pointers: value(2), gaps: value(7)}
 	mapped := value(3) - value(4)
 	m.resident, m.outside = mapped+programBytes, programBytes
 
@@ -125,6 +127,6 @@ func measure() measurement {
 			m.resident, m.outside = resident*page, max(ofFiles*page, resident*page-mapped)
 		}
 	}
-	m.overhead = mapped - value(5) - value(6) + m.outside
+	m.overhead = mapped - value(5) - value(6) - m.gaps + m.outside
 	return m
 }
