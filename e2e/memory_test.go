@@ -50,6 +50,9 @@ limits:
 		if resident >= limit {
 			t.Fatalf("%d MiB were resident %s, over the limit of %d MiB", resident>>20, when, limit>>20)
 		}
+		if guard.OwnMetric("cardguard_memory_full") == 1 && resident < limit/5*4 {
+			t.Errorf("the memory was full %s, with only %d MiB resident", when, resident>>20)
+		}
 		users += 10 // a budget with room goes on admitting
 	}
 	expectFlowing("at the start")

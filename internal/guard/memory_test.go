@@ -10,7 +10,7 @@ import (
 	"github.com/cardguard/cardguard/internal/upstream"
 )
 
-func smallMemory(o *Options) { o.MemoryLimit = 1400 << 10 }
+func smallMemory(o *Options) { o.MemoryLimit = 2 << 20 }
 
 func (r *rig) wantWithinTheLimit() {
 	r.Helper()
@@ -91,7 +91,7 @@ limits: [{name: cap, match: requests, by: [team], max_series: 6}]`
 			r := newRig(t, alone, rules, smallMemory)
 			established := slices.Concat(users(1, 3), []string{"other"})
 			r.scrape(established)
-			for first := 0; first < 40_000; first += 2000 {
+			for first := 0; first < 80_000; first += 2000 {
 				r.offer(numbered(flood, first, first+1999)...)
 			}
 			stats := r.guards[0].Stats()
@@ -120,7 +120,7 @@ func TestAFloodOfTenantsGetsPastNoLimit(t *testing.T) {
 		limitOf(1): http.StatusServiceUnavailable,
 	} {
 		r := newRig(t, alone, rules, smallMemory)
-		for n := range 100 {
+		for n := range 150 {
 			r.tenant = fmt.Sprint(n)
 			r.write(point{"a", 1})
 		}
@@ -148,7 +148,7 @@ func TestNewRulesForFlowingSeriesStayWithinTheMemoryLimit(t *testing.T) {
 
 func TestAnUntrackedSeriesSharesItsLabelsWithNoOther(t *testing.T) {
 	r := newRig(t, alone, dropUser, smallMemory)
-	r.offer(numbered(`flood{n="%d"}`, 1, 30_000)...)
+	r.offer(numbered(`flood{n="%d"}`, 1, 60_000)...)
 	if got := r.lastValue("queue", point{"queue", 3}, point{`queue{user="1"}`, 6}); got != 9 {
 		t.Errorf("the merged gauge is %v, want 9", got)
 	}
