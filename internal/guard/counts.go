@@ -2,6 +2,7 @@ package guard
 
 import (
 	"slices"
+	"time"
 
 	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/internal/admission"
@@ -11,7 +12,8 @@ import (
 // counts estimates a tenant's offered series, by metric and label.
 type counts struct {
 	tracker *cardinality.Tracker
-	// wholeAt is the tick by which the counts that a crash took have come back.
+	account *memory.Account
+	// wholeAt is the tick by which the counts that were not saved have come back.
 	wholeAt uint64
 }
 
@@ -42,6 +44,19 @@ func (c *counts) observe(w *write, r *redactor) {
 		// After a change of rewrites its series are planned again, and observed, at their next sample.
 		r.keep(w.generation, func() { c.tracker.ObserveFrom(b.Request, buffer[:count]) })
 	}
+}
+
+// saveSketches leaves them out if a copy would take the guard past its memory limit.
+func saveSketches(t *tenant, emit func([]byte)) error {
+	if t.counts.account.Used() > t.guard.memory.RoomForRequests(true) {
+		t.guard.log.Warn(time.Now(), "No memory to save or share the counts of offered series", "tenant", t.name)
+		return nil
+	}
+	data, err := t.counts.tracker.MarshalBinary()
+	if err == nil {
+		emit(data)
+	}
+	return err
 }
 
 // addSketches adds another guard's sketches to the tenant's.

@@ -120,7 +120,7 @@ func TestAFloodOfTenantsGetsPastNoLimit(t *testing.T) {
 		limitOf(1): http.StatusServiceUnavailable,
 	} {
 		r := newRig(t, alone, rules, smallMemory)
-		for n := range 150 {
+		for n := range 300 {
 			r.tenant = fmt.Sprint(n)
 			r.write(point{"a", 1})
 		}

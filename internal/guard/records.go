@@ -47,7 +47,7 @@ var codecs = []codec{{
 	load: func(t *tenant, data []byte) error { return t.detection.loadAutopilot(data) },
 }, {
 	kind:  state.Sketches,
-	save:  single(func(t *tenant) ([]byte, error) { return t.counts.tracker.MarshalBinary() }),
+	save:  saveSketches,
 	load:  func(t *tenant, data []byte) error { return t.counts.tracker.UnmarshalBinary(data) },
 	merge: addSketches,
 }, {

@@ -59,7 +59,7 @@ type steps struct {
 }
 
 // tenantBytes is what a tenant costs before it has any series.
-const tenantBytes = 16 << 10
+const tenantBytes = 8 << 10
 
 // newTenant returns a tenant that is ready to load records, and then to be opened.
 func (g *Guard) newTenant(name string) *tenant {
@@ -67,7 +67,8 @@ func (g *Guard) newTenant(name string) *tenant {
 	t.newAccount(memory.Tenants).Force(tenantBytes)
 	cache, logger := t.newAccount(memory.Cache), g.opts.Logger.With("tenant", t.name)
 
-	t.counts.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: g.hasher, Memory: t.newAccount(memory.Sketches), Yield: pace.Yield})
+	t.counts.account = t.newAccount(memory.Sketches)
+	t.counts.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: g.hasher, Memory: t.counts.account, Yield: pace.Yield})
 	t.inventory = t.newInventory()
 	t.detection = newDetection(t, logger)
 	t.merging = stage.NewMerging(stage.MergingOptions{
