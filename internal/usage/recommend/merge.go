@@ -26,8 +26,7 @@ func (a *adviser) merges(t *table, uses []*use, rows []int) (best []*proposal) {
 		isCounter := own.Merge == usage.AsCounter
 		switch {
 		case fixed && way != own.Merge:
-		case isCounter && way != usage.AsCounter:
-		case !isCounter && way == usage.AsCounter && !own.Guess:
+		case isCounter != (way == usage.AsCounter):
 		case isAsked || way == unaskedWay(own, fixed):
 			proposals := a.mergesAs(t, way, uses, rows)
 			if totalSaving(proposals) > totalSaving(best) {
