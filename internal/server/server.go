@@ -202,7 +202,7 @@ func (s *server) writeHandler() *ingest.Handler {
 func (s *server) webHandler() http.Handler {
 	options := web.Options{
 		Source: s.delivery.Source(s.guard), LatestTenant: s.delivery.LatestTenant, TenantHeaders: s.TenantHeaders,
-		TeamLabel: s.TeamLabel, Price: s.Price, Gatherer: s.registry, Logger: s.Logger,
+		TeamLabel: s.TeamLabel, Price: s.Price, Advisor: s.advisor, Gatherer: s.registry, Logger: s.Logger,
 	}
 	if s.reloader != nil {
 		options.Reload = s.reloader.reload

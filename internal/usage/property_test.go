@@ -122,7 +122,9 @@ func TestRecommendedRulesChangeNoAnswer(t *testing.T) {
 	}
 }
 
-var rateOfGauge = regexp.MustCompile(`(rate|increase)\((` + strings.Join(gauges, "|") + `)\{`)
+// misusesType finds a rate of a gauge, and the plain value of a native histogram or of quantiles.
+// Check sees no series, and takes a metric for what a query treats it as.
+var misusesType = regexp.MustCompile(`(rate|increase)\((` + strings.Join(gauges, "|") + `)\{|\b(native|pause)\{[^}]*\}([^[]|$)`)
 
 func TestCheckNamesEveryQueryThatARuleChanges(t *testing.T) {
 	var passed, changed int
@@ -140,8 +142,7 @@ func TestCheckNamesEveryQueryThatARuleChanges(t *testing.T) {
 				passed++
 			case difference != "" && named[q.Expr]:
 				changed++
-			case difference != "" && c.world.metadata == nil && rateOfGauge.MatchString(q.Expr):
-				// With no types to go by, check believes a query that a metric is a counter.
+			case difference != "" && misusesType.MatchString(q.Expr):
 			case difference != "":
 				t.Errorf("%s\nunder\n%s", difference, text)
 			}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/teams"
+	"github.com/cardguard/cardguard/internal/usage/advisor"
 )
 
 // A reader is the guard as one request may see it. Whatever spans tenants is
@@ -88,9 +89,10 @@ func (rd reader) events(q report.Query) []report.Event {
 // A question is a reader and what it asks for.
 type question struct {
 	reader
-	query  report.Query
-	params url.Values
-	price  teams.Price
+	query   report.Query
+	params  url.Values
+	price   teams.Price
+	advisor *advisor.Advisor
 }
 
 // everywhere holds the parameters that every endpoint and page takes.
@@ -145,7 +147,7 @@ func (s *server) questionOf(r *http.Request, own []string) (question, error) {
 		}
 		query.Limit = int(limit)
 	}
-	return question{reader: rd, query: query, params: params, price: s.Price}, nil
+	return question{reader: rd, query: query, params: params, price: s.Price, advisor: s.Advisor}, nil
 }
 
 // chooseTenant tells "tenant=", which is the tenant "", from no parameter at all.

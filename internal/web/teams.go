@@ -92,7 +92,9 @@ type teamView struct {
 	Plot    *plot.Plot
 	Largest []withTrend[report.Metric]
 	Events  []report.Event
-	More    string
+	// Saving is what the recommended rules would save.
+	Saving int
+	More   string
 }
 
 func viewTeam(q question, f *frame) teamView {
@@ -101,7 +103,7 @@ func viewTeam(q question, f *frame) teamView {
 	r, history := f.readReport(q, limit), q.source.History(q.query)
 	v := teamView{
 		Report: r, Name: name, Cards: findingCards(f, r.Findings, history), Budgets: first(budgetsOf(r.Rules), limit),
-		Plot: plot.New(history, history.Total), Largest: metricTrends(r.Metrics, history),
+		Plot: plot.New(history, history.Total), Largest: metricTrends(r.Metrics, history), Saving: q.teamSaving(name),
 	}
 	events := q.events(report.Query{Tenant: f.Tenant, Team: &name, Limit: lookupLimit})
 	v.Events = first(slices.DeleteFunc(events, report.Event.IsAboutRules), shortList)

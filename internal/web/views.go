@@ -12,6 +12,7 @@ import (
 
 type metricView struct {
 	report.MetricDetail
+	Usage *usageView
 	Cards []findingCard
 	Plot  *plot.Plot
 	Rows  []labelRow
@@ -39,6 +40,7 @@ func viewMetric(q question, f *frame) metricView {
 
 	v := metricView{
 		MetricDetail: m,
+		Usage:        q.usageOf(name, f),
 		Cards:        findingCards(f, findings, history),
 		Plot:         plot.New(history, curveNamed(history.Metrics, name)),
 	}

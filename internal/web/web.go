@@ -13,6 +13,7 @@ import (
 	"github.com/cardguard/cardguard/internal/ownmetrics"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/teams"
+	"github.com/cardguard/cardguard/internal/usage/advisor"
 )
 
 // Options configures the handler. Only Source is required.
@@ -22,6 +23,8 @@ type Options struct {
 	TenantHeaders []string
 	TeamLabel     string
 	Price         teams.Price
+	// Advisor answers for the queries.
+	Advisor *advisor.Advisor
 	// LatestTenant names the tenant to show while the guard has none.
 	LatestTenant func() string
 	// Gatherer adds to /metrics. It must not hold the Go, process or build
@@ -35,20 +38,24 @@ type Options struct {
 type server struct {
 	Options
 	allMetrics prometheus.Gatherer
+	// posting is held while a question with queries is read and answered.
+	posting chan struct{}
 }
 
 // New returns the handler of everything on the web listener but health.
 func New(opts Options) http.Handler {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
+	opts.Advisor = cmp.Or(opts.Advisor, advisor.New(advisor.Options{}))
 	gatherers := prometheus.Gatherers{ownmetrics.ForGuard(opts.Source)}
 	if opts.Gatherer != nil {
 		gatherers = append(gatherers, opts.Gatherer)
 	}
-	s := &server{Options: opts, allMetrics: gatherers}
+	s := &server{Options: opts, allMetrics: gatherers, posting: make(chan struct{}, 1)}
 
 	mux := http.NewServeMux()
 	s.routeAPI(mux)
 	s.routePages(mux)
+	s.routeSavings(mux)
 	mux.HandleFunc("GET /metrics", s.serveMetrics)
 	mux.HandleFunc("POST /-/reload", s.serveReload)
 	mux.HandleFunc("PUT /-/reload", s.serveReload)
