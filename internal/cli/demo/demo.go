@@ -4,7 +4,7 @@ package demo
 
 import (
 	"context"
-	_ "embed"
+	"embed"
 	"fmt"
 	"net"
 	"net/url"
@@ -27,6 +27,9 @@ const (
 //go:embed rules.yaml
 var rules []byte
 
+//go:embed queries
+var queries embed.FS
+
 // Run plays the demo until ctx ends. It takes the listeners and the logger from config.
 func Run(ctx context.Context, config server.Config, out *terminal.Printer) error {
 	rulesDir, err := os.MkdirTemp("", "cardguard-demo-")
@@ -35,6 +38,10 @@ func Run(ctx context.Context, config server.Config, out *terminal.Printer) error
 	}
 	defer os.RemoveAll(rulesDir)
 	if err := os.WriteFile(filepath.Join(rulesDir, "rules.yaml"), rules, 0o600); err != nil {
+		return err
+	}
+
+	if err := os.CopyFS(rulesDir, queries); err != nil {
 		return err
 	}
 
@@ -51,6 +58,7 @@ func Run(ctx context.Context, config server.Config, out *terminal.Printer) error
 	ready := make(chan server.Addresses, 1)
 	config.UpstreamURL = store.url
 	config.RulesFiles = []string{filepath.Join(rulesDir, "*.yaml")}
+	config.Queries.Sources = []string{filepath.Join(rulesDir, "queries")}
 	config.Window = window
 	config.StoragePath = ""
 	config.OnReady = func(a server.Addresses) { ready <- a }

@@ -63,6 +63,12 @@ func (n *narrator) tell(t tenant, r report.Report, stored int) {
 	if elapsed > window/6 {
 		news("steady", terminal.Plain, "Offers %s series. The storage holds %s.", terminal.Count(r.OfferedSeries), terminal.Count(stored))
 	}
+	if elapsed > window/4 && !n.told[event{t.name, "savings"}] {
+		params := url.Values{"tenant": {t.name}}
+		if advice, err := fetch.Ask[report.Recommendations](fetch.Guard{Client: loopbackClient, URL: n.web.String()}, "recommendations", params); err == nil {
+			news("savings", terminal.Plain, "Its dashboards and alerts need only %s of them: %ssavings?%s", terminal.Count(advice.Series-advice.SeriesSaved), n.web, params.Encode())
+		}
+	}
 	if elapsed > t.explosion.begins {
 		news("explosion", terminal.Warning, "%s", t.story)
 	}
