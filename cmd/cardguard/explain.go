@@ -10,7 +10,8 @@ import (
 
 const explainHelp = `Ask a running guard what becomes of one series, and why.`
 
-const explainExamples = `Give every label that the sender writes, job, instance and external labels included.
+const explainExamples = `Give a selector, a line of a scrape or of /federate, or a row of a table. If it lacks labels, such as
+external ones, the series that fit it are listed.
 
 Example:
 
@@ -25,7 +26,7 @@ type explainCommand struct {
 func addExplainCommand(app *kingpin.Application) {
 	var c explainCommand
 	cmd := app.Command("explain", explainHelp).HelpLong(explainExamples)
-	cmd.Arg("series", "One full label set, in single quotes.").Required().StringVar(&c.series)
+	cmd.Arg("series", "One series, in single quotes.").Required().StringVar(&c.series)
 	c.guard.add(cmd)
 	c.output.addFormat(cmd)
 	cmd.Action(func(*kingpin.ParseContext) error { return fail(1, c.run()) })

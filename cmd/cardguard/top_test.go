@@ -40,6 +40,10 @@ func (cannedGuard) Report(q report.Query) report.Report {
 	}
 }
 
+func (cannedGuard) Teams(report.Query) []report.Team {
+	return []report.Team{{Team: "checkout", OfferedSeries: 41000, RefusedSeries: 40100}, {Team: escapes, Growth: 7000}}
+}
+
 func (cannedGuard) Metric(_ report.Query, name string) report.MetricDetail {
 	return report.MetricDetail{Metric: report.Metric{Name: name, OfferedSeries: 52000}, Labels: []report.Label{
 		{Name: "user_id", Values: 51100, Hidden: true},
@@ -84,6 +88,14 @@ func TestTop(t *testing.T) {
 	if o.expect(t, 0, `"status": "success"`); strings.Count(o.stdout, "samples_per_second") != 1 {
 		t.Errorf("not one metric in %s", o.stdout)
 	}
+}
+
+func TestTopTeams(t *testing.T) {
+	url := urlFlagWithPassword(serveCannedGuard(t))
+	runInProcess(t, "", "top", url, "--teams").expect(t, 0, "Warning: ", "SAMPLES/S\ncheckout ", "40,100", `\x1b[2J`, "+7,000")
+	runInProcess(t, "", "top", url, "--teams", "--sort=growth").expect(t, 0, "SAMPLES/S\n"+`\x1b[2J`)
+	runInProcess(t, "", "top", url, "--teams", "-o", "json").expect(t, 0, `"refused_series": 40100`)
+	runInProcess(t, "", "top", url, "--teams", "up").expect(t, 1, "leave out --teams")
 }
 
 func TestExplain(t *testing.T) {

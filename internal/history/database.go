@@ -192,7 +192,9 @@ func put(tx *bolt.Tx, s scope, bucket, key, value []byte) error {
 	if err != nil {
 		return err
 	}
-	b.FillPercent = 0.9 // most keys are times, and so come in order
+	if stepOf(bucket) > 0 {
+		b.FillPercent = 1 // frames come in order
+	}
 	return b.Put(key, value)
 }
 

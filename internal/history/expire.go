@@ -1,6 +1,7 @@
 package history
 
 import (
+	"os"
 	"slices"
 	"time"
 
@@ -60,6 +61,19 @@ func deleteBefore(b *bolt.Bucket, horizon time.Time, inOrder bool) error {
 		}
 	}
 	return nil
+}
+
+// keepBound leaves room for the pages that a transaction copies. Freed pages are used again, so the file seldom has to shrink.
+func (s *Store) keepBound() error {
+	for tries := 0; s.db.used > s.opts.MaxBytes/3*2 && tries < 8; tries++ {
+		if err := s.db.update(trim); err != nil {
+			return err
+		}
+	}
+	if info, err := os.Stat(s.db.path); err != nil || info.Size() <= s.opts.MaxBytes {
+		return err
+	}
+	return s.db.compact()
 }
 
 // trim makes room in a file that is too large. Every bucket above the average size loses

@@ -20,9 +20,10 @@ import (
 type storedFinding struct {
 	report.PastFinding
 	// TeamHash outlasts the team's name. It is 0 for no team.
-	TeamHash uint64    `json:"-"`
-	SeenAt   time.Time `json:"seen_at"`
-	savedAt  time.Time
+	TeamHash  uint64    `json:"-"`
+	SeenAt    time.Time `json:"seen_at"`
+	savedAt   time.Time
+	needsPlot bool
 }
 
 func (f *storedFinding) encode() []byte { return encodeJSON(f.SeenAt, f.TeamHash, f) }
@@ -113,42 +114,40 @@ func (s *Store) follow(t *tenant, old *storedFinding, f report.Finding, now time
 	}
 	if len(events) > 0 || next.PeakSeries > old.PeakSeries || now.Sub(old.savedAt) >= window.Slice(s.opts.Window) {
 		next.savedAt = now
-		saved := next
-		if f.State == report.Resolved {
-			saved.Plot = t.recentPlot(f, f.Since.Add(-s.opts.Window))
-		}
-		s.queue.put(scopeOf(t.name), findingsBucket, []byte(f.ID), saved.encode())
+		next.needsPlot = f.State == report.Resolved
+		s.queue.put(scopeOf(t.name), findingsBucket, []byte(f.ID), next.encode())
 	}
 	return &next
 }
 
-// recentPlot returns a finding's plot if the recent points hold all of it. Later, the
-// frames of so short a finding would be too far apart to show it.
-func (t *tenant) recentPlot(f report.Finding, start time.Time) report.History {
-	r := t.recent
-	var points []candidate
-	for i, m := range r.moments {
-		if !m.time.Before(start) {
-			points = append(points, candidate{moment: m, point: r.first + i})
+// savePlots stores a plot with each finding that has just been resolved. Weeks later,
+// the frames would be too far apart to show a short one.
+func (s *Store) savePlots(t *tenant) {
+	var resolved []storedFinding
+	t.mu.Lock()
+	for _, f := range t.findings {
+		if f.needsPlot {
+			f.needsPlot, resolved = false, append(resolved, *f)
 		}
 	}
-	if r.first > 0 && r.moments[0].time.After(f.Since) {
-		return report.History{}
+	t.mu.Unlock()
+	for _, f := range resolved {
+		f.Plot = s.plotOf(t.name, f.Finding)
+		s.queue.put(scopeOf(t.name), findingsBucket, []byte(f.ID), f.encode())
 	}
-	held := &span{timeline: timeline{traces: map[key]trace{}}}
-	for _, k := range keysOf(f) {
-		held.traces[k] = r.traces[k]
-	}
-	p, _ := newSpan(points, held, nil) // only frames can be damaged
-	return p.findingPlot(f)
 }
 
-func keysOf(f report.Finding) []key {
+func (s *Store) plotOf(tenant string, f report.Finding) report.History {
 	ofTeam, ofTenant := memberKeys(f)
-	return slices.Concat(ofTeam, ofTenant, []key{findingKey(f.ID)})
-}
-
-func (p *span) findingPlot(f report.Finding) report.History {
+	wanted := map[key]bool{findingKey(f.ID): true}
+	for _, k := range slices.Concat(ofTeam, ofTenant) {
+		wanted[k] = true
+	}
+	var end time.Time
+	if f.State == report.Resolved {
+		end = f.ResolvedAt.Add(s.opts.Window)
+	}
+	p := s.span(tenant, f.Since.Add(-s.opts.Window), end, func(k key) bool { return wanted[k] })
 	h := p.plot(key{})
 	h.Total = p.findingCurve(f)
 	return h
@@ -221,13 +220,13 @@ func (f *storedFinding) erase(e eraser) {
 	}
 	scopeGoes := err != nil && f.Scope != "" || removes(series.NameLabel) ||
 		slices.ContainsFunc(matchers, func(m *labels.Matcher) bool { return removes(m.Name) })
-	if removes("job") {
+	if removes("job") || e.removesAnyOf(map[string]string{"job": f.SourceJob}) {
 		f.SourceJob = ""
 	}
-	if removes("namespace") {
+	if removes("namespace") || e.removesAnyOf(map[string]string{"namespace": f.SourceNamespace}) {
 		f.SourceNamespace = ""
 	}
-	if removes(e.teamLabel) {
+	if removes(e.teamLabel) || e.removesTeam(f.Team) {
 		f.Team = nil
 	}
 	f.Examples, f.Rule, f.Effect, f.Alternatives, f.AutopilotRule = nil, "", "", nil, ""
@@ -281,17 +280,7 @@ func (s *Store) PastFinding(tenant, id string) (found report.PastFinding, ok boo
 			func(value []byte) { found, ok = decodeFinding(value).PastFinding, true })
 	}
 	if ok && len(found.Plot.Times) == 0 {
-		wanted := map[key]bool{}
-		for _, k := range keysOf(found.Finding) {
-			wanted[k] = true
-		}
-		// Frames are an hour apart at most, so a margin shows the rise and the fall.
-		margin, end := s.opts.Window, time.Time{}
-		if found.State == report.Resolved {
-			margin = max(margin, min(time.Hour, s.opts.Now().Sub(found.Since)/48))
-			end = found.ResolvedAt.Add(margin)
-		}
-		found.Plot = s.span(tenant, found.Since.Add(-margin), end, func(k key) bool { return wanted[k] }).findingPlot(found.Finding)
+		found.Plot = s.plotOf(tenant, found.Finding)
 	}
 	return found, ok
 }

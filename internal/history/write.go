@@ -43,6 +43,7 @@ func (s *Store) write(all bool) {
 	s.mu.Unlock()
 	for _, t := range tenants {
 		s.abandonIfUnknown(t)
+		s.savePlots(t)
 	}
 	// A full disk gets a rest between tries.
 	if now := s.opts.Now(); s.db.path != "" && (all || !s.Failing() || isDue(s.writer.retryDue, now)) {
@@ -113,13 +114,7 @@ func (s *Store) commit(batch []unwritten) error {
 		u.tenant.unwritten = u.next
 		u.tenant.mu.Unlock()
 	}
-	// Freed pages are used again, so the file grows no further than what is in use.
-	for range 8 {
-		if s.db.used > s.opts.MaxBytes/4*3 && err == nil {
-			err = s.db.update(trim)
-		}
-	}
-	return err
+	return s.keepBound()
 }
 
 func putRow(tx *bolt.Tx, at place, value []byte) error {

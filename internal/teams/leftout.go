@@ -21,10 +21,10 @@ const (
 	maxSample = 16 << 10
 	// maxInAll bounds a tenant's samples together, and so the work of a tick.
 	maxInAll = 256 << 10
-	// minSample is what a team may keep even when room is short.
-	minSample = 16
-	maxTeams  = 20_000
-	maxLevel  = 32
+	// Even when room is short, any team may keep minSample, and a tenant's first teams minInAll.
+	minSample, minInAll = 16, 2048
+	maxTeams            = 20_000
+	maxLevel            = 32
 
 	maxExamples      = 5
 	maxExampleLength = 1000
@@ -140,7 +140,7 @@ func (l *LeftOut) add(t *team, id series.ID, why reason, slice uint32) {
 		}
 		l.resize(t, func() {
 			before := s.len()
-			if s.add(id, why, slice); s.len() > before && l.isTooLarge(s) {
+			if s.add(id, why, slice); s.len() > before && l.isTooLarge(t, s) {
 				s.raiseTo(s.level + 1)
 			}
 		})
@@ -148,9 +148,9 @@ func (l *LeftOut) add(t *team, id series.ID, why reason, slice uint32) {
 }
 
 // isTooLarge makes the teams with more than their share give way when room is short.
-func (l *LeftOut) isTooLarge(s *sample) bool {
+func (l *LeftOut) isTooLarge(t *team, s *sample) bool {
 	switch {
-	case s.len() <= minSample || s.level == maxLevel:
+	case s.len() <= minSample || s.len() <= minInAll && (l.entries <= minInAll || t.name == Overflow) || s.level == maxLevel:
 		return false
 	case s.len() > maxSample:
 		return true

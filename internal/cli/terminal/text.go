@@ -3,11 +3,13 @@
 package terminal
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/zeebo/xxh3"
 	"golang.org/x/text/width"
 )
 
@@ -53,6 +55,15 @@ func Shorten(text string, limit int) string {
 		return string(runes[:limit-1]) + "…"
 	}
 	return text
+}
+
+// Abridge cuts a value to about limit characters so that it is still told from others: it
+// keeps both ends, and adds a hash of the whole.
+func Abridge(value string, limit int) string {
+	if runes := []rune(value); len(runes) > limit {
+		return fmt.Sprintf("%s…%s #%06x", string(runes[:limit*2/3]), string(runes[len(runes)-limit/4:]), xxh3.HashString(value)>>40)
+	}
+	return value
 }
 
 // Count writes a number with commas between the thousands.

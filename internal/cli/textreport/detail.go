@@ -18,7 +18,9 @@ const shownValues = 3
 // Metric prints one metric with its labels.
 func Metric(p *terminal.Printer, m report.MetricDetail) {
 	p.Line(terminal.Bold, "%s: %s", m.Name, totals(m.OfferedSeries, m.ForwardedSeries))
-	if m.OfferedSeries == 0 {
+	if m.RenamedTo != "" {
+		p.Line(terminal.Plain, "A rewrite renames it to %s.", m.RenamedTo)
+	} else if m.OfferedSeries == 0 {
 		p.Line(terminal.Plain, "No series has this name. A histogram's series end in _bucket, _sum and _count.")
 	} else if m.Type != "" {
 		p.Line(terminal.Faint, "Would be merged as %s, going by %s.", m.Type, m.TypeSource)
@@ -33,7 +35,11 @@ func Metric(p *terminal.Printer, m report.MetricDetail) {
 		if l.Hidden && len(top) == 0 {
 			top = []string{"hidden, since a rewrite removes them"}
 		}
-		rows = append(rows, terminal.Row{Cells: []string{name(l.Name), count(l.Values), count(l.SeriesWithout), strings.Join(top, ", ")}})
+		without := count(l.SeriesWithout)
+		if m.IsBound(l.Name) {
+			without = "can't be dropped"
+		}
+		rows = append(rows, terminal.Row{Cells: []string{name(l.Name), count(l.Values), without, strings.Join(top, ", ")}})
 	}
 	p.Table([]terminal.Column{text("LABEL"), number("VALUES"), number("SERIES WITHOUT IT"), text("TOP VALUES (SERIES)")}, rows)
 }
@@ -58,6 +64,11 @@ func Explanation(p *terminal.Printer, e report.Explanation) {
 			p.Line(terminal.Plain, "%-14s %s", row[0], row[1])
 		}
 	}
+	var rows []terminal.Row
+	for _, fit := range e.Fits {
+		rows = append(rows, terminal.Row{Style: verdictStyles[fit.Verdict], Cells: []string{string(fit.Verdict), fit.Rule, fit.Series}})
+	}
+	p.Table([]terminal.Column{text("VERDICT"), text("RULE"), text("SERIES THAT FIT")}, rows)
 }
 
 func rate(perSecond float64) string {

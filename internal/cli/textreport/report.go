@@ -3,11 +3,13 @@
 package textreport
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/cardguard/cardguard/internal/cli/analyze"
 	"github.com/cardguard/cardguard/internal/cli/terminal"
@@ -24,32 +26,41 @@ const (
 
 func text(title string) terminal.Column   { return terminal.Column{Title: title} }
 func number(title string) terminal.Column { return terminal.Column{Title: title, Number: true} }
-func name(s string) string                { return terminal.Shorten(s, maxNameLength) }
+func name(s string) string                { return terminal.Abridge(s, maxNameLength) }
 func count(n int) string                  { return terminal.Count(n) }
 
 // Report prints a report. widest holds labels to show beside each metric, and may be nil.
 func Report(p *terminal.Printer, r report.Report, widest map[string][]report.Label) {
-	headline := totals(r.OfferedSeries, r.ForwardedSeries)
-	if r.WindowSeconds > 0 {
-		headline += " in the last " + window(r.WindowSeconds)
-	}
-	if r.Tenant != "" {
-		headline = fmt.Sprintf("Tenant %q: %s", r.Tenant, headline)
-	}
-	p.Line(terminal.Bold, "%s", headline)
-	if r.OfferedSeries == 0 {
-		p.Line(terminal.Plain, "Nothing has arrived for this tenant. Senders write to /api/v1/write on the guard's write listener.")
-	}
-	if !r.LearningUntil.IsZero() {
-		p.Line(terminal.Faint, "Still learning what is normal, until %s.", clock(r.LearningUntil))
-	}
-	warnings(p, r.Warnings)
+	Headline(p, r)
 	for _, f := range r.Findings {
 		finding(p, f)
 	}
 	metrics(p, r, widest)
 	drivers(p, r.Drivers)
 	rules(p, r.Rules)
+	refusals(p, r.Refusals)
+}
+
+// Headline prints a report's totals and warnings.
+func Headline(p *terminal.Printer, r report.Report) {
+	headline := totals(r.OfferedSeries, r.ForwardedSeries)
+	if r.WindowSeconds > 0 {
+		headline += " in the last " + window(r.WindowSeconds)
+	}
+	if r.Team != nil {
+		headline = fmt.Sprintf("Team %s: %s, %s refused", value(*r.Team), headline, count(r.RefusedSeries))
+	}
+	if r.Tenant != "" {
+		headline = fmt.Sprintf("Tenant %q: %s", r.Tenant, headline)
+	}
+	p.Line(terminal.Bold, "%s", headline)
+	if r.OfferedSeries == 0 && r.Team == nil && r.Delivery == "" {
+		p.Line(terminal.Plain, "Nothing has arrived for this tenant. Senders write to /api/v1/write on the guard's write listener.")
+	}
+	if !r.LearningUntil.IsZero() {
+		p.Line(terminal.Faint, "Still learning what is normal, until %s.", clock(r.LearningUntil))
+	}
+	warnings(p, r.Warnings)
 }
 
 func totals(offered, forwarded int) string {
@@ -64,7 +75,19 @@ func warnings(p *terminal.Printer, sentences []string) {
 
 func finding(p *terminal.Printer, f report.Finding) {
 	p.Blank()
-	p.Line(terminal.Bad, "Finding %s: %s", f.ID, f.Summary)
+	if f.State == report.Contained {
+		p.Line(terminal.Good, "Finding %s, contained: %s", f.ID, f.Summary)
+		p.Line(terminal.Plain, "Held by %s. The storage gets %s of its %s series.",
+			cmp.Or(strings.Join(f.HeldBy, ", "), "the rules"), count(f.ForwardedNow), count(f.SeriesNow))
+	} else {
+		p.Line(terminal.Bad, "Finding %s: %s", f.ID, f.Summary)
+	}
+	if f.Team != nil {
+		p.Line(terminal.Plain, "Team: %s", teamName(*f.Team))
+	}
+	if !f.AsOf.IsZero() && time.Since(f.AsOf) > 2*time.Minute {
+		p.Line(terminal.Warning, "These figures are from %s.", clock(f.AsOf))
+	}
 	for _, label := range slices.Sorted(maps.Keys(f.Examples)) {
 		var quoted []string
 		for _, example := range f.Examples[label] {
@@ -74,12 +97,16 @@ func finding(p *terminal.Printer, f report.Finding) {
 			p.Line(terminal.Plain, "Examples of %s: %s", name(label), strings.Join(quoted, ", "))
 		}
 	}
-	if f.Rule == "" {
+	if f.Rule == "" || f.State == report.Contained && !f.Autopilot {
 		return
 	}
 	if f.Autopilot {
+		f.Rule = cmp.Or(f.AutopilotRule, f.Rule)
 		p.Line(terminal.Good, "Autopilot is applying this rule:")
 	} else {
+		if f.Effect != "" {
+			p.Line(terminal.Plain, "%s", f.Effect)
+		}
 		p.Line(terminal.Plain, "This rule would leave about %s series:", count(f.SeriesAfter))
 	}
 	p.Blank()
@@ -88,7 +115,10 @@ func finding(p *terminal.Printer, f report.Finding) {
 	}
 }
 
-func value(v string) string { return strconv.Quote(terminal.Shorten(v, maxValueLength)) }
+// value leaves to the printer what would not show.
+func value(v string) string { return `"` + quoting.Replace(terminal.Abridge(v, maxValueLength)) + `"` }
+
+var quoting = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
 
 func metrics(p *terminal.Printer, r report.Report, widest map[string][]report.Label) {
 	var rows []terminal.Row
@@ -148,6 +178,9 @@ func budget(b report.Budget, dryRun bool) (string, terminal.Style) {
 		} else {
 			words = append(words, label+"="+value(b.By[label]))
 		}
+	}
+	if b.Refused > 0 {
+		words = append(words, "("+count(b.Refused)+" refused)")
 	}
 	style := terminal.Plain
 	if b.Used >= b.Max && !dryRun {

@@ -1,12 +1,9 @@
 package display
 
 import (
-	"fmt"
 	"html/template"
 	"regexp"
 	"strings"
-
-	"github.com/zeebo/xxh3"
 
 	"github.com/cardguard/cardguard/internal/cli/terminal"
 )
@@ -26,19 +23,14 @@ var (
 )
 
 // Value writes a name or label value so that no other looks the same. It spells out what would
-// not show, such as terminal escapes and odd spaces. Of a long one it shows both ends, and a
-// hash of the whole. Markup is the templates' concern.
+// not show, such as terminal escapes and odd spaces. Markup is the templates' concern.
 func Value(s string) string {
-	var mark string
-	if runes := []rune(s); len(runes) > maxValueRunes {
-		mark = fmt.Sprintf(" #%06x", xxh3.HashString(s)>>40)
-		s = string(runes[:maxValueRunes*2/3]) + "…" + string(runes[len(runes)-maxValueRunes/4:])
-	}
+	s = terminal.Abridge(s, maxValueRunes)
 	if likeAnEscape.MatchString(s) {
 		s = strings.ReplaceAll(s, `\`, `\\`)
 	}
 	s = strings.ReplaceAll(terminal.Escape(s), "␣", `\u2423`)
-	return oddSpaces.ReplaceAllStringFunc(s, func(spaces string) string { return strings.Repeat("␣", len(spaces)) }) + mark
+	return oddSpaces.ReplaceAllStringFunc(s, func(spaces string) string { return strings.Repeat("␣", len(spaces)) })
 }
 
 // Prose writes a sentence or selector that may quote values.
