@@ -54,10 +54,10 @@ type Cluster struct {
 	leftBehind atomic.Bool
 	expelled   chan error
 
-	// beating lets one heartbeat run at a time, and guards the fields below it.
-	beating   sync.Mutex
-	beatAt    time.Time
-	hasJoined bool
+	// heartbeatMu lets one heartbeat run at a time, and guards the fields below it.
+	heartbeatMu sync.Mutex
+	heartbeatAt time.Time
+	hasJoined   bool
 
 	mu      sync.Mutex
 	seed    Seed

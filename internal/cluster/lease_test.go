@@ -75,7 +75,7 @@ func TestAForgottenTenantLeavesItsSuccessorTheLease(t *testing.T) {
 	g.step()
 	forgotten.Forget()
 	if other.step(); g.link.Epoch() == 0 || other.link.Epoch() != 0 {
-		t.Errorf("the tenures are %d and %d", g.link.Epoch(), other.link.Epoch())
+		t.Errorf("the epochs are %d and %d", g.link.Epoch(), other.link.Epoch())
 	}
 }
 

@@ -30,9 +30,9 @@ var (
 // Seed is what the guards of a cluster make ids from.
 type Seed struct {
 	Value uint64
-	// founded is when Valkey first took it, in milliseconds, or 0. If Valkey has
+	// created is when Valkey first took it, in milliseconds, or 0. If Valkey has
 	// lost it and two turn up, the older wins.
-	founded int64
+	created int64
 }
 
 // MismatchError says that running guards have other settings.
@@ -49,10 +49,10 @@ var ErrOutvoted = errors.New("the cluster has another seed")
 // Join offers a seed, and returns the cluster's. If Valkey is out of reach the guard
 // starts with its own, and joins at a later heartbeat. An error must stop the start.
 func (c *Cluster) Join(own uint64) (seed uint64, err error) {
-	c.beating.Lock()
-	defer c.beating.Unlock()
+	c.heartbeatMu.Lock()
+	defer c.heartbeatMu.Unlock()
 	c.setSeed(Seed{Value: own})
-	reply, err := c.beatLocked(nil)
+	reply, err := c.sendHeartbeatLocked(nil)
 	if mismatch := new(MismatchError); errors.As(err, &mismatch) {
 		return 0, err
 	}
@@ -87,13 +87,13 @@ func isAboutCredentials(err *valkey.ValkeyError) bool {
 // Heartbeat keeps this guard a member and its tenants listed, and returns the
 // tenants of all guards. It is also what finds out that Valkey is back.
 func (c *Cluster) Heartbeat(tenants []string) (all []string) {
-	c.beating.Lock()
-	defer c.beating.Unlock()
+	c.heartbeatMu.Lock()
+	defer c.heartbeatMu.Unlock()
 	return c.heartbeatLocked(tenants)
 }
 
 func (c *Cluster) heartbeatLocked(tenants []string) (all []string) {
-	reply, err := c.beatLocked(tenants)
+	reply, err := c.sendHeartbeatLocked(tenants)
 	switch mismatch := new(MismatchError); {
 	case errors.As(err, &mismatch) && !c.hasJoined:
 		c.expel(err)
@@ -114,13 +114,13 @@ func (c *Cluster) heartbeatLocked(tenants []string) (all []string) {
 func (c *Cluster) refreshMembers() {
 	called := time.Now()
 	// A heartbeat that finds Valkey down can take long.
-	for !c.beating.TryLock() {
+	for !c.heartbeatMu.TryLock() {
 		if time.Sleep(time.Millisecond); !c.Up() {
 			return
 		}
 	}
-	defer c.beating.Unlock()
-	if c.Up() && c.beatAt.Before(called) {
+	defer c.heartbeatMu.Unlock()
+	if c.Up() && c.heartbeatAt.Before(called) {
 		c.heartbeatLocked(nil)
 	}
 }
@@ -147,8 +147,8 @@ type heartbeatReply struct {
 
 func millis(d time.Duration) string { return strconv.FormatInt(d.Milliseconds(), 10) }
 
-func (c *Cluster) beatLocked(tenants []string) (reply heartbeatReply, err error) {
-	c.beatAt = time.Now()
+func (c *Cluster) sendHeartbeatLocked(tenants []string) (reply heartbeatReply, err error) {
+	c.heartbeatAt = time.Now()
 	if err := c.connect(); err != nil {
 		return reply, err
 	}
@@ -159,7 +159,7 @@ func (c *Cluster) beatLocked(tenants []string) (reply heartbeatReply, err error)
 	seed := c.currentSeed()
 	settings := fmt.Sprintf("--window=%s and state format %d", c.opts.Window, c.opts.Format)
 	args := append([]string{
-		c.id, string(self), settings, strconv.FormatUint(seed.Value, 10), strconv.FormatInt(seed.founded, 10),
+		c.id, string(self), settings, strconv.FormatUint(seed.Value, 10), strconv.FormatInt(seed.created, 10),
 		millis(c.leaseTime()), millis(c.keyTime()),
 	}, tenants...)
 
@@ -181,7 +181,7 @@ func (c *Cluster) beatLocked(tenants []string) (reply heartbeatReply, err error)
 	return reply, err
 }
 
-// parse reads the seed, when it was founded, the numbers of members and of absent
+// parse reads the seed, when it was created, the numbers of members and of absent
 // guards, both of those, and the tenants.
 func (r *heartbeatReply) parse(raw []string) error {
 	const head = 4
@@ -189,7 +189,7 @@ func (r *heartbeatReply) parse(raw []string) error {
 	if len(raw) < head {
 		return errors.New("the heartbeat's reply is too short")
 	}
-	if _, err := fmt.Sscan(strings.Join(raw[:head], " "), &r.seed.Value, &r.seed.founded, &members, &absent); err != nil {
+	if _, err := fmt.Sscan(strings.Join(raw[:head], " "), &r.seed.Value, &r.seed.created, &members, &absent); err != nil {
 		return fmt.Errorf("%s holds no seed", seedKey)
 	}
 	guards := make([]*Member, members+absent)
