@@ -21,6 +21,7 @@ var rows = []row{
 	{"rules", manyRules},
 	{"cluster", clustered},
 	{"two-cores", twoCores},
+	{"recommended", recommended},
 	{"refused", tenthRefused},
 	{"explosion", explosion},
 	{"cluster-explosion", clusteredExplosion},
@@ -36,6 +37,7 @@ var rows = []row{
 	{"backlog", besideLimiter("Ten samples a series, a fifth of the series", 0, recipe{name: "backlog", size: 0.2, cost: 2.5, shape: fixed(load.Shape{Backlog: 9})})},
 	{"disturbed", disturbed},
 	{"large", tenfold},
+	{"advice", advice},
 	{"flood", flood},
 	{"analyze", analyze},
 }

@@ -17,6 +17,8 @@ import (
 const (
 	NodeExporter = "node-exporter"
 	CAdvisor     = "cadvisor"
+	// Kubelet is cAdvisor under the name that kube-prometheus gives it.
+	Kubelet = "kubelet"
 )
 
 // Nodes is the number of nodes in a cluster.
@@ -100,7 +102,7 @@ func instances(job string, number, cluster int) (addresses []string) {
 	switch job {
 	case NodeExporter:
 		port, count = 9100, Nodes
-	case CAdvisor:
+	case CAdvisor, Kubelet:
 		port, count = 10250, Nodes
 	}
 	for node := range count {

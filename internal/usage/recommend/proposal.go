@@ -128,5 +128,9 @@ func (p *proposal) reason() string {
 	case p.way == usage.Never:
 		return readers + " this metric, but only other series of it."
 	}
-	return fmt.Sprintf("%s this metric, and none needs %s of these series.", readers, usage.LabelsNamed(p.removed...))
+	names := make([]string, len(p.removed))
+	for i, name := range p.removed {
+		names[i] = series.QuoteName(name)
+	}
+	return fmt.Sprintf("%s this metric, and can do without these labels: %s.", readers, strings.Join(names, ", "))
 }
