@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/prometheus/prompb"
 
 	"github.com/cardguard/cardguard/e2e/harness"
+	"github.com/cardguard/cardguard/internal/report"
 )
 
 // visits writes visits_total until the test ends, for a hundred regulars and for
@@ -73,13 +74,15 @@ func TestClusterHasOneFindingOneAlertAndOneAutopilotRule(t *testing.T) {
 		})
 	}
 	awaitAgreement()
+	awaitState(t, guards[0], report.Contained)
 	stored := len(storage.Read("visits_total"))
 	for range 2 {
 		guards.owner(t).Restart()
 		awaitAgreement()
 	}
 	expect(t, equal("stored series", len(storage.Read("visits_total")), stored))
-	if notified := alertmanager.Notified(); len(notified) != 1 || notified[0].Status != "firing" {
-		t.Errorf("want one notification of one firing alert, got %+v", notified)
+	awaitAlert(t, alertmanager, "resolved")
+	if notified := alertmanager.Notified(); len(notified) != 2 || notified[0].Status != "firing" {
+		t.Errorf("want one alert that fires and ends, got %+v", notified)
 	}
 }

@@ -38,24 +38,26 @@ func startExplosion(t *testing.T, options harness.GuardOptions) explosion {
 	return e
 }
 
+// awaitAlert waits until the last notification has a status.
+func awaitAlert(t *testing.T, alertmanager *harness.Alertmanager, status string) (alert harness.Alert) {
+	t.Helper()
+	harness.Eventually(t, "an alert is "+status, func() error {
+		notified := alertmanager.Notified()
+		if len(notified) == 0 {
+			return fmt.Errorf("there is none")
+		}
+		alert = notified[len(notified)-1]
+		return equal("the last notification", alert.Status, status)
+	})
+	return alert
+}
+
 func TestAnExplosionAlertsSurvivesRestartsAndResolves(t *testing.T) {
 	t.Parallel()
 	alertmanager := harness.StartAlertmanager(t)
 	e := startExplosion(t, harness.GuardOptions{Flags: []string{"--alertmanager.url=" + alertmanager.URL}})
-	awaitAlert := func(status string) (alert harness.Alert) {
-		t.Helper()
-		harness.Eventually(t, "an alert is "+status, func() error {
-			notified := alertmanager.Notified()
-			if len(notified) == 0 {
-				return fmt.Errorf("there is none")
-			}
-			alert = notified[len(notified)-1]
-			return equal("the last notification", alert.Status, status)
-		})
-		return alert
-	}
 
-	firing := awaitAlert("firing")
+	firing := awaitAlert(t, alertmanager, "firing")
 	summary := firing.Annotations["summary"]
 	if !strings.Contains(summary, "http_requests_total") || !strings.Contains(summary, "user_id") {
 		t.Errorf("the summary %q lacks the metric or the label", summary)
@@ -79,7 +81,7 @@ func TestAnExplosionAlertsSurvivesRestartsAndResolves(t *testing.T) {
 	}
 
 	e.target.Run((&shop{regulars: 100}).app) // the fix is deployed
-	awaitAlert("resolved")
+	awaitAlert(t, alertmanager, "resolved")
 	expect(t, equal("findings afterwards", len(e.guard.Report().Findings), 0))
 	for _, alert := range alertmanager.Notified() {
 		expect(t, equal("the labels of every notification", fmt.Sprint(alert.Labels), fmt.Sprint(firing.Labels)))
@@ -90,6 +92,7 @@ func TestAutopilotStopsTheGrowthAndKeepsTheRate(t *testing.T) {
 	t.Parallel()
 	e := startExplosion(t, harness.GuardOptions{Rules: "autopilot: {}"})
 	awaitSeries(t, e.storage, `http_requests_total{user_id=""}`, 1)
+	awaitState(t, e.guard, report.Contained)
 	e.target.AwaitScrapes(8) // over a quarter window, after which a new source is surely new
 
 	from := time.Now()
@@ -109,4 +112,28 @@ func TestAutopilotStopsTheGrowthAndKeepsTheRate(t *testing.T) {
 	}
 	awaitSame(t, e.storage, e.sender, `{__name__=~"shop_.*"}`)
 	expectNoneFailed(t, e.sender)
+}
+
+func awaitState(t *testing.T, guard *harness.Guard, want report.FindingState) {
+	t.Helper()
+	harness.Eventually(t, "the finding is "+string(want), func() error { return equal("its state", awaitFinding(t, guard).State, want) })
+}
+
+func TestALoadedRuleEndsTheAlertAndTheFindingStays(t *testing.T) {
+	t.Parallel()
+	alertmanager := harness.StartAlertmanager(t)
+	e := startExplosion(t, harness.GuardOptions{Rules: "# none", Flags: []string{"--alertmanager.url=" + alertmanager.URL}})
+	contained := func() float64 { return e.guard.OwnMetric("cardguard_finding_contained", "id", e.finding.ID) }
+	awaitAlert(t, alertmanager, "firing")
+	expect(t, equal("cardguard_finding_contained", contained(), 0))
+
+	e.guard.SetRules(strings.ReplaceAll(e.finding.Rule, "finding-"+e.finding.ID, "mine"))
+	awaitState(t, e.guard, report.Contained)
+	awaitAlert(t, alertmanager, "resolved")
+	expect(t, equal("cardguard_finding_contained", contained(), 1))
+	expect(t, equal("what holds it", fmt.Sprint(awaitFinding(t, e.guard).HeldBy), "[mine]"))
+
+	e.guard.SetRules("# none")
+	awaitState(t, e.guard, report.Open)
+	awaitAlert(t, alertmanager, "firing")
 }

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/prometheus/common/model"
+
 	"github.com/cardguard/cardguard/internal/report"
 )
 
@@ -39,6 +41,8 @@ type Notifier struct {
 	// lifetime is how long an alert fires unless it is sent again: long enough for
 	// a restart of the guard, and for a few rounds that a hung receiver delays.
 	lifetime time.Duration
+	// lag is how long the guards of a cluster may disagree.
+	lag time.Duration
 }
 
 // New checks the addresses. Its errors never quote one, as it may hold a secret.
@@ -48,6 +52,7 @@ func New(opts Options) (*Notifier, error) {
 		interval: min(max(opts.Window/40, 250*time.Millisecond), 15*time.Second),
 		lifetime: min(max(opts.Window/4, 4*sendTimeout), 5*time.Minute),
 	}
+	n.lag = min(max(opts.Window/8, 6*n.interval), n.lifetime/2)
 	log := cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	for i, address := range opts.URLs {
 		u, err := parseURL(address)
@@ -94,9 +99,15 @@ func (n *Notifier) Run(ctx context.Context) {
 
 func (n *Notifier) round(ctx context.Context, now time.Time) {
 	firing := n.gather(now)
+	inCluster := n.source.Stats().Cluster != nil
+	// An end that came before another guard's last refresh would make the alert fire again.
+	mustWait := func(_ model.Fingerprint, a model.Alert) bool {
+		lastSent := a.EndsAt.Add(-n.lifetime)
+		return inCluster && now.Sub(lastSent).Abs() < n.lag
+	}
 	var sends sync.WaitGroup
 	for _, r := range n.receivers {
-		sends.Go(func() { r.update(ctx, firing, now) })
+		sends.Go(func() { r.update(ctx, firing, now, mustWait) })
 	}
 	sends.Wait()
 }

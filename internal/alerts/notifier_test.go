@@ -24,6 +24,7 @@ import (
 var start = time.Date(2027, 1, 2, 10, 0, 0, 0, time.UTC)
 
 type reports struct {
+	cluster *report.Cluster
 	report.Source
 	byTenant map[string]report.Report
 }
@@ -101,6 +102,25 @@ func exploding(metrics ...string) report.Report {
 		ID: "f1", Metrics: metrics, Labels: []string{"user_id"}, Since: start.Add(-time.Minute),
 		Summary: "It grew.", Rule: "rewrites: []\n", SourceJob: "api", Team: new("shop"), State: report.Open,
 	}}}
+}
+
+func (s reports) Stats() report.Stats { return report.Stats{Cluster: s.cluster} }
+
+func TestInAClusterAnAlertEndsOnceEveryGuardKnows(t *testing.T) {
+	in := newInbox(t)
+	guard := map[string]report.Report{"": exploding("requests_total")}
+	n := newNotifier(t, guard, io.Discard, in.URL)
+	n.source = reports{byTenant: guard, cluster: &report.Cluster{Up: true}}
+	n.round(t.Context(), start)
+	in.take()
+	clear(guard)
+	if n.round(t.Context(), start.Add(2*time.Minute)); len(in.take()) > 0 {
+		t.Error("at 2 m it ends, though other guards may still send it")
+	}
+	n.round(t.Context(), start.Add(3*time.Minute))
+	if got := in.take(); len(got) != 1 || !got[0].EndsAt.Equal(start.Add(3*time.Minute)) {
+		t.Errorf("at 3 m got %+v", got)
+	}
 }
 
 func TestFindingFiresRefreshesAndResolves(t *testing.T) {

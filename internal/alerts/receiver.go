@@ -48,14 +48,15 @@ func newReceiver(u *url.URL, log *slog.Logger) *receiver {
 	}
 }
 
-// update sends the firing alerts, and the end of those that fire no more.
-func (r *receiver) update(ctx context.Context, firing []model.Alert, now time.Time) {
+// update sends the firing alerts, and the end of those that fire no more, unless that mustWait.
+func (r *receiver) update(ctx context.Context, firing []model.Alert, now time.Time, mustWait func(model.Fingerprint, model.Alert) bool) {
 	ended := maps.Clone(r.open)
 	for _, a := range firing {
 		id := a.Fingerprint()
 		r.open[id] = a
 		delete(ended, id)
 	}
+	maps.DeleteFunc(ended, mustWait)
 	due := slices.Clone(firing)
 	for id, a := range ended {
 		if a.EndsAt.Before(now) {

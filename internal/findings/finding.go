@@ -44,6 +44,8 @@ type finding struct {
 	State  report.FindingState
 	Reason string   `json:",omitempty"`
 	HeldBy []string `json:",omitempty"`
+	// HiddenBy is the rewrite that took values out of Probe, so that it may no longer match.
+	HiddenBy string `json:",omitempty"`
 	// These were counted at the tick Counted, or AsOf.
 	SeriesNow, Forwarded, Peak int
 	Counted                    uint64
@@ -196,7 +198,7 @@ func (f *finding) include(d *diagnosis) {
 			f.Examples[s.Name] = examples
 		}
 	}
-	if f.Probe == nil {
+	if f.Probe == nil || d.metric == f.FirstMetric {
 		f.Probe = d.probe()
 	}
 }

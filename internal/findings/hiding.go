@@ -1,6 +1,7 @@
 package findings
 
 import (
+	"math"
 	"slices"
 	"strings"
 
@@ -12,28 +13,28 @@ import (
 const unknownValue = "0"
 
 // probe returns the labels of one exploding series: that of which most texts are known.
-func (d *diagnosis) probe() (best map[string]string) {
-	most := -1
-	for i := range slices.Backward(d.sample.Series) {
-		if !d.guilty[i] {
-			continue
-		}
-		labels, missing := map[string]string{}, 0
+func (d *diagnosis) probe() map[string]string {
+	best, fewest := 0, math.MaxInt
+	for i := len(d.guilty) - 1; i >= 0 && fewest > 0; i-- {
+		missing := 0
 		for n := range d.sample.Labels {
-			l := &d.sample.Labels[n]
-			if text, ok := valueAt(l, i); !ok {
-				labels[l.Name], missing = unknownValue, missing+1
-			} else if text != "" && !series.IsBoundLabel(l.Name) {
-				labels[l.Name] = text
+			if _, ok := valueAt(&d.sample.Labels[n], i); !ok {
+				missing++
 			}
 		}
-		if known := len(labels) - missing; missing == 0 {
-			return labels
-		} else if known > most {
-			best, most = labels, known
+		if d.guilty[i] && missing < fewest {
+			best, fewest = i, missing
 		}
 	}
-	return best
+	labels := map[string]string{}
+	for _, l := range d.sample.Labels {
+		if text, ok := valueAt(&l, best); !ok {
+			labels[l.Name] = unknownValue
+		} else if text != "" && !series.IsBoundLabel(l.Name) {
+			labels[l.Name] = text
+		}
+	}
+	return labels
 }
 
 // probe returns a series of one of the finding's metrics, like those that explode, with some labels replaced.
@@ -92,6 +93,11 @@ func (f *finding) hide(planner *policy.Planner, teamLabel string) (ruleChanged b
 	// Each try needs the values that the others may take out, so the finding changes last.
 	kept := *f
 	kept.Scope, kept.Established, kept.Examples, kept.Probe = nil, nil, map[string][]string{}, map[string]string{}
+	if planner.Plan(f.probe(f.metrics()[0]), &plan); plan.DroppedBy != nil {
+		kept.HiddenBy = plan.DroppedBy.Name
+	} else if overlap(plan.Hidden, f.Labels) {
+		kept.HiddenBy = plan.Rewrites[0].Name
+	}
 	for _, m := range f.Scope {
 		values := without(m.Label, m.Values)
 		if ruleChanged = ruleChanged || len(values) < len(m.Values); !slices.ContainsFunc(m.Values, func(v string) bool { return isRemoved(m.Label, v) }) {

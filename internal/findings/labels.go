@@ -133,6 +133,9 @@ func (d *Detector) assign(whole *diagnosis) (loose []*diagnosis) {
 	}
 	isClaimed := whole.ofTeams(claimed...)
 	rest := whole.part(func(i int) bool { return !isClaimed(i) })
+	if rest != nil {
+		rest.others = 0 // theirs may be an explosion
+	}
 	for _, f := range d.Open {
 		if m := f.Members[whole.metric]; m != nil && f.Team != nil && rest != nil {
 			m.Shared, m.Checked = true, whole.at.tick

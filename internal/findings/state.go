@@ -71,9 +71,9 @@ func (f *finding) judge(now counts, p Pipeline, at moment) {
 	isSaving := f.State == report.Contained && now.savesSome() && (now.offered-before)*4 > before
 	switch {
 	case f.State == report.Contained && f.trail.hasEscaped(before, f.Ceiling):
-		f.State, f.HeldBy, f.LastGrowth, f.trail = report.Open, nil, at.tick, trail{now}
+		f.State, f.HeldBy, f.HiddenBy, f.LastGrowth, f.trail = report.Open, nil, "", at.tick, trail{now}
 	// Series that pass untracked look saved, so then a rule has to be found as well.
-	case f.State == report.Open && f.trail.isHeld(before) && (p.IsExact() || f.heldBy(p) != nil):
+	case f.State == report.Open && f.trail.isHeld(before) && (p.IsExact() || len(f.heldBy(p)) > 0):
 		f.State, f.Ceiling, f.trail = report.Contained, now.forwarded, trail{now}
 	case isSaving:
 	case calm >= window/2 && now.offered <= 2*before:
@@ -87,7 +87,7 @@ func (f *finding) judge(now counts, p Pipeline, at moment) {
 	if len(f.trail) > 2*slice {
 		f.Ceiling = min(f.Ceiling, slices.MaxFunc(f.trail, func(a, b counts) int { return a.forwarded - b.forwarded }).forwarded)
 	}
-	if rules := f.heldBy(p); rules != nil {
+	if rules := f.heldBy(p); len(rules) > 0 {
 		f.HeldBy = rules
 	}
 }
@@ -104,8 +104,8 @@ func (f *finding) heldBy(p Pipeline) (rules []string) {
 		}
 		rules = union(rules, []string{p.RuleFor(known), p.RuleFor(unseen)})
 	}
-	if rules = slices.DeleteFunc(rules, func(name string) bool { return name == "" }); len(rules) == 0 {
-		return nil
+	if rules = slices.DeleteFunc(rules, func(name string) bool { return name == "" }); len(rules) == 0 && f.HiddenBy != "" {
+		return []string{f.HiddenBy}
 	}
 	return rules
 }

@@ -3,6 +3,7 @@ package guard
 import (
 	"log/slog"
 	"maps"
+	"slices"
 
 	"github.com/cardguard/cardguard/internal/autopilot"
 	"github.com/cardguard/cardguard/internal/findings"
@@ -21,8 +22,6 @@ type detection struct {
 
 	// journalled holds the state of each finding when the detector was last journalled.
 	journalled map[string]report.FindingState
-	// ask names the known queries whose answers a rule would change. It may be nil.
-	ask func(tenant string, rule *policy.Rules) []string
 	// changedQueries holds the answers of this slice, by rule.
 	changedQueries map[string][]string
 }
@@ -97,6 +96,11 @@ func (d *detection) findings() []report.Finding {
 	return d.autopilot.Mark(d.t.guard.currentRules(), d.detector.Findings())
 }
 
+// count returns how many findings are in a state.
+func (d *detection) count(state report.FindingState) int {
+	return len(slices.DeleteFunc(d.detector.Findings(), func(f report.Finding) bool { return f.State != state }))
+}
+
 func (d *detection) Forwarded(metric string, _ *string) int {
 	return d.t.ledger.Metric(metric).Forwarded
 }
@@ -129,9 +133,9 @@ func (d *detection) TypeOf(ls series.Labels) metrictype.Type {
 
 func (d *detection) ChangedQueries(rule string) []string {
 	changed, known := d.changedQueries[rule]
-	if !known && d.ask != nil {
+	if ask := d.t.guard.opts.ChangedQueries; !known && ask != nil {
 		if rules, err := policy.Parse(policy.File{Name: "suggested", Content: []byte(rule)}); err == nil {
-			changed = d.ask(d.t.name, rules)
+			changed = ask(d.t.guard.Inventory(d.t.name), rules)
 		}
 		d.changedQueries[rule] = changed
 	}

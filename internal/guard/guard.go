@@ -19,6 +19,7 @@ import (
 	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/internal/usage/recommend"
 	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
@@ -43,6 +44,8 @@ type Options struct {
 	HistoryRetention time.Duration
 	// Deployment is nil for a guard that works alone. The guard joins it, and leaves it in Close.
 	Deployment stage.Deployment
+	// ChangedQueries names the known queries whose answers a suggested rule would change. It may be nil.
+	ChangedQueries func(recommend.Tenant, *policy.Rules) []string
 	// Logger and Now may be nil.
 	Logger *slog.Logger
 	Now    func() time.Time

@@ -47,7 +47,9 @@ type Tenant struct {
 	OfferedSeries    int     `json:"offered_series"`
 	ForwardedSeries  int     `json:"forwarded_series"`
 	SamplesPerSecond float64 `json:"samples_per_second"`
-	Findings         int     `json:"findings"`
+	// Findings counts those that are open, and Contained the others.
+	Findings  int `json:"findings"`
+	Contained int `json:"contained"`
 	// LastSample is when the last one came to any guard. It is zero if none has since they started.
 	LastSample time.Time `json:"last_sample,omitzero"`
 }

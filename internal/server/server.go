@@ -155,6 +155,7 @@ func (s *server) openGuard() (err error) {
 		Logger:           s.Logger,
 		ReplicaLabels:    s.ReplicaLabels,
 		HasQueries:       s.advisor.HasQueries(),
+		ChangedQueries:   s.advisor.ChangedQueries,
 		HistoryRetention: s.HistoryRetention,
 		TeamLabel:        s.TeamLabel,
 	})
