@@ -16,6 +16,8 @@ const (
 	// settlingPoints is how long a new tenant grows only because its targets are scraped in turn.
 	settlingPoints = 4
 
+	maxEnded = 2000
+
 	traceBytes  = 192
 	changeBytes = 32
 )
@@ -112,8 +114,15 @@ func (r *recent) setDetails(d Details, isHidden func(metric string) bool) {
 			put(teamMetricKey(team, m.Name), name{text: m.Name}, countOf(m))
 		}
 	}
-	for k := range r.traces {
-		if !listed[k] && k.kind != kindTotal && k.kind != kindFinding {
+	// In a flood of names, the small ones that have left the lists go at once.
+	crowded, small := len(r.traces) > len(listed)+maxEnded, max(1, r.traces[key{}].peak()/maxEnded)
+	for k, t := range r.traces {
+		switch {
+		case listed[k] || k.kind == kindTotal || k.kind == kindFinding:
+		case crowded && t.peak() <= small:
+			delete(r.traces, k)
+			r.account.Give(traceSize(t))
+		default:
 			r.set(k, count{})
 		}
 	}

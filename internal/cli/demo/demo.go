@@ -5,6 +5,7 @@ package demo
 import (
 	"context"
 	"embed"
+	"errors"
 	"fmt"
 	"net"
 	"net/url"
@@ -60,8 +61,15 @@ func Run(ctx context.Context, config server.Config, out *terminal.Printer) error
 	config.RulesFiles = []string{filepath.Join(rulesDir, "*.yaml")}
 	config.Queries.Sources = []string{filepath.Join(rulesDir, "queries")}
 	config.Window = window
-	config.StoragePath = ""
+	config.StoragePath = filepath.Join(rulesDir, "data")
 	config.OnReady = func(a server.Addresses) { ready <- a }
+
+	if err := errors.Join(config.Price.Set("$6.50"), os.Mkdir(config.StoragePath, 0o700)); err != nil {
+		return err
+	}
+	if err := writePast(config.StoragePath, shop(), config.TeamLabel, time.Now()); err != nil {
+		return err
+	}
 
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return server.Run(guardCtx, config) })

@@ -32,6 +32,7 @@ func (n *narrator) run(ctx context.Context) {
 	n.out.Line(terminal.Bold, "The report is at %s", n.web)
 	n.out.Line(terminal.Faint, "Two made-up tenants write through a real guard to a stand-in storage.")
 	n.out.Line(terminal.Faint, "The window is %s instead of 20m, so things happen fast. Ctrl-C ends it.", window)
+	n.out.Line(terminal.Faint, "The history begins with a made-up week: %shistory", n.web)
 	n.out.Blank()
 	every(ctx, scrapeInterval, func() {
 		stored := n.storage.active(time.Now())
@@ -86,8 +87,16 @@ func (n *narrator) tell(t tenant, r report.Report, stored int) {
 		}
 	}
 	for _, rule := range r.Rules {
-		if !rule.DryRun && len(rule.Budgets) > 0 && rule.Budgets[0].Used >= rule.Budgets[0].Max {
-			news("full", terminal.Good, "The limit %s holds at %s. Series that were flowing go on flowing.", rule.Name, terminal.Count(rule.Budgets[0].Max))
+		for _, b := range rule.Budgets {
+			team, isTeams := b.By["namespace"]
+			switch {
+			case rule.DryRun || b.Used < b.Max:
+			case isTeams:
+				news("over "+team, terminal.Warning, "The team %s is over its budget of %s. What was refused is on its page: %steam?%s",
+					team, terminal.Count(b.Max), n.web, url.Values{"tenant": {t.name}, "team": {team}}.Encode())
+			default:
+				news("full", terminal.Good, "The limit %s holds at %s. Series that were flowing go on flowing.", rule.Name, terminal.Count(b.Max))
+			}
 		}
 	}
 }

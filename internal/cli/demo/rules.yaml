@@ -11,7 +11,12 @@ limits:
   - name: per-metric
     by: [__name__]
     max_series: 5000
-  - name: per-namespace
+  - name: team-budgets
+    by: [namespace]
+    max_series: 10000
+    overrides:
+      - {match: '{namespace="analytics"}', max_series: 800}
+  - name: tighter-team-budgets
     by: [namespace]
     max_series: 7000
     dry_run: true

@@ -39,6 +39,12 @@ var (
 	}
 )
 
+const (
+	customers = 80
+	// overBudget is the team that offers more than its budget in rules.yaml.
+	overBudget, overBudgetMax = "analytics", 800
+)
+
 func shop() tenant {
 	f := newFleet()
 	paths := []string{"/", "/cart", "/checkout", "/login", "/orders", "/orders/:id", "/products", "/products/:id", "/search", "/healthz"}
@@ -51,8 +57,15 @@ func shop() tenant {
 	f.gauge("debug_cache_shard_entries", 100, api.times("shard", numbered("%d", 64)...))
 
 	checkout := f.job("payments", "checkout", 2)
-	f.counter("checkout_steps_total", checkout.times("step", "address", "pay", "confirm").times("customer_id", numbered("c%05d", 80)...))
+	f.counter("checkout_steps_total", checkout.times("step", "address", "pay", "confirm").times("customer_id", numbered("c%05d", customers)...))
 	f.histogram("db_query_duration_seconds", checkout.times("table", "carts", "orders", "refunds", "ledger").times("operation", "select", "insert", "update"))
+
+	reports := f.job(overBudget, "reports", 2)
+	f.counter("report_rows_total", reports.times("report", numbered("report-%d", 150)...).times("source", "orders", "carts", "visits", "refunds"))
+	indexers := f.job("search", "indexer", 3)
+	f.histogram("index_update_duration_seconds", indexers.times("index", "products", "reviews", "brands", "help").times("shard", "0", "1", "2", "3"))
+	mailers := f.job("notifications", "mailer", 2)
+	f.counter("mails_sent_total", mailers.times("template", numbered("template-%d", 30)...).times("result", "sent", "bounced", "deferred"))
 
 	nodes := f.job("kube-system", "node", 12)
 	f.counter("node_cpu_seconds_total", nodes.times("cpu", numbered("%d", 16)...).times("mode", "idle", "iowait", "irq", "nice", "steal", "system", "user"))
