@@ -115,9 +115,11 @@ func (p *span) ranked(of kind, limit int, matches func(string) bool) (curves []r
 	for _, it := range all[:min(len(all), limit)] {
 		draw(it)
 	}
-	// Only a team's largest metrics are recorded, so one that appears may have been there all along.
 	all = slices.DeleteFunc(all, func(it item) bool {
-		return it.Gain() <= 0 || of == kindTeamMetric && it.Before == 0 && !p.isNew(it.key)
+		// Only a team's largest metrics are recorded, so one that appears may have been there all along.
+		mayBeOld := of == kindTeamMetric && it.Before == 0 && !p.isNew(it.key)
+		withinError := it.Gain()*100 <= it.After
+		return mayBeOld || withinError
 	})
 	slices.SortStableFunc(all, func(a, b item) int { return b.Gain() - a.Gain() })
 	for _, it := range all[:min(len(all), limit)] {

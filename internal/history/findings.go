@@ -63,11 +63,11 @@ func (s *Store) watchFindings(t *tenant, listed []report.Finding, now time.Time)
 	var ended []key
 	for id, old := range before {
 		ended = append(ended, findingKey(id))
-		if t.findings[id] != nil || old.State == report.Resolved {
+		if t.findings[id] != nil || old.State == report.Resolved && !old.needsPlot {
 			continue
 		}
 		// A guard that has just started, or has just joined, may not have heard of it yet.
-		if t.findings[id] = old; t.recent.lastPoint() > window.TicksPerSlice {
+		if t.findings[id] = old; old.State != report.Resolved && t.recent.lastPoint() > window.TicksPerSlice {
 			t.findings[id] = s.follow(t, old, lost(old), now)
 		}
 	}

@@ -10,6 +10,7 @@ var (
 	memoryUsed     = describe("memory_used_bytes", "Bytes in use in one share of the memory limit.", "share")
 	memoryShare    = describe("memory_share_bytes", "Size of one share of the memory limit.", "share")
 	stateFailing   = describe("state_failing", "Whether writes to the state folder fail.")
+	historyFailing = describe("history_failing", "Whether writes to the history fail.")
 	mergedPending  = describe("merged_samples_pending", "Merged samples that wait for the upstream.")
 	clusterUp      = describe("cluster_up", "Whether this guard reaches the Valkey that it shares with others.")
 	clusterMembers = describe("cluster_members", "Guards that share this guard's Valkey, itself included.")
@@ -25,6 +26,7 @@ func collectHealth(out sink, source report.Source) {
 	out.flag(reloadOK, source.RulesStatus().Error == "")
 	out.flag(memoryFull, stats.MemoryFull)
 	out.flag(stateFailing, stats.StateFailing)
+	out.flag(historyFailing, stats.HistoryFailing)
 	out.gauge(mergedPending, float64(stats.MergedPending))
 	for _, share := range stats.Memory {
 		out.gauge(memoryUsed, float64(share.Used), share.Name)

@@ -32,6 +32,14 @@ func (s *fakeSource) Tenants() []report.Tenant        { return s.tenants }
 func (s *fakeSource) RulesStatus() report.RulesStatus { return s.status }
 func (s *fakeSource) Stats() report.Stats             { return s.stats }
 
+// Teams gives a tenant a team for each of its metrics.
+func (s *fakeSource) Teams(q report.Query) (teams []report.Team) {
+	for _, m := range s.reports[q.Tenant].Metrics {
+		teams = append(teams, report.Team{Team: m.Name, OfferedSeries: m.OfferedSeries, ForwardedSeries: 11, RefusedSeries: 12})
+	}
+	return teams
+}
+
 func (s *fakeSource) Report(q report.Query) report.Report {
 	r := s.reports[q.Tenant]
 	if !q.BusyRules {
@@ -99,6 +107,10 @@ func TestFigures(t *testing.T) {
 		"offered_series tenant:a":                                      52000,
 		"forwarded_series tenant:a":                                    900,
 		"metric_offered_series metric:m tenant:a":                      51000,
+		"team_offered_series team:m tenant:a":                          51000,
+		"team_forwarded_series team:m tenant:a":                        11,
+		"team_refused_series team:m tenant:a":                          12,
+		"history_failing":                                              0,
 		"rule_series_saved dry_run:false rule:live tenant:a":           10,
 		"rule_series_saved dry_run:true rule:dry tenant:a":             11,
 		`budget_used budget:__name__="m",job="api" rule:live tenant:a`: 80,

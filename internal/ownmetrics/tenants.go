@@ -13,6 +13,7 @@ import (
 const (
 	maxTenants  = 1000
 	maxMetrics  = 100
+	maxTeams    = 200
 	maxBudgets  = 200
 	maxRules    = 500
 	maxFindings = 100
@@ -30,6 +31,10 @@ var (
 	offeredSeries   = describe("offered_series", "Series that arrived within the window, estimated.", "tenant")
 	forwardedSeries = describe("forwarded_series", "Series that were sent on within the window.", "tenant")
 	metricOffered   = describe("metric_offered_series", "Offered series of the largest metrics, estimated.", "tenant", "metric")
+	teamOffered     = describe("team_offered_series", "Offered series of the largest teams.", "tenant", "team")
+	teamForwarded   = describe("team_forwarded_series", "Forwarded series of the largest teams.", "tenant", "team")
+	teamRefused     = describe("team_refused_series", "Series of the largest teams that a limit has no room for.", "tenant", "team")
+	lastSample      = describe("last_sample_timestamp_seconds", "When a tenant's last sample arrived.", "tenant")
 	budgetUsed      = describe("budget_used", "Series or values in the fullest budgets of live limits.", "tenant", "rule", "budget")
 	budgetMax       = describe("budget_max", "The maximum of the fullest budgets of live limits.", "tenant", "rule", "budget")
 	seriesSaved     = describe("rule_series_saved", "Series that a rule keeps from the storage or, in a dry run, would.", "tenant", "rule", "dry_run")
@@ -48,9 +53,13 @@ func collectTenants(out sink, source report.Source, tenants []report.Tenant) {
 	for _, t := range tenants[:min(len(tenants), maxTenants)] {
 		out.gauge(offeredSeries, float64(t.OfferedSeries), t.Tenant)
 		out.gauge(forwardedSeries, float64(t.ForwardedSeries), t.Tenant)
+		if !t.LastSample.IsZero() {
+			out.gauge(lastSample, float64(t.LastSample.Unix()), t.Tenant)
+		}
 	}
 
 	metrics := ranking[report.Metric]{size: maxMetrics}
+	teams := ranking[report.Team]{size: maxTeams}
 	budgets := ranking[ruleBudget]{size: maxBudgets}
 	rules := ranking[report.Rule]{size: maxRules}
 	findings := ranking[report.Finding]{size: maxFindings}
@@ -60,6 +69,9 @@ func collectTenants(out sink, source report.Source, tenants []report.Tenant) {
 		r := source.Report(report.Query{Tenant: t.Tenant, Limit: limit, BusyRules: true})
 		for _, m := range r.Metrics {
 			metrics.add(t.Tenant, m, float64(m.OfferedSeries))
+		}
+		for _, team := range source.Teams(report.Query{Tenant: t.Tenant, Limit: limit}) {
+			teams.add(t.Tenant, team, float64(team.OfferedSeries))
 		}
 		for _, f := range r.Findings {
 			// The open ones come first, since they page.
@@ -82,6 +94,11 @@ func collectTenants(out sink, source report.Source, tenants []report.Tenant) {
 
 	for _, m := range metrics.top() {
 		out.gauge(metricOffered, float64(m.item.OfferedSeries), m.tenant, m.item.Name)
+	}
+	for _, t := range teams.top() {
+		out.gauge(teamOffered, float64(t.item.OfferedSeries), t.tenant, t.item.Team)
+		out.gauge(teamForwarded, float64(t.item.ForwardedSeries), t.tenant, t.item.Team)
+		out.gauge(teamRefused, float64(t.item.RefusedSeries), t.tenant, t.item.Team)
 	}
 	for _, b := range budgets.top() {
 		name := budgetName(b.item.By)

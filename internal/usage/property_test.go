@@ -81,7 +81,9 @@ func (c *trial) difference(query int, s *promtest.Storage) string {
 	same := slices.EqualFunc(got, want, func(a, b promql.Series) bool {
 		return a.Metric.String() == b.Metric.String() &&
 			slices.EqualFunc(a.Floats, b.Floats, func(p, q promql.FPoint) bool { return p.T == q.T && near(p.F, q.F) }) &&
-			slices.EqualFunc(a.Histograms, b.Histograms, func(p, q promql.HPoint) bool { return p.T == q.T && near(p.H.Count, q.H.Count) && near(p.H.Sum, q.H.Sum) })
+			slices.EqualFunc(a.Histograms, b.Histograms, func(p, q promql.HPoint) bool {
+				return p.T == q.T && near(p.H.Count, q.H.Count) && near(p.H.Sum, q.H.Sum)
+			})
 	})
 	if same && err == nil {
 		return ""

@@ -186,6 +186,7 @@ var templateFuncs = template.FuncMap{
 	"events":      func(f *frame, of []report.Event) part[[]report.Event] { return part[[]report.Event]{f, of} },
 	"findings":    func(f *frame, of []findingCard) part[[]findingCard] { return part[[]findingCard]{f, of} },
 	"explanation": func(f *frame, of report.Explanation) part[report.Explanation] { return part[report.Explanation]{f, of} },
+	"series":      func(f *frame, of int) part[int] { return part[int]{f, of} },
 	"tone":        func(kind report.EventKind) string { return cmp.Or(eventTones[kind], "info") },
 	"oneLine":     func(text string) string { return strings.Join(strings.Fields(text), " ") },
 	"text":        func(s *string) string { return *s },

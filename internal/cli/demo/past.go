@@ -54,6 +54,11 @@ func writePast(dir string, t tenant, teamLabel string, end time.Time) error {
 	for _, s := range t.fleet.series {
 		count(s.labels)
 	}
+	for _, s := range t.churn {
+		for ls := range s.alive(0) {
+			count(ls)
+		}
+	}
 	store, err := history.Open(history.Options{
 		Dir: dir, Window: 40 * pastStep, MaxBytes: 64 << 20, TeamLabel: teamLabel, Rules: usual,
 		Memory: memory.NewBudget(1 << 30), Logger: slog.New(slog.DiscardHandler), Now: func() time.Time { return p.now },
@@ -107,7 +112,7 @@ func (p *past) size(team, metric string, today int) report.Metric {
 	if team == overBudget {
 		scale = 1 - days/9
 	}
-	offered := int(scale * float64(today))
+	offered := int(math.Round(scale * float64(today)))
 	m := report.Metric{Name: metric, OfferedSeries: offered, ForwardedSeries: offered}
 	switch {
 	case metric == "debug_cache_shard_entries":
