@@ -7,7 +7,7 @@ const (
 	workPerSlice   = 1 << 17
 	maxBudgetLevel = 10
 	// A metric floods from this many refused series in a slice.
-	minFlood = 64
+	minFlood = 32
 	// The label sketches of this many floods stay in the CPU's cache, where updates are cheap.
 	maxSketchedFloods = 16
 )

@@ -33,7 +33,9 @@ type HyperLogLog struct {
 	precision  uint8
 	// level is above 0 if the sketch was given only a sample: see isSampled.
 	level uint8
-	list  keySet
+	// skipsList starts the registers at the next entry, where many more will follow.
+	skipsList bool
+	list      keySet
 }
 
 // NewHyperLogLog returns an empty sketch of the given precision.
@@ -48,6 +50,8 @@ func (h *HyperLogLog) indexBits() uint8 { return cmp.Or(h.precision, DefaultPrec
 
 func (h *HyperLogLog) cellCount() int { return 1 << h.indexBits() / registersPerCell }
 
+func (h *HyperLogLog) maxListed() int { return h.cellCount() * 3 / 4 }
+
 // entryOf keeps the bits of a hash that a register can depend on: its index, and then its rank.
 func entryOf(hash uint64) uint32 { return uint32(hash>>32) | 1 }
 
@@ -61,45 +65,27 @@ func isSampled(entry uint32, precision, level uint8) bool {
 func (h *HyperLogLog) Add(hash uint64) { h.add(entryOf(hash)) }
 
 func (h *HyperLogLog) add(entry uint32) {
-	if entry&h.floor == 0 {
-		h.raise(entry)
+	if h.cells != nil {
+		h.updateFor(entry).apply()
+	} else if h.list.find(entry) < 0 && (h.list.add(entry) >= h.maxListed() || h.skipsList) {
+		h.toRegisters()
 	}
 }
 
-func (h *HyperLogLog) raise(entry uint32) {
-	if h.cells == nil {
-		if h.list.find(entry) < 0 && h.list.add(entry) >= h.cellCount()*3/4 {
-			h.toRegisters()
-		}
-		return
-	}
-	// No branch depends on the register, so the CPU can wait for several at once.
-	index, rank := register(h.precision, entry)
-	cell, shift := &h.cells[index/registersPerCell], index%registersPerCell*4
-	*cell = max(*cell, *cell&^(maxRank<<shift)|rank<<shift)
-	if h.untilFloor--; h.untilFloor == 0 {
-		h.measureFloor()
-	}
+// update raises one register of a cell to a rank, which is shifted to its place.
+type update struct {
+	cell       *uint32
+	mask, rank uint32
 }
 
-func (h *HyperLogLog) measureFloor() {
-	const ones, highs = 0x11111111, 0x88888888
-	h.untilFloor = uint16(4 * len(h.cells))
-	for rank := uint32(bits.OnesCount32(h.floor)); rank < maxRank; rank++ {
-		for _, cell := range h.cells {
-			if others := cell ^ rank*ones; (others-ones)&^others&highs != 0 {
-				return
-			}
-		}
-		h.floor |= 1 << 31 >> (uint32(h.precision) + rank)
-	}
+func (h *HyperLogLog) updateFor(entry uint32) update {
+	shifted := uint64(entry) << (h.precision & 31)
+	index, rank := uint32(shifted>>32), uint32(33-bits.Len32(uint32(shifted)|1<<(32-maxRank)))
+	shift := index % registersPerCell * 4
+	return update{&h.cells[index/registersPerCell], maxRank << shift, rank << shift}
 }
 
-// register returns the index of an entry's register, and the entry's rank.
-func register(precision uint8, entry uint32) (index, rank uint32) {
-	shifted := uint64(entry) << (precision & 31)
-	return uint32(shifted >> 32), uint32(33 - bits.Len32(uint32(shifted)|1<<(32-maxRank)))
-}
+func (u update) apply() { *u.cell = max(*u.cell, *u.cell&^u.mask|u.rank) }
 
 func (h *HyperLogLog) toRegisters() {
 	entries := h.list.keys
@@ -163,8 +149,8 @@ func (h *HyperLogLog) mayHave(entry uint32) bool {
 	if h.cells == nil {
 		return h.list.find(entry) >= 0
 	}
-	index, rank := register(h.precision, entry)
-	return rank <= h.cells[index/registersPerCell]>>(index%registersPerCell*4)&maxRank
+	u := h.updateFor(entry)
+	return u.rank <= *u.cell&u.mask
 }
 
 func (h *HyperLogLog) isEmpty() bool { return h.cells == nil && len(h.list.keys) == 0 }

@@ -24,10 +24,10 @@ type labelSketch struct {
 }
 
 // add counts a series, whose term is 0 if it lacks the label.
-func (l *labelSketch) add(id, term uint32) {
-	l.without.now.add(entryOf(spread(id - term)))
+func (l *labelSketch) add(us *updates, id, term uint32) {
+	us.add(&l.without.now, entryOf(spread(id-term)))
 	if term != l.lastTerm && term != 0 {
-		l.values.now.add(entryOf(spread(term)))
+		us.add(&l.values.now, entryOf(spread(term)))
 		l.lastTerm, l.changed = term, true
 	}
 }

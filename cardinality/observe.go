@@ -2,6 +2,7 @@ package cardinality
 
 import (
 	"cmp"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -40,7 +41,6 @@ func (t *Tracker) Observe(batch []Observation) { t.ObserveFrom(nil, batch) }
 
 // ObserveFrom is [Tracker.Observe] for series whose labels are still to be read.
 func (t *Tracker) ObserveFrom(source Source, batch []Observation) {
-	const seriesPerLock = 256
 	if len(batch) == 0 {
 		return
 	}
@@ -49,11 +49,14 @@ func (t *Tracker) ObserveFrom(source Source, batch []Observation) {
 	for chunk := range slices.Chunk(batch, seriesPerLock) {
 		o.countAll(chunk)
 	}
+	clear(o.updates.pending[:])
 	clear(o.offered[:cap(o.offered)])
 	clear(o.counted[:cap(o.counted)])
 	o.Tracker, o.source = nil, nil
 	observers.Put(o)
 }
+
+const seriesPerLock = 128
 
 // observer is one call of ObserveFrom, with its working space.
 type observer struct {
@@ -61,6 +64,8 @@ type observer struct {
 	source           Source
 	offered, counted series.Labels
 	terms            []uint64
+	// updates are flushed before the lock is released.
+	updates updates
 }
 
 var observers = sync.Pool{New: func() any { return new(observer) }}
@@ -76,19 +81,46 @@ func (o *observer) countAll(batch []Observation) {
 		o.total.Add(batch[i].ID.Mixed())
 	}
 	o.totalChanged()
-	for i := 0; i < len(batch); {
-		name := batch[i].Metric
-		m := o.findOrList(name)
-		o.catchUp(m)
-		for first := i; i == first || i < len(batch) && batch[i].Metric == name; i++ {
-			if m.sketches == nil {
-				o.countExactly(m, &batch[i])
-			} else {
-				o.countInSketches(m, &batch[i])
-			}
+	var metrics [seriesPerLock]*metric
+	for i := range batch {
+		if i > 0 && batch[i].Metric == batch[i-1].Metric {
+			metrics[i] = metrics[i-1]
+		} else {
+			metrics[i] = o.metrics[batch[i].Metric]
 		}
-		o.settle(m)
 	}
+	preload(batch, metrics[:])
+	var m *metric
+	for i := range batch {
+		if m == nil {
+			if m = metrics[i]; m == nil || m.removed {
+				m = o.findOrList(batch[i].Metric)
+			}
+			o.catchUp(m)
+		}
+		if m.sketches == nil {
+			o.countExactly(m, &batch[i])
+		} else {
+			o.countInSketches(m, &batch[i])
+		}
+		if i+1 == len(batch) || metrics[i+1] != m {
+			o.settle(m)
+			m = nil
+		}
+	}
+	o.updates.flush()
+}
+
+// preload reads where the counting of each series will begin. That is seldom in
+// the CPU's cache, and in this short loop the CPU waits for many reads at once.
+func preload(batch []Observation, metrics []*metric) {
+	var read uint32
+	for i := range batch {
+		if m := metrics[i]; m != nil && !m.isLean() {
+			read += m.table.ids.peek(uint32(batch[i].ID))
+		}
+	}
+	runtime.KeepAlive(read)
 }
 
 func (o *observer) countExactly(m *metric, s *Observation) {
@@ -112,10 +144,8 @@ func (o *observer) countInSketches(m *metric, s *Observation) {
 	}
 	m.untilMeasured--
 	if sketches.lean && level > 0 && levelOf(id) < m.level {
-		if sketches.series.now.cells == nil {
-			sketches.series.now.toRegisters() // A list takes longer to update.
-		}
-		sketches.addID(id)
+		sketches.series.now.skipsList = true
+		sketches.addID(&o.updates, id)
 		return
 	}
 	known := levelOf(id) >= m.lowestLevel && m.renew(id)
@@ -125,17 +155,17 @@ func (o *observer) countInSketches(m *metric, s *Observation) {
 	var layout uint64
 	if o.terms = o.terms[:0]; !needsRow && !needsText && !countsForTop && s.Labels == nil {
 		o.terms, layout = o.source.AllTerms(o.terms, s.Entry)
-		if sketches.addTerms(id, o.terms, layout) {
+		if sketches.addTerms(&o.updates, id, o.terms, layout) {
 			return
 		}
 	}
 	labels := o.labelsOf(m, s)
-	m.noteWhole(sketches.add(id, labels))
+	m.noteWhole(sketches.add(&o.updates, id, labels))
 	if len(o.terms) > 0 && len(o.offered) > 0 {
 		sketches.learnLayout(layout, o.terms, labels, o.hasher.Term(series.NameLabel, m.name))
 	}
 	if countsForTop {
-		sketches.addToTop(id, labels, level, &m.table)
+		sketches.addToTop(&o.updates, id, labels, level, &m.table)
 	}
 	if needsRow {
 		m.addRow(id, labels)

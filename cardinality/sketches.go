@@ -48,18 +48,19 @@ func sketchTable(t *table, tick uint64, lean bool) *sketches {
 		s.labels[i].top.seed(t, &t.columns[i], at)
 	}
 	var labels series.Labels
+	us := new(updates)
 	for ; ; at += TicksPerSlice {
 		at = min(at, tick)
 		s.startSlice(at)
 		for i, r := range t.rows {
 			if r.silentSlices(at) == 0 {
 				labels = t.labelsOf(labels[:0], i)
-				s.add(t.ids.keys[i], labels)
+				s.add(us, t.ids.keys[i], labels)
 				s.expected = len(t.rows)
-				s.addToTop(t.ids.keys[i], labels, 0, nil)
+				s.addToTop(us, t.ids.keys[i], labels, 0, nil)
 			}
 		}
-		if at == tick {
+		if us.flush(); at == tick {
 			break
 		}
 	}
@@ -105,21 +106,22 @@ func (s *sketches) label(name string) int {
 	return at
 }
 
-func (s *sketches) addID(id uint32) {
+func (s *sketches) addID(us *updates, id uint32) {
 	entry := entryOf(spread(id))
-	if s.series.now.add(entry); !s.lean {
-		s.coarse.now.add(entry)
+	if us.add(&s.series.now, entry); !s.lean {
+		us.add(&s.coarse.now, entry)
 	}
 	s.count = 0
 }
 
 // add counts a series, and reports whether all its labels had room.
-func (s *sketches) add(id uint32, labels series.Labels) (whole bool) {
+func (s *sketches) add(us *updates, id uint32, labels series.Labels) (whole bool) {
 	whole = !s.lean
 	next := 0
 	for i := 0; i < len(labels) && !s.lean; i++ {
 		at := s.place(&labels[i], next)
 		if at < 0 {
+			us.flush()
 			at = s.label(labels[i].Name)
 		}
 		if at < 0 {
@@ -127,15 +129,15 @@ func (s *sketches) add(id uint32, labels series.Labels) (whole bool) {
 			continue
 		}
 		for ; next < at; next++ {
-			s.labels[next].add(id, 0)
+			s.labels[next].add(us, id, 0)
 		}
-		s.labels[at].add(id, termOf(&labels[i]))
+		s.labels[at].add(us, id, termOf(&labels[i]))
 		next = at + 1
 	}
 	for ; next < len(s.labels); next++ {
-		s.labels[next].add(id, 0)
+		s.labels[next].add(us, id, 0)
 	}
-	s.addID(id)
+	s.addID(us, id)
 	return whole
 }
 
@@ -145,7 +147,7 @@ func (s *sketches) layoutKey(layout uint64, terms []uint64) uint64 {
 }
 
 // addTerms counts a series, unless its layout is still to be learnt.
-func (s *sketches) addTerms(id uint32, terms []uint64, key uint64) (added bool) {
+func (s *sketches) addTerms(us *updates, id uint32, terms []uint64, key uint64) (added bool) {
 	key = s.layoutKey(key, terms)
 	at := slices.IndexFunc(s.layouts, func(l layout) bool { return l.key == key })
 	if at < 0 {
@@ -156,9 +158,9 @@ func (s *sketches) addTerms(id uint32, terms []uint64, key uint64) (added bool) 
 		if uint(position) < uint(len(terms)) {
 			term = max(uint32(terms[position]), 1)
 		}
-		s.labels[i].add(id, term)
+		s.labels[i].add(us, id, term)
 	}
-	s.addID(id)
+	s.addID(us, id)
 	return true
 }
 

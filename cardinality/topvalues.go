@@ -55,7 +55,7 @@ type topValue struct {
 }
 
 // addToTop counts a series that stands for 2^level. Without a sample, no value gets a place.
-func (s *sketches) addToTop(id uint32, labels series.Labels, level uint8, sample *table) {
+func (s *sketches) addToTop(us *updates, id uint32, labels series.Labels, level uint8, sample *table) {
 	entry, weight, next := entryOf(spread(id)), 1<<level, 0
 	s.offered += weight
 	for i := range labels {
@@ -73,6 +73,7 @@ func (s *sketches) addToTop(id uint32, labels series.Labels, level uint8, sample
 				continue
 			}
 			if len(top.values) >= min(max(2*MaxTopValues, top.kept*3/2), maxTopValues) {
+				us.flush()
 				s.trim(l, sample)
 			}
 			top.lastTerm, top.lastPlace = term, int32(top.admit(term, s.series.slice, max(top.lightEstimate(term)-weight, 0)))
@@ -82,7 +83,7 @@ func (s *sketches) addToTop(id uint32, labels series.Labels, level uint8, sample
 			v.text = strings.Clone(cutText(text))
 		}
 		v.offered, v.series.now.level = v.offered+weight, max(v.series.now.level, level)
-		v.series.now.add(entry)
+		us.add(&v.series.now, entry)
 	}
 }
 
