@@ -96,10 +96,7 @@ func (t *Tracker) Labels(name string, topValues int) (series int, labels []Label
 func (t *table) figures(c *column, series int) LabelCount {
 	values, _ := t.values(c, 0)
 	l := LabelCount{Name: c.name, Values: min(values, series), SeriesWithout: min(t.without(c), series), Hidden: c.hidden}
-	sampled := 0
-	for _, r := range t.rows {
-		sampled += r.weight()
-	}
+	sampled := t.weight(func(row) bool { return true })
 	for _, v := range t.heaviest(c, false) {
 		l.TopValues = append(l.TopValues, ValueCount{c.textOf(v.code), v.series * series / sampled})
 	}
@@ -109,11 +106,11 @@ func (t *table) figures(c *column, series int) LabelCount {
 type codeCount struct{ code, series int }
 
 // heaviest returns the values of a column, those with the most series first. It
-// leaves out the ones without text, unless hiddenToo.
+// leaves out the ones without text, unless hiddenToo, and those that a sample says little of.
 func (t *table) heaviest(c *column, hiddenToo bool) (counts []codeCount) {
-	for code, series := range t.tally(c) {
-		if code > 0 && (hiddenToo || c.textOf(code) != "") {
-			counts = append(counts, codeCount{code, series})
+	for code, g := range t.tally(c, 0) {
+		if code > 0 && (hiddenToo || c.textOf(code) != "") && g.rows >= min(minToScale, g.weight) {
+			counts = append(counts, codeCount{code, g.weight})
 		}
 	}
 	slices.SortFunc(counts, func(a, b codeCount) int {

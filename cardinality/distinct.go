@@ -3,6 +3,9 @@ package cardinality
 // group is the rows of a table that share a key.
 type group struct{ rows, weight, age int }
 
+// minToScale is the fewest sampled series that say how many more there are.
+const minToScale = 3
+
 func (g *group) add(r row, tick uint64) {
 	*g = group{g.rows + 1, g.weight + r.weight(), max(g.age, r.age(tick))}
 }
@@ -37,13 +40,28 @@ func countGroups(groups []group) (count int, byAge gains) {
 	return count, byAge
 }
 
-// values counts the values of a column, in all and by their age.
-func (t *table) values(c *column, tick uint64) (count int, byAge gains) {
+// weight returns the series that the rows which pass a test stand for.
+func (t *table) weight(test func(row) bool) (series int) {
+	for _, r := range t.rows {
+		if test(r) {
+			series += r.weight()
+		}
+	}
+	return series
+}
+
+// tally groups the rows by their code in a column.
+func (t *table) tally(c *column, tick uint64) []group {
 	groups := make([]group, c.values()+1)
 	for i, r := range t.rows {
 		groups[c.code(i)].add(r, tick)
 	}
-	return countGroups(groups[1:])
+	return groups
+}
+
+// values counts the values of a column, in all and by their age.
+func (t *table) values(c *column, tick uint64) (count int, byAge gains) {
+	return countGroups(t.tally(c, tick)[1:])
 }
 
 // without counts the series that would be left if a column were dropped.

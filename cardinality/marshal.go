@@ -18,12 +18,13 @@ func (t *Tracker) MarshalBinary() ([]byte, error) {
 		parts = append(parts, slices.Clone(w.Data()))
 		w.Reset()
 	}
-	totals := t.totals()
+	t.mu.Lock()
 	w.Byte(trackerFormat)
 	w.Word(t.seedCheck())
-	w.Number(totals.started)
-	w.Number(totals.incompleteUntil)
-	totals.series.write(&w)
+	w.Number(t.started)
+	w.Number(t.incompleteUntil)
+	t.total.write(&w)
+	t.mu.Unlock()
 	for _, m := range t.all() {
 		endPart()
 		t.visit(m, func(m *metric) {
@@ -32,7 +33,9 @@ func (t *Tracker) MarshalBinary() ([]byte, error) {
 		})
 	}
 	w.bool(false)
-	w.Number(t.totals().tick)
+	t.mu.Lock()
+	w.Number(t.tick)
+	t.mu.Unlock()
 	endPart()
 	return slices.Concat(parts...), nil
 }
@@ -43,36 +46,38 @@ func (t *Tracker) seedCheck() uint64 { return t.hasher.Text("cardinality.Tracker
 // UnmarshalBinary replaces the counts with serialised ones of the same seed, as
 // far as memory allows. The clock moves forward to theirs. After an error nothing has changed.
 func (t *Tracker) UnmarshalBinary(data []byte) error {
-	var saved savedTracker
-	if err := unmarshal(&saved, data, readTracker); err != nil {
-		return fmt.Errorf("%w: not a tracker of format 1 to %d", err, trackerFormat)
+	saved, err := t.read(data)
+	if err == nil {
+		t.clear(false)
+		t.merge(&saved, true)
 	}
-	if saved.seedCheck != t.seedCheck() {
-		return fmt.Errorf("%w: another seed", ErrMismatch)
-	}
-	t.clear(false)
-	t.mergeTotals(saved.totals)
-	for _, m := range saved.metrics {
-		t.mergeMetric(m)
-	}
-	return nil
+	return err
 }
 
 type savedTracker struct {
-	totals
-	seedCheck uint64
-	metrics   []*metric
+	seedCheck, started, incompleteUntil, tick uint64
+	total                                     Window
+	metrics                                   []*metric
+}
+
+func (t *Tracker) read(data []byte) (saved savedTracker, err error) {
+	if err = unmarshal(&saved, data, readTracker); err != nil {
+		err = fmt.Errorf("%w: not a tracker of format 1 to %d", err, trackerFormat)
+	} else if saved.seedCheck != t.seedCheck() {
+		err = fmt.Errorf("%w: another seed", ErrMismatch)
+	}
+	return saved, err
 }
 
 func readTracker(r *reader) (s savedTracker) {
 	r.format = r.Byte()
 	r.check(r.format >= 1 && r.format <= trackerFormat)
-	s.seedCheck, s.started, s.incompleteUntil, s.series = r.Word(), r.Number(), r.Number(), readWindow(r)
+	s.seedCheck, s.started, s.incompleteUntil, s.total = r.Word(), r.Number(), r.Number(), readWindow(r)
 	for r.bool() {
 		s.metrics = append(s.metrics, readMetric(r))
 	}
 	s.tick = r.Number()
-	r.check(s.series.now.precision == totalPrecision && s.series.slice <= s.tick/TicksPerSlice)
+	r.check(s.total.now.precision == totalPrecision && s.total.slice <= s.tick/TicksPerSlice)
 	for _, m := range s.metrics {
 		r.check(m.tick <= s.tick)
 	}

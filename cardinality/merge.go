@@ -2,7 +2,6 @@ package cardinality
 
 import (
 	"cmp"
-	"fmt"
 	"math"
 )
 
@@ -10,40 +9,35 @@ import (
 // of the two ticks. A series that both have counts once. In a large metric, the
 // series of a value that only one had among its top values are extrapolated.
 func (t *Tracker) Merge(other *Tracker) error {
-	if t.hasher != other.hasher {
-		return fmt.Errorf("%w: another seed", ErrMismatch)
+	data, _ := other.MarshalBinary()
+	return t.MergeBinary(data, true)
+}
+
+// MergeBinary is Merge for a serialised tracker. Unless withValues, it leaves out
+// the text of their label values. After an error nothing has changed.
+func (t *Tracker) MergeBinary(data []byte, withValues bool) error {
+	saved, err := t.read(data)
+	if err == nil {
+		t.merge(&saved, withValues)
 	}
-	t.mergeTotals(other.totals())
-	for _, m := range other.all() {
-		if m = other.snapshot(m); m != nil {
-			t.Advance(m.tick)
-			t.mergeMetric(m)
-		}
-	}
-	return nil
+	return err
 }
 
-// totals is a tracker without its metrics.
-type totals struct {
-	tick, started, incompleteUntil uint64
-	series                         Window
-}
-
-func (t *Tracker) totals() totals {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return totals{t.tick, t.started, t.incompleteUntil, t.total.clone()}
-}
-
-func (t *Tracker) mergeTotals(other totals) {
+func (t *Tracker) merge(other *savedTracker, withValues bool) {
 	t.Advance(other.tick)
 	t.mu.Lock()
-	defer t.mu.Unlock()
 	if !t.closed {
 		t.started = cmp.Or(min(t.started, other.started), t.started, other.started)
 		t.incompleteUntil = max(t.incompleteUntil, other.incompleteUntil)
-		t.total.merge(&other.series)
+		t.total.merge(&other.total)
 		t.totalChanged()
+	}
+	t.mu.Unlock()
+	for _, m := range other.metrics {
+		if !withValues {
+			m.forgetText()
+		}
+		t.mergeMetric(m)
 	}
 }
 

@@ -175,21 +175,12 @@ func (t *table) labelsOf(dst series.Labels, row int) series.Labels {
 	return dst
 }
 
-// tally returns, for each code of a column, the series that its rows stand for.
-func (t *table) tally(c *column) []int {
-	series := make([]int, c.values()+1)
-	for i, r := range t.rows {
-		series[c.code(i)] += r.weight()
-	}
-	return series
-}
-
 // lacksHeavyText is true if a value that was too light to keep its text has become heavy.
 func (t *table) lacksHeavyText() bool {
 	for i := range t.columns {
 		if c := &t.columns[i]; !c.hidden && slices.ContainsFunc(c.spans, func(s span) bool { return s.length() == 0 }) {
-			for code, series := range t.tally(c)[1:] {
-				if isHeavy(series, len(t.rows)) && c.textOf(code+1) == "" {
+			for code, g := range t.tally(c, 0)[1:] {
+				if isHeavy(g.rows, len(t.rows)) && c.textOf(code+1) == "" {
 					return true
 				}
 			}

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// MaxTopValues is how many values of a label a large metric lists, or more if more are heavy.
+	// MaxTopValues is how many values of a label a large metric lists. It also lists any others that are heavy.
 	MaxTopValues = 12
 
 	// A value is heavy from this share of the series, and gets a place at once from
@@ -171,10 +171,11 @@ func (s *sketches) topCounts(l *labelSketch, sample *table) []int {
 
 // countSample estimates a part of all series, also if it was given only a sample of them.
 func countSample(part, all *HyperLogLog, series int) int {
-	if part.level == 0 {
+	sampled := part.countSampled(part.level)
+	if part.level == 0 || sampled < minToScale {
 		return part.Count()
 	}
-	return max(part.Count(), part.countSampled(part.level)*series/max(all.countSampled(part.level), 1))
+	return max(part.Count(), sampled*series/max(all.countSampled(part.level), 1))
 }
 
 // trim leaves a place to the heaviest values, and to all that are heavy in the window or in this slice.
@@ -216,7 +217,6 @@ func (s *sketches) reviewTop(sample *table, tick uint64) {
 }
 
 func (s *sketches) admitFromSample(l *labelSketch, sample *table, c *column, tick uint64) {
-	const minRows = 3
 	tally := make([]struct{ rows, series, inSlice int }, c.values()+1)
 	for i, r := range sample.rows {
 		v := &tally[c.code(i)]
@@ -225,7 +225,7 @@ func (s *sketches) admitFromSample(l *labelSketch, sample *table, c *column, tic
 		}
 	}
 	for code, v := range tally {
-		if code == 0 || v.rows < minRows || !isHeavy(v.series, s.seriesCount()) {
+		if code == 0 || v.rows < minToScale || !isHeavy(v.series, s.seriesCount()) {
 			continue
 		}
 		place := l.top.terms.find(c.term(code))

@@ -6,7 +6,6 @@ import (
 
 	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/internal/admission"
-	"github.com/cardguard/cardguard/internal/memory"
 )
 
 // counts estimates a tenant's offered series, by metric and label.
@@ -61,14 +60,5 @@ func saveSketches(t *tenant, emit func([]byte)) error {
 
 // addSketches adds another guard's sketches to the tenant's.
 func addSketches(t *tenant, data []byte, withValues bool) error {
-	account := t.guard.memory.NewAccount(memory.Sketches)
-	defer account.Close()
-	theirs := cardinality.NewTracker(cardinality.TrackerOptions{Hasher: t.guard.hasher, Memory: account})
-	if err := theirs.UnmarshalBinary(data); err != nil {
-		return err
-	}
-	if !withValues {
-		theirs.ForgetValues()
-	}
-	return t.counts.tracker.Merge(theirs)
+	return t.counts.tracker.MergeBinary(data, withValues)
 }
