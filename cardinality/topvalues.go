@@ -14,11 +14,12 @@ const (
 	// MaxTopValues is how many values of a label a large metric lists. It also lists any others that are heavy.
 	MaxTopValues = 12
 
-	// A value is heavy from this share of the series, and gets a place at once from
-	// the second. Both are below the promised 2% by the error of a sample.
-	heavyShare, admitShare = 0.0125, 0.015
-	// maxTopValues bounds those that wait to be trimmed.
-	maxTopValues = 192
+	// A value is heavy from this share of the series: below the promised 2% by the error of a sample.
+	heavyShare = 0.0125
+	// admitShare of a slice earns a place. A value with 2% of a window has more in one of its five slices.
+	admitShare = 0.0035
+	// maxTopValues bounds the places, with those that wait to be trimmed.
+	maxTopValues = 384
 )
 
 var lightAccuracy = heavyhitters.Accuracy{Epsilon: 0.0054, Delta: 0.02} // 8 KiB
@@ -103,7 +104,7 @@ func (s *sketches) addLight(top *topValues, term uint32, weight int) bool {
 	top.lightTotal += weight
 	estimate := float64(top.light.AddHash(spread(term), uint64(weight)))
 	sure := estimate - lightAccuracy.Epsilon/2*float64(top.lightTotal) - float64(minSeen*weight)
-	return estimate >= admitShare*float64(all)+float64(2*weight) || sure >= top.threshold*float64(all)
+	return estimate >= admitShare*float64(all)+float64(minSeen*weight)/2 || sure >= top.threshold*float64(all)
 }
 
 func (top *topValues) lightEstimate(term uint32) int {
@@ -124,7 +125,7 @@ func (top *topValues) admit(term uint32, slice uint64, missed int) int {
 // seed admits the heaviest values of a whole table, whose series are about to be added.
 func (top *topValues) seed(t *table, c *column, tick uint64) {
 	for n, v := range t.heaviest(c, c.hidden) {
-		if n >= MaxTopValues && !isHeavy(v.series, len(t.rows)) {
+		if n >= MaxTopValues && float64(v.series) < admitShare*float64(len(t.rows)) {
 			break
 		}
 		at := top.admit(c.term(v.code), tick/TicksPerSlice, 0)
@@ -193,7 +194,7 @@ func (s *sketches) trim(l *labelSketch, sample *table) {
 		if n == MaxTopValues-1 {
 			top.threshold = min(1.25*float64(counts[i])/float64(max(s.seriesCount(), 1)), admitShare)
 		}
-		isKept := n < MaxTopValues || isHeavy(counts[i], s.seriesCount()) || isHeavy(v.offered, max(s.offered, s.expected))
+		isKept := n < MaxTopValues || isHeavy(counts[i], s.seriesCount()) || float64(v.offered) >= admitShare*float64(max(s.offered, s.expected))
 		if isKept && counts[i] > 0 && len(top.values) < maxTopValues-MaxTopValues {
 			top.values = append(withRoom(top.values, 1), *v)
 			top.terms.add(terms[i])

@@ -39,6 +39,7 @@ func (w *Window) Advance(tick uint64) {
 	isLarge := slice == w.slice+1 && w.now.cells != nil && w.now.Count() > w.now.maxListed()
 	if !w.now.isEmpty() {
 		w.past = slices.DeleteFunc(w.past, func(p pastSlice) bool { return w.now.covers(&p.HyperLogLog) })
+		w.now.list.slots = nil // Nothing is looked up in a past slice, unless one is merged into it.
 		w.past = append(w.past, pastSlice{w.now, w.slice})
 	}
 	w.past = slices.DeleteFunc(w.past, func(p pastSlice) bool { return slice-p.slice >= liveSlices })
