@@ -66,7 +66,7 @@ func clusteredExplosion(ctx context.Context, b *bench) error {
 // oneExplosion is the commoner kind, in which all the new series are of one metric.
 func oneExplosion(ctx context.Context, b *bench) error {
 	ours, theirs := b.exploding(recipe{name: "one-explosion", jobs: []fleet.Job{largestPlainMetric(b.jobs)}})
-	return b.compare(ctx, "An explosion of one metric", ours, theirs, timesFaster(0, 0))
+	return b.compare(ctx, "An explosion of one metric", ours, theirs, timesFaster(2, 0))
 }
 
 // largestPlainMetric returns a job with just the largest metric that is no histogram or summary.

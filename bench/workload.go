@@ -26,8 +26,10 @@ type workload struct {
 	// scrapes is how many are measured.
 	scrapes    int
 	warmSlices int
-	slice      time.Duration
-	tape       load.Source
+	// cold measures from the very first scrape.
+	cold  bool
+	slice time.Duration
+	tape  load.Source
 }
 
 // A recipe makes a workload.
@@ -81,6 +83,9 @@ func (w *workload) window() time.Duration   { return w.slice * slicesPerWindow }
 
 // warmUp numbers the scrapes before the measured ones: the first few, then one in each slice.
 func (w *workload) warmUp() []int {
+	if w.cold {
+		return nil
+	}
 	numbers := sequence(0, firstScrapes)
 	for slice := range w.warmSlices {
 		numbers = append(numbers, (slice+1)*scrapesPerSlice+firstScrapes-1)
@@ -89,6 +94,9 @@ func (w *workload) warmUp() []int {
 }
 
 func (w *workload) measured() []int {
+	if w.cold {
+		return sequence(0, w.scrapes)
+	}
 	return sequence(w.warmSlices*scrapesPerSlice+firstScrapes, w.scrapes)
 }
 

@@ -99,6 +99,19 @@ func TestFreshSeriesNeverReturn(t *testing.T) {
 	}
 }
 
+func TestTargetsAreReplacedInTurn(t *testing.T) {
+	const lifetime = 10
+	f := smallFleet()
+	source := Live(f, Shape{Lifetime: lifetime}, time.Now(), time.Second)
+	all, _ := decoded(t, source, 0)
+	for scrape := 1; scrape <= lifetime; scrape++ {
+		next, _ := decoded(t, source, scrape)
+		if maps.Copy(all, next); len(next) != f.Len() || scrape == 1 && len(all) == 2*f.Len() || scrape == lifetime && len(all) != 2*f.Len() {
+			t.Errorf("scrape %d has %d of %d series, and %d have come in all", scrape, len(next), f.Len(), len(all))
+		}
+	}
+}
+
 func TestSinkCountsWhatIsPlayed(t *testing.T) {
 	f := smallFleet()
 	marked := Shape{Backlog: 1, Extra: func(s fleet.Series) series.Labels {

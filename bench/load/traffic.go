@@ -43,6 +43,9 @@ type Shape struct {
 	Fresh func(scrape int) int
 	// OnlyFresh leaves out all the rest.
 	OnlyFresh bool
+	// Lifetime, if set, is the number of scrapes after which a target is replaced by one
+	// with another address. The targets take turns.
+	Lifetime int
 	// Extra, if set, returns more labels for a series.
 	Extra func(s fleet.Series) series.Labels
 }
@@ -154,6 +157,9 @@ func (t traffic) series(scrape, sender int) iter.Seq2[int, fleet.Series] {
 			} else if t.Absent != nil && t.Absent(s, scrape) {
 				continue
 			}
+			if t.Lifetime > 0 {
+				t.replaceTarget(s.Labels, scrape)
+			}
 			if t.Extra != nil {
 				s.Labels = with(s.Labels, t.Extra(s)...)
 			}
@@ -165,6 +171,12 @@ func (t traffic) series(scrape, sender int) iter.Seq2[int, fleet.Series] {
 			}
 		}
 	}
+}
+
+func (t traffic) replaceTarget(ls series.Labels, scrape int) {
+	address := &ls[slices.IndexFunc(ls, func(l series.Label) bool { return l.Name == "instance" })].Value
+	turn := series.NewHasher(1).Text(ls.Get("cluster")+*address) % uint64(t.Lifetime)
+	*address = strconv.Itoa((scrape+int(turn))/t.Lifetime) + "." + *address
 }
 
 func freshID(scrape, group int) series.Label {

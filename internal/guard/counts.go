@@ -6,6 +6,7 @@ import (
 
 	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/memory"
 )
 
 // counts estimates a tenant's offered series, by metric and label.
