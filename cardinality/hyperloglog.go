@@ -33,9 +33,7 @@ type HyperLogLog struct {
 	precision  uint8
 	// level is above 0 if the sketch was given only a sample: see isSampled.
 	level uint8
-	// skipsList starts the registers at the next entry, where many more will follow.
-	skipsList bool
-	list      keySet
+	list  keySet
 }
 
 // NewHyperLogLog returns an empty sketch of the given precision.
@@ -49,8 +47,6 @@ func NewHyperLogLog(precision int) (*HyperLogLog, error) {
 func (h *HyperLogLog) indexBits() uint8 { return cmp.Or(h.precision, DefaultPrecision) }
 
 func (h *HyperLogLog) cellCount() int { return 1 << h.indexBits() / registersPerCell }
-
-func (h *HyperLogLog) maxListed() int { return h.cellCount() * 3 / 4 }
 
 // entryOf keeps the bits of a hash that a register can depend on: its index, and then its rank.
 func entryOf(hash uint64) uint32 { return uint32(hash>>32) | 1 }
@@ -67,7 +63,7 @@ func (h *HyperLogLog) Add(hash uint64) { h.add(entryOf(hash)) }
 func (h *HyperLogLog) add(entry uint32) {
 	if h.cells != nil {
 		h.updateFor(entry).apply()
-	} else if h.list.find(entry) < 0 && (h.list.add(entry) >= h.maxListed() || h.skipsList) {
+	} else if h.list.find(entry) < 0 && h.list.add(entry) >= h.cellCount()*3/4 {
 		h.toRegisters()
 	}
 }

@@ -144,7 +144,9 @@ func (o *observer) countInSketches(m *metric, s *Observation) {
 	}
 	m.untilMeasured--
 	if sketches.lean && level > 0 && levelOf(id) < m.level {
-		sketches.series.now.skipsList = true
+		if sketches.series.now.cells == nil {
+			sketches.series.now.toRegisters() // A list takes longer to update.
+		}
 		sketches.addID(&o.updates, id)
 		return
 	}

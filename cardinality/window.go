@@ -36,7 +36,6 @@ func (w *Window) Advance(tick uint64) {
 	if slice <= w.slice {
 		return
 	}
-	isLarge := slice == w.slice+1 && w.now.cells != nil && w.now.Count() > w.now.maxListed()
 	if !w.now.isEmpty() {
 		w.past = slices.DeleteFunc(w.past, func(p pastSlice) bool { return w.now.covers(&p.HyperLogLog) })
 		w.now.list.slots = nil // Nothing is looked up in a past slice, unless one is merged into it.
@@ -46,7 +45,7 @@ func (w *Window) Advance(tick uint64) {
 	if len(w.past) == 0 {
 		w.past = nil
 	}
-	w.now, w.slice = HyperLogLog{precision: w.now.precision, skipsList: isLarge}, slice
+	w.now, w.slice = HyperLogLog{precision: w.now.precision}, slice
 }
 
 // Count returns the estimate.
