@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/cardguard/cardguard/internal/connlimit"
 	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/otlp"
 	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/remotewrite"
@@ -31,6 +33,12 @@ const (
 	overdraft = 2<<20 + 128<<10
 )
 
+var (
+	remoteWritePaths = []string{"/api/v1/write", "/api/v1/push", "/api/v1/receive"}
+	// Those of Prometheus, Mimir, the collector and vmagent.
+	otlpPaths = []string{"/api/v1/otlp/v1/metrics", "/otlp/v1/metrics", "/v1/metrics", "/opentelemetry/v1/metrics"}
+)
+
 // Writer decides on a request and forwards it. It must not use req after it returns.
 type Writer interface {
 	Write(ctx context.Context, req *remotewrite.Request, from upstream.Sender) remotewrite.Answer
@@ -40,11 +48,12 @@ type Writer interface {
 type Options struct {
 	Writer  Writer
 	Decoder *remotewrite.Decoder
+	OTLP    otlp.Config
 	// Memory is the bytes for all requests in flight.
 	Memory int64
 	// Budget, if set, lowers that while memory is scarce.
 	Budget *memory.Budget
-	// MaxBodyBytes bounds a body as it is sent.
+	// MaxBodyBytes bounds a body as it is sent, and an OTLP body decompressed too.
 	MaxBodyBytes  int
 	TenantHeaders []string
 	Filter        upstream.HeaderFilter
@@ -56,21 +65,23 @@ type Options struct {
 	Logger     *slog.Logger
 }
 
-// Handler serves remote write.
+// Handler serves remote write and OTLP.
 type Handler struct {
-	writer          Writer
-	decoder         *remotewrite.Decoder
-	maxBody         int
-	tenantHeaders   []string
-	filter          upstream.HeaderFilter
-	checksPasswords func() bool
+	writer              Writer
+	decoder             *remotewrite.Decoder
+	translator          *otlp.Translator
+	maxBody, maxDecoded int
+	tenantHeaders       []string
+	filter              upstream.HeaderFilter
+	checksPasswords     func() bool
 
 	gate     *gate
 	buffers  bufferPools
 	draining atomic.Bool
 
-	requests *prometheus.CounterVec
-	log      *throttle.Log
+	requests       *prometheus.CounterVec
+	rejectedPoints prometheus.Counter
+	log            *throttle.Log
 }
 
 // New returns a Handler.
@@ -78,6 +89,8 @@ func New(o Options) *Handler {
 	h := &Handler{
 		writer:          o.Writer,
 		decoder:         o.Decoder,
+		translator:      otlp.NewTranslator(o.OTLP),
+		maxDecoded:      o.MaxBodyBytes,
 		filter:          o.Filter,
 		checksPasswords: o.ChecksPasswords,
 		gate:            newGate(o.Memory),
@@ -86,6 +99,10 @@ func New(o Options) *Handler {
 			Name: "cardguard_write_requests_total",
 			Help: "Write requests, by the status of the answer.",
 		}, []string{"code"}),
+		rejectedPoints: promauto.With(o.Registerer).NewCounter(prometheus.CounterOpts{
+			Name: "cardguard_otlp_rejected_points_total",
+			Help: "OTLP data points left out because they are invalid.",
+		}),
 	}
 	h.gate.budget = o.Budget
 	h.maxBody = min(o.MaxBodyBytes, h.gate.maxBody())
@@ -105,34 +122,58 @@ func (h *Handler) Drain(ctx context.Context) bool {
 	return h.gate.drain(ctx)
 }
 
-func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) { h.serve(h.writer, w, r) }
-
-// With returns a handler for another writer, which shares this one's memory and is drained with it.
-func (h *Handler) With(writer Writer) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.serve(writer, w, r) })
-}
-
-// serve compares paths itself, since a ServeMux redirects, and a sender follows a
+// ServeHTTP compares paths itself, since a ServeMux redirects, and a sender follows a
 // redirect with a GET.
-func (h *Handler) serve(writer Writer, w http.ResponseWriter, r *http.Request) {
-	switch r.URL.Path {
-	case "/api/v1/write", "/api/v1/push", "/api/v1/receive":
-	default:
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	isOTLP := slices.Contains(otlpPaths, r.URL.Path)
+	switch {
+	case !isOTLP && !slices.Contains(remoteWritePaths, r.URL.Path):
 		h.refuse(w, r, unknownPath)
-		return
-	}
-	if r.Method != http.MethodPost {
+	case r.Method != http.MethodPost:
 		w.Header().Set("Allow", http.MethodPost)
 		h.refuse(w, r, notAPost)
-		return
+	case isOTLP:
+		h.serveOTLP(w, r)
+	default:
+		h.serveRemoteWrite(h.writer, false, w, r)
 	}
+}
+
+// Relayed returns a handler for the writes that other guards hand to this one.
+// It shares this one's memory, and is drained with it.
+func (h *Handler) Relayed(writer Writer) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { h.serveRemoteWrite(writer, true, w, r) })
+}
+
+func (h *Handler) serveRemoteWrite(writer Writer, relayed bool, w http.ResponseWriter, r *http.Request) {
 	format, err := remotewrite.FormatOf(r.Header)
 	if err != nil {
 		h.refuse(w, r, unsupported(err))
 		return
 	}
+	format.Relayed = relayed
 
-	answer, refused := h.write(writer, w, r, format)
+	var answer remotewrite.Answer
+	refused := h.receive(w, r, func(a arrival) *refusal {
+		footprint, err := h.decoder.Footprint(a.body.bytes, format)
+		if err != nil {
+			return undecodable(err)
+		}
+		if refused := h.reserve(a, footprint); refused != nil {
+			return refused
+		}
+		conn := connlimit.From(a.ctx)
+		conn.Hold()
+		defer conn.Release()
+		req, err := h.decoder.Decode(a.body.bytes, format)
+		if err != nil {
+			return undecodable(err)
+		}
+		defer req.Release()
+		h.trimAsItShrinks(a, req)
+		answer = writer.Write(a.ctx, req, a.from)
+		return nil
+	})
 	if format.Version == remotewrite.V2 {
 		answer.Written.SetHeaders(w.Header())
 	}
@@ -143,16 +184,24 @@ func (h *Handler) serve(writer Writer, w http.ResponseWriter, r *http.Request) {
 	h.relay(w, answer)
 }
 
-// write returns all its memory before the answer is sent, which a sender can delay.
-func (h *Handler) write(writer Writer, w http.ResponseWriter, r *http.Request, format remotewrite.Format) (none remotewrite.Answer, _ *refusal) {
+// arrival is a request whose body has been read.
+type arrival struct {
+	ctx    context.Context
+	from   upstream.Sender
+	ticket *ticket
+	body   *buffer
+}
+
+// receive reads a request and has it dealt with. It returns all its memory before
+// the answer is sent, which a sender can delay.
+func (h *Handler) receive(w http.ResponseWriter, r *http.Request, deal func(arrival) *refusal) *refusal {
 	if h.draining.Load() {
-		return none, stopping
+		return stopping
 	}
 	from, err := h.senderOf(r)
 	if err != nil {
-		return none, malformed(err)
+		return malformed(err)
 	}
-
 	t := &ticket{tenant: from.Tenant, arrived: time.Now(), interrupt: func() {
 		// A connection without deadlines can't be interrupted, and keeps its place.
 		_ = http.NewResponseController(w).SetReadDeadline(time.Unix(1, 0))
@@ -161,35 +210,26 @@ func (h *Handler) write(writer Writer, w http.ResponseWriter, r *http.Request, f
 	body, refused := h.readBody(r, t)
 	defer h.buffers.put(body)
 	if refused != nil {
-		return none, refused
+		return refused
 	}
+	return deal(arrival{r.Context(), from, t, body})
+}
 
-	footprint, err := h.decoder.Footprint(body.bytes, format)
-	if err != nil {
-		return none, undecodable(err)
-	}
-	need := requestCost + cap(body.bytes) + footprint
+// reserve claims so much work memory in all, beside what every request and its body need.
+func (h *Handler) reserve(a arrival, bytes int) *refusal {
+	need := requestCost + cap(a.body.bytes) + bytes
 	if need > h.gate.workSize+overdraft {
-		return none, workTooLarge(need, h.gate.workSize)
+		return workTooLarge(need, h.gate.workSize)
 	}
-	if refused := h.gate.take(r.Context(), t, claim{work: min(need, h.gate.workSize)}); refused != nil {
-		return none, refused
-	}
-	conn := connlimit.From(r.Context())
-	conn.Hold()
-	defer conn.Release()
+	return h.gate.take(a.ctx, a.ticket, claim{work: min(need, h.gate.workSize)})
+}
 
-	req, err := h.decoder.Decode(body.bytes, format)
-	if err != nil {
-		return none, undecodable(err)
-	}
-	defer req.Release()
-	// Most of the footprint is for what the body might have been. Kept during the
-	// wait for a slow upstream, it would turn away the shards of a healthy sender.
+// trimAsItShrinks gives back the part of a footprint that was for what the body might have been.
+// Kept during the wait for a slow upstream, it would turn away the shards of a healthy sender.
+func (h *Handler) trimAsItShrinks(a arrival, req *remotewrite.Request) {
 	req.Watch(func(footprint int) {
-		h.gate.trim(t, requestCost+cap(body.bytes)+footprint+len(req.Entries)*entryCost)
+		h.gate.trim(a.ticket, requestCost+cap(a.body.bytes)+footprint+len(req.Entries)*entryCost)
 	})
-	return writer.Write(r.Context(), req, from), nil
 }
 
 func (h *Handler) relay(w http.ResponseWriter, answer remotewrite.Answer) {
@@ -209,11 +249,15 @@ func (h *Handler) relay(w http.ResponseWriter, answer remotewrite.Answer) {
 }
 
 func (h *Handler) refuse(w http.ResponseWriter, r *http.Request, refused *refusal) {
+	h.noteRefusal(w, r, refused)
+	http.Error(w, "cardguard: "+refused.reason, refused.status)
+}
+
+func (h *Handler) noteRefusal(w http.ResponseWriter, r *http.Request, refused *refusal) {
 	h.count(refused.status)
 	h.log.Warn(time.Now(), refused.kind, "status", refused.status, "reason", refused.reason, "sender", r.RemoteAddr)
 	// Otherwise net/http waits for the rest of the body before it answers.
 	w.Header().Set("Connection", "close")
-	http.Error(w, "cardguard: "+refused.reason, refused.status)
 }
 
 func (h *Handler) count(status int) { h.requests.WithLabelValues(strconv.Itoa(status)).Inc() }

@@ -17,6 +17,7 @@ import (
 	"testing/iotest"
 	"time"
 
+	"github.com/cardguard/cardguard/internal/otlp"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
@@ -41,6 +42,7 @@ func options(write writerFunc) Options {
 	return Options{
 		Writer:        write,
 		Decoder:       remotewrite.NewDecoder(remotewrite.Options{Hasher: series.NewHasher(1)}),
+		OTLP:          otlp.DefaultConfig(),
 		Memory:        48 << 20,
 		MaxBodyBytes:  remotewrite.DefaultMaxDecodedBytes,
 		TenantHeaders: []string{"X-Scope-OrgID", "THANOS-TENANT"},

@@ -23,9 +23,9 @@ var (
 		"too many requests are in flight: the upstream is slow, or --memory.limit is too low for this traffic"}
 	stopping = &refusal{http.StatusServiceUnavailable, "Refused a write while stopping", "stopping"}
 	notAPost = &refusal{http.StatusMethodNotAllowed, "Refused a write that is not a POST",
-		"remote write takes a POST; for a health check, use /-/ready"}
+		"a write takes a POST; for a health check, use /-/ready"}
 	unknownPath = &refusal{http.StatusNotFound, "Refused a request for an unknown path",
-		"writes go to /api/v1/write; reports and /metrics are at --web.listen-address"}
+		"writes go to /api/v1/write, and OTLP metrics to /v1/metrics; reports and /metrics are at --web.listen-address"}
 )
 
 func incompleteBody(received int) *refusal {
