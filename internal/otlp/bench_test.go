@@ -12,31 +12,23 @@ import (
 
 var corpus = flag.String("corpus", "", "a folder of scrape bodies for the benchmark (default: generated ones)")
 
-// BenchmarkFleet takes one sender's share of a cluster, as sums.
+// BenchmarkFleet decompresses and translates one sender's share of a cluster.
 func BenchmarkFleet(b *testing.B) {
 	jobs := fleet.Generated()
 	if *corpus != "" {
 		jobs = must(fleet.Load(*corpus))
 	}
-	var zipped, plain [][]byte
-	samples, buffer := 0, make([]byte, 2<<20)
+	var bodies [][]byte
+	samples := 0
 	for r := range load.Live(fleet.New(jobs, 90_000), load.Shape{OTLP: true}, time.Now(), time.Second)(0, 0) {
-		zipped, samples = append(zipped, bytes.Clone(r.Body)), samples+r.Samples
-		plain = append(plain, bytes.Clone(must(Gzip.Decompress(buffer, r.Body))))
+		bodies, samples = append(bodies, bytes.Clone(r.Body)), samples+r.Samples
 	}
-	run := func(name string, bodies [][]byte, step func(body []byte)) {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				for _, body := range bodies {
-					step(body)
-				}
-			}
-			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*samples), "ns/sample")
-		})
+	translator, plain := NewTranslator(DefaultConfig()), make([]byte, 2<<20)
+	sink := Sink{Buffer: make([]byte, 1<<20), MaxBytes: 1 << 30, Flush: func(Write) error { return nil }}
+	for b.Loop() {
+		for _, body := range bodies {
+			must(translator.Translate(must(Gzip.Decompress(plain, body)), sink))
+		}
 	}
-	translator := NewTranslator(DefaultConfig())
-	run("gunzip", zipped, func(body []byte) { must(Gzip.Decompress(buffer, body)) })
-	run("translate", plain, func(body []byte) {
-		must(translator.Translate(body, Sink{Buffer: buffer, MaxBytes: 1 << 30, Flush: func(Write) error { return nil }}))
-	})
+	b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*samples), "ns/sample")
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -58,6 +59,8 @@ func (o *output) room() int { return cap(o.Body) / 2 }
 // start begins a series.
 func (o *output) start(ls []pair) error {
 	b, room := o.series[:0], o.room()
+	// Each text stands between ASCII bytes, so a stretch of labels is checked at once. Only a long length is no text.
+	stretch, valid := 0, true
 	for i := range ls {
 		name, value := ls[i].name, ls[i].value
 		switch size := len(name) + len(value) + 4; {
@@ -70,21 +73,18 @@ func (o *output) start(ls []pair) error {
 			b = append(append(b, name...), tag(labelValue, protowire.BytesType), byte(len(value)))
 			b = append(b, value...)
 		default:
+			valid = valid && utf8.Valid(b[stretch:]) && utf8.ValidString(name) && utf8.ValidString(value)
 			size = 2 + protowire.SizeBytes(len(name)) + protowire.SizeBytes(len(value))
 			b = protowire.AppendVarint(append(b, tag(seriesLabels, protowire.BytesType)), uint64(size))
 			b = appendText(appendText(b, labelName, name), labelValue, value)
+			stretch = len(b)
 		}
 	}
-	// Each text stands between ASCII bytes. Only the length of a long one is neither.
-	if o.series = b; utf8.Valid(b) {
+	if o.series = b; valid && utf8.Valid(b[stretch:]) {
 		return nil
 	}
-	for _, l := range ls {
-		if l.value != "" && (!utf8.ValidString(l.value) || !utf8.ValidString(l.name)) {
-			return fmt.Errorf("the label %.100q is not valid UTF-8", l.name)
-		}
-	}
-	return nil
+	at := slices.IndexFunc(ls, func(l pair) bool { return l.value != "" && !utf8.ValidString(l.name+"="+l.value) })
+	return fmt.Errorf("the label %.100q is not valid UTF-8", ls[at].name)
 }
 
 func (o *output) tooLarge() error {
