@@ -33,8 +33,11 @@ func DefaultConfig() Config {
 	return Config{Strategy: otlptranslator.UnderscoreEscapingWithSuffixes, SanitizeLeadingUnderscore: true, PreserveMultipleUnderscores: true}
 }
 
-// LoadConfig reads a file. Its keys may stand under "otlp:", as in prometheus.yml.
+// LoadConfig reads a file, unless path is "". Its keys may stand under "otlp:", as in prometheus.yml.
 func LoadConfig(path string) (Config, error) {
+	if path == "" {
+		return DefaultConfig(), nil
+	}
 	content, err := os.ReadFile(path)
 	if err != nil {
 		return Config{}, err

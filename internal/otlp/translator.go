@@ -17,7 +17,6 @@ import (
 
 // Fixed limits, all far above what an SDK sends.
 const (
-	// maxLabels is also the most that remotewrite takes.
 	maxLabels = 1024
 	// maxItems bounds the buckets or quantiles of a point.
 	maxItems     = 16 << 10
