@@ -40,38 +40,56 @@ func (a *attributes) get(name string) (value string, found bool) {
 	return "", false
 }
 
-// add reads the KeyValue that m is at.
+// add reads the KeyValue that m is at, and moves m past those that follow it, as long as they hold strings.
 func (a *attributes) add(m *message) {
-	if len(a.list) == maxLabels {
+	if data := m.bytes(); len(a.list) == maxLabels {
 		a.invalid = errTooManyAttributes
 		return
-	}
-	data := m.bytes()
-	if p, ok := shortStringAttribute(borrow(data)); ok {
+	} else if p, ok := stringAttribute(borrow(data)); ok {
 		a.list = append(a.list, p)
-		return
+	} else {
+		a.addAnyValue(m.reader, data)
 	}
-	key, value := m.keyValue(data)
+
+	list, s, at, same := a.list, borrow(m.data), m.end, tag(m.number, protowire.BytesType)
+	for at < len(s) && s[at] == same && len(list) < maxLabels {
+		start, end := shortContent(s, at)
+		if end > len(s) {
+			break
+		}
+		p, ok := stringAttribute(s[start:end])
+		if !ok {
+			break
+		}
+		list, at = append(list, p), end
+	}
+	a.list, m.end = list, at
+}
+
+// stringAttribute reads the usual KeyValue: a key and then a string, neither of them very long.
+func stringAttribute(s string) (_ pair, ok bool) {
+	const first, second = 1<<3 | byte(protowire.BytesType), 2<<3 | byte(protowire.BytesType)
+	key, keyEnd := shortContent(s, 0)
+	value, valueEnd := shortContent(s, keyEnd)
+	text, textEnd := shortContent(s, value)
+	if valueEnd != len(s) || textEnd != len(s) || s[0] != first || s[keyEnd] != second || s[value] != first {
+		return pair{}, false
+	}
+	return pair{s[key:keyEnd], s[text:]}, true
+}
+
+func (a *attributes) addAnyValue(r *reader, data []byte) {
+	key, value := r.keyValue(data)
 	text := value.text
 	if value.field != valueString && value.field != 0 {
 		if a.rendered+len(data) > maxRenderedBytes {
 			a.invalid = errLargeValues
 			return
 		}
-		text = m.render(value)
+		text = r.render(value)
 		a.rendered += len(text)
 	}
 	a.list = append(a.list, pair{key, text})
-}
-
-// shortStringAttribute reads the usual KeyValue: a key and then a string, with all lengths in one byte.
-func shortStringAttribute(s string) (_ pair, ok bool) {
-	const first, second = 1<<3 | byte(protowire.BytesType), 2<<3 | byte(protowire.BytesType)
-	if len(s) < 6 || len(s) >= 0x80 || s[0] != first || int(s[1])+6 > len(s) {
-		return pair{}, false
-	}
-	key, rest := s[2:2+s[1]], s[2+s[1]:]
-	return pair{key, rest[4:]}, rest[0] == second && int(rest[1]) == len(rest)-2 && rest[2] == first && int(rest[3]) == len(rest)-4
 }
 
 // anyValue is an AnyValue. Its field is zero if it is empty.

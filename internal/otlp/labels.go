@@ -2,17 +2,20 @@ package otlp
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/prometheus/common/model"
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // shared is the labels that a resource, and then a scope, gives to all of its points.
 type shared struct {
 	// labels is sorted by name.
-	labels  []sharedLabel
+	labels []sharedLabel
+	// shape is all that a layout needs to know of them, and metric is where the metric name is.
+	shape   string
+	metric  int
 	invalid error
 }
 
@@ -33,6 +36,21 @@ func (s *shared) set(l sharedLabel) {
 }
 
 func (s *shared) force(name, value string) { s.set(sharedLabel{pair: pair{name, value}}) }
+
+// seal comes after the last change to the names.
+func (s *shared) seal() {
+	var room [256]byte
+	shape := room[:0]
+	for i, l := range s.labels {
+		shape = append(protowire.AppendString(shape, l.name), byte(protowire.EncodeBool(l.yields)))
+		if l.name == model.MetricNameLabel {
+			s.metric = i
+		}
+	}
+	if s.shape != string(shape) {
+		s.shape = string(shape)
+	}
+}
 
 // The attributes that make job and instance.
 const (
@@ -62,7 +80,8 @@ func (s *shared) identify(resource *attributes) (hasMore bool) {
 	if instance, _ := take(serviceInstance); instance != "" {
 		s.force(model.InstanceLabel, instance)
 	}
-	s.force(model.MetricNameLabel, "?")
+	s.force(model.MetricNameLabel, "")
+	s.seal()
 	return more > 0
 }
 
@@ -101,90 +120,55 @@ func (s *shared) ofScope(resource *shared, sc *scope, names *namer) {
 	s.force(prefix+"name", sc.name)
 	s.force(prefix+"version", sc.version)
 	s.force(prefix+"schema_url", sc.schemaURL)
+	s.seal()
 }
 
-// labelSet is the labels of one point, sorted by name. Those without a value don't count.
+// labelSet is the labels of one point. Those without a value don't count.
 type labelSet struct {
-	list []pair
-	// metric is where the metric name is.
-	metric int
-	// layout is that of the point before, which mostly fits.
-	layout *layout
+	// layout is kept for the next point, which it mostly fits.
+	*layout
+	attributes []pair
+	shared     *shared
+	// boundValue is le or quantile. Until it is set, an attribute of that name stays.
+	boundValue string
 }
 
-var errTooManyLabels = fmt.Errorf("it would have more than %d labels, which is a fixed limit", maxLabels)
-
-// build merges a point's attributes with the shared labels.
-func (ls *labelSet) build(a *attributes, s *shared, names *namer) error {
-	if !ls.layout.fits(a.list) {
-		ls.layout = names.layout(a.list)
+// build joins a point's attributes with the shared labels. It may change the values of a.
+func (ls *labelSet) build(a *attributes, s *shared, bound string, names *namer) error {
+	if s.invalid != nil || a.invalid != nil {
+		return cmp.Or(s.invalid, a.invalid)
 	}
-	if s.invalid != nil || a.invalid != nil || ls.layout.invalid != nil {
-		return cmp.Or(s.invalid, a.invalid, ls.layout.invalid)
+	if !ls.fits(a.list, s.shape, bound) {
+		ls.layout = names.layout(a.list, s, bound)
 	}
-	list, sources, rest := ls.list[:0], ls.layout.sources, s.labels
-	for len(sources) > 0 {
-		own := pair{sources[0].name, a.list[sources[0].attribute].value}
-		if len(sources) > 1 && sources[1].collides {
-			own.value, sources = joinCollisions(sources, a.list)
-		} else {
-			sources = sources[1:]
-		}
-		for len(rest) > 0 && !after(rest[0].name, own.name) {
-			if l := &rest[0]; l.name != own.name {
-				list = append(list, l.pair)
-			} else if !l.yields || own.value == "" {
-				own.value = l.value
+	ls.attributes, ls.shared, ls.boundValue = a.list, s, ""
+	for _, alike := range ls.collisions {
+		var joined strings.Builder
+		for _, i := range alike {
+			if joined.Len() > 0 {
+				joined.WriteByte(';')
 			}
-			rest = rest[1:]
+			joined.WriteString(a.list[i].value)
 		}
-		list = append(list, own)
+		a.list[alike[0]].value = joined.String()
 	}
-	for i := range rest {
-		list = append(list, rest[i].pair)
-	}
-	ls.list = list
-	for ls.metric = 0; list[ls.metric].name != model.MetricNameLabel; {
-		ls.metric++
-	}
-	// One is left for le or quantile.
-	if len(list) >= maxLabels {
-		return errTooManyLabels
-	}
-	return nil
+	return ls.invalid
 }
 
-// after reports whether a sorts after b. Neither is empty, and most differ in the first byte.
-func after(a, b string) bool { return a[0] > b[0] || a[0] == b[0] && a > b }
+func (ls *labelSet) name(metric string) { ls.shared.labels[ls.shared.metric].value = metric }
 
-// joinCollisions joins the values of the first source and those that got the same name.
-func joinCollisions(sources []source, attributes []pair) (value string, rest []source) {
-	var joined strings.Builder
-	for first := true; len(sources) > 0 && (first || sources[0].collides); first = false {
-		if joined.Len() > 0 {
-			joined.WriteByte(';')
-		}
-		joined.WriteString(attributes[sources[0].attribute].value)
-		sources = sources[1:]
+func (ls *labelSet) value(s *slot) string {
+	switch {
+	case s.isBound && ls.boundValue != "":
+		return ls.boundValue
+	case s.attribute != none && ls.attributes[s.attribute].value != "":
+		return ls.attributes[s.attribute].value
+	case s.shared != none:
+		return ls.shared.labels[s.shared].value
 	}
-	return joined.String(), sources
-}
-
-// named returns the labels, under a metric name.
-func (ls *labelSet) named(metric string) []pair {
-	ls.list[ls.metric].value = metric
-	return ls.list
-}
-
-// set adds or replaces le or quantile, both of which sort after the metric name.
-func (ls *labelSet) set(name, value string) {
-	at, found := slices.BinarySearchFunc(ls.list, name, func(l pair, name string) int { return strings.Compare(l.name, name) })
-	if !found {
-		ls.list = slices.Insert(ls.list, at, pair{name: name})
-	}
-	ls.list[at].value = value
+	return ""
 }
 
 func (ls *labelSet) has(name string) bool {
-	return slices.ContainsFunc(ls.list, func(l pair) bool { return l.name == name && l.value != "" })
+	return slices.ContainsFunc(ls.slots, func(s slot) bool { return s.name == name && ls.value(&s) != "" })
 }

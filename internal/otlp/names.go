@@ -1,14 +1,11 @@
 package otlp
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"sync"
 
-	"github.com/prometheus/common/model"
 	"github.com/prometheus/otlptranslator"
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -67,77 +64,6 @@ func (n *namer) label(key string) (string, error) {
 		return "", errLongName
 	}
 	return n.labels.Build(key)
-}
-
-// layout says which labels come of attributes with certain keys, in a certain order.
-type layout struct {
-	keys []string
-	// sources is sorted by name. Keys that get the same name are in their own order.
-	sources []source
-	invalid error
-}
-
-type source struct {
-	name      string
-	attribute int
-	// collides is true if the source before has the same name.
-	collides bool
-}
-
-func (l *layout) fits(attributes []pair) bool {
-	if l == nil || l.invalid != nil || len(l.keys) != len(attributes) {
-		return false
-	}
-	for i, key := range l.keys {
-		if key != attributes[i].name {
-			return false
-		}
-	}
-	return true
-}
-
-func (n *namer) layout(attributes []pair) *layout {
-	var room [512]byte
-	key := room[:0]
-	for _, a := range attributes {
-		if len(a.name) > maxNameBytes {
-			return &layout{invalid: errLongName}
-		}
-		key = protowire.AppendString(key, a.name)
-	}
-	l, ok := n.layouts.get(key)
-	if !ok {
-		l = n.newLayout(attributes)
-		n.layouts.put(key, l, 128+3*len(key)+64*len(attributes))
-	}
-	return l
-}
-
-func (n *namer) newLayout(attributes []pair) *layout {
-	l := new(layout)
-	for i, a := range attributes {
-		key := strings.Clone(a.name)
-		l.keys = append(l.keys, key)
-		// Without escaping Prometheus takes any key, even one of underscores alone.
-		name, err := key, error(nil)
-		if !n.labels.UTF8Allowed || key == "" {
-			name, err = n.labels.Build(key)
-		}
-		l.invalid = cmp.Or(l.invalid, err)
-		if name != model.MetricNameLabel {
-			l.sources = append(l.sources, source{name: name, attribute: i})
-		}
-	}
-	slices.SortStableFunc(l.sources, func(a, b source) int {
-		return cmp.Or(strings.Compare(a.name, b.name), strings.Compare(l.keys[a.attribute], l.keys[b.attribute]))
-	})
-	for i := 1; i < len(l.sources); i++ {
-		s := &l.sources[i]
-		if s.collides = s.name == l.sources[i-1].name; s.collides && n.labels.UTF8Allowed {
-			l.invalid = fmt.Errorf("the attribute %.100q is there twice", s.name)
-		}
-	}
-	return l
 }
 
 // cache starts again when it is full, which only an explosion of names brings about.

@@ -56,35 +56,38 @@ const maxHelpBytes = 1024
 // room is how large a series may be, so that its metadata fits beside it.
 func (o *output) room() int { return cap(o.Body) / 2 }
 
-// start begins a series.
-func (o *output) start(ls []pair) error {
+// start begins a series. Most time is spent here, so a usual label takes one store and one copy.
+func (o *output) start(ls *labelSet) error {
 	b, room := o.series[:0], o.room()
 	// Each text stands between ASCII bytes, so a stretch of labels is checked at once. Only a long length is no text.
 	stretch, valid := 0, true
-	for i := range ls {
-		name, value := ls[i].name, ls[i].value
-		switch size := len(name) + len(value) + 4; {
+	for i := range ls.slots {
+		slot := &ls.slots[i]
+		value, at := ls.value(slot), len(b)
+		valueAt := at + labelOverhead + len(slot.name)
+		switch end := valueAt + len(value); {
 		case value == "":
-		case len(b)+size > room:
+		case end > room:
 			o.series = b
 			return o.tooLarge()
-		case size < 0x80:
-			b = append(b, tag(seriesLabels, protowire.BytesType), byte(size), tag(labelName, protowire.BytesType), byte(len(name)))
-			b = append(append(b, name...), tag(labelValue, protowire.BytesType), byte(len(value)))
-			b = append(b, value...)
+		case slot.head[0] != 0 && end-at-2 < utf8.RuneSelf && end+headBytes <= cap(b):
+			*(*[headBytes]byte)(b[at : at+headBytes]) = slot.head
+			b = b[:end]
+			b[at+1], b[valueAt-1] = byte(end-at-2), byte(len(value))
+			copy(b[valueAt:], value)
 		default:
-			valid = valid && utf8.Valid(b[stretch:]) && utf8.ValidString(name) && utf8.ValidString(value)
-			size = 2 + protowire.SizeBytes(len(name)) + protowire.SizeBytes(len(value))
+			valid = valid && utf8.Valid(b[stretch:]) && utf8.ValidString(slot.name) && utf8.ValidString(value)
+			size := 2 + protowire.SizeBytes(len(slot.name)) + protowire.SizeBytes(len(value))
 			b = protowire.AppendVarint(append(b, tag(seriesLabels, protowire.BytesType)), uint64(size))
-			b = appendText(appendText(b, labelName, name), labelValue, value)
+			b = appendText(appendText(b, labelName, slot.name), labelValue, value)
 			stretch = len(b)
 		}
 	}
 	if o.series = b; valid && utf8.Valid(b[stretch:]) {
 		return nil
 	}
-	at := slices.IndexFunc(ls, func(l pair) bool { return l.value != "" && !utf8.ValidString(l.name+"="+l.value) })
-	return fmt.Errorf("the label %.100q is not valid UTF-8", ls[at].name)
+	at := slices.IndexFunc(ls.slots, func(s slot) bool { return ls.value(&s) != "" && !utf8.ValidString(s.name+"="+ls.value(&s)) })
+	return fmt.Errorf("the label %.100q is not valid UTF-8", ls.slots[at].name)
 }
 
 func (o *output) tooLarge() error {

@@ -40,19 +40,37 @@ func (m *message) next() bool {
 	if at >= len(data) || m.err != nil {
 		return false
 	}
-	// Nearly every field is a short string or message, or a fixed64, under a tag of one byte.
+	// Nearly every field has a tag of one byte, and is a fixed64, a small number, or a short string or message.
 	if tag := data[at]; tag >= 1<<3 && tag < 0x80 && at+1 < len(data) {
 		m.number, m.wire = protowire.Number(tag>>3), protowire.Type(tag&7)
-		switch length := int(data[at+1]); {
-		case m.wire == protowire.BytesType && length < 0x80 && at+2+length <= len(data):
-			m.start, m.end = at+2, at+2+length
-			return true
-		case m.wire == protowire.Fixed64Type && at+9 <= len(data):
-			m.start, m.end = at+1, at+9
+		start, end := at+1, math.MaxInt
+		switch {
+		case m.wire == protowire.BytesType:
+			start, end = shortContent(borrow(data), at)
+		case m.wire == protowire.Fixed64Type:
+			end = start + 8
+		case m.wire == protowire.VarintType && data[start] < 0x80:
+			end = start + 1
+		}
+		if end <= len(data) {
+			m.start, m.end = start, end
 			return true
 		}
 	}
 	return m.nextOfAnyShape(at)
+}
+
+// shortContent finds the content of the field at s[at], whose tag takes one byte, if its
+// length takes one or two. Otherwise, or if the field is cut short, end is past the end of s.
+func shortContent(s string, at int) (start, end int) {
+	if at+2 < len(s) {
+		if length := int(s[at+1]); length < 0x80 {
+			return at + 2, at + 2 + length
+		} else if high := int(s[at+2]); high < 0x80 {
+			return at + 3, at + 3 + length - 0x80 + high<<7
+		}
+	}
+	return len(s) + 1, len(s) + 1
 }
 
 func (m *message) nextOfAnyShape(at int) bool {

@@ -17,16 +17,22 @@ func (t *translation) translatePoint(labels *shared) error {
 	if err := p.check(kind); err != nil {
 		return err
 	}
-	t.spend(len(labels.labels))
-	if err := t.labels.build(&p.attributes, labels, t.names); err != nil {
+	var bound string
+	if kind == metricSummary {
+		bound = model.QuantileLabel
+	} else if kind == metricHistogram && !t.config.CustomBuckets {
+		bound = model.BucketLabel
+	}
+	t.spend(len(labels.shape))
+	if err := t.labels.build(&p.attributes, labels, bound, t.names); err != nil {
 		return err
 	}
 	switch {
 	case kind == metricGauge || kind == metricSum:
 		return t.floatSeries(t.metric.name, p.value, p.exemplars.list)
-	case kind == metricSummary:
+	case bound == model.QuantileLabel:
 		return t.summary()
-	case kind == metricHistogram && !t.config.CustomBuckets:
+	case bound == model.BucketLabel:
 		return t.classicHistogram()
 	}
 	if err := p.native(&t.native, kind == metricExponential); err != nil {
@@ -43,7 +49,8 @@ func (t *translation) translatePoint(labels *shared) error {
 }
 
 func (t *translation) start(metric string) error {
-	err := t.out.start(t.labels.named(metric))
+	t.labels.name(metric)
+	err := t.out.start(&t.labels)
 	t.spend(len(t.out.series))
 	return err
 }
@@ -71,7 +78,6 @@ func (t *translation) floatSeries(metric string, value float64, exemplars []exem
 	return t.err
 }
 
-// sumAndCount comes before le or quantile is set. An attribute of that name stays on these two.
 func (t *translation) sumAndCount(hasSum bool) error {
 	if hasSum {
 		if err := t.floatSeries(t.metric.sum, t.point.sum, nil); err != nil {
@@ -84,7 +90,7 @@ func (t *translation) sumAndCount(hasSum bool) error {
 func (t *translation) summary() error {
 	err := t.sumAndCount(true)
 	for i := 0; i < len(t.point.bounds) && err == nil; i++ {
-		t.labels.set(model.QuantileLabel, spell(math.Float64frombits(t.point.bounds[i])))
+		t.labels.boundValue = spell(math.Float64frombits(t.point.bounds[i]))
 		err = t.floatSeries(t.metric.name, math.Float64frombits(t.point.counts[i]), nil)
 	}
 	return err
@@ -93,7 +99,7 @@ func (t *translation) summary() error {
 func (t *translation) classicHistogram() error {
 	p, exemplars := &t.point, t.point.exemplars.list
 	bucket := func(bound float64, count uint64) error {
-		t.labels.set(model.BucketLabel, spell(bound))
+		t.labels.boundValue = spell(bound)
 		return t.floatSeries(t.metric.bucket, float64(count), takeUpTo(&exemplars, bound))
 	}
 	err := t.sumAndCount(p.hasSum)
@@ -144,7 +150,7 @@ func (t *translation) targetInfo() error {
 			return a.name == serviceNamespace || a.name == serviceName || a.name == serviceInstance
 		})
 	}
-	if err := t.labels.build(&t.resource, identity, t.names); err != nil {
+	if err := t.labels.build(&t.resource, identity, "", t.names); err != nil {
 		return err
 	}
 	if !t.labels.has(model.JobLabel) && !t.labels.has(model.InstanceLabel) {

@@ -156,7 +156,7 @@ func (t *translation) scopeMetrics(data []byte) {
 		if t.scope.read(&t.reader, data); t.scope.name != "" {
 			labels = &t.ofScope
 			labels.ofScope(&t.ofResource, &t.scope, t.names)
-			t.spend(len(labels.labels))
+			t.spend(len(labels.shape))
 		}
 	}
 	for m := t.open("ScopeMetrics", data); m.next(); {
