@@ -18,14 +18,14 @@ type layout struct {
 	// slots is sorted by name.
 	slots []slot
 	// collisions lists the attributes that get one name, in the order in which their values are joined.
-	collisions [][]int
+	collisions [][]int16
 	invalid    error
 }
 
 // slot is one label. An index is none if the label has no such source.
 type slot struct {
 	name              string
-	attribute, shared int
+	attribute, shared int16
 	isBound           bool
 	// head is the label's field up to its value, but for two lengths, if the name is short enough.
 	head [headBytes]byte
@@ -80,14 +80,14 @@ func (l *layout) addAttributes(attributes []pair, n *namer) {
 			name, err = n.labels.Build(key)
 		}
 		l.keys, l.invalid = append(l.keys, key), cmp.Or(l.invalid, err)
-		slots = append(slots, slot{name: name, attribute: i, shared: none})
+		slots = append(slots, slot{name: name, attribute: int16(i), shared: none})
 	}
 	slices.SortStableFunc(slots, func(a, b slot) int {
 		return cmp.Or(strings.Compare(a.name, b.name), strings.Compare(l.keys[a.attribute], l.keys[b.attribute]))
 	})
 	for len(slots) > 0 {
 		first := slots[0]
-		var alike []int
+		var alike []int16
 		for ; len(slots) > 0 && slots[0].name == first.name; slots = slots[1:] {
 			alike = append(alike, slots[0].attribute)
 		}
@@ -105,7 +105,7 @@ var errTooManyLabels = fmt.Errorf("it would have more than %d labels, which is a
 func (l *layout) addShared(s *shared) {
 	for i, label := range s.labels {
 		slot := l.slotFor(label.name)
-		if slot.shared = i; !label.yields {
+		if slot.shared = int16(i); !label.yields {
 			slot.attribute = none
 		}
 	}

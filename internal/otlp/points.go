@@ -47,7 +47,8 @@ func (p *point) read(r *reader, kind protowire.Number, data []byte) {
 	}
 	p.bounds, p.counts = p.bounds[:0], p.counts[:0]
 	p.positive, p.negative = buckets{counts: p.positive.counts[:0]}, buckets{counts: p.negative.counts[:0]}
-	for m := r.open("DataPoint", data); m.next(); {
+	m := r.open("DataPoint", data)
+	for m.next() {
 		switch {
 		case m.number == pointTime:
 			p.nanoseconds = int64(m.fixed64())

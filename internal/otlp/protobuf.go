@@ -17,7 +17,8 @@ func (r *reader) fail(err error) {
 	}
 }
 
-// open starts on a message of the named type.
+// open starts on a message of the named type. In a busy loop, call it before the
+// for statement, since Go copies a variable declared there at every turn.
 func (r *reader) open(name string, data []byte) message {
 	return message{reader: r, name: name, data: data}
 }

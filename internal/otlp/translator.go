@@ -159,7 +159,8 @@ func (t *translation) scopeMetrics(data []byte) {
 			t.spend(len(labels.shape))
 		}
 	}
-	for m := t.open("ScopeMetrics", data); m.next(); {
+	m := t.open("ScopeMetrics", data)
+	for m.next() {
 		if m.number == scopeMetricsMetrics {
 			t.points(m.bytes(), labels)
 		}
@@ -193,7 +194,8 @@ func (s *scope) read(r *reader, scopeMetrics []byte) {
 func (t *translation) points(data []byte, labels *shared) {
 	metric := &t.metric
 	metric.read(&t.reader, data, t.names)
-	for m := t.open("Metric data", metric.data); m.next(); {
+	m := t.open("Metric data", metric.data)
+	for m.next() {
 		if m.number != dataPoints {
 			continue
 		}
@@ -224,7 +226,8 @@ var errTemporality = errors.New("its aggregation temporality is neither cumulati
 
 func (mt *metric) read(r *reader, data []byte, names *namer) {
 	*mt = metric{}
-	for m := r.open("Metric", data); m.next(); {
+	m := r.open("Metric", data)
+	for m.next() {
 		switch m.number {
 		case metricName:
 			mt.otel.Name = m.text()
@@ -239,7 +242,8 @@ func (mt *metric) read(r *reader, data []byte, names *namer) {
 	hasTemporality := mt.kind != metricGauge && mt.kind != metricSummary
 	var temporality uint64
 	var monotonic bool
-	for m := r.open("Metric data", mt.data); hasTemporality && m.next(); {
+	m = r.open("Metric data", mt.data)
+	for hasTemporality && m.next() {
 		if m.number == dataTemporality {
 			temporality = m.varint()
 		} else if m.number == dataIsMonotonic && mt.kind == metricSum {
