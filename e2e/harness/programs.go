@@ -68,7 +68,7 @@ func Root() string {
 var startDir, _ = os.Getwd()
 
 // Tool returns the path of a program that `make tools` provides: prometheus,
-// promtool, vmagent, victoria-metrics, alertmanager, valkey-server or chromium.
+// promtool, vmagent, victoria-metrics, alertmanager, otelcol, valkey-server or chromium.
 func Tool(t testing.TB, name string) string {
 	t.Helper()
 	path, err := filepath.EvalSymlinks(filepath.Join(Root(), ".tools", "bin", name))

@@ -42,7 +42,7 @@ func (s *server) servePeers(ctx context.Context, writes *ingest.Handler, failed 
 		return
 	}
 	go func() {
-		failed <- s.peers.serve(ctx, s.cluster.Handler(writes.With(guard.Relayed{Guard: s.guard})), &s.ready)
+		failed <- s.peers.serve(ctx, s.cluster.Handler(writes.Relayed(guard.Relayed{Guard: s.guard})), &s.ready)
 	}()
 	go func() {
 		select {

@@ -17,6 +17,7 @@ import (
 	"github.com/cardguard/cardguard/internal/delivery"
 	"github.com/cardguard/cardguard/internal/guard"
 	"github.com/cardguard/cardguard/internal/ingest"
+	"github.com/cardguard/cardguard/internal/otlp"
 	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/internal/usage/advisor"
@@ -184,6 +185,7 @@ func (s *server) newAdvisor() *advisor.Advisor {
 func (s *server) writeHandler() *ingest.Handler {
 	return ingest.New(ingest.Options{
 		Writer: s.guard,
+		OTLP:   otlp.DefaultConfig(),
 		Decoder: remotewrite.NewDecoder(remotewrite.Options{
 			Hasher:          s.guard.Hasher(),
 			ReplicaLabels:   s.ReplicaLabels,
