@@ -74,13 +74,20 @@ func LoadAtStart(patterns ...string) (rules *Rules, empty []string, err error) {
 // Read reads the files that the patterns name: in the order of the patterns, by
 // name within a glob, and each once. A glob may match nothing, and passes over
 // folders and hidden files. A plain name must exist.
-func Read(patterns ...string) ([]File, error) {
+func Read(patterns ...string) ([]File, error) { return new(Rules).ReadAgain(patterns...) }
+
+// ReadAgain is [Read] for a reload. It fails if a glob that gave some of these rules
+// matches nothing now, as happens while a folder is being replaced.
+func (r *Rules) ReadAgain(patterns ...string) ([]File, error) {
 	var files []File
 	seen := map[string]bool{}
 	for _, pattern := range patterns {
 		names, err := expand(pattern)
 		if err != nil {
 			return nil, err
+		}
+		if len(names) == 0 && r.cameFrom(pattern) {
+			return nil, fmt.Errorf("%s: no file matches any more; to remove its rules, leave a file with only a comment in it", pattern)
 		}
 		for _, name := range names {
 			path, err := filepath.Abs(name)
@@ -99,6 +106,13 @@ func Read(patterns ...string) ([]File, error) {
 		}
 	}
 	return files, nil
+}
+
+func (r *Rules) cameFrom(glob string) bool {
+	return slices.ContainsFunc(r.filesWithEntries, func(name string) bool {
+		matches, _ := filepath.Match(filepath.Clean(glob), filepath.Clean(name))
+		return matches || name == glob
+	})
 }
 
 func expand(pattern string) ([]string, error) {
@@ -149,6 +163,9 @@ func Parse(files ...File) (*Rules, error) {
 			return nil, r.err
 		}
 		rules.files = append(rules.files, file.Name)
+		if r.entries > 0 {
+			rules.filesWithEntries = append(rules.filesWithEntries, file.Name)
+		}
 	}
 	rules.finish()
 	return rules, nil

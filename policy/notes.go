@@ -38,6 +38,7 @@ const maxNoteBytes = 4096
 
 // notes reads those of an entry, which a warning calls what.
 func (r *reader) notes(fields map[string]field, what string) Notes {
+	r.entries++
 	note := func(f field) string {
 		text := r.textOrNull(f)
 		if len(text) > maxNoteBytes {

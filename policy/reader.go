@@ -13,9 +13,10 @@ import (
 // reader turns the YAML nodes of one file into rules. It keeps the first
 // mistake and goes on with zero values, so that its callers read straight through.
 type reader struct {
-	file  string
-	rules *Rules
-	err   error
+	file    string
+	rules   *Rules
+	err     error
+	entries int
 }
 
 // field is a value under a key. The zero field is an absent one.

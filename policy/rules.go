@@ -100,11 +100,11 @@ type autopilot struct {
 
 // Rules is the content of a set of rules files. It is safe for concurrent use.
 type Rules struct {
-	files     []string
-	rules     []*Rule
-	byName    map[string]*Rule
-	merges    []merge
-	autopilot *autopilot
+	files, filesWithEntries []string
+	rules                   []*Rule
+	byName                  map[string]*Rule
+	merges                  []merge
+	autopilot               *autopilot
 
 	mentions      []mention
 	expiries      []expiry

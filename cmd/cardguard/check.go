@@ -29,6 +29,7 @@ Examples:
 // rulesFlags say which rules to load, for the commands that work without a guard.
 type rulesFlags struct {
 	patterns, replicaLabels []string
+	clusterLabel            string
 }
 
 func addCheckCommand(app *kingpin.Application) {
@@ -57,6 +58,7 @@ func addCheckCommand(app *kingpin.Application) {
 func (f *rulesFlags) addReplicaLabels(cmd *kingpin.CmdClause) {
 	cmd.Flag("ha.replica-label", "As for serve: a label that tells replicas apart, which rules can't use. Repeatable.").
 		Default(server.DefaultConfig().ReplicaLabels...).StringsVar(&f.replicaLabels)
+	cmd.Flag("ha.cluster-label", "As for serve: the label that names an HA pair, which rules leave on its series.").PlaceHolder("cluster").StringVar(&f.clusterLabel)
 }
 
 // load reads the rules as a starting guard would, except that finding no file
@@ -72,7 +74,7 @@ func (f *rulesFlags) load() (*policy.Rules, error) {
 	for _, name := range empty {
 		fmt.Fprintf(os.Stderr, "%s: warning: a guard starts with a file of no bytes, but refuses to reload; put a comment in it\n", terminal.Escape(name))
 	}
-	now := time.Now()
+	rules, now := rules.WithClusterLabel(f.clusterLabel), time.Now()
 	for _, warning := range rules.Warnings(now) {
 		fmt.Fprintln(os.Stderr, terminal.Escape(warning.String()))
 	}

@@ -48,6 +48,8 @@ func addServeCommand(app *kingpin.Application) {
 		Default(size(c.MemoryLimit).String()).SetValue((*size)(&c.MemoryLimit))
 	tenantHeaders := cmd.Flag("tenant.header", "A header that names the tenant. Repeatable; empty for none.").Default(c.TenantHeaders...).Strings()
 	replicaLabels := cmd.Flag("ha.replica-label", "A label that tells replicas apart. Repeatable; empty for none.").Default(c.ReplicaLabels...).Strings()
+	cmd.Flag("ha.cluster-label", "The label by which the storage knows an HA pair. Rules leave it on every series that has a replica label. By default it is cluster, for series with __replica__.").
+		PlaceHolder("NAME").StringVar(&c.ClusterLabel)
 	cmd.Flag("team.label", "The label whose value is a series' team.").Default(c.TeamLabel).StringVar(&c.TeamLabel)
 	cmd.Flag("price", "What a thousand forwarded series cost in a month, such as '$6.50'. Counts are then shown as money too.").
 		PlaceHolder("PRICE").SetValue(&c.Price)

@@ -55,6 +55,7 @@ type Config struct {
 	MaxRequestSize   int64
 	TenantHeaders    []string
 	ReplicaLabels    []string
+	ClusterLabel     string
 	TeamLabel        string
 	AlertmanagerURLs []string
 	Cluster          Cluster

@@ -23,12 +23,17 @@ type rulesTarget interface {
 type reloader struct {
 	patterns      []string
 	replicaLabels []string
+	clusterLabel  string
+	now           func() time.Time
 	logger        *slog.Logger
 	target        rulesTarget
 
 	mu sync.Mutex
 	// applied is what the files held at the last load, good or bad, and polled at the last poll.
 	applied, polled digest
+	// rules are those in force, and failure is why the last load left them so.
+	rules   *policy.Rules
+	failure error
 }
 
 type digest [sha256.Size]byte
@@ -49,7 +54,7 @@ func (r *reloader) loadAtStart() (*policy.Rules, error) {
 	r.applied = digestOf(policy.Read(r.patterns...))
 	rules, empty, err := policy.LoadAtStart(r.patterns...)
 	if err == nil {
-		rules, err = rules.WithReplicaLabels(r.replicaLabels...)
+		err = r.adopt(rules)
 	}
 	if err != nil {
 		return nil, err
@@ -60,14 +65,41 @@ func (r *reloader) loadAtStart() (*policy.Rules, error) {
 	if len(rules.Files()) == 0 {
 		r.logger.Warn("No file matches --rules.file yet", "patterns", r.patterns)
 	}
-	return rules, nil
+	return r.rules, nil
+}
+
+// adopt makes rules those in force, as far as they have not expired.
+func (r *reloader) adopt(rules *policy.Rules) error {
+	rules, err := rules.WithClusterLabel(r.clusterLabel).WithReplicaLabels(r.replicaLabels...)
+	if err != nil {
+		return err
+	}
+	now := r.now()
+	if warnings := rules.Warnings(now); len(warnings) > 0 {
+		r.logger.Warn("Some rules have no effect; cardguard check lists them all", "count", len(warnings), "first", warnings[0].String())
+	}
+	r.rules = rules.At(now)
+	return nil
+}
+
+// expireLocked withdraws what has expired, also while the files can't be loaded.
+func (r *reloader) expireLocked() {
+	live := r.rules.At(r.now())
+	if live == r.rules {
+		return
+	}
+	r.logger.Info("A rule or override has expired", "at", r.rules.NextExpiry())
+	r.rules = live
+	if r.target.SetRules(live); r.failure != nil {
+		r.target.RejectRules(r.failure)
+	}
 }
 
 // reload loads the files as they are now.
 func (r *reloader) reload() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.applyLocked(policy.Read(r.patterns...))
+	return r.applyLocked(r.rules.ReadAgain(r.patterns...))
 }
 
 // poll loads the files once they have changed and then stood still for one interval.
@@ -75,7 +107,8 @@ func (r *reloader) reload() error {
 func (r *reloader) poll() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	files, err := policy.Read(r.patterns...)
+	r.expireLocked()
+	files, err := r.rules.ReadAgain(r.patterns...)
 	previous := r.polled
 	r.polled = digestOf(files, err)
 	if r.polled == previous && r.polled != r.applied {
@@ -90,14 +123,14 @@ func (r *reloader) applyLocked(files []policy.File, err error) error {
 		rules, err = policy.Parse(files...)
 	}
 	if err == nil {
-		rules, err = rules.WithReplicaLabels(r.replicaLabels...)
+		err = r.adopt(rules)
 	}
-	if err != nil {
+	if r.failure = err; err != nil {
 		r.target.RejectRules(err)
 		r.logger.Error("Could not reload the rules; the old ones stay in place", "err", err)
 		return err
 	}
-	r.target.SetRules(rules)
+	r.target.SetRules(r.rules)
 	r.logger.Info("Reloaded the rules", "files", rules.Files())
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/cardguard/cardguard/policy"
 )
@@ -30,14 +31,13 @@ func limits(names ...string) string {
 	return text
 }
 
-func TestPollingFollowsTheFiles(t *testing.T) {
-	t.Chdir(t.TempDir())
-	writeFile(t, "1.yaml", limits("a"))
+// startReloader returns a reloader, and what polls it and checks the loads since the last call.
+func startReloader(t *testing.T, now func() time.Time, patterns ...string) (*reloader, func(step string, want ...string)) {
 	var got reloads
-	r := &reloader{patterns: []string{"*.yaml"}, logger: slog.New(slog.DiscardHandler), target: &got}
+	r := &reloader{patterns: patterns, now: now, logger: slog.New(slog.DiscardHandler), target: &got}
 	_, err := r.loadAtStart()
 	must(t, err)
-	expect := func(step string, want ...string) {
+	return r, func(step string, want ...string) {
 		t.Helper()
 		for range 4 {
 			r.poll()
@@ -47,6 +47,47 @@ func TestPollingFollowsTheFiles(t *testing.T) {
 		}
 		got = nil
 	}
+}
+
+func TestAGlobThatMatchesNothingKeepsItsRules(t *testing.T) {
+	t.Chdir(t.TempDir())
+	writeFile(t, "base.yaml", limits("a"))
+	writeFile(t, "d/1.yaml", limits("b"))
+	r, expect := startReloader(t, time.Now, "base.yaml", "./d/*.yaml", "never/*.yaml")
+
+	must(t, os.Rename("d", "away"))
+	expect("the folder is gone", "rejected")
+	if r.reload() == nil {
+		t.Error("a reload by hand lifted the limits")
+	}
+	must(t, os.Rename("away", "d"))
+	expect("the folder is back", "rejected", "ab")
+
+	writeFile(t, "d/1.yaml", "# none")
+	expect("only a comment is left", "a")
+	must(t, os.Remove("d/1.yaml"))
+	expect("the file without rules is gone", "a")
+}
+
+func TestRulesExpireWithoutAChangeToTheFiles(t *testing.T) {
+	t.Chdir(t.TempDir())
+	writeFile(t, "1.yaml", limits("a", "b, expires: 2029-12-31", "c, expires: 2030-01-01T13:00:00Z", "d, expires: 2030-01-01"))
+	now := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
+	_, expect := startReloader(t, func() time.Time { return now }, "1.yaml")
+
+	expect("at noon")
+	now = now.Add(time.Hour)
+	expect("at one", "ad")
+	writeFile(t, "1.yaml", "limits: [{name: d}]")
+	expect("a mistake", "rejected")
+	now = now.Add(11 * time.Hour)
+	expect("at midnight, with the mistake still there", "a", "rejected")
+}
+
+func TestPollingFollowsTheFiles(t *testing.T) {
+	t.Chdir(t.TempDir())
+	writeFile(t, "1.yaml", limits("a"))
+	r, expect := startReloader(t, time.Now, "*.yaml")
 
 	expect("no change")
 

@@ -101,7 +101,7 @@ func (s *server) connectUpstream() error {
 
 func (s *server) loadRules() (err error) {
 	if len(s.RulesFiles) > 0 {
-		s.reloader = &reloader{patterns: s.RulesFiles, replicaLabels: s.ReplicaLabels, logger: s.Logger}
+		s.reloader = &reloader{patterns: s.RulesFiles, replicaLabels: s.ReplicaLabels, clusterLabel: s.ClusterLabel, now: time.Now, logger: s.Logger}
 		s.Rules, err = s.reloader.loadAtStart()
 	} else if s.Rules == nil {
 		s.Rules, err = policy.Parse()
