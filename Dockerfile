@@ -12,7 +12,7 @@ RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath \
     && mkdir /out/state
 
 # It has CA certificates and a /tmp, and no shell.
-FROM gcr.io/distroless/static-debian12:nonroot
+FROM gcr.io/distroless/static-debian13:nonroot
 COPY --from=build /out/cardguard /usr/local/bin/cardguard
 COPY --from=build --chown=65532:65532 /out/state /var/lib/cardguard
 # A number, so that Kubernetes can tell that it is not root.

@@ -14,6 +14,12 @@ rewrites:
     drop_labels: [request_id, trace_id, session_id]
     dry_run: true
 
+  # Every other label is merged away, also one that appears later.
+  - name: jobs-by-queue
+    match: jobs_processed_total
+    keep_labels: [job, queue, status]
+    dry_run: true
+
   - name: template-order-paths
     match: '{job="api"}'
     relabel_configs:
@@ -37,9 +43,12 @@ limits:
   - name: series-per-metric
     by: [__name__]
     max_series: 50_000
+    owner: platform
     overrides:
       - match: apiserver_request_duration_seconds
         max_series: 200_000
+        description: Until the API server's buckets are trimmed.
+        expires: 2030-12-31
     dry_run: true
 
   - name: series-per-tenant

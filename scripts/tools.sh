@@ -7,6 +7,7 @@ set -euo pipefail
 readonly prometheus=v0.316.0 # the module version of Prometheus 3.16
 readonly victoriametrics=v1.151.0
 readonly alertmanager=v0.31.1 # later modules lack the pages that they embed
+readonly kustomize=v5.8.2
 readonly golangci_lint=v2.12.2
 readonly collector=v0.163.0 collector_stable=v1.69.0 # the OpenTelemetry Collector's modules have two series of versions
 
@@ -20,7 +21,8 @@ link() {
 
 # build PACKAGE VERSION [BUILD FLAG...]
 build() {
-	local package=$1 version=$2 name=${1##*/}
+	local package=$1 version=$2 name=${1%/v[0-9]}
+	name=${name##*/}
 	shift 2
 	if [ ! -x "$tools/$name@$version/$name" ]; then
 		echo "Building $name $version. This takes a few minutes, once." >&2
@@ -106,6 +108,7 @@ for name; do
 	vmagent | victoria-metrics) build "github.com/VictoriaMetrics/VictoriaMetrics/app/$name" $victoriametrics ;;
 	alertmanager) build github.com/prometheus/alertmanager/cmd/alertmanager $alertmanager ;;
 	golangci-lint) build github.com/golangci/golangci-lint/v2/cmd/golangci-lint $golangci_lint ;;
+	kustomize) build sigs.k8s.io/kustomize/kustomize/v5 $kustomize ;;
 	otelcol) otelcol ;;
 	valkey-server) valkey ;;
 	chromium) browser ;;

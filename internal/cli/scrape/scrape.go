@@ -134,18 +134,26 @@ func (line Line) appendLabels(ls series.Labels, text string) (_ series.Labels, r
 func checkSample(text string) error {
 	value, rest := cutWord(text)
 	if _, err := strconv.ParseFloat(value, 64); err != nil {
-		return expected("a number as the sample's value", value)
+		return unexpected("a number as the sample's value", value)
 	}
 	if timestamp, after := cutWord(rest); timestamp != "" && timestamp != "#" {
 		if _, err := strconv.ParseFloat(timestamp, 64); err != nil {
-			return expected("a timestamp", timestamp)
+			return unexpected("a timestamp", timestamp)
 		}
 		rest = after
 	}
 	if word, _ := cutWord(rest); word != "" && word != "#" {
-		return expected("the end of the line", word)
+		return unexpected("the end of the line", word)
 	}
 	return nil
+}
+
+// unexpected is for a word after the labels, where OpenMetrics 2.0 has composite values and start timestamps.
+func unexpected(what, found string) error {
+	if strings.HasPrefix(found, "{count:") || strings.HasPrefix(found, "{gcount:") || strings.HasPrefix(found, "st@") {
+		return errors.New("this is OpenMetrics 2.0, which can't be read: give the target's URL, or save its body in OpenMetrics 1.0 or the Prometheus text format")
+	}
+	return expected(what, found)
 }
 
 // tidy sorts the labels, checks them, and leaves out those with empty values.

@@ -95,11 +95,14 @@ func TestBothFormatsReadAsInPrometheusHoweverTheyWereSaved(t *testing.T) {
 }
 
 var badLines = map[string]string{
-	`<html>`:               "a metric name",
-	`a.b 1`:                "{ or a space",
-	`a`:                    "a number",
-	`a{b="c"} 1,5`:         "a number",
-	`a 1 yesterday`:        "a timestamp",
+	`<html>`:        "a metric name",
+	`a.b 1`:         "{ or a space",
+	`a`:             "a number",
+	`a{b="c"} 1,5`:  "a number",
+	`a 1 yesterday`: "a timestamp",
+	`a 1 st@5.0`:    "OpenMetrics 2.0",
+	`a 1 2 st@1`:    "OpenMetrics 2.0",
+	`a{b="c"} {count:1,sum:1,bucket:[+Inf:1]}`: "OpenMetrics 2.0",
 	`a 1 2 3`:              "the end of the line",
 	"a 1\rb 2":             "a number",
 	`a{b=c} 1`:             "double quotes",

@@ -1,0 +1,88 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/cardguard/cardguard/e2e/harness"
+)
+
+func startStorageOf(t *testing.T, message string) *harness.Prometheus {
+	return harness.StartPrometheus(t, "{}", "--web.enable-remote-write-receiver", "--web.remote-write-receiver.accepted-protobuf-messages="+message)
+}
+
+// Prometheus's own conversion, sent directly, is the judge.
+func TestCustomBucketsReachAStorageOfTheOldVersionAsClassicOnes(t *testing.T) {
+	t.Parallel()
+	for name, start := range map[string]func(*testing.T) (harness.Storage, string){
+		"Prometheus": func(t *testing.T) (harness.Storage, string) {
+			storage := startStorageOf(t, "prometheus.WriteRequest")
+			return storage, storage.WriteURL
+		},
+		"VictoriaMetrics": func(t *testing.T) (harness.Storage, string) {
+			storage := harness.StartVictoriaMetrics(t)
+			return storage, storage.WriteURL
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			direct, directURL := start(t)
+			guarded, guardedURL := start(t)
+			guard := harness.StartGuard(t, harness.GuardOptions{Upstream: guardedURL})
+			target := harness.StartTarget(t, nil)
+			sender := harness.StartPrometheus(t, fmt.Sprintf(`
+global: {scrape_interval: %v, convert_classic_histograms_to_nhcb: true}
+scrape_configs: [{job_name: waits, static_configs: [{targets: [%q]}]}]
+remote_write:
+  - {url: %q, convert_nhcb_to_classic: true, queue_config: &queue {batch_send_deadline: 100ms}}
+  - {url: %q, protobuf_message: io.prometheus.write.v2.Request, send_native_histograms: true, queue_config: *queue}`,
+				harness.DefaultScrapeInterval, target.Address, directURL, guard.WriteURL))
+			withBuckets := func(bounds ...float64) harness.App {
+				return func(metrics promauto.Factory) func() {
+					waits := metrics.NewHistogram(prometheus.HistogramOpts{Name: "wait_seconds", Buckets: bounds})
+					return func() { waits.Observe(0.25); waits.Observe(4) }
+				}
+			}
+
+			launch(t, withBuckets(0.5, 1, 5), []*harness.Target{target}, guarded, direct)
+			target.AwaitScrapes(3)
+			target.Run(withBuckets(1, 2.5e6))
+			target.AwaitScrapes(3)
+			target.Run(nil)
+			harness.Eventually(t, "every bucket has ended", func() error {
+				return equal("stale markers", direct.Read("wait_seconds_bucket").Count(harness.Sample.IsStale), 5)
+			})
+			awaitSame(t, guarded, direct, `{__name__=~"wait_.*"}`)
+			expectNoneFailed(t, sender)
+		})
+	}
+}
+
+func TestAStorageOfOnlyTheNewVersionGetsPlainAndMergedSeries(t *testing.T) {
+	t.Parallel()
+	storage := startStorageOf(t, "io.prometheus.write.v2.Request")
+	guard := harness.StartGuard(t, harness.GuardOptions{Upstream: storage.WriteURL, Rules: "rewrites: [{name: a, drop_labels: [user]}]"})
+	harness.Eventually(t, "both are stored", func() error {
+		now := time.Now()
+		harness.Write(t, guard.WriteURL, nil,
+			harness.Point(now, 7, "plain"), harness.Point(now, 2, "sessions", "user", "ann"), harness.Point(now, 3, "sessions", "user", "bob"))
+		return equal("plain and merged", [2]float64{storage.Value("plain", now), storage.Value("sessions", now)}, [2]float64{7, 5})
+	})
+}
+
+func TestRulesLeaveAPairItsClusterLabel(t *testing.T) {
+	t.Parallel()
+	storage := harness.StartStorage(t)
+	const rules = "rewrites: [{name: a, relabel_configs: [{action: labelkeep, regex: '__name__|job'}]}]"
+	guard := harness.StartGuard(t, harness.GuardOptions{Upstream: storage.WriteURL, Rules: rules, Flags: []string{"--ha.cluster-label=pair"}})
+	harness.Eventually(t, "the pair's series has its labels, and the other doesn't", func() error {
+		now := time.Now()
+		harness.Write(t, guard.WriteURL, nil,
+			harness.Point(now, 1, "paired", "pair", "eu", "prometheus_replica", "0", "pod", "p"), harness.Point(now, 1, "single", "pair", "eu"))
+		return equal("series", len(storage.Read(`paired{pair="eu",prometheus_replica="0",pod=""}`))+len(storage.Read(`single{pair=""}`)), 2)
+	})
+	expect(t, equal("explain", guard.Explain(`paired{pair="eu",prometheus_replica="0",pod="p"}`).As, `paired{pair="eu"}`))
+}
