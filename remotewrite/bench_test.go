@@ -139,6 +139,40 @@ func BenchmarkLabels(b *testing.B) {
 	})
 }
 
+// BenchmarkMergeInput does what the merger asks for each rewritten sample.
+func BenchmarkMergeInput(b *testing.B) {
+	var samples []series.Sample
+	names := []string{"instance", "pod"}
+	benchmark(b, shapes[:1], func(r *Request) {
+		for i := range r.Entries {
+			r.Terms(i, names)
+			samples = r.Samples(samples[:0], i)
+		}
+	})
+}
+
+func BenchmarkBuild(b *testing.B) {
+	r := decodeSeries(b, V1, fleet(2000)...)
+	var all []series.Labels
+	for i := range r.Entries {
+		all = append(all, must(r.Labels(nil, i)))
+	}
+	for _, v := range versions {
+		b.Run(v.String(), func(b *testing.B) {
+			var builder Builder
+			samples := r.Samples(nil, 0)
+			for b.Loop() {
+				builder.Reset()
+				for _, ls := range all {
+					builder.Add(ls, samples, nil, nil)
+				}
+				builder.Encode(v)
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*len(all)), "ns/sample")
+		})
+	}
+}
+
 // BenchmarkSend includes the receiver, which runs in the same process.
 func BenchmarkSend(b *testing.B) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -20,6 +20,7 @@ import (
 	"github.com/cardguard/cardguard/internal/usage/sources"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/remotewrite"
+	"github.com/cardguard/cardguard/series"
 )
 
 // MinWindow is the shortest --window.
@@ -123,8 +124,9 @@ func (c *Config) validate() error {
 		return errors.New("--history.retention must be above 0, such as 35d")
 	case c.MemoryLimit < memory.MinLimit:
 		return fmt.Errorf("--memory.limit, which defaults to the container's limit, is %d bytes and must be at least %dMiB", c.MemoryLimit, memory.MinLimit>>20)
-	case !model.UTF8Validation.IsValidLabelName(c.TeamLabel) || strings.ContainsAny(c.TeamLabel, ", ") ||
-		slices.Contains(c.ReplicaLabels, c.TeamLabel) || slices.Contains([]string{model.MetricNameLabel, model.BucketLabel, model.QuantileLabel}, c.TeamLabel):
+	case c.ClusterLabel != "" && (!isOrdinaryLabel(c.ClusterLabel) || slices.Contains(c.ReplicaLabels, c.ClusterLabel)):
+		return fmt.Errorf("--ha.cluster-label: %q can't name an HA pair; give one label that is no replica label, such as cluster", c.ClusterLabel)
+	case !isOrdinaryLabel(c.TeamLabel) || slices.Contains(c.ReplicaLabels, c.TeamLabel):
 		return fmt.Errorf("--team.label: %q can't name a team; give one label, such as namespace", c.TeamLabel)
 	case c.MaxRequestSize < 1<<10 || c.MaxRequestSize > 1<<30:
 		return fmt.Errorf("--write.max-request-size is %d bytes, and must be between 1KiB and 1GiB", c.MaxRequestSize)
@@ -138,10 +140,13 @@ func (c *Config) validate() error {
 		}
 	}
 	for _, name := range c.ReplicaLabels {
-		if name == model.MetricNameLabel || name == model.BucketLabel || name == model.QuantileLabel ||
-			!model.UTF8Validation.IsValidLabelName(name) || strings.ContainsAny(name, ", ") {
+		if !isOrdinaryLabel(name) {
 			return fmt.Errorf("--ha.replica-label: %q can't name a replica; repeat the flag to give several labels", name)
 		}
 	}
 	return nil
+}
+
+func isOrdinaryLabel(name string) bool {
+	return model.UTF8Validation.IsValidLabelName(name) && !strings.ContainsAny(name, ", ") && name != series.NameLabel && !series.IsBoundLabel(name)
 }
