@@ -132,3 +132,15 @@ func TestAFloodCostsOnlyItsOwnHistory(t *testing.T) {
 		t.Errorf("the quiet tenant has %d points, from %s", len(h.Times), h.Times[0])
 	}
 }
+
+func TestAFloodOfTenantsGetsNoHistoryButALargeOneDoes(t *testing.T) {
+	r := newRig(t, func(o *Options) { o.MaxBytes = 16 << 20 })
+	for i := range 5000 {
+		r.Record(fmt.Sprint(i), r)
+	}
+	r.metrics["up"] = 20_000
+	r.play(time.Minute, tick)
+	if used, h := r.options.Memory.Used(), r.History(r.since(epoch)); used > 2<<20 || len(h.Times) != 2 {
+		t.Errorf("%d bytes are in use, and the large tenant has %d points", used, len(h.Times))
+	}
+}

@@ -142,6 +142,22 @@ func (s *Store) tenant(name string) *tenant {
 	return s.tenants[name]
 }
 
+const (
+	tenantBytes = 12 << 10
+	// fileBytesPerTenant is the least in which a small tenant's history is of use.
+	fileBytesPerTenant = 128 << 10
+	// largeTenant is so many series that a flood of such tenants meets the memory limit first.
+	largeTenant = 5000
+)
+
+// hasRoomFor keeps a flood of small tenants from taking the memory and the file.
+func (s *Store) hasRoomFor(name string, total count) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tenants[name] != nil || total.forwarded >= largeTenant ||
+		int64(len(s.tenants)) < s.opts.MaxBytes/fileBytesPerTenant && s.opts.Memory.Ample() > s.opts.Memory.Limit()/5
+}
+
 // lockTenant returns a tenant, which may be new, with its lock held.
 func (s *Store) lockTenant(name string) *tenant {
 	s.mu.Lock()
@@ -153,6 +169,7 @@ func (s *Store) lockTenant(name string) *tenant {
 			findings: map[string]*storedFinding{}, full: map[uint64]time.Time{}, detailsAt: -window.TicksPerSlice,
 		}
 		s.tenants[name] = t
+		t.recent.account.Force(tenantBytes)
 	}
 	t.mu.Lock()
 	t.gone = false
@@ -168,6 +185,9 @@ func (s *Store) Record(name string, subject Subject) {
 	defer s.recording.RUnlock()
 	now, total, findings := s.opts.Now(), countOf(subject.Total()), subject.Findings()
 
+	if len(findings) == 0 && !s.hasRoomFor(name, total) {
+		return
+	}
 	t := s.lockTenant(name)
 	defer t.mu.Unlock()
 	// While the totals stand still, the details are read only once a slice.

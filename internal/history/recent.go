@@ -19,7 +19,7 @@ const (
 	maxEnded = 2000
 
 	traceBytes  = 192
-	changeBytes = 32
+	changeBytes = 48
 )
 
 // How many of the largest are held in memory, and how many of those go to disk.

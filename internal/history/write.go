@@ -12,6 +12,9 @@ import (
 	bolt "go.etcd.io/bbolt"
 )
 
+// tenantsAtOnce bounds a transaction, whose cost rises with the square of its new buckets.
+const tenantsAtOnce = 100
+
 // nameRenewal is how old the date of a name that is in use may get.
 const nameRenewal = 24 * time.Hour
 
@@ -64,11 +67,11 @@ func (s *Store) writeFile(tenants []*tenant, all bool) error {
 	var batch []unwritten
 	var bytes int64
 	for _, t := range tenants {
-		u := s.unwrittenOf(t, all)
+		u := s.unwrittenOf(t, all, max(time.Second, 50*timePerRow*time.Duration(len(tenants))))
 		if len(u.frames) == 0 {
 			continue
 		}
-		if batch, bytes = append(batch, u), bytes+u.bytes; bytes > min(s.opts.MaxBytes/32, 1<<20) {
+		if batch, bytes = append(batch, u), bytes+u.bytes; bytes > min(s.opts.MaxBytes/32, 1<<20) || len(batch) == tenantsAtOnce {
 			if err := s.commit(batch); err != nil {
 				return err
 			}
@@ -137,7 +140,8 @@ type unwritten struct {
 	next int
 }
 
-func (s *Store) unwrittenOf(t *tenant, all bool) unwritten {
+// unwrittenOf then leaves the tenant alone for a rest, unless all is asked for.
+func (s *Store) unwrittenOf(t *tenant, all bool, rest time.Duration) unwritten {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	r, now := t.recent, s.opts.Now()
@@ -165,7 +169,7 @@ func (s *Store) unwrittenOf(t *tenant, all bool) unwritten {
 					u.names[e.name] = n
 				}
 			}
-			encoded[point], t.writeDue = f.encode(), now.Add(max(time.Second, timePerRow*time.Duration(len(r.traces))))
+			encoded[point], t.writeDue = f.encode(), now.Add(max(rest, timePerRow*time.Duration(len(r.traces))))
 		}
 		u.frames[at] = encoded[point]
 		u.bytes += int64(len(encoded[point]))
