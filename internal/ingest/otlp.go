@@ -31,9 +31,8 @@ type export struct {
 	*Handler
 	arrival
 	format otlp.Format
-	// plain holds the body once it is decompressed, and held is the memory claimed so far.
+	// plain holds the body once it is decompressed.
 	plain *buffer
-	held  int
 	// writeBytes is the room for one write.
 	writeBytes int
 
@@ -79,7 +78,7 @@ func (h *Handler) serveOTLP(w http.ResponseWriter, r *http.Request) {
 func (e *export) run(a arrival) *refusal {
 	e.arrival = a
 	defer func() {
-		e.buffers.put(e.plain)
+		e.dropPlain()
 		if e.next != nil {
 			e.next.Release()
 		}
@@ -94,59 +93,74 @@ func (e *export) run(a arrival) *refusal {
 	if refused := e.translate(message); refused != nil || e.next == nil {
 		return refused
 	}
-	e.buffers.put(e.plain)
-	e.plain = nil
+	e.dropPlain()
 	e.trimAsItShrinks(e.arrival, e.next)
 	e.send()
 	return nil
 }
 
 // unpack returns the export in protobuf, having claimed the memory for that and for its translation.
-func (e *export) unpack() (message []byte, refused *refusal) {
-	message = e.body.bytes
+// What that takes may show only as the body is decompressed, and it then starts again with more.
+func (e *export) unpack() ([]byte, *refusal) {
+	c, jsonBytes := e.format.Compression, 0
+	size := min(capacityFor(c.GuessSize(e.body.bytes)), e.maxDecoded)
+	for {
+		message, refused := e.decompress(size, jsonBytes)
+		if refused == noRoom && size < e.maxDecoded {
+			size = min(capacityFor(size*bufferGrowth), e.maxDecoded)
+			continue
+		}
+		if refused == noRoom {
+			return nil, tooLarge(fmt.Sprintf("the body has more than %d bytes once decompressed: send smaller requests, or raise --write.max-request-size", size))
+		}
+		if refused != nil || !e.format.JSON {
+			return message, refused
+		}
+		if jsonBytes == 0 && len(message) > 0 {
+			jsonBytes = otlp.JSONFootprint(message)
+			continue
+		}
+		message, err := otlp.FromJSON(message)
+		if err != nil {
+			return nil, malformed(err)
+		}
+		return message, nil
+	}
+}
+
+// noRoom never reaches a sender.
+var noRoom = new(refusal)
+
+// decompress claims the memory for a message of at most this size, and so many bytes more.
+func (e *export) decompress(size, more int) ([]byte, *refusal) {
+	// Requests that waited for more while they held much would keep each other out.
+	e.dropPlain()
+	e.gate.trim(e.ticket, requestCost+cap(e.body.bytes))
 	if e.format.Compression == otlp.None {
-		refused = e.reserveFor(0, len(message))
-	} else {
-		message, refused = e.decompress()
+		return e.body.bytes, e.reserveFor(size, more)
 	}
-	if refused != nil || !e.format.JSON {
-		return message, refused
-	}
-	if refused := e.reserve(e.arrival, e.held+otlp.JSONFootprint(message)); refused != nil {
+	if refused := e.reserveFor(size, more+capacityFor(size)); refused != nil {
 		return nil, refused
 	}
-	message, err := otlp.FromJSON(message)
+	e.plain = e.buffers.get(capacityFor(size))
+	message, err := e.format.Compression.Decompress(e.plain.bytes[:size], e.body.bytes)
+	if errors.Is(err, otlp.ErrNoRoom) {
+		return nil, noRoom
+	}
 	if err != nil {
 		return nil, malformed(err)
 	}
 	return message, nil
 }
 
-// decompress tries larger buffers in turn, since a body need not say its size.
-func (e *export) decompress() ([]byte, *refusal) {
-	c := e.format.Compression
-	for size := c.GuessSize(e.body.bytes); ; size *= bufferGrowth {
-		size = min(capacityFor(size), e.maxDecoded)
-		if refused := e.reserveFor(capacityFor(size), size); refused != nil {
-			return nil, refused
-		}
-		e.buffers.put(e.plain)
-		e.plain = e.buffers.get(capacityFor(size))
-		message, err := c.Decompress(e.plain.bytes[:size], e.body.bytes)
-		switch {
-		case err == nil:
-			return message, nil
-		case !errors.Is(err, otlp.ErrNoRoom):
-			return nil, malformed(err)
-		case size == e.maxDecoded:
-			return nil, tooLarge(fmt.Sprintf("the body has more than %d bytes once decompressed: send smaller requests, or raise --write.max-request-size", size))
-		}
-	}
+func (e *export) dropPlain() {
+	e.buffers.put(e.plain)
+	e.plain = nil
 }
 
-// reserveFor claims a buffer's bytes, and all that it takes to translate a message and write it.
+// reserveFor claims all that it takes to translate a message and write it, and so many bytes more.
 // A small message gets small writes, so that many fit in memory at once.
-func (e *export) reserveFor(bufferBytes, messageBytes int) *refusal {
+func (e *export) reserveFor(messageBytes, more int) *refusal {
 	const least, usualExpansion = 64 << 10, 32
 	// The decoder limits a write's series and exemplars in proportion to maxDecoded, beyond a first thousand.
 	decodable := min(e.maxDecoded, max(e.maxDecoded/8, 8<<10))
@@ -155,8 +169,7 @@ func (e *export) reserveFor(bufferBytes, messageBytes int) *refusal {
 	if err != nil {
 		return undecodable(err)
 	}
-	e.held = bufferBytes + capacityFor(e.writeBytes) + translationCost*e.writeBytes + footprint
-	return e.reserve(e.arrival, e.held)
+	return e.reserve(e.arrival, capacityFor(e.writeBytes)+translationCost*e.writeBytes+footprint+more)
 }
 
 var errGivenUp = errors.New("the rest of the export would fail too")

@@ -9,7 +9,10 @@ import (
 	"net/http/httptest"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/klauspost/compress/zstd"
 	"go.opentelemetry.io/collector/pdata/pmetric"
@@ -221,4 +224,30 @@ func TestAWaitingExportHoldsLittleMemory(t *testing.T) {
 	if held == 0 || held > 1<<20 {
 		t.Errorf("it held %d bytes", held)
 	}
+}
+
+// Each of these learns only as it is decompressed that it needs a third of the memory.
+func TestExportsThatGrowDoNotKeepEachOtherOut(t *testing.T) {
+	body := compressed(encoded(sums(3000, cumulative), jsonType), "gzip")
+	synctest.Test(t, func(t *testing.T) {
+		h := New(options(func(req *remotewrite.Request, from upstream.Sender) remotewrite.Answer {
+			time.Sleep(10 * time.Millisecond)
+			return accept(req, from)
+		}))
+		// All wait for this one at first, and are then let in together.
+		blocker := newTicket("")
+		expectTake(t, h.gate, blocker, claim{work: h.gate.workSize}, nil, 0)
+		var senders sync.WaitGroup
+		for range 12 {
+			senders.Go(func() {
+				if w := answerTo(h, exportRequest(body, jsonType, "gzip")); w.Code != 200 {
+					t.Errorf("got %d %q", w.Code, w.Body)
+				}
+			})
+		}
+		synctest.Wait()
+		h.gate.leave(blocker)
+		senders.Wait()
+		expectEmpty(t, h.gate)
+	})
 }

@@ -57,10 +57,13 @@ func FormatOf(h http.Header) (f Format, _ error) {
 	return f, nil
 }
 
-// GuessSize returns the room in which to try decompressing a body. What the body
+// GuessSize returns the likely size of a body once decompressed. What the body
 // says of itself is believed only as far as it is likely.
 func (c Compression) GuessSize(body []byte) int {
 	const usualRatio, highRatio, gzipTrailer = 16, 128, 4
+	if c == None {
+		return len(body)
+	}
 	stated := uint64(usualRatio * len(body))
 	var header zstd.Header
 	if c == Gzip && len(body) >= gzipTrailer {
