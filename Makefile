@@ -21,7 +21,7 @@ e2e: tools
 	go test -count 1 -parallel 4 -timeout 20m ./e2e $(ARGS)
 
 tools:
-	@scripts/tools.sh prometheus promtool vmagent victoria-metrics alertmanager kustomize valkey-server chromium
+	@scripts/tools.sh prometheus promtool vmagent victoria-metrics alertmanager otelcol kustomize valkey-server chromium
 
 lint:
 	@scripts/tools.sh golangci-lint

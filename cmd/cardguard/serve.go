@@ -36,6 +36,7 @@ func addServeCommand(app *kingpin.Application) {
 	cmd.Flag("write.config.file", "TLS and basic auth for senders, in exporter-toolkit's format.").PlaceHolder("FILE").StringVar(&c.Write.ConfigFile)
 	cmd.Flag("write.max-request-size", "The largest request, both as sent and decompressed.").
 		Default(size(c.MaxRequestSize).String()).SetValue((*size)(&c.MaxRequestSize))
+	cmd.Flag("otlp.config.file", "How OTLP metrics are named, spelled as in Prometheus's otlp block.").PlaceHolder("FILE").StringVar(&c.OTLPConfigFile)
 	cmd.Flag("web.listen-address", "Where reports, pages and /metrics are.").Default(c.Web.Address).StringVar(&c.Web.Address)
 	cmd.Flag("web.config.file", "TLS and basic auth for readers, in exporter-toolkit's format.").PlaceHolder("FILE").StringVar(&c.Web.ConfigFile)
 	cmd.Flag("web.external-url", "Where people reach the pages, for links in alerts.").PlaceHolder("URL").StringVar(&c.ExternalURL)

@@ -33,7 +33,7 @@ type export struct {
 	format otlp.Format
 	// plain holds the body once it is decompressed.
 	plain *buffer
-	// writeBytes is the room for one write.
+	// writeBytes is the room for one write, once memory has been claimed.
 	writeBytes int
 
 	// next is the write that was made last. It is sent only when the one after it is ready,
@@ -133,9 +133,14 @@ var noRoom = new(refusal)
 
 // decompress claims the memory for a message of at most this size, and so many bytes more.
 func (e *export) decompress(size, more int) ([]byte, *refusal) {
-	// Requests that waited for more while they held much would keep each other out.
-	e.dropPlain()
-	e.gate.trim(e.ticket, requestCost+cap(e.body.bytes))
+	if e.writeBytes > 0 {
+		// It goes back to being an upload. Requests that held work memory as they waited for more would keep each other out.
+		e.dropPlain()
+		e.gate.trim(e.ticket, 0)
+		if refused := e.gate.take(e.ctx, e.ticket, claim{upload: cap(e.body.bytes)}); refused != nil {
+			return nil, refused
+		}
+	}
 	if e.format.Compression == otlp.None {
 		return e.body.bytes, e.reserveFor(size, more)
 	}

@@ -226,9 +226,9 @@ func TestAWaitingExportHoldsLittleMemory(t *testing.T) {
 	}
 }
 
-// Each of these learns only as it is decompressed that it needs a third of the memory.
+// Each of these learns only as it is decompressed that it needs most of the memory.
 func TestExportsThatGrowDoNotKeepEachOtherOut(t *testing.T) {
-	body := compressed(encoded(sums(3000, cumulative), jsonType), "gzip")
+	body := compressed(encoded(sums(12_000, cumulative), jsonType), "gzip")
 	synctest.Test(t, func(t *testing.T) {
 		h := New(options(func(req *remotewrite.Request, from upstream.Sender) remotewrite.Answer {
 			time.Sleep(10 * time.Millisecond)
@@ -238,7 +238,7 @@ func TestExportsThatGrowDoNotKeepEachOtherOut(t *testing.T) {
 		blocker := newTicket("")
 		expectTake(t, h.gate, blocker, claim{work: h.gate.workSize}, nil, 0)
 		var senders sync.WaitGroup
-		for range 12 {
+		for range 6 {
 			senders.Go(func() {
 				if w := answerTo(h, exportRequest(body, jsonType, "gzip")); w.Code != 200 {
 					t.Errorf("got %d %q", w.Code, w.Body)

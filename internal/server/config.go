@@ -34,6 +34,8 @@ type Config struct {
 	Storage            upstream.Storage
 
 	Write, Web Listener
+	// OTLPConfigFile "" means Prometheus's defaults.
+	OTLPConfigFile string
 	// ExternalURL is where people reach the web listener, for links in alerts.
 	ExternalURL string
 	EnablePprof bool

@@ -43,6 +43,7 @@ type server struct {
 
 	filter          upstream.HeaderFilter
 	delivery        *delivery.Watch
+	otlp            otlp.Config
 	writes, readers *listener
 	// cluster, peers and deployment are nil for a guard that works alone.
 	cluster    *cluster.Cluster
@@ -72,7 +73,7 @@ func run(ctx context.Context, c Config) error {
 	s := &server{Config: c, shares: shareTraffic(c.MemoryLimit), registry: prometheus.NewRegistry()}
 	defer s.closeListeners()
 	// The state is opened last, so that a mistake in a flag leaves it untouched.
-	for _, step := range []func() error{s.connectUpstream, s.loadRules, s.checkAlerts, s.bind, s.bindCluster, s.openGuard} {
+	for _, step := range []func() error{s.connectUpstream, s.loadRules, s.loadOTLP, s.checkAlerts, s.bind, s.bindCluster, s.openGuard} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -107,6 +108,13 @@ func (s *server) loadRules() (err error) {
 		s.Rules, err = policy.Parse()
 	}
 	return err
+}
+
+func (s *server) loadOTLP() (err error) {
+	if s.otlp, err = otlp.LoadConfig(s.OTLPConfigFile); err != nil {
+		return fmt.Errorf("--otlp.config.file: %w", err)
+	}
+	return nil
 }
 
 // checkAlerts finds a mistake in the alerts' flags before there is a guard to watch.
@@ -185,7 +193,7 @@ func (s *server) newAdvisor() *advisor.Advisor {
 func (s *server) writeHandler() *ingest.Handler {
 	return ingest.New(ingest.Options{
 		Writer: s.guard,
-		OTLP:   otlp.DefaultConfig(),
+		OTLP:   s.otlp,
 		Decoder: remotewrite.NewDecoder(remotewrite.Options{
 			Hasher:          s.guard.Hasher(),
 			ReplicaLabels:   s.ReplicaLabels,
