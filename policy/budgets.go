@@ -155,18 +155,3 @@ func (o *override) fits(names, values []string) bool {
 	family := values[slices.Index(names, series.NameLabel)]
 	return o.match.acceptsName(family, series.Part{Kind: series.Count, Family: family})
 }
-
-// PlanByName fills plan.Budgets with those that every forwarded series of a
-// metric needs, whatever its other labels. The plan's other fields are void.
-func (p *Planner) PlanByName(metric string, plan *Plan) {
-	plan.Budgets, plan.values = plan.Budgets[:0], plan.values[:0]
-	plan.setLabels(series.FromStrings(series.NameLabel, metric, series.BucketLabel, "+Inf"))
-	var byName []candidate
-	for _, limit := range p.shortlistFor(metric, &plan.Part).limits {
-		onlyName := !slices.ContainsFunc(limit.By, func(name string) bool { return name != series.NameLabel })
-		if limit.Kind == SeriesLimit && onlyName && len(limit.match)+len(limit.except) == 0 {
-			byName = append(byName, limit)
-		}
-	}
-	p.addBudgets(plan, byName)
-}

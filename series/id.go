@@ -144,3 +144,14 @@ func (h Hasher) ID(ls Labels) ID {
 	}
 	return ID(sum)
 }
+
+// Mix folds one more word into a key. Keys are stored.
+func Mix(key, word uint64) uint64 { return ID(key*golden + word).Mixed() }
+
+// Chain folds texts into a key, in order.
+func (h Hasher) Chain(key uint64, texts []string) uint64 {
+	for _, text := range texts {
+		key = Mix(key, h.Text(text))
+	}
+	return key
+}

@@ -72,3 +72,8 @@ func (h Hasher) FamilyID(id ID, ls Labels, part Part) ID {
 func PartOfName(metric string) Part {
 	return PartOf(Labels{{Name: NameLabel, Value: metric}, {Name: BucketLabel, Value: "+Inf"}})
 }
+
+// NamesOfParts returns the metric names that the parts of a family can have.
+func NamesOfParts(family string) []string {
+	return []string{family, family + "_bucket", family + "_sum", family + "_count"}
+}

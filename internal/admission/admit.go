@@ -4,137 +4,243 @@ import (
 	"slices"
 
 	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/rulestats"
 	"github.com/cardguard/cardguard/series"
 )
 
-// admitLocked gives a series' output its places, and returns the class of the series.
-func (l *Ledger) admitLocked(o *offer, r *ruling) *Class {
-	old := l.classes.of(r.held)
-	action := Forward
-	if r.output != o.id || old != nil && old.Action == Route || l.isMixedLocked(r.output, r.plan.Labels) {
-		action = Route
+// assign is index.assign for a change that Withdraw can take back.
+func (d *decider) assign(t *table, id series.ID, slot uint32, mark idtable.Entry, borrowed bool) {
+	if old := d.index.assign(t, id, slot, mark); old.Payload() != slot {
+		d.batch.undo = append(d.batch.undo, undo{t, id, old, d.index.classes.of(old), borrowed})
 	}
-	output := old
-	if old == nil || old.validFor != l.generation || old.Action != action || old.recheck && !r.held.isCurrent(l.slice) {
-		output = l.outputClassLocked(r, action, old)
-	}
-	l.assignLocked(&l.outputs, uint64(r.output), output)
-	if old == nil {
-		o.batch.added = append(o.batch.added, addition{table: &l.outputs, id: uint64(r.output)})
-		l.forgetRefusalLocked(uint64(o.id), r.output)
-		if r.heirTo != 0 {
-			l.setLocked(&l.heirs, uint64(r.heirTo), l.heirPayload(r))
-		}
-	}
-	if old != nil && old.Action != action {
-		l.journal.urgent = true
-		o.batch.added = append(o.batch.added, addition{table: &l.outputs, id: uint64(r.output), was: old})
-	}
-	if r.plan.Part.Kind != series.NotAPart {
-		l.admitPartLocked(o, r, output)
-	}
-	if action == Forward {
-		l.releaseLocked(l.sources.delete(uint64(o.id)))
-		return output
-	}
-	if r.plan.Part.Kind == series.Bucket && (r.output == o.id || output.Shared) {
-		l.markMixedLocked(r, output.metric)
-	}
-	return l.sourceClassLocked(o, r, output)
 }
 
-// outputClassLocked returns the class of a forwarded series, which had class old, if any.
-func (l *Ledger) outputClassLocked(r *ruling, action Action, old *Class) *Class {
-	k := &l.key
-	k.reset(action, l.generation, l.ensureMetricLocked(r.plan.Labels, l.Series))
-	k.isOutput = true
-	k.Shared = action == Route && (old != nil && (old.Shared || old.Action == Forward) || old == nil && l.slice < k.metric.untrackedUntil)
+func (d *decider) remove(t *table, id series.ID) {
+	if old := d.index.remove(t, id); old != 0 {
+		d.batch.undo = append(d.batch.undo, undo{table: t, id: id, entry: old, class: d.index.classes.of(old)})
+	}
+}
+
+// leaveFormer lists a series whose forwarded labels change, and frees the places of the old ones.
+func (d *decider) leaveFormer(o *offer) {
+	x, f := &d.index, &o.former
+	if len(x.unsent) > 0 {
+		if change, ok := x.takeUnsent(o.id); ok {
+			change.Entry = o.entry
+			d.batch.Changes = append(d.batch.Changes, change)
+		}
+	}
+	forwarded := o.outcome == admitted || o.outcome == passedUntracked
+	if !f.exists() || f.id == o.output && o.outcome != dropped {
+		return
+	}
+	change := Change{Entry: o.entry, FormerID: f.id, WasMerged: !f.alone}
+	if f.source.exists() {
+		change.Former = f.source.Edit
+	}
+	if !f.output.exists() || f.output.group.ending == nil {
+		d.batch.Changes = append(d.batch.Changes, change)
+	}
+	if f.alone || forwarded && d.mayTakeOver(o) {
+		d.histograms.end(d.formerFamily(o))
+		d.remove(&x.outputs, f.id)
+	}
+	d.remove(&x.sources, o.id)
+}
+
+// admit gives a series' output its places, and returns the class of the series.
+func (d *decider) admit(o *offer, mark idtable.Entry) Class {
+	x, f, old := &d.index, &o.family, o.held
+	if !old.exists() {
+		old = o.lost
+	}
+	g := d.groupOfOutput(o, old)
+	output := d.decideOutput(o, old, g)
+	slot := x.classes.intern(output, g)
+
+	borrowed := o.borrows()
+	for i := range o.demands {
+		if o.demands[i].borrows > 0 {
+			if o.target != nil {
+				o.borrower.target = o.target // which is remembered by now
+			}
+			d.targets.borrow(o.borrower, &o.demands[i])
+		}
+	}
+	if o.isPart() && d.admitPart(o, g, borrowed) || g.ending != nil {
+		mark = idtable.Unsettled
+	}
+	d.assign(&x.outputs, o.output, slot, mark, borrowed && !f.opens)
+	if !o.held.exists() {
+		x.forgetRefusal(o.id, o.output)
+	}
+	g.notePeaks()
+	// The other guards must know at once which places a rollout frees, and which series to merge.
+	if old.exists() && (old.Action != output.Action || old.group.ending != g.ending) {
+		d.env.journal.urgent = true
+	}
+	if output.Action == Forward {
+		return x.classes.bySlot[slot]
+	}
+	return d.admitSource(o, x.classes.bySlot[slot], mark)
+}
+
+// groupOfOutput returns the group of a forwarded series, which had the class old, if any.
+func (d *decider) groupOfOutput(o *offer, old Class) *group {
+	draft, dry := &o.group, &o.dryRuns
+	d.groups.name(draft, o.plan.Labels)
+	draft.charges, draft.limits, draft.dropped, draft.ending = draft.charges[:0], d.rules.limitsDigest, false, nil
 	// A flowing series can't be refused, so new rules may ask for more memory than there is.
-	frugal := old != nil && !l.Series.HasRoom(0)
-	for i := range r.demands {
-		k.Foldable = k.Foldable || r.demands[i].Rule.Fold
-		switch d := &r.demands[i]; {
-		case d.Rule.DryRun && !d.hasRoom(1) && !old.isChargedTo(d.budget):
-			l.tryLimitLocked(r, d)
-		case frugal && d.budget == nil:
-			k.recheck = true
-		default:
-			k.charges = append(k.charges, l.chargeLocked(d))
+	frugal := (old.exists() || o.keepsPlace) && !d.env.Series.HasRoom(0)
+	dry.Over = dry.Over[:0]
+	for i := range o.demands {
+		limit := &o.demands[i]
+		if frugal && limit.budget == nil {
+			d.groups.noteUncounted()
+			continue
 		}
+		ch := charge{value: limit.value, flags: limit.flags()}
+		if limit.Rule.DryRun && d.wouldRefuse(o, limit) {
+			ch.flags |= chargeOver
+			dry.Over = append(dry.Over, rulestats.Over{Rule: limit.Rule, Budget: d.refusedBy(d.budgets.open(limit))})
+		}
+		ch.budget = d.budgets.open(limit)
+		draft.charges = append(draft.charges, ch)
 	}
-	uncounted := k.recheck
-	l.tryRewritesLocked(r)
-	k.recheck = k.recheck || len(k.effects) > 0
-	if frugal && l.findClassLocked() == nil && !l.Series.HasRoom(k.bytes()) {
-		k.charges, k.recheck, uncounted = k.charges[:0], true, true
+	switch {
+	case !old.exists() || old.sources == severalSources:
+	case !o.live && (old.group.ending != nil || !o.stale):
+		draft.ending = old.group.ending
+	case o.stale && o.target != nil && slices.ContainsFunc(draft.charges, func(ch charge) bool { return ch.is(chargeLends) }):
+		draft.ending = d.targets.endingOf(o.target, d.timestampOf(o))
 	}
-	if uncounted {
-		l.noteUntrackedLocked()
+	if frugal && d.groups.byKey[draft.key()] == nil {
+		if d.groups.noteUncounted(); old.exists() {
+			return old.group
+		}
+		draft.charges = draft.charges[:0]
 	}
-	return l.internLocked()
+	return d.groups.intern(draft)
 }
 
-func (c *Class) isChargedTo(b *budget) bool {
-	return c != nil && b != nil && b.values == nil &&
-		slices.ContainsFunc(c.charges, func(ch charge) bool { return ch.budget == b })
+// wouldRefuse reports whether a dry run, had it been enforced all along, would now have no room for the series.
+func (d *decider) wouldRefuse(o *offer, limit *demand) bool {
+	before := o.held
+	if o.keepsPlace {
+		before = o.former.output
+	}
+	if ch, _ := before.group.chargeIn(limit.budget); (o.held.exists() || o.keepsPlace) && !ch.is(chargeOver) {
+		return false
+	}
+	if limit.hasRoom(1, o.borrower) {
+		return false
+	}
+	limit.borrows = 0
+	return true
 }
 
-// sourceClassLocked returns the class of a series that goes through the merger,
-// and remembers it if there is room. output is nil if the output is untracked.
-func (l *Ledger) sourceClassLocked(o *offer, r *ruling, output *Class) *Class {
-	k := &l.key
-	k.reset(Route, l.generation, l.metricIfRoomLocked(r.plan.Labels))
-	l.noteAlteredLocked(k.metric)
-	l.edit.Diff(o.labels, r.plan.Labels)
-	k.Edit, k.EditID, k.Hidden = &l.edit, l.Hasher.EditID(&l.edit), r.plan.Hidden
-	for _, rule := range r.plan.Rewrites {
-		k.effects, k.Rule = append(k.effects, effect{l.tallyLocked(rule), changes}), rule.Name
-	}
-	for i := range r.folds {
-		d := &r.folds[i]
-		k.effects, k.Rule = append(k.effects, effect{d.tally, changes}), d.tally.name
-		if r.plan.Part.Kind != series.NotAPart && d.budget != nil {
-			l.raise(o.batch, &d.budget.barrier, o.timestamp())
+// decideOutput returns the decision for a forwarded series, which had the class old, if any.
+func (d *decider) decideOutput(o *offer, old Class, g *group) *Decision {
+	h, out := &d.histograms, &o.decision
+	*out = Decision{epoch: d.rules.epoch, isOutput: true, effects: out.effects[:0], Foldable: o.mayFold()}
+	rewritten := o.output != o.id
+	mixed := !rewritten && o.isPart() && h.mixed.Get(uint64(o.family.id)) != 0
+	// An untouched series stays with the merger: its own value after a total would be a spike.
+	if rewritten || mixed || old.exists() && old.Action == Merge {
+		out.Action, out.sources = Merge, oneSource
+		out.Shared = old.exists() && (old.Shared || old.Action == Forward) || !old.exists() && d.env.slice < g.metric.untrackedUntil
+		if o.isMergedIn(old) {
+			out.sources = severalSources
+		}
+		if o.isPart() && (!rewritten || out.Shared) {
+			if h.mixed.Get(uint64(o.family.id)) == 0 {
+				d.groups.recheckFamily(o.plan.Part.Family)
+			}
+			d.env.stamp(&h.mixed, uint64(o.family.id), 1)
 		}
 	}
-	k.folded = len(r.folds) > 0
-	// A histogram stays folded: its parts would leave the fold at different scrapes.
-	k.recheck = k.folded && r.plan.Part.Kind == series.NotAPart
-	// An untouched bucket keeps its family marked as mixed.
-	k.recheck = k.recheck || k.EditID == 0 && r.plan.Part.Kind == series.Bucket
-	if output == nil {
-		return l.internIfRoomLocked()
+	if dry := &o.dryRuns; len(dry.Over)+len(o.plan.DryRuns) > 0 {
+		dry.ID, dry.Plan, dry.Others, dry.Effects, dry.Uncounted = o.output, &o.plan, &d.index.outputs.Expiring, out.effects, false
+		if d.stats.TryDryRuns(dry); dry.Uncounted {
+			d.groups.inexactUntil = d.env.slice + idtable.Lifetime
+		}
+		out.effects = dry.Effects
 	}
-	k.Shared, k.recheck = output.Shared, k.recheck || output.recheck
-	k.effects = append(k.effects, output.effects...)
+	return out
+}
 
-	c, id := l.internIfRoomLocked(), uint64(o.id)
-	isNew := l.sources.get(id) == 0
-	if c.slot == 0 || isNew && !l.Series.HasSpareRoom(idtable.BytesPerEntry) {
-		l.releaseLocked(l.sources.delete(id))
+// admitPart reports whether the part's next sample is wanted.
+func (d *decider) admitPart(o *offer, g *group, borrowed bool) (wantsNext bool) {
+	h, f := &d.histograms, &o.family
+	if !o.held.exists() && h.births.Get(uint64(f.id)) == 0 && d.env.Cache.HasSpareRoom(idtable.BytesPerEntry) {
+		d.env.stamp(&h.births, uint64(f.id), bornUnder(&d.rules, f.timestamp))
+	}
+	if f.salt == 0 {
+		return false
+	}
+	if f.shape == nil {
+		f.flowing = o.held.exists() && h.families.Get(f.key()).Payload() != bornAt(f.timestamp)
+		f.shape = h.learn(f)
+	}
+	if g.ending != nil {
+		h.end(f.key())
+		return false
+	}
+	if f.opens {
+		d.batch.undo = append(d.batch.undo, undo{table: &h.families, id: series.ID(f.key())})
+	}
+	return h.admit(f, g, borrowed)
+}
+
+// admitSource returns the class of a series that goes through the merger, and remembers it.
+// output is the zero Class if the output is untracked.
+func (d *decider) admitSource(o *offer, output Class, mark idtable.Entry) Class {
+	x, f, source := &d.index, &o.former, &o.decision
+	o.edit.Diff(o.labels, o.plan.Labels)
+	*source = Decision{
+		Action: Merge, epoch: d.rules.epoch, effects: source.effects[:0], Folded: len(o.folds) > 0,
+		Edit: &o.edit, EditID: d.env.Hasher.EditID(&o.edit), Hidden: o.plan.Hidden,
+	}
+	for _, rule := range o.plan.Rewrites {
+		source.effects = append(source.effects, rulestats.Effect{Rule: d.stats.Of(rule), Kind: rulestats.Changes})
+	}
+	if len(o.plan.Rewrites) > 0 {
+		credited := d.stats.Credit(o.labels, &o.plan)
+		source.Rule, source.counts = credited.Name, d.stats.Of(credited)
+	}
+	for i := range o.folds {
+		if o.isPart() && o.folds[i].budget != nil {
+			d.batch.raise(o.folds[i].budget.barriers.raisedBy(o, &o.folds[i]), o.timestamp)
+		}
+	}
+	if !output.exists() {
+		o.group = groupDraft{charges: o.group.charges[:0]}
+		d.groups.name(&o.group, o.plan.Labels)
+		c, _ := x.classes.internIfRoom(source, d.groups.internIfRoom(&o.group))
+		d.groups.noteAltered(c.group)
 		return c
 	}
-	l.assignLocked(&l.sources, id, c)
-	if isNew {
-		o.batch.added = append(o.batch.added, addition{table: &l.sources, id: id})
+
+	stays := f.source.exists() && f.id == o.output
+	source.Shared = output.Shared || stays && f.source.Shared || !stays && output.sources == severalSources
+	source.effects = append(source.effects, output.effects...)
+	d.groups.noteAltered(output.group)
+	// Only the source of an output that has no other must be remembered: it would be taken for a second.
+	if !stays && output.sources == severalSources && !d.env.Series.HasSpareRoom(idtable.BytesPerEntry) {
+		c, _ := x.classes.internIfRoom(source, output.group)
+		return c
 	}
-	return c
+	slot := x.classes.intern(source, output.group)
+	d.assign(&x.sources, o.id, slot, mark, false)
+	return x.classes.bySlot[slot]
 }
 
-func (l *Ledger) noteUntrackedLocked() {
-	l.inexactUntil, l.fullUntil = l.slice+lifetime, l.slice+shortLifetime
-}
-
-func (l *Ledger) passUntrackedLocked(o *offer, r *ruling) *Class {
-	if !o.fleeting {
-		l.noteUntrackedLocked()
-		l.total.untrackedUntil = l.slice + shortLifetime
-		if m := l.metricLocked(r.plan.Labels); m != nil {
-			m.untrackedUntil = l.total.untrackedUntil
-		}
+func (d *decider) passUntracked(o *offer) Class {
+	if o.live {
+		d.groups.noteUntracked(o.plan.Labels.Metric())
 	}
-	if r.output != o.id {
-		return l.sourceClassLocked(o, r, nil)
+	if o.output != o.id {
+		return d.admitSource(o, Class{}, 0)
 	}
 	return untracked
 }

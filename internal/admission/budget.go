@@ -2,244 +2,322 @@ package admission
 
 import (
 	"math"
-	"slices"
-	"strings"
 	"sync/atomic"
 
+	"github.com/cardguard/cardguard/internal/rulestats"
 	"github.com/cardguard/cardguard/policy"
 )
 
-// budget counts the series, or values, that one limit has admitted for one set of
-// `by` values. It belongs to the limit's definition rather than to a generation of
-// rules, so it stays full when the maximum is edited or a dry run ends.
+// budget counts the places that one limit has given out for one set of `by` values.
+// A place is a series or, in a value limit, a value. The budget belongs to the limit's
+// definition, so it stays full when the maximum is edited or a dry run ends.
 type budget struct {
-	key        uint64
-	rule       string
-	definition uint64
+	key, definition uint64
 	// by is nil while it may hold a value that a rewrite now removes.
-	by    []string
-	bytes int
+	by     []string
+	bytes  int
+	groups int
 
-	series   int
-	reserved int
+	// series counts all that have a place, and overSeries those that a dry run would have refused.
+	series, overSeries int
 	// values is nil unless the limit counts values.
-	values  map[uint64]heldValue
-	barrier barrier
-	// refusedAt is how full the budget was when it last refused, or 0.
-	refusedAt int
-	classes   int
+	values map[uint64]heldValue
+	// Of the places, a dry run would have refused over. Ended targets have left ended,
+	// and lent of those have passed to new targets, as loans says in detail.
+	over, ended, lent int
+	loans             []*loan
+	// reserved is room for the parts of histograms that have yet to arrive.
+	reserved int
+	peak     int
+
+	// version rises at the first change after a refusal, and so ends the cached ones.
+	version  uint32
+	refusing bool
+	barriers barriers
+	refused  *rulestats.Dropped
 }
 
+// heldValue counts the series that have one value.
 type heldValue struct {
-	classes int
+	series, over, stale int32
+	// ending is that of the last series to go stale.
+	ending *ending
 	// barredUpTo is where the barrier stood when the value won its place.
 	barredUpTo int64
 }
 
-func (b *budget) used() int {
+// lender returns the ending to which the value's place belongs, once all its series are stale.
+func (v heldValue) lender() *ending {
+	if v.stale == v.series {
+		return v.ending
+	}
+	return nil
+}
+
+// charge is a group's place in a budget.
+type charge struct {
+	budget *budget
+	// value is the hash of the label values, in a budget of values.
+	value uint64
+	flags chargeFlags
+}
+
+// chargeFlags are stored.
+type chargeFlags uint8
+
+const (
+	chargeOfValue chargeFlags = 1 << iota
+	// chargeReserves is for the budgets that histograms reserve room in: live limits on series.
+	chargeReserves
+	// chargeLends is for a limit with rollouts.
+	chargeLends
+	// chargeOver is for a place that a dry run would have refused.
+	chargeOver
+	// chargeUncounted is for the budgets that count flowing series which a new limit has yet to see.
+	chargeUncounted
+)
+
+func (ch charge) is(flag chargeFlags) bool { return ch.flags&flag != 0 }
+
+func (b *budget) places() int {
 	if b.values != nil {
 		return len(b.values)
 	}
 	return b.series
 }
 
-func (b *budget) taken() int { return b.used() + b.reserved }
+// used counts the places of series that may still flow.
+func (b *budget) used() int { return b.places() - b.ended }
 
-func budgetBytes(by []string) int {
-	n := 256
-	for _, value := range by {
-		n += 24 + len(value)
+// taken counts the places that an established target can't have.
+func (b *budget) taken(limit *policy.Rule) int {
+	if limit.DryRun {
+		return b.places() - b.lent - b.over
 	}
-	return n
+	return b.places() - b.lent + b.reserved
 }
 
-// charge is a class's place in a budget.
-type charge struct {
-	budget *budget
-	// value is the hash of the label values, in a budget of values.
-	value uint64
-	// reserves is true in the budgets that histograms reserve room in: live limits on series.
-	reserves bool
+// count follows a change in the number of series that have a charge, and are stale if e is not nil.
+func (b *budget) count(ch charge, e *ending, change int) {
+	if !ch.is(chargeLends) {
+		e = nil
+	}
+	if ch.is(chargeOver) {
+		b.overSeries += change
+	}
+	if b.series += change; b.values == nil {
+		b.countPlaces(ch.is(chargeOver), e, change)
+	} else {
+		b.countValue(ch, e, int32(change))
+	}
+	b.changed()
 }
 
-// count follows a change in the series of class c.
-func (ch charge) count(c *Class, change int) {
-	b := ch.budget
-	b.series += change
-	if first, last := change > 0 && c.series == 1, c.series == 0; b.values != nil && (first || last) {
-		held, was := b.values[ch.value]
-		if !was {
-			held.barredUpTo = b.barrier.timestamp.Load()
+func (b *budget) countPlaces(over bool, lender *ending, change int) {
+	if over {
+		b.over += change
+	} else if lender != nil {
+		lender.loanIn(b).count(change)
+	}
+}
+
+func (b *budget) countValue(ch charge, e *ending, change int32) {
+	was := b.values[ch.value]
+	v := was
+	if v.series += change; was.series == 0 {
+		v.barredUpTo = b.barriers.all.timestamp.Load()
+	}
+	if ch.is(chargeOver) {
+		v.over += change
+	}
+	if e != nil {
+		if v.stale += change; change > 0 {
+			v.ending = e
 		}
-		if held.classes += change; held.classes == 0 {
-			delete(b.values, ch.value)
-		} else {
-			b.values[ch.value] = held
-		}
+	}
+	if v.series == 0 {
+		delete(b.values, ch.value)
+	} else {
+		b.values[ch.value] = v
+		b.countPlaces(v.over == v.series, v.lender(), 1)
+	}
+	if was.series > 0 {
+		b.countPlaces(was.over == was.series, was.lender(), -1)
+	}
+}
+
+// changed ends the cached refusals: there may be room, or an output or value for them to join.
+func (b *budget) changed() {
+	if b.refusing {
+		b.refusing = false
+		b.version++
 	}
 }
 
 // demand is the place that a plan asks for in one budget.
 type demand struct {
-	*policy.Budget
-	tally      *tally
-	key, value uint64
-	// budget is nil until it admits something.
+	policy.Budget
+	definition, key, value uint64
+	// budget is nil until it admits or refuses something.
 	budget *budget
+	// uncounted is how many flowing series may belong to it, of those that a new limit has yet to see.
+	uncounted int
+	// borrows is how many of the places are to come from ended targets.
+	borrows int
 }
 
 func (d *demand) countsValues() bool { return d.Rule.Kind == policy.ValueLimit }
 
 func (d *demand) reserves() bool { return !d.countsValues() && !d.Rule.DryRun }
 
-// demandsLocked appends a demand for each budget of a plan.
-func (l *Ledger) demandsLocked(dst []demand, plan *policy.Plan) []demand {
+func (d *demand) flags() chargeFlags {
+	return chargeFlags(bit(d.countsValues(), uint64(chargeOfValue)) | bit(d.reserves(), uint64(chargeReserves)) | bit(d.Rule.Rollouts > 0, uint64(chargeLends)))
+}
+
+// holdsValue reports whether the value has a place that no other has taken over.
+func (d *demand) holdsValue() bool {
+	if d.budget == nil {
+		return false
+	}
+	v, held := d.budget.values[d.value]
+	return held && (v.over < v.series || !d.Rule.DryRun) && !v.lender().hasLent(d.budget, false)
+}
+
+// hasRoom reports whether n more series fit, or the demand's value does. It notes in
+// d.borrows the places that t, which may be nil, would take over from ended targets.
+func (d *demand) hasRoom(n int, t *borrower) bool {
+	if d.borrows = 0; n == 0 || d.countsValues() && d.holdsValue() {
+		return true
+	}
+	if d.countsValues() {
+		n = 1
+	}
+	b, need := d.budget, n+d.uncounted
+	if b == nil {
+		return need <= d.Max
+	}
+	// A budget above its maximum passes nothing on, so that a rollout brings it down.
+	if spare := b.ended - b.lent; spare > 0 && t != nil && b.taken(d.Rule)-spare+need <= d.Max {
+		d.borrows = t.canBorrow(d, n)
+	}
+	return b.taken(d.Rule)-d.borrows+need <= d.Max
+}
+
+// budgets holds all budgets of a tenant.
+type budgets struct {
+	*env
+	byKey map[uint64]*budget
+	// countingUntil has, for the definition of each new limit, the time by which every flowing series has come by.
+	countingUntil map[uint64]float64
+}
+
+func newBudgets(e *env) budgets {
+	return budgets{env: e, byKey: map[uint64]*budget{}, countingUntil: map[uint64]float64{}}
+}
+
+func budgetBytes(by []string) int { return 288 + textBytes(by) }
+
+// demands appends a demand for each budget of a plan.
+func (s *budgets) demands(dst []demand, plan *policy.Plan, stats *rulestats.Stats) []demand {
 	for i := range plan.Budgets {
 		b := &plan.Budgets[i]
-		d := demand{Budget: b, tally: l.tallyLocked(b.Rule)}
-		d.key, d.value = l.hashAll(d.tally.definition, b.By), l.hashAll(0, b.Values)
-		if last := d.tally.lastBudget; last != nil && last.key == d.key && last.classes > 0 {
-			d.budget = last
-		} else {
-			d.budget = l.budgets[d.key]
-			d.tally.lastBudget = d.budget
+		d := demand{Budget: *b, definition: stats.Of(b.Rule).Definition, value: s.Hasher.Chain(0, b.Values)}
+		d.key = s.Hasher.Chain(d.definition, b.By)
+		if d.budget = s.byKey[d.key]; len(s.countingUntil) > 0 {
+			d.uncounted = s.uncounted(&d)
 		}
 		dst = append(dst, d)
 	}
 	return dst
 }
 
-func (l *Ledger) hashAll(key uint64, texts []string) uint64 {
-	for _, text := range texts {
-		key = mix(key, l.Hasher.Text(text))
-	}
-	return key
-}
-
-// hasRoom reports whether n more series fit, or the demand's value does.
-func (d *demand) hasRoom(n int) bool {
-	if d.countsValues() {
-		n = 1
-	}
+// open returns the budget of a demand, and makes it if need be.
+func (s *budgets) open(d *demand) *budget {
 	if d.budget == nil {
-		return n <= d.Max
+		d.budget = s.ensure(d.key, d.definition, d.countsValues())
 	}
-	if _, held := d.budget.values[d.value]; held {
-		return true
-	}
-	return n == 0 || d.budget.taken()+n <= d.Max
+	s.name(d.budget, d.By)
+	return d.budget
 }
 
-// isBarred reports whether the value had no room when other parts of the offer's scrape came.
-func (d *demand) isBarred(o *offer) bool {
-	if d.budget == nil {
-		return false
-	}
-	timestamp := o.timestamp()
-	if !d.budget.barrier.bars(timestamp) {
-		return false
-	}
-	value, held := d.budget.values[d.value]
-	return !held || timestamp <= value.barredUpTo
-}
-
-// chargeLocked returns the place that a demand asks for, and makes its budget if need be.
-func (l *Ledger) chargeLocked(d *demand) charge {
-	if d.budget == nil {
-		d.budget = l.newBudgetLocked(d.key, d.Rule.Name, d.tally.definition, d.countsValues())
-	}
-	l.nameBudgetLocked(d.budget, d.By)
-	return charge{budget: d.budget, value: d.value, reserves: d.reserves()}
-}
-
-// chargeByNameLocked charges a class of earlier rules to the budgets that its metric's
-// name decides, so that new series don't find a new limit empty until the next scrape.
-func (l *Ledger) chargeByNameLocked(c *Class) {
-	r := &l.lookAhead
-	l.planner.PlanByName(c.metric.name, &r.plan)
-	r.demands = l.demandsLocked(r.demands[:0], &r.plan)
-	for i := range r.demands {
-		if d := &r.demands[i]; d.reserves() && !c.isChargedTo(d.budget) && l.Series.HasRoom(budgetBytes(d.By)) {
-			// The charge doesn't reserve: an open reservation holds no room in this budget.
-			ch := charge{budget: l.chargeLocked(d).budget}
-			l.Series.Give(c.bytes())
-			c.charges = append(slices.Clip(c.charges), ch)
-			l.Series.Force(c.bytes())
-			ch.budget.classes++
-			ch.budget.series += int(c.series)
+func (s *budgets) ensure(key, definition uint64, countsValues bool) *budget {
+	b := s.byKey[key]
+	if b == nil {
+		b = &budget{key: key, definition: definition, bytes: budgetBytes(nil)}
+		if countsValues {
+			b.values = map[uint64]heldValue{}
 		}
+		b.barriers.init(key)
+		s.byKey[key] = b
+		s.Series.Force(b.bytes)
 	}
-}
-
-func (l *Ledger) newBudgetLocked(key uint64, rule string, definition uint64, countsValues bool) *budget {
-	b := &budget{key: key, rule: rule, definition: definition, bytes: budgetBytes(nil)}
-	if countsValues {
-		b.values = map[uint64]heldValue{}
-	}
-	b.barrier.init(key)
-	l.budgets[key] = b
-	l.Series.Force(b.bytes)
 	return b
 }
 
-func (l *Ledger) nameBudgetLocked(b *budget, by []string) {
-	if b.by != nil || len(by) == 0 {
-		return
+func (s *budgets) name(b *budget, by []string) {
+	if b.by == nil && len(by) > 0 {
+		s.Series.Force(budgetBytes(by) - b.bytes)
+		b.by, b.bytes = cloneTexts(by), budgetBytes(by)
 	}
-	b.by = make([]string, len(by))
-	for i, value := range by {
-		b.by[i] = strings.Clone(value)
-	}
-	l.Series.Force(budgetBytes(by) - b.bytes)
-	b.bytes = budgetBytes(by)
 }
 
-// ForgetValues drops the label values that name budgets, after the rewrites have
-// changed. A budget is listed again from the next sample that is charged to it.
-func (l *Ledger) ForgetValues() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, b := range l.budgets {
-		b.by = nil
+// collect runs once a slice, and forgets the budgets that hold, refuse and bar nothing.
+func (s *budgets) collect() {
+	for key, b := range s.byKey {
+		if b.refused != nil {
+			b.refused.Advance()
+		}
+		if idle := b.barriers.lowerIfIdle(); idle && b.groups == 0 && !b.refused.Recent() {
+			delete(s.byKey, key)
+			s.Series.Give(b.bytes)
+			if b.changed(); b.refused != nil {
+				b.refused.Close()
+			}
+		}
 	}
-	// Series that were planned in the meantime must come by again.
-	l.generation++
-}
-
-// collectBudgetsLocked runs once a slice, and forgets the budgets that hold and bar nothing.
-func (l *Ledger) collectBudgetsLocked() {
-	for key, b := range l.budgets {
-		if idle := b.barrier.lowerIfIdle(); idle && b.classes == 0 {
-			delete(l.budgets, key)
-			l.Series.Give(b.bytes)
+	for definition, until := range s.countingUntil {
+		if s.now >= until {
+			delete(s.countingUntil, definition)
 		}
 	}
 }
 
-// noteRoomLocked ends the cached refusals if a budget behind some has changed: it
-// has room, or holds an output or a value that a refused series would join.
-func (l *Ledger) noteRoomLocked(b *budget) {
-	if b.refusedAt != 0 && b.taken() != b.refusedAt {
-		b.refusedAt = 0
-		l.refusalEpoch++
-	}
+// barriers are the newest scrapes of which a histogram's part was refused. Room
+// that frees up goes only to later scrapes, or it would split a histogram.
+type barriers struct {
+	// established was raised by series that could not take over the places of
+	// ended targets, and doesn't hold up those that can.
+	all, established barrier
 }
 
-// barrier is the newest scrape of which a histogram's part was refused. Room that
-// frees up goes only to later scrapes, or it would split a histogram.
+const establishedOffset = 1
+
 type barrier struct {
 	key       uint64
 	timestamp atomic.Int64
 	lastSlice int64
 }
 
-func (b *barrier) init(key uint64) {
-	b.key = key
-	b.timestamp.Store(math.MinInt64)
+func (b *barriers) init(key uint64) {
+	b.all.key, b.established.key = key, key+establishedOffset
+	b.all.timestamp.Store(math.MinInt64)
+	b.established.timestamp.Store(math.MinInt64)
 }
 
-func (b *barrier) bars(timestamp int64) bool { return timestamp <= b.timestamp.Load() }
+func (b *barriers) bar(timestamp int64, borrows bool) bool {
+	return timestamp <= b.all.timestamp.Load() || !borrows && timestamp <= b.established.timestamp.Load()
+}
 
+// lowerIfIdle runs once a slice, so that a timestamp far in the future bars nothing for long.
+func (b *barriers) lowerIfIdle() (idle bool) {
+	for _, b := range [...]*barrier{&b.all, &b.established} {
+		b.timestamp.CompareAndSwap(b.lastSlice, math.MinInt64)
+		b.lastSlice = b.timestamp.Load()
+	}
+	return max(b.all.lastSlice, b.established.lastSlice) == math.MinInt64
+}
+
+// raise needs only the read lock.
 func (b *barrier) raise(timestamp int64) (raised bool) {
 	for old := b.timestamp.Load(); timestamp > old; old = b.timestamp.Load() {
 		if b.timestamp.CompareAndSwap(old, timestamp) {
@@ -247,18 +325,4 @@ func (b *barrier) raise(timestamp int64) (raised bool) {
 		}
 	}
 	return false
-}
-
-// raise needs only the read lock. Decide tells the other guards.
-func (l *Ledger) raise(batch *Batch, b *barrier, timestamp int64) {
-	if b.raise(timestamp) && l.Shared {
-		batch.raised = append(batch.raised, b)
-	}
-}
-
-// lowerIfIdle runs once a slice, so that a timestamp far in the future bars nothing for long.
-func (b *barrier) lowerIfIdle() (idle bool) {
-	b.timestamp.CompareAndSwap(b.lastSlice, math.MinInt64)
-	b.lastSlice = b.timestamp.Load()
-	return b.lastSlice == math.MinInt64
 }

@@ -2,196 +2,276 @@ package admission
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/rulestats"
+	"github.com/cardguard/cardguard/series"
 )
 
-// Class is what a set of series have in common. Its exported fields never change.
-// There is one for about every fifty series, so it is kept to a cache line.
-type Class struct {
-	*Treatment
-	metric  *metric
-	charges []charge
+// Action is what the guard does with a series.
+type Action uint8
 
-	key  uint64
-	slot uint32
-	// A class is kept while series or reservations have it.
-	series, reservations int32
+// The actions.
+const (
+	Forward Action = iota
+	// Merge hands the series to the merger, since it may coincide with another.
+	Merge
+	Drop
+)
+
+// Decision is what the rules do to a series, whatever its metric. One often
+// serves thousands of classes. Its exported fields never change.
+type Decision struct {
+	Action Action
+	// Shared is true if another series was flowing under the labels that the edit leads
+	// to before this one came, or if this one was flowing under them untouched.
+	Shared bool
+	// Refused is true if a limit or a lack of memory is behind a Drop, and not a rewrite.
+	Refused bool
+	// Folded is true if a limit folds the series, and Foldable if one would, should it lose its place.
+	Folded, Foldable bool
+	// AllHidden is true if no report may show any value, and Hidden names labels for which that holds.
+	AllHidden bool
+	Hidden    []string
+	// Edit and EditID are set for Merge. The edit is empty for an untouched
+	// series that a rewritten one coincides with.
+	Edit   *series.Edit
+	EditID uint64
+	// Rule names the rule that drops or refuses the series, or that may make it coincide with others.
+	Rule string
+
+	epoch uint32
+	// isOutput marks a forwarded series, which holds its group's places. If its
+	// Action is Merge, sources says how many offered series have led to it.
+	isOutput bool
+	sources  sourceCount
+	effects  []rulestats.Effect
+	// counts is that of Rule.
+	counts *rulestats.Rule
+
+	// A refusal holds while its budget has this version. Each sample of a part raises barrier.
+	budget  *budget
+	version uint32
+	shape   *shape
+	barrier *barrier
+
+	key     uint64
+	classes int
+}
+
+type sourceCount uint8
+
+const (
+	unknownSources sourceCount = iota // in a record of format 1
+	oneSource
+	severalSources
+)
+
+func bit(set bool, value uint64) uint64 {
+	if set {
+		return value
+	}
+	return 0
+}
+
+// hash covers every field, or one that implies it.
+func (d *Decision) hash(h series.Hasher) uint64 {
+	flags := uint64(d.epoch)<<16 | uint64(d.Action)<<10 | uint64(d.sources)<<8 | bit(d.Shared, 1) | bit(d.Refused, 2) |
+		bit(d.Folded, 4) | bit(d.Foldable, 8) | bit(d.AllHidden, 16) | bit(d.isOutput, 32)
+	key := h.Chain(series.Mix(flags, d.EditID), d.Hidden)
+	for _, e := range d.effects {
+		key = series.Mix(key, e.Key())
+	}
+	if d.Action == Merge {
+		key = series.Mix(key, h.Text(d.Rule))
+	}
+	if d.budget != nil {
+		key = series.Mix(key, d.budget.key+uint64(d.version))
+	}
+	if d.barrier != nil {
+		key = series.Mix(key, d.barrier.key)
+	}
+	return key
+}
+
+// clone returns a copy that borrows nothing.
+func (d *Decision) clone() *Decision {
+	out := *d
+	out.effects, out.Hidden = slices.Clone(d.effects), cloneTexts(d.Hidden)
+	if d.Edit != nil {
+		out.Edit = d.Edit.Clone()
+	}
+	return &out
+}
+
+func cloneTexts(texts []string) []string {
+	out := slices.Clone(texts)
+	for i := range out {
+		out[i] = strings.Clone(out[i])
+	}
+	return out
+}
+
+func textBytes(texts []string) (n int) {
+	for _, text := range texts {
+		n += 24 + len(text)
+	}
+	return n
+}
+
+func (d *Decision) bytes() int {
+	n := 208 + 24*len(d.effects) + textBytes(d.Hidden)
+	if d.Edit != nil {
+		n += 48 + textBytes(d.Edit.Remove)
+		for _, l := range d.Edit.Set {
+			n += 48 + len(l.Name) + len(l.Value)
+		}
+	}
+	return n
+}
+
+// Class is what a set of series have in common. The zero Class is none.
+type Class struct {
+	*Decision
+	group *group
 }
 
 // Classes of series that leave no trace.
 var (
-	untracked = &Class{Treatment: &Treatment{Action: Forward}}
-	discarded = &Class{Treatment: &Treatment{Action: Drop}}
+	untracked = Class{&Decision{Action: Forward}, unlisted}
+	invalid   = Class{&Decision{Action: Drop, AllHidden: true}, unlisted}
 	// Relayed is for entries that were handed to another guard, which counts them.
-	Relayed = &Class{Treatment: &Treatment{Action: Drop}}
+	Relayed = Class{&Decision{Action: Drop, AllHidden: true}, unlisted}
 )
 
 // Metric returns the name that the series are forwarded under, or "" if that is not kept.
-func (c *Class) Metric() string {
-	if c.metric == nil {
-		return ""
+func (c Class) Metric() string { return c.group.metric.name }
+
+// Team returns the team of the series.
+func (c Class) Team() string { return *c.group.team.name.Load() }
+
+// CountMerged credits the class's rule with samples that the merger took in, and that it had to drop.
+func (c Class) CountMerged(merged, dropped int) {
+	if c.counts != nil {
+		c.counts.CountMerged(merged, dropped)
 	}
-	return c.metric.name
 }
 
-func (c *Class) bytes() int { return classBytes(c.Treatment, c.charges) }
+func (c Class) exists() bool { return c.Decision != nil }
 
-// classBytes counts the treatment too, since it may be the only class that has it.
-func classBytes(t *Treatment, charges []charge) int { return 144 + 64*len(charges) + t.bytes() }
+func (c Class) key() uint64 { return series.Mix(c.Decision.key, c.group.id) }
+
+// count follows a change in the number of series that have the class.
+func (c Class) count(change int) {
+	for _, e := range c.effects {
+		e.CountSeries(c.isOutput, change)
+	}
+	if c.Action == Forward || c.Action == Merge && !c.isOutput {
+		c.group.held += change
+	}
+	if c.isOutput {
+		c.group.countForwarded(change)
+	}
+}
+
+// classes gives each class a slot that fits a table's entry. A rewrite that sets a
+// label for each target makes a class for every few series, so they are kept small.
+type classes struct {
+	*env
+	bySlot []Class
+	series []int32 // by slot
+	free   []uint32
+	// slots leads from a class's key to its slot.
+	slots     idtable.Table
+	decisions map[uint64]*Decision
+}
+
+const classBytes = 40
+
+func newClasses(e *env) classes {
+	return classes{env: e, bySlot: []Class{{}}, series: []int32{0}, slots: idtable.Table{Dense: true}, decisions: map[uint64]*Decision{}}
+}
+
+func (s *classes) of(e idtable.Entry) Class { return s.bySlot[e.Payload()] }
 
 // accountOf returns who pays for a class. That of a refusal only saves work.
-func (l *Ledger) accountOf(t *Treatment) *memory.Account {
-	if t.Action == Drop {
-		return l.Cache
+func (s *classes) accountOf(d *Decision) *memory.Account {
+	if d.Action == Drop {
+		return s.Cache
 	}
-	return l.Series
+	return s.Series
 }
 
-// classKey is a class in the making, whose slices and strings are borrowed.
-type classKey struct {
-	Treatment
-	metric  *metric
-	charges []charge
-	// The hashes of the treatment and of all.
-	treatmentKey, key uint64
+// find returns the slot of the class with a decision like draft, or 0.
+func (s *classes) find(draft *Decision, g *group) uint32 {
+	draft.key = draft.hash(s.Hasher)
+	return s.slots.Get(Class{draft, g}.key())
 }
 
-func (k *classKey) reset(action Action, validFor uint32, m *metric) {
-	k.Treatment = Treatment{Action: action, validFor: validFor, effects: k.effects[:0]}
-	k.metric, k.charges = m, k.charges[:0]
-}
-
-func (k *classKey) bytes() int { return classBytes(&k.Treatment, k.charges) }
-
-// classSet interns classes, and gives each a slot that fits a table's entry.
-type classSet struct {
-	bySlot []*Class
-	// slots leads from a class's key to its slot.
-	slots idtable.Table
-	// treatments has recent ones, which a new class can share.
-	treatments map[uint64]*Treatment
-	free       []uint32
-	last       *Class
-}
-
-const maxTreatments = 4096
-
-func (s *classSet) init() {
-	s.bySlot, s.treatments, s.last = []*Class{nil}, map[uint64]*Treatment{}, untracked
-}
-
-// of returns the class of an entry, or nil for no entry.
-func (s *classSet) of(e entry) *Class { return s.bySlot[e.payload()] }
-
-// findClassLocked returns the class that l.key describes, if there is one.
-func (l *Ledger) findClassLocked() *Class {
-	k := &l.key
-	k.treatmentKey = k.hash(l.Hasher)
-	k.key = mix(k.treatmentKey, k.metric.key)
-	for _, c := range k.charges {
-		k.key = mix(k.key, c.budget.key+c.value)
+// intern returns the slot of the class with a decision like draft, and makes it if need be.
+func (s *classes) intern(draft *Decision, g *group) uint32 {
+	slot := s.find(draft, g)
+	if slot != 0 {
+		return slot
 	}
-	if l.classes.last.key != k.key {
-		c := l.classes.bySlot[l.classes.slots.Get(k.key)]
-		if c == nil {
-			return nil
-		}
-		l.classes.last = c
+	d := s.decisions[draft.key]
+	if d == nil {
+		d = draft.clone()
+		s.decisions[d.key] = d
+		s.accountOf(d).Force(d.bytes())
 	}
-	return l.classes.last
-}
-
-// copyOfKeyLocked returns a class like l.key that borrows nothing.
-func (l *Ledger) copyOfKeyLocked() *Class {
-	k := &l.key
-	t := l.classes.treatments[k.treatmentKey]
-	if t == nil {
-		t = k.clone()
-	}
-	return &Class{Treatment: t, metric: k.metric, charges: slices.Clone(k.charges), key: k.key}
-}
-
-// internLocked returns the class that l.key describes, and makes it if need be.
-func (l *Ledger) internLocked() *Class {
-	if c := l.findClassLocked(); c != nil {
-		return c
-	}
-	c, s := l.copyOfKeyLocked(), &l.classes
+	c := Class{d, g}
 	if n := len(s.free); n > 0 {
-		c.slot, s.free = s.free[n-1], s.free[:n-1]
-		s.bySlot[c.slot] = c
+		slot, s.free = s.free[n-1], s.free[:n-1]
+		s.bySlot[slot] = c
 	} else {
-		c.slot, s.bySlot = uint32(len(s.bySlot)), append(s.bySlot, c)
+		slot, s.bySlot, s.series = uint32(len(s.bySlot)), append(s.bySlot, c), append(s.series, 0)
 	}
-	s.slots.Put(c.key, c.slot)
-	if len(s.treatments) == maxTreatments {
-		clear(s.treatments)
-	}
-	s.treatments[l.key.treatmentKey] = c.Treatment
-	l.accountOf(c.Treatment).Force(c.bytes())
-	c.metric.classes++
-	for _, ch := range c.charges {
-		ch.budget.classes++
-	}
-	return c
+	s.slots.Put(c.key(), slot)
+	s.accountOf(d).Force(classBytes)
+	d.classes++
+	g.users++
+	return slot
 }
 
-// internIfRoomLocked is internLocked for a class that is only remembered to save
-// work. Without room it returns one that has no slot.
-func (l *Ledger) internIfRoomLocked() *Class {
-	if c := l.findClassLocked(); c != nil {
-		return c
+// internIfRoom is intern for a class that is only remembered to save work. Without room the slot is 0.
+func (s *classes) internIfRoom(draft *Decision, g *group) (Class, uint32) {
+	slot := s.find(draft, g)
+	if slot == 0 && g != unlisted && s.accountOf(draft).HasSpareRoom(classBytes+draft.bytes()) {
+		slot = s.intern(draft, g)
 	}
-	if l.key.metric == unlisted || !l.accountOf(&l.key.Treatment).HasSpareRoom(l.key.bytes()) {
-		return l.copyOfKeyLocked()
+	if slot != 0 {
+		return s.bySlot[slot], slot
 	}
-	return l.internLocked()
+	if d := s.decisions[draft.key]; d != nil {
+		return Class{d, g}, 0
+	}
+	return Class{draft.clone(), g}, 0
 }
 
-// holdLocked gives one more series the places of a class.
-func (l *Ledger) holdLocked(c *Class) {
-	c.series++
-	l.countLocked(c, 1)
-}
-
-// releaseLocked takes the places of an entry's class from one series.
-func (l *Ledger) releaseLocked(e entry) {
-	if c := l.classes.of(e); c != nil {
-		c.series--
-		l.countLocked(c, -1)
+// count adds to the series of an entry's class, if it has one.
+func (s *classes) count(e idtable.Entry, change int) {
+	if slot := e.Payload(); slot != 0 {
+		s.series[slot] += int32(change)
+		s.bySlot[slot].count(change)
 	}
 }
 
-func (l *Ledger) countLocked(c *Class, change int) {
-	if c.isOutput {
-		c.metric.forwarded += change
-	}
-	for _, e := range c.effects {
-		e.countSeries(c, change)
-	}
-	for _, ch := range c.charges {
-		ch.count(c, change)
-		l.noteRoomLocked(ch.budget)
-	}
-}
-
-// collectClassesLocked forgets the classes that no series has.
-func (l *Ledger) collectClassesLocked() {
-	s := &l.classes
-	s.last = untracked
-	clear(s.treatments)
+// collect forgets the classes that no series has.
+func (s *classes) collect() {
 	for slot, c := range s.bySlot {
-		if c == nil || c.series > 0 || c.reservations > 0 {
+		if !c.exists() || s.series[slot] > 0 {
 			continue
 		}
-		s.bySlot[slot], s.free = nil, append(s.free, uint32(slot))
-		s.slots.Delete(c.key)
-		l.accountOf(c.Treatment).Give(c.bytes())
-		c.metric.classes--
-		for _, ch := range c.charges {
-			ch.budget.classes--
+		s.bySlot[slot], s.free = Class{}, append(s.free, uint32(slot))
+		s.slots.Delete(c.key())
+		s.accountOf(c.Decision).Give(classBytes)
+		c.group.users--
+		if c.classes--; c.classes == 0 {
+			delete(s.decisions, c.Decision.key)
+			s.accountOf(c.Decision).Give(c.bytes())
 		}
 	}
 }

@@ -1,151 +1,214 @@
 package admission
 
 import (
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/rulestats"
+	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
 
 // Decide gives a class to each of b's misses, charges the budgets of those that
 // it admits, and journals that before it returns.
-func (l *Ledger) Decide(b *Batch) {
-	b.mayAdmit = true
-	l.decide(b)
-}
+func (c *Controller) Decide(b *Batch) { c.decide(b, true) }
 
 // decide reports whether it has left no miss undecided.
-func (l *Ledger) decide(b *Batch) (done bool) {
-	if len(b.Misses)+len(b.raised) == 0 {
+func (c *Controller) decide(b *Batch, mayAdmit bool) (done bool) {
+	if len(b.Misses) == 0 && (len(b.raised) == 0 || !c.env.Clustered) {
 		return true
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	defer l.dropScratchLocked()
+	if b.offer == nil {
+		b.offer, b.ahead = new(offer), new(offer)
+	}
 	done = true
-	for kind := known; kind <= fleeting && (done || kind != fleeting); kind++ {
-		for i := range b.Misses {
-			if m := &b.Misses[i]; m.kind == kind && b.Classes[m.Entry] == nil {
-				b.Classes[m.Entry] = l.decideLocked(b, m)
-				done = done && b.Classes[m.Entry] != nil
+	c.change(func() {
+		d := decider{Controller: c, batch: b, mayAdmit: mayAdmit}
+		for kind := known; kind <= lifeless && (done || kind != lifeless); kind++ {
+			for i := range b.Misses {
+				if m := &b.Misses[i]; m.kind == kind && !b.Classes[m.Entry].exists() {
+					b.Classes[m.Entry] = d.decideMiss(m)
+					done = done && b.Classes[m.Entry].exists()
+				}
 			}
 		}
-	}
-	for _, raised := range b.raised {
-		l.journal.barrier(raised)
-	}
-	b.raised = nil
-	b.Urgent = b.Urgent || l.journal.urgent
-	l.flushJournalLocked()
+		for _, raised := range b.raised {
+			if c.env.Clustered {
+				c.env.journal.barrier(raised)
+			}
+		}
+		b.raised, b.Urgent = nil, b.Urgent || c.env.journal.urgent
+	})
+	c.records.flush()
 	return done
 }
 
-func (l *Ledger) decideLocked(b *Batch, m *Miss) *Class {
-	b.labels = b.Labels(b.labels[:0], m)
-	o := offer{id: m.ID, labels: b.labels, batch: b, entry: m.Entry}
-	if m.kind == known {
-		if c := l.renewLocked(m, &o); c != nil {
-			return c
-		}
-	}
-	o.fleeting = m.kind == fleeting || m.kind == known && !b.hasLiveSample(m.Entry)
-	o.notForwarded = m.kind != known && b.outputsAdded == l.outputs.added
-	r := l.judgeLocked(&o)
-	m.Counted = r.outcome != admitted && o.fleeting
-	switch r.outcome {
-	case admitted:
-		if !b.mayAdmit && r.held == 0 && (r.firstLiveDemand() != nil || l.mayCoincide) {
-			return nil
-		}
-		return l.admitLocked(&o, r)
-	case passedUntracked:
-		return l.passUntrackedLocked(&o, r)
-	default:
-		return l.refuseLocked(&o, r, m.wasRefused)
+// decider works on one batch, under the controller's lock.
+type decider struct {
+	*Controller
+	// batch is nil when the question comes from Explain.
+	batch *Batch
+	// mayAdmit is false while a new place in a budget must wait.
+	mayAdmit bool
+}
+
+// offer is a series that asks for a verdict. It borrows from the request.
+type offer struct {
+	sample
+	verdict
+	buffers
+}
+
+// sample is what is offered, and what the index has of it.
+type sample struct {
+	id    series.ID
+	entry int
+	// live is false if the entry has no sample but stale markers, and stale true if it ends in one.
+	live, stale, isUp bool
+	timestamp         int64
+	former            former
+	// target is nil unless a limit has rollouts, and the series names one.
+	target *target
+}
+
+// former is how a series has been forwarded so far.
+type former struct {
+	id series.ID
+	// source is its entry among the sources, if any. output is that of id, unless another series has taken it over.
+	source, output Class
+	// alone is true if it was the only series under those labels.
+	alone bool
+	// settled is true if it has been decided in this slice already.
+	settled bool
+}
+
+func (f *former) exists() bool { return f.source.exists() || f.output.exists() }
+
+func (f *former) folded() bool { return f.source.exists() && f.source.Folded }
+
+// buffers are kept from one offer to the next.
+type buffers struct {
+	labels, replica, formerLabels series.Labels
+	plan                          policy.Plan
+	demands, folds                []demand
+	edit                          series.Edit
+	decision                      Decision
+	group                         groupDraft
+	dryRuns                       rulestats.Forwarded
+	unknownTarget                 target
+}
+
+// clear lets go of the request, whose buffer any text would keep alive.
+func (o *offer) clear() {
+	if o != nil {
+		clear(o.labels[:cap(o.labels)])
+		*o = offer{buffers: buffers{labels: o.labels[:0]}}
 	}
 }
 
-// renewLocked stamps a flowing series whose plan still holds, and returns its
-// class. It returns nil if the series must be planned again.
-func (l *Ledger) renewLocked(m *Miss, o *offer) *Class {
-	t, action := &l.sources, Route
-	e := t.get(uint64(o.id))
-	if e == 0 {
-		t, action = &l.outputs, Forward
-		e = t.get(uint64(o.id))
+// read fills o from a miss, and fails if that is no valid series.
+func (d *decider) read(o *offer, m *Miss) (err error) {
+	b := d.batch
+	if o.labels, err = b.Labels(o.labels[:0], m.Entry); err != nil {
+		return err
 	}
-	c := l.classes.of(e)
-	if c == nil || c.Action != action {
-		return nil
+	e := &b.Entries[m.Entry]
+	if o.replica = o.replica[:0]; e.Replica != 0 {
+		o.replica = b.ReplicaLabels(o.replica, m.Entry)
 	}
-	current := e.isCurrent(l.slice)
-	if c.validFor != l.generation || c.recheck && !current ||
-		action == Forward && c.metric.mixedUntil > l.slice && l.isMixedLocked(o.id, o.labels) {
-		return nil
-	}
+	o.sample = sample{id: m.ID, entry: m.Entry, stale: e.Stale, live: m.kind == unknown || m.kind == known && b.hasLiveSample(m.Entry)}
+	return nil
+}
 
-	output, outputClass, labels := o.id, c, o.labels
-	if action == Route {
-		l.labels = c.Edit.Apply(l.labels[:0], labels)
-		labels = l.labels
-		output = l.outputID(o, labels)
-		if outputClass = l.classes.of(l.outputs.get(uint64(output))); outputClass == nil {
-			return nil
-		}
-		l.assignLocked(&l.sources, uint64(o.id), c)
-		l.noteAlteredLocked(c.metric)
+// timestampOf reads the timestamp only where it is needed.
+func (d *decider) timestampOf(o *offer) int64 {
+	if o.timestamp == 0 {
+		o.timestamp = d.batch.Timestamp(o.entry)
 	}
-	m.Counted = current
-	l.assignLocked(&l.outputs, uint64(output), outputClass)
-	if salt := outputClass.familySalt(); salt != 0 {
-		l.renewFamilyLocked(o, output, labels, salt)
-	}
-	return c
+	return o.timestamp
 }
 
 // outputID is the id of an offered series under new labels. It is worked out as a
 // difference, since a replica label past the cap is in the id but not in the labels.
-func (l *Ledger) outputID(o *offer, labels series.Labels) series.ID {
-	return o.id + l.Hasher.ID(labels) - l.Hasher.ID(o.labels)
+func (d *decider) outputID(o *offer, labels series.Labels) series.ID {
+	return o.id + d.env.Hasher.ID(labels) - d.env.Hasher.ID(o.labels)
 }
 
-// Withdraw takes back the places that Decide gave to b's new series, when the
-// upstream turns out not to know the sender.
-func (l *Ledger) Withdraw(b *Batch) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, a := range b.added {
-		if a.was != nil {
-			if l.classes.bySlot[a.was.slot] == a.was {
-				l.assignLocked(a.table, a.id, a.was)
-			}
-			continue
-		}
-		l.removeLocked(a.table, a.id)
-		if a.table.kind != 0 {
-			l.journal.delete(a.table.kind, a.id)
-		}
+// recall fills in how the series has been forwarded so far.
+func (d *decider) recall(o *offer) {
+	x, f := &d.index, &o.former
+	e := x.sources.Get(uint64(o.id))
+	if f.id = o.id; e != 0 {
+		f.source = x.classes.of(e)
+		o.formerLabels = f.source.Edit.Apply(o.formerLabels[:0], o.labels)
+		f.id = d.outputID(o, o.formerLabels)
+		f.output = x.classOf(&x.outputs, f.id)
+		f.alone, f.settled = f.output.exists() && f.output.sources == oneSource, e.IsCurrent(x.slice) && d.holds(f.source.Decision)
+		return
 	}
-	l.flushJournalLocked()
-}
-
-func (l *Ledger) removeLocked(t *table, id uint64) {
-	old := t.delete(id)
-	if t == &l.histograms.families {
-		l.closeReservationLocked(id)
-	} else {
-		l.releaseLocked(old)
+	// Without a source's entry, the output is the series' own only if it flowed untouched.
+	e = x.outputs.Get(uint64(o.id))
+	if c := x.classes.of(e); c.exists() && (c.Action == Forward || c.Shared) {
+		f.output, f.alone, f.settled = c, c.Action == Forward, e.IsCurrent(x.slice) && d.holds(c.Decision)
 	}
 }
 
-// CountSamples adds b's samples to their metrics and rules, once the sender won't send them again.
-func (l *Ledger) CountSamples(b *Batch) {
-	class, samples, total := untracked, uint64(0), uint64(0)
-	for i, c := range b.Classes {
-		if c != class {
-			class.countSamples(samples)
-			class, samples, total = c, 0, total+samples
-		}
-		e := &b.Request.Entries[i]
-		samples += uint64(e.Samples + e.Histograms)
+func (d *decider) decideMiss(m *Miss) Class {
+	if c := d.refuseAlike(m); c.exists() {
+		return c
 	}
-	class.countSamples(samples)
-	l.total.samples.Add(total + samples)
+	b, o := d.batch, d.batch.offer
+	if err := d.read(o, m); err != nil {
+		if b.Invalid, m.Counted = append(b.Invalid, m.Entry), true; b.FirstInvalid == nil {
+			b.FirstInvalid = err
+		}
+		return invalid
+	}
+	d.recall(o)
+	if d.rules.rollouts {
+		d.findTarget(o)
+	}
+	d.judge(o)
+	if o.outcome == admitted && !d.mayAdmit && !o.held.exists() && (o.firstLiveDemand() != nil || d.rules.mayCoincide) {
+		return Class{}
+	}
+	m.Counted = o.former.settled || !o.live && !o.former.exists()
+	d.leaveFormer(o)
+
+	var mark idtable.Entry
+	if d.noteTarget(o) {
+		mark = idtable.Unsettled
+	}
+	switch o.outcome {
+	case admitted:
+		return d.admit(o, mark)
+	case passedUntracked:
+		return d.passUntracked(o)
+	default:
+		return d.refuse(o, m)
+	}
+}
+
+func (d *decider) findTarget(o *offer) {
+	o.isUp = o.labels.Metric() == upMetric
+	if o.target = d.targets.find(o.labels, o.isUp, &o.unknownTarget); o.target == nil || !o.live {
+		return
+	}
+	if t := o.target; t.born != longAgo {
+		d.targets.noteSample(t, d.timestampOf(o), o.former.exists())
+	}
+}
+
+// noteTarget remembers the target of a series that is forwarded, and reports whether its next sample is wanted.
+func (d *decider) noteTarget(o *offer) (wantsNext bool) {
+	if o.target == nil || o.outcome != admitted && !o.isUp {
+		return false
+	}
+	if o.target = d.targets.keep(o.target); o.target == nil {
+		return false
+	}
+	t := o.target
+	if !o.held.exists() && len(o.demands) > 0 && t.born != longAgo && d.env.slice < t.bornIn+idtable.Lifetime {
+		t.size++
+		d.env.journal.noteTarget(t)
+	}
+	return o.isUp && d.targets.noteUp(t, d.timestampOf(o), o.stale)
 }

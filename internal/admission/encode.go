@@ -1,275 +1,260 @@
 package admission
 
 import (
-	"encoding/binary"
 	"math"
 	"slices"
-	"sync"
 
 	"github.com/cardguard/cardguard/internal/idtable"
-	"github.com/cardguard/cardguard/internal/pace"
+	"github.com/cardguard/cardguard/internal/record"
 )
 
-// A stored record is the tenant's clock followed by operations. Changing any of
-// this needs a new state.FormatVersion and a migration.
+// A stored record is the tenant's clock followed by operations. Their numbers and
+// fields are part of state.FormatVersion: to change one, add another.
 const (
-	// opClass defines a slot for the operations after it: flags, metric name and charges.
-	opClass = iota + 1
-	// opPut has a table, an id and an entry.
+	// opClassV1 is opClass in format 1, without teams, sources and rollouts.
+	opClassV1 = iota + 1
+	// opPut has a table, an id and an entry, and opDelete a table and an id.
 	opPut
-	// opDelete has a table and an id.
 	opDelete
-	// opReserve has a family, a slot, a shape, a timestamp, the traits and number
-	// of the parts so far, and the room that is left.
-	opReserve
-
-	// What follows is only for other guards. opPart has a shape, a part and its
-	// traits, and the shape's probe with the timestamp of its first scrape.
+	// opReserveV1 and opReserve hold a reservation as it now stands, in a group named by a class or directly.
+	opReserveV1
+	// opPart, opShapeKnown and opBarrier are only for other guards.
 	opPart
-	// opShapeKnown has a shape.
 	opShapeKnown
-	// opBarrier has a shape or a budget, and a timestamp.
 	opBarrier
+	// opGroup and opClass define a group and a slot for the operations after them.
+	opGroup
+	opClass
+	opReserve
+	// opTarget, opEnding and opLoan hold those as they now stand.
+	opTarget
+	opEnding
+	opLoan
+	// opFormerSeed has the seed of ids in the inherited table.
+	opFormerSeed
 )
 
-// Flags of a stored class, and of its charges.
+// Flags of a stored class. Its count of sources comes after them.
 const (
-	flagRoute = 1 << iota
-	flagShared
-)
-
-const (
-	flagValues = 1 << iota
-	flagReserves
+	classMerges = 1 << iota
+	classShared
+	classFolded
+	classIsSource
+	classSourcesShift = iota
 )
 
 // encoder builds records.
 type encoder struct {
-	record []byte
-	buffer *[]byte
-	// defined has, by slot, the classes that the reader knows, and slots lists those slots.
-	defined      []*Class
-	slots        []uint32
+	record.Writer
+	started bool
+	// classes and groups are those that the reader knows, the classes by slot.
+	classes map[uint32]Class
+	groups  map[*group]struct{}
+	// These are written when the record is finished, as they then stand.
 	reservations []*reservation
+	targets      []*target
+	loans        []*loan
+	// clockMoved asks for a record even if it holds nothing else.
+	clockMoved bool
 	// urgent is true if the record bears on the rest of the present scrape.
 	urgent bool
+	// off is true while nothing is to be recorded.
+	off bool
 }
 
-const headerBytes = 8
-
-func (e *encoder) op(code byte) {
-	if e.buffer == nil {
-		e.buffer = recordBuffers.Get().(*[]byte)
-		e.record = slices.Grow((*e.buffer)[:0], headerBytes)[:headerBytes]
+func (e *encoder) op(code byte, words ...uint64) {
+	if !e.started {
+		e.started = true
+		e.Float(0) // finish puts the clock here
 	}
-	e.record = append(e.record, code)
-}
-
-func (e *encoder) number(n uint64) { e.record = binary.AppendUvarint(e.record, n) }
-
-func (e *encoder) word(w uint64) { e.record = binary.LittleEndian.AppendUint64(e.record, w) }
-
-func (e *encoder) text(s string) {
-	e.number(uint64(len(s)))
-	e.record = append(e.record, s...)
-}
-
-func flag(set bool, bit uint64) uint64 {
-	if set {
-		return bit
+	e.Byte(code)
+	for _, word := range words {
+		e.Word(word)
 	}
-	return 0
 }
 
-func (e *encoder) define(c *Class) {
-	if missing := int(c.slot) + 1 - len(e.defined); missing > 0 {
-		e.defined = append(e.defined, make([]*Class, missing)...)
+func (e *encoder) numbers(numbers ...uint64) {
+	for _, n := range numbers {
+		e.Number(n)
 	}
-	if e.defined[c.slot] == c {
+}
+
+func (e *encoder) texts(texts []string) {
+	e.Number(uint64(len(texts)))
+	for _, text := range texts {
+		e.Text(text)
+	}
+}
+
+func (e *encoder) defineGroup(g *group) {
+	if _, defined := e.groups[g]; defined {
 		return
 	}
-	e.defined[c.slot], e.slots = c, append(e.slots, c.slot)
+	if e.groups == nil {
+		e.groups, e.classes = map[*group]struct{}{}, map[uint32]Class{}
+	}
+	e.groups[g] = struct{}{}
+	var ending uint64
+	if g.ending != nil {
+		ending = g.ending.id
+	}
+	e.op(opGroup, g.limits, g.team.key, ending)
+	e.Number(g.id)
+	e.Text(g.metric.name)
+	e.Text(*g.team.name.Load())
+	for _, ch := range g.charges {
+		if !ch.is(chargeUncounted) {
+			e.Byte(1)
+			e.Byte(byte(ch.flags))
+			e.Word(ch.budget.definition)
+			e.Word(ch.budget.key)
+			e.Word(ch.value)
+			e.texts(ch.budget.by)
+		}
+	}
+	e.Byte(0)
+}
+
+func (e *encoder) defineClass(slot uint32, c Class) {
+	if e.classes[slot] == c {
+		return
+	}
+	e.defineGroup(c.group)
+	e.classes[slot] = c
 	e.op(opClass)
-	e.number(uint64(c.slot))
-	e.number(flag(c.Action == Route, flagRoute) | flag(c.Shared, flagShared))
-	e.text(c.metric.name)
-	e.number(uint64(len(c.charges)))
-	for _, ch := range c.charges {
-		b := ch.budget
-		e.number(flag(b.values != nil, flagValues) | flag(ch.reserves, flagReserves))
-		e.text(b.rule)
-		e.word(b.definition)
-		e.word(b.key)
-		e.word(ch.value)
-		e.number(uint64(len(b.by)))
-		for _, value := range b.by {
-			e.text(value)
+	e.numbers(uint64(slot), c.group.id, uint64(c.sources)<<classSourcesShift|
+		bit(c.Action == Merge, classMerges)|bit(c.Shared, classShared)|bit(c.Folded, classFolded)|bit(!c.isOutput, classIsSource))
+	if !c.isOutput {
+		e.texts(c.Edit.Remove)
+		e.Number(uint64(len(c.Edit.Set)))
+		for _, l := range c.Edit.Set {
+			e.Text(l.Name)
+			e.Text(l.Value)
 		}
 	}
 }
 
-// forgetClasses makes the next record stand alone.
-func (e *encoder) forgetClasses() {
-	for _, slot := range e.slots {
-		e.defined[slot] = nil
+func (e *encoder) put(kind tableKind, id uint64, entry idtable.Entry) {
+	if kind != 0 && !e.off {
+		e.op(opPut)
+		e.Byte(byte(kind))
+		e.Word(id)
+		e.Number(uint64(entry &^ idtable.Unsettled))
 	}
-	e.slots = e.slots[:0]
 }
 
-func (e *encoder) put(kind tableKind, id uint64, value entry) {
-	e.op(opPut)
-	e.record = append(e.record, byte(kind))
-	e.word(id)
-	e.number(uint64(value &^ seenElsewhere))
-}
-
-func (e *encoder) putOutput(id uint64, value entry, c *Class) {
-	e.define(c)
-	e.put(outputsTable, id, value)
+func (e *encoder) putClass(kind tableKind, id uint64, entry idtable.Entry, c Class) {
+	if !e.off {
+		e.defineClass(entry.Payload(), c)
+		e.put(kind, id, entry)
+	}
 }
 
 func (e *encoder) delete(kind tableKind, id uint64) {
-	e.op(opDelete)
-	e.record = append(e.record, byte(kind))
-	e.word(id)
-}
-
-// noteReservation has the reservation written, as it then stands, with the next record.
-func (e *encoder) noteReservation(r *reservation) {
-	if n := len(e.reservations); n == 0 || e.reservations[n-1] != r {
-		e.reservations, e.urgent = append(e.reservations, r), true
+	if kind != 0 {
+		e.op(opDelete)
+		e.Byte(byte(kind))
+		e.Word(id)
 	}
 }
+
+// note appends item, unless it is among the last few.
+func note[T comparable](list []T, item T) []T {
+	if slices.Contains(list[max(0, len(list)-4):], item) {
+		return list
+	}
+	return append(list, item)
+}
+
+func (e *encoder) noteReservation(r *reservation) {
+	e.reservations, e.urgent = note(e.reservations, r), true
+}
+
+func (e *encoder) noteTarget(t *target) { e.targets = note(e.targets, t) }
+
+func (e *encoder) noteLoan(l *loan) { e.loans, e.urgent = note(e.loans, l), true }
 
 func (e *encoder) reservation(r *reservation) {
-	var shapeKey uint64
+	var shape uint64
 	if r.shape != nil {
-		shapeKey = r.shape.barrier.key
+		shape = r.shape.key
 	}
-	e.define(r.class)
-	e.op(opReserve)
-	e.word(r.family)
-	e.number(uint64(r.class.slot))
-	e.word(shapeKey)
-	e.word(uint64(r.scrapes.newest))
-	e.number(uint64(r.scrapes.seen))
-	e.number(uint64(r.parts))
-	e.number(uint64(r.left))
+	e.defineGroup(r.group)
+	e.op(opReserve, r.family)
+	e.Number(r.group.id)
+	e.Word(shape)
+	e.Word(uint64(r.scrapes.newest))
+	e.numbers(uint64(r.scrapes.seen), uint64(r.parts), uint64(r.left))
 }
 
-func (e *encoder) part(s *shape, part uint64, traits traits) {
-	e.op(opPart)
-	e.word(s.barrier.key)
-	e.word(part)
-	e.number(uint64(traits))
-	e.word(s.probe)
-	e.word(uint64(s.scrapes.newest))
+func (e *encoder) target(t *target) {
+	var ending uint64
+	if t.ending != nil {
+		ending = t.ending.id
+	}
+	e.op(opTarget, t.key, ending, uint64(t.born), uint64(t.second))
+	e.numbers(t.bornIn, t.seenIn, bit(t.hasUp, 1), uint64(t.size), uint64(len(t.passes)))
+	e.numbers(t.passes...)
+}
+
+func (e *encoder) ending(end *ending) {
+	e.op(opEnding, end.id, uint64(end.at), uint64(end.newAfter))
+	e.Number(uint64(len(end.passes)))
+	e.numbers(end.passes...)
 	e.urgent = true
 }
 
-func (e *encoder) shapeKnown(s *shape) {
-	e.op(opShapeKnown)
-	e.word(s.barrier.key)
-	e.urgent = true
+func (e *encoder) loan(l *loan) {
+	e.op(opLoan, l.from.id, l.budget.key)
+	e.Number(uint64(l.lent))
+}
+
+func (e *encoder) part(s *shape, part uint64, traits traits, urgent bool) {
+	e.op(opPart, s.key, part)
+	e.Number(uint64(traits))
+	e.Word(s.probe)
+	e.Word(uint64(s.scrapes.newest))
+	e.urgent = e.urgent || urgent
+}
+
+func (e *encoder) shapeKnown(s *shape, urgent bool) {
+	e.op(opShapeKnown, s.key)
+	e.urgent = e.urgent || urgent
 }
 
 func (e *encoder) barrier(b *barrier) {
-	e.op(opBarrier)
-	e.word(b.key)
-	e.word(uint64(b.timestamp.Load()))
+	e.op(opBarrier, b.key, uint64(b.timestamp.Load()))
 	e.urgent = true
 }
 
-// flush passes on the record, if it holds anything.
-func (e *encoder) flush(now float64, emit func([]byte)) {
+// take returns the record so far, or nil if it holds nothing. The next may use the classes that it defines.
+func (e *encoder) take(now float64) []byte {
 	for _, r := range e.reservations {
 		e.reservation(r)
 	}
-	e.urgent = false
-	clear(e.reservations)
-	e.reservations = e.reservations[:0]
-	if e.buffer == nil {
-		return
+	for _, t := range e.targets {
+		e.target(t)
 	}
-	binary.LittleEndian.PutUint64(e.record, math.Float64bits(now))
-	if emit != nil {
-		emit(e.record)
+	for _, l := range e.loans {
+		e.loan(l)
 	}
-	*e.buffer = e.record
-	recordBuffers.Put(e.buffer)
-	e.record, e.buffer = nil, nil
+	if !e.started && e.clockMoved {
+		e.Float(0)
+	}
+	data := e.Data()
+	if len(data) > 0 {
+		var clock record.Writer
+		clock.Word(math.Float64bits(now))
+		copy(data, clock.Data())
+	}
+	*e = encoder{classes: e.classes, groups: e.groups, off: e.off}
+	return data
 }
 
-// recordBuffers are shared, since a thousand tenants would each keep a large one.
-var recordBuffers = sync.Pool{New: func() any { return new([]byte) }}
-
-func (l *Ledger) flushJournalLocked() {
-	l.journal.flush(l.now, l.Journal)
-	l.journal.forgetClasses()
-}
-
-func clockRecord(now float64) []byte {
-	return binary.LittleEndian.AppendUint64(nil, math.Float64bits(now))
-}
-
-// Save emits records from which Load rebuilds the ledger, if the journal's records
-// since the start of Save follow them. Writes go on meanwhile. Records that
-// standAlone are larger, but may be mixed with those of other guards.
-func (l *Ledger) Save(standAlone bool, emit func(record []byte)) {
-	var e encoder
-	emit(clockRecord(l.Now()))
-	if !standAlone {
-		l.saveClasses(&e, emit)
+// finish passes on the record, if it holds anything, and makes the next stand alone.
+func (e *encoder) finish(now float64, emit func([]byte)) {
+	if data := e.take(now); len(data) > 0 && !e.off {
+		emit(data)
 	}
-	for shard := range idtable.Shards {
-		pace.Yield()
-		l.mu.RLock()
-		for id, value := range l.outputs.ids.Shard(shard) {
-			e.putOutput(id, entry(value), l.classes.of(entry(value)))
-		}
-		for _, t := range [...]*table{&l.histograms.families, &l.replicas} {
-			for id, value := range t.ids.Shard(shard) {
-				e.put(t.kind, id, entry(value))
-			}
-		}
-		now := l.now
-		l.mu.RUnlock()
-		e.flush(now, emit)
-		if standAlone {
-			e.forgetClasses()
-		}
-	}
-
-	var last []byte
-	l.mu.RLock()
-	for _, r := range l.histograms.reservations {
-		if r.left > 0 {
-			e.noteReservation(r)
-		}
-	}
-	e.flush(l.now, func(record []byte) { last = slices.Clone(record) })
-	l.mu.RUnlock()
-	if last != nil {
-		emit(last)
-	}
-}
-
-// saveClasses defines the classes a few at a time. Left to the first shards, whose
-// series have most of them, they would make records of many megabytes.
-func (l *Ledger) saveClasses(e *encoder, emit func(record []byte)) {
-	const atOnce = 1024
-	for from, more := 0, true; more; from += atOnce {
-		pace.Yield()
-		l.mu.RLock()
-		rest := l.classes.bySlot[from:]
-		for _, c := range rest[:min(atOnce, len(rest))] {
-			if c != nil && c.isOutput && c.series > 0 {
-				e.define(c)
-			}
-		}
-		now := l.now
-		more = len(rest) > atOnce
-		l.mu.RUnlock()
-		e.flush(now, emit)
-	}
+	e.classes, e.groups = nil, nil
 }

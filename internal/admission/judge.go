@@ -1,43 +1,19 @@
 package admission
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
 
-// offer is a series that asks for a verdict.
-type offer struct {
-	id     series.ID
-	labels series.Labels
-	// fleeting is true if the entry has no live sample, and so takes no place.
-	fleeting bool
-	// notForwarded is true if outputs is known to lack its id.
-	notForwarded bool
-	// newest is its timestamp, once that has been read.
-	newest int64
-	// batch is nil when the question comes from Explain.
-	batch *Batch
-	entry int
-}
-
-func (o *offer) timestamp() int64 {
-	if o.batch == nil {
-		return maxTimestamp
-	}
-	if o.newest == 0 {
-		o.newest = o.batch.Request.Timestamp(o.entry)
-	}
-	return o.newest
-}
-
-const maxTimestamp = 1<<63 - 1
-
 type outcome uint8
 
 const (
 	admitted outcome = iota
-	// passedUntracked is for a series that no limit covers, when it can't or needn't be remembered.
+	// passedUntracked is for a series that need not be refused, when it can't or needn't be remembered.
 	passedUntracked
 	dropped
 	refused
@@ -54,200 +30,286 @@ const (
 	noMemory
 )
 
-// ruling is a verdict with all that it takes to carry it out.
-type ruling struct {
+// verdict is what is to become of an offer.
+type verdict struct {
 	outcome outcome
-	plan    policy.Plan
 	output  series.ID
-	demands []demand
-	// held is the output's entry, if it has one.
-	held entry
-	// folds are the value limits that had no room.
-	folds []demand
-	// by is the demand that was refused, unless the cause is noMemory.
+	// held is the output's class if it has its places, and lost if they have passed to a new target.
+	held, lost Class
+	// keepsPlace is true if the output takes over from the series' former one, and so asks no limit for room.
+	keepsPlace bool
+	family     family
+	borrower   *borrower
+	// by is the demand that was refused. It may be nil unless the cause is noRoom or barred.
 	by    *demand
 	cause cause
-	part  partRuling
-	// heirTo is the family of the merged series whose place the output takes over, or 0.
-	heirTo series.ID
 }
 
-// judgeLocked works out the verdict on a series, and changes no budget. The
-// ruling is valid until the next call.
-func (l *Ledger) judgeLocked(o *offer) *ruling {
-	r := l.judgeOutputLocked(o, false)
-	// A folded series whose value has gained room, but which itself finds none, stays folded.
-	if c := l.sourceLocked(o); r.outcome == refused && c != nil && c.folded {
-		return l.judgeOutputLocked(o, true)
-	}
-	return r
+func (o *offer) refuse(by *demand, why cause) { o.outcome, o.by, o.cause = refused, by, why }
+
+func (o *offer) isPart() bool { return o.plan.Part.Kind != series.NotAPart }
+
+// isMergedIn reports whether another series leads to the offer's output, which has this class, if any.
+func (o *offer) isMergedIn(output Class) bool {
+	isNew := !o.former.exists() || o.former.id != o.output
+	return output.exists() && (output.sources == severalSources || isNew && (output.sources == oneSource || output.Action == Forward))
 }
 
-func (l *Ledger) sourceLocked(o *offer) *Class { return l.classes.of(l.sources.get(uint64(o.id))) }
-
-func (l *Ledger) judgeOutputLocked(o *offer, alwaysFold bool) *ruling {
-	r := &l.ruling
-	r.folds, r.by, r.part, r.output, r.heirTo = r.folds[:0], nil, partRuling{}, o.id, 0
-	l.planner.Plan(o.labels, &r.plan)
-	if r.plan.DroppedBy != nil {
-		r.outcome = dropped
-		return r
-	}
-	for {
-		if len(r.plan.Rewrites)+len(r.folds) > 0 {
-			r.output = l.outputID(o, r.plan.Labels)
-		}
-		r.demands = l.demandsLocked(r.demands[:0], &r.plan)
-		r.held = 0
-		if r.output != o.id || !o.notForwarded {
-			r.held = l.outputs.get(uint64(r.output))
-		}
-		if r.held != 0 {
-			// The end of a series that never flowed is no reason to merge one that does.
-			if o.fleeting && r.output != o.id && l.classes.of(r.held).Action == Forward {
-				return r.refuse(nil, noLiveSample)
-			}
-			r.outcome = admitted
-			return r
-		}
-		if l.wasFlowingLocked(o, r) {
-			return l.checkMemoryLocked(o, r)
-		}
-		full := r.fullValueLimit(o, alwaysFold)
-		if full < 0 {
-			return l.judgeRoomLocked(o, r)
-		}
-		if d := &r.demands[full]; !d.Rule.Fold {
-			return r.refuse(d, causeOf(d.hasRoom(1)))
-		}
-		r.folds = append(r.folds, r.demands[full])
-		r.folds[len(r.folds)-1].Budget = nil // Fold overwrites it
-		l.planner.Fold(&r.plan, full)
-	}
-}
-
-func causeOf(hasRoom bool) cause {
-	if hasRoom {
-		return barred
-	}
-	return noRoom
-}
-
-func (r *ruling) refuse(by *demand, why cause) *ruling {
-	r.outcome, r.by, r.cause = refused, by, why
-	return r
-}
-
-// wasFlowingLocked reports whether the series was forwarded, as itself or alone
-// under other labels, before the rules changed. Limits then don't ask.
-func (l *Ledger) wasFlowingLocked(o *offer, r *ruling) bool {
-	if c := l.sourceLocked(o); c != nil {
-		return !c.folded && !l.IsMerged(o.id, c.EditID)
-	}
-	if r.output == o.id {
-		return false
-	}
-	c := l.classes.of(l.outputs.get(uint64(o.id)))
-	return c != nil && c.Action == Forward
-}
-
-// inheritanceLocked returns the family of the merged series that a source fed under
-// the old rules, if its new output may take that one's place without asking. Each
-// has one heir, so editing a rule neither cuts a metric off nor lets a flood in.
-func (l *Ledger) inheritanceLocked(o *offer, r *ruling) series.ID {
-	c := l.sourceLocked(o)
-	if c == nil || c.validFor == l.generation || c.folded && len(r.folds) == 0 {
-		return 0
-	}
-	l.labels = c.Edit.Apply(l.labels[:0], o.labels)
-	former := l.Hasher.FamilyID(l.outputID(o, l.labels), l.labels, series.PartOf(l.labels))
-	if heir := l.heirs.get(uint64(former)); heir != 0 && heir.payload() != l.heirPayload(r) {
-		return 0
-	}
-	return former
-}
-
-func (l *Ledger) heirPayload(r *ruling) uint32 {
-	return 1 + uint32(l.Hasher.FamilyID(r.output, r.plan.Labels, r.plan.Part).Mixed()%maxPayload)
-}
-
-// fullValueLimit returns the index of the first live limit on values that has no room, or -1.
-func (r *ruling) fullValueLimit(o *offer, alwaysFold bool) int {
-	for i := range r.demands {
-		d := &r.demands[i]
-		if d.countsValues() && !d.Rule.DryRun && (alwaysFold && d.Rule.Fold || !d.hasRoom(1) || d.isBarred(o)) {
-			return i
-		}
-	}
-	return -1
-}
-
-// judgeRoomLocked asks the limits on series about a new output.
-func (l *Ledger) judgeRoomLocked(o *offer, r *ruling) *ruling {
-	first := r.firstLiveDemand()
-	if o.fleeting {
-		if first != nil {
-			return r.refuse(first, noLiveSample)
-		}
-		r.outcome = passedUntracked
-		return r
-	}
-	if r.heirTo = l.inheritanceLocked(o, r); r.heirTo != 0 {
-		return l.checkMemoryLocked(o, r)
-	}
-	need := 1
-	if r.plan.Part.Kind != series.NotAPart {
-		need = l.judgePartLocked(o, r)
-	}
-	for i := range r.demands {
-		if d := &r.demands[i]; d.reserves() && (r.part.barred || !d.hasRoom(need)) {
-			return r.refuse(d, causeOf(r.part.barred && r.allHaveRoom(need)))
-		}
-	}
-	return l.checkMemoryLocked(o, r)
-}
-
-func (r *ruling) firstLiveDemand() *demand {
-	for i := range r.demands {
-		if !r.demands[i].Rule.DryRun {
-			return &r.demands[i]
+func (o *offer) firstLiveDemand() *demand {
+	for i := range o.demands {
+		if !o.demands[i].Rule.DryRun {
+			return &o.demands[i]
 		}
 	}
 	return nil
 }
 
-func (r *ruling) allHaveRoom(need int) bool {
-	for i := range r.demands {
-		if d := &r.demands[i]; d.reserves() && !d.hasRoom(need) {
-			return false
-		}
-	}
-	return true
+func (o *offer) borrows() bool {
+	return slices.ContainsFunc(o.demands, func(d demand) bool { return d.borrows > 0 && !d.Rule.DryRun })
 }
 
-// checkMemoryLocked admits a new output if there is memory for it. Series that
-// can pass untracked give way first, then new budgets, and budgets in use last.
-func (l *Ledger) checkMemoryLocked(o *offer, r *ruling) *ruling {
-	// A flowing series, or a part of a flowing histogram, must pass either way.
-	mustPass := r.part.promised || l.wasFlowingLocked(o, r)
-	limited, rewritten := r.firstLiveDemand() != nil, r.output != o.id
-	need := idtable.BytesPerEntry
-	if l.metricLocked(r.plan.Labels) == nil {
-		need += metricBytes(r.plan.Labels.Metric())
+// judge works out the verdict on a series. It changes no budget.
+func (d *decider) judge(o *offer) {
+	// The parts of a histogram would leave a fold at different scrapes, so it stays until the rules change.
+	staysFolded := o.former.folded() && o.former.source.epoch >= d.rules.since && series.PartOf(o.labels).Kind != series.NotAPart
+	// So does a series whose value has gained room, but which itself finds none.
+	if d.judgeFolding(o, staysFolded); o.outcome == refused && o.former.folded() && !staysFolded {
+		d.judgeFolding(o, true)
 	}
-	for i := range r.demands {
-		if d := &r.demands[i]; d.budget == nil {
-			need += budgetBytes(d.By)
+}
+
+// plan runs the rewrites, and reports whether they keep the series.
+func (d *decider) plan(o *offer) (kept bool) {
+	o.verdict, o.folds, o.demands = verdict{output: o.id}, o.folds[:0], o.demands[:0]
+	d.rules.PlanWithReplica(o.labels, o.replica, &o.plan)
+	return o.plan.DroppedBy == nil
+}
+
+// findBudgets works out the output, its demands and its family from the plan.
+func (d *decider) findBudgets(o *offer) {
+	if len(o.plan.Rewrites) > 0 {
+		o.output = d.outputID(o, o.plan.Labels)
+	}
+	if o.demands = d.budgets.demands(o.demands[:0], &o.plan, d.stats); !o.isPart() {
+		return
+	}
+	o.family = family{id: d.env.Hasher.FamilyID(o.output, o.plan.Labels, o.plan.Part), part: o.plan.Part, timestamp: d.timestampOf(o)}
+	for i := range o.demands {
+		o.family.salt += bit(o.demands[i].reserves(), o.demands[i].key)
+	}
+}
+
+func (d *decider) judgeFolding(o *offer, staysFolded bool) {
+	if !d.plan(o) {
+		o.outcome = dropped
+		return
+	}
+	for {
+		if d.findBudgets(o); d.findOutput(o) {
+			return
+		}
+		if o.keepsPlace = d.wasFlowing(o); o.keepsPlace {
+			d.checkMemory(o)
+			return
+		}
+		full, why := d.fullValueLimit(o, staysFolded)
+		if full < 0 {
+			d.judgeRoom(o)
+			return
+		}
+		limit := o.demands[full].Rule
+		if !limit.Fold {
+			o.refuse(&o.demands[full], why)
+			return
+		}
+		o.folds = append(o.folds, o.demands[full])
+		d.rules.Fold(&o.plan, full)
+		o.plan.Rewrites, o.plan.Results = append(o.plan.Rewrites, limit), append(o.plan.Results, o.plan.Labels)
+	}
+}
+
+// findOutput reports whether the output has its places already, which settles the verdict.
+func (d *decider) findOutput(o *offer) bool {
+	c := o.former.output
+	if o.output != o.former.id || !c.exists() {
+		c = d.index.classOf(&d.index.outputs, o.output)
+	}
+	if o.held, o.lost = c, (Class{}); c.exists() && o.live && hasLostPlace(c, o.isPart()) {
+		o.held, o.lost = Class{}, c
+	}
+	if o.borrower = nil; o.target != nil && slices.ContainsFunc(o.demands, func(d demand) bool { return d.budget != nil && d.budget.ended > 0 }) {
+		o.borrower = &borrower{target: o.target, slice: d.env.slice, returns: o.lost.exists()}
+	}
+	// The end of a series that never flowed is no reason to merge one that does.
+	if o.held.exists() && !o.live && o.output != o.former.id && !o.former.exists() && (c.Action == Forward || c.sources == oneSource) {
+		o.refuse(nil, noLiveSample)
+	}
+	return o.held.exists()
+}
+
+func hasLostPlace(c Class, isPart bool) bool {
+	e := c.group.ending
+	return e != nil && slices.ContainsFunc(c.group.charges, func(ch charge) bool {
+		if ch.is(chargeOfValue) {
+			return ch.budget.values[ch.value].lender().hasLent(ch.budget, false)
+		}
+		return e.hasLent(ch.budget, isPart)
+	})
+}
+
+// wasFlowing reports whether no limit may refuse or fold the series: its output has flowed
+// before, or it has flowed by itself under other labels.
+func (d *decider) wasFlowing(o *offer) bool {
+	switch f := &o.former; {
+	case o.lost.exists(), f.output.exists() && hasLostPlace(f.output, o.isPart()):
+		return false
+	case !f.exists():
+		return d.index.wasInherited(o.labels)
+	case f.id == o.output:
+		return true // a source that left it has taken the place along
+	case f.folded():
+		return f.alone && len(o.folds) == 0 && !o.mayFold()
+	default:
+		return f.alone || f.id == o.id
+	}
+}
+
+func (o *offer) mayFold() bool {
+	return slices.ContainsFunc(o.demands, func(d demand) bool { return d.Rule.Fold && !d.Rule.DryRun })
+}
+
+// mayTakeOver reports whether a source is the first to leave a merged series of earlier
+// rules. Each has one such, so editing a rule neither cuts a metric off nor lets a flood in.
+func (d *decider) mayTakeOver(o *offer) bool {
+	f := &o.former
+	return f.source.exists() && f.output.exists() && f.id != o.output && f.output.epoch < d.rules.since && f.output.group.ending == nil &&
+		(!f.folded() || len(o.folds) > 0 || !o.mayFold())
+}
+
+// formerFamily returns the key of the family that the series has left.
+func (d *decider) formerFamily(o *offer) uint64 {
+	labels := o.labels
+	if o.former.source.exists() {
+		labels = o.formerLabels
+	}
+	return uint64(d.env.Hasher.FamilyID(o.former.id, labels, series.PartOf(labels))) + saltOf(o.former.output.group.charges)
+}
+
+// fullValueLimit returns the index of the first live limit on values that has no room, or -1.
+func (d *decider) fullValueLimit(o *offer, staysFolded bool) (int, cause) {
+	for i := range o.demands {
+		limit := &o.demands[i]
+		switch {
+		case !limit.countsValues() || limit.Rule.DryRun:
+		case !limit.hasRoom(1, o.borrower):
+			return i, noRoom
+		case staysFolded && foldedBy(o.former.source.Edit, limit.Rule), d.isBarred(o, limit):
+			return i, barred
 		}
 	}
-	switch {
-	case l.Series.HasSpareRoom(need), (limited || rewritten || mustPass) && l.Series.HasRoom(need),
-		(limited || mustPass) && !rewritten && need == idtable.BytesPerEntry && l.Series.HasPromisedRoom(need):
-		r.outcome = admitted
-	case mustPass || !limited && !rewritten:
-		r.outcome, r.cause = passedUntracked, noMemory
-	default:
-		r.refuse(r.firstLiveDemand(), noMemory)
+	return -1, 0
+}
+
+func foldedBy(edit *series.Edit, limit *policy.Rule) bool {
+	return limit.Fold && slices.ContainsFunc(limit.Labels, func(name string) bool { return strings.HasPrefix(edit.Set.Get(name), policy.Overflow) })
+}
+
+// isBarred reports whether a value had no room when other parts of the offer's scrape came.
+func (d *decider) isBarred(o *offer, limit *demand) bool {
+	if limit.budget == nil || !limit.budget.barriers.bar(d.timestampOf(o), limit.borrows > 0) {
+		return false
 	}
-	return r
+	value, held := limit.budget.values[limit.value]
+	return !held || o.timestamp <= value.barredUpTo
+}
+
+// judgeRoom asks the limits on series about a new output.
+func (d *decider) judgeRoom(o *offer) {
+	if !o.live {
+		if o.outcome = passedUntracked; o.firstLiveDemand() != nil {
+			o.refuse(o.firstLiveDemand(), noLiveSample)
+		}
+		return
+	}
+	f, need := &o.family, 1
+	if o.keepsPlace = d.mayTakeOver(o); f.salt != 0 {
+		need = d.judgePart(o)
+	}
+	if o.keepsPlace {
+		need = 0
+	}
+	for i := range o.demands {
+		if limit := &o.demands[i]; limit.reserves() && !limit.hasRoom(need, o.borrower) {
+			o.refuse(limit, noRoom)
+			return
+		}
+	}
+	if need > 1 && f.shape != nil && f.shape.barriers.bar(f.timestamp, o.borrows()) {
+		o.refuse(&o.demands[slices.IndexFunc(o.demands, func(d demand) bool { return d.reserves() })], barred)
+		return
+	}
+	d.checkMemory(o)
+}
+
+// judgePart returns how much room a new part needs.
+func (d *decider) judgePart(o *offer) int {
+	h, f := &d.histograms, &o.family
+	h.place(f, &d.rules)
+	// A family takes over whole: the first part for all, and then only if no other has.
+	if o.keepsPlace = o.keepsPlace && (!f.opens || h.families.Get(d.formerFamily(o)) != 0); f.promised {
+		return 0
+	}
+	if !f.opens || o.keepsPlace {
+		return 1
+	}
+	if d.batch == nil {
+		return h.shapes[h.shapeKey(f.part, f.salt)].size()
+	}
+	if f.shape = h.learn(f); !slices.ContainsFunc(o.demands, func(d demand) bool { return d.reserves() && !d.hasRoom(1, o.borrower) }) {
+		d.surveyParts()
+	}
+	f.size = f.shape.size()
+	return f.size
+}
+
+// surveyParts learns from all the new families of a request before the first is admitted.
+func (d *decider) surveyParts() {
+	b, h, o := d.batch, &d.histograms, d.batch.ahead
+	if b.surveyed {
+		return
+	}
+	b.surveyed = true
+	parts := survey{}
+	for i := range b.Misses {
+		m := &b.Misses[i]
+		if m.kind == lifeless || b.Classes[m.Entry].exists() || d.read(o, m) != nil || series.PartOf(o.labels).Kind == series.NotAPart || !d.plan(o) {
+			continue
+		}
+		if d.findBudgets(o); o.family.salt == 0 || h.families.Get(o.family.key()) != 0 {
+			continue
+		}
+		if s := h.learn(&o.family); s != nil && !s.isSettled() {
+			parts.add(s, o.family.key(), h.partKey(o.plan.Part), traitsOf(o.plan.Part))
+		}
+	}
+	h.estimate(parts)
+}
+
+// checkMemory admits a new output if there is memory for it. Budgets in use admit the longest.
+func (d *decider) checkMemory(o *offer) {
+	const newGroup = 512 // about what a group and its classes cost
+	account, limited, rewritten := d.env.Series, o.firstLiveDemand() != nil, o.output != o.id
+	// A flowing series, or a part of a flowing histogram, must pass either way.
+	mustPass := o.family.promised || o.keepsPlace
+	if o.outcome = admitted; account.HasRoom(newGroup + len(o.plan.Part.Family)) {
+		return
+	}
+	inUse := d.groups.metricNamed(o.plan.Labels.Metric()) != nil && !slices.ContainsFunc(o.demands, func(d demand) bool { return d.budget == nil })
+	switch {
+	case (mustPass || limited && !rewritten) && inUse && account.HasPromisedRoom(idtable.BytesPerEntry):
+	case mustPass || !limited && !rewritten:
+		o.outcome = passedUntracked
+	default:
+		o.refuse(o.firstLiveDemand(), noMemory)
+	}
 }

@@ -3,147 +3,360 @@ package admission
 import (
 	"errors"
 	"fmt"
+	"slices"
 
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/record"
 	"github.com/cardguard/cardguard/internal/window"
+	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
 
-// Load applies a record of Save or of the journal. Call it before the ledger is
-// used, with the records in order, and then call Loaded. What it restores keeps its
-// places, and is planned again at its next sample.
-func (l *Ledger) Load(record []byte) error { return l.apply(&l.loader, record) }
-
-// Loaded ends loading, and sends every later change to journal, which may be nil.
-func (l *Ledger) Loaded(journal func(record []byte)) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.loader, l.Journal, l.rulesNewUntil = decoder{}, journal, l.slice+shortLifetime
-	l.total.marks = newMarks(l.now)
-	for _, m := range l.metrics {
-		m.marks = l.total.marks
+// ClockOf returns the tenant's clock at the time of a record.
+func ClockOf(data []byte) (now float64, err error) {
+	const maxClock = 1 << 50 // far beyond any real clock, and small enough to count in a float64
+	r := record.NewReader(data)
+	if now = r.Float(); r.Err() != nil || !(now >= 0 && now < maxClock) {
+		return 0, errors.New("admission record has no valid clock")
 	}
+	return now, nil
 }
 
-func (l *Ledger) apply(d *decoder, record []byte) error {
-	now, err := ClockOf(record)
+// Load applies a record of Save or of the journal. Call it before the controller is
+// used, with the records in order, and then call Loaded. What it restores keeps its
+// places, and is planned again at its next sample.
+func (c *Controller) Load(data []byte) error { return c.load(&c.loader, data) }
+
+// Loaded ends loading, and sends every later change to journal, which may be nil.
+// The journal is called in order, and under no lock that known series need.
+func (c *Controller) Loaded(journal func(record []byte)) {
+	c.change(func() {
+		c.loader, c.records.write, c.rules.newUntil = loader{}, journal, c.env.slice+idtable.ShortLifetime
+		c.groups.readAt = [...]float64{c.env.now, c.env.now, c.env.now, c.env.now}
+		c.startCounting(slices.DeleteFunc(slices.Clone(c.rules.Rules()), func(r *policy.Rule) bool { return r.Kind == policy.Rewrite }))
+		c.env.journal.off = journal == nil
+	})
+}
+
+// loader reads one record after another, under the controller's lock.
+type loader struct {
+	c *Controller
+	*record.Reader
+	// slice is that of the record's clock.
+	slice uint64
+	// foreign is true for a record that comes from another guard, rather than from disk.
+	foreign bool
+	// classes and groups hold what the numbers of the controller that wrote the records stand for.
+	classes map[uint64]*storedClass
+	groups  map[uint64]*storedGroup
+}
+
+type storedGroup struct {
+	groupDraft
+	endingID uint64
+	budgets  []storedCharge
+}
+
+type storedCharge struct {
+	flags                  chargeFlags
+	definition, key, value uint64
+	by                     []string
+}
+
+type storedClass struct {
+	flags uint64
+	edit  *series.Edit
+	group *storedGroup
+	// class is this controller's, from its first use on. It may have been collected since.
+	slot  uint32
+	class Class
+}
+
+func (c *Controller) load(l *loader, data []byte) error {
+	now, err := ClockOf(data)
 	if err != nil {
 		return err
 	}
-	l.Advance(now)
-	d.data, d.err, d.slice = record[headerBytes:], nil, uint64(now)/window.TicksPerSlice
-
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for len(d.data) > 0 {
-		switch op := d.bytes(1)[0]; op {
-		case opClass:
-			d.defineClass()
-		case opPut:
-			l.loadPutLocked(d)
-		case opDelete:
-			if t, id := l.storedTable(d), d.word(); d.err == nil {
-				l.removeLocked(t, id)
-			}
-		case opReserve:
-			l.loadReservationLocked(d)
-		case opPart:
-			l.applyPartLocked(d)
-		case opShapeKnown:
-			l.applyShapeKnownLocked(d)
-		case opBarrier:
-			l.applyBarrierLocked(d)
-		default:
-			d.fail(fmt.Errorf("admission record has the unknown operation %d", op))
-		}
+	c.advance(now)
+	if l.classes == nil {
+		l.classes, l.groups = map[uint64]*storedClass{}, map[uint64]*storedGroup{}
 	}
+	l.c, l.Reader, l.slice = c, record.NewReader(data), uint64(now)/window.TicksPerSlice
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	// What follows from a record follows from it everywhere, and needs none of its own.
-	l.journal.flush(now, nil)
-	l.journal.forgetClasses()
-	return d.err
+	defer func(journal encoder) { c.env.journal = journal }(c.env.journal)
+	c.env.journal = encoder{off: true}
+	for l.Float(); l.More(); {
+		l.operation(l.Byte())
+	}
+	if err := l.Err(); err != nil {
+		return fmt.Errorf("admission record: %w", err)
+	}
+	return nil
 }
 
-func (l *Ledger) storedTable(d *decoder) *table {
-	switch kind := tableKind(d.bytes(1)[0]); kind {
-	case outputsTable:
-		return &l.outputs
-	case familiesTable:
-		return &l.histograms.families
-	case replicasTable:
-		return &l.replicas
-	case birthsTable:
-		return &l.histograms.births
+func (l *loader) operation(op byte) {
+	switch op {
+	case opClassV1:
+		l.defineClassV1()
+	case opGroup:
+		l.defineGroup()
+	case opClass:
+		l.defineClass()
+	case opPut:
+		l.put()
+	case opDelete:
+		l.delete()
+	case opReserveV1:
+		family := l.Word()
+		l.reserve(family, defined(l, l.classes, l.Number()).group)
+	case opReserve:
+		family := l.Word()
+		l.reserve(family, defined(l, l.groups, l.Number()))
+	case opTarget:
+		l.target()
+	case opEnding:
+		l.ending()
+	case opLoan:
+		l.loan()
+	case opFormerSeed:
+		l.c.index.addFormerHasher(series.NewHasher(l.Word()))
+		l.c.rules.epoch++ // it ends the cached refusals
+	case opPart, opShapeKnown, opBarrier:
+		l.histogramNews(op)
 	default:
-		d.fail(fmt.Errorf("admission record names the unknown table %d", kind))
-		return nil
+		l.Fail(fmt.Errorf("unknown operation %d", op))
 	}
 }
 
-// classForLocked returns this ledger's class for a stored one.
-func (l *Ledger) classForLocked(stored *storedClass, foreign bool) *Class {
-	if c := stored.class; c != nil && l.classes.bySlot[c.slot] == c {
-		return c
+func defined[T any](l *loader, all map[uint64]*T, number uint64) *T {
+	if all[number] == nil {
+		l.Fail(errors.New("a class or group is used before it is defined"))
+		return new(T)
 	}
-	k := &l.key
-	k.reset(stored.action(), 0, l.ensureMetricLocked(series.Labels{{Name: series.NameLabel, Value: stored.metric}}, l.Series))
-	k.isOutput, k.Shared = true, stored.flags&flagShared != 0
-	for _, ch := range stored.charges {
-		b, isNew := l.budgets[ch.key], l.budgets[ch.key] == nil
-		if isNew {
-			b = l.newBudgetLocked(ch.key, ch.rule, ch.definition, ch.flags&flagValues != 0)
-		}
-		if isNew || !foreign {
-			l.nameBudgetLocked(b, ch.by)
-		}
-		k.charges = append(k.charges, charge{budget: b, value: ch.value, reserves: ch.flags&flagReserves != 0})
-	}
-	if !foreign || k.Action == Route {
-		// Which of its series were refused is not stored.
-		l.noteAlteredLocked(k.metric)
-	}
-	stored.class = l.internLocked()
-	if stored.class.series == 0 {
-		l.chargeByNameLocked(stored.class)
-	}
-	return stored.class
+	return all[number]
 }
 
-func (l *Ledger) loadPutLocked(d *decoder) {
-	t, id, e := l.storedTable(d), d.word(), entry(d.number())&^seenElsewhere
-	if e.payload() == 0 {
-		d.fail(errors.New("admission record has an empty entry"))
+func (l *loader) texts() (texts []string) {
+	for range l.Count(1) {
+		texts = append(texts, l.Text())
 	}
-	if d.err != nil {
+	return texts
+}
+
+func (l *loader) numbers() (numbers []uint64) {
+	for range l.Count(1) {
+		numbers = append(numbers, l.Number())
+	}
+	return numbers
+}
+
+func (l *loader) metric() series.Label {
+	name := l.Text()
+	return series.Label{Value: name, Term: l.c.env.Hasher.Term(series.NameLabel, name)}
+}
+
+func (l *loader) charge(flags chargeFlags) storedCharge {
+	return storedCharge{flags &^ chargeUncounted, l.Word(), l.Word(), l.Word(), l.texts()}
+}
+
+func (l *loader) defineClassV1() {
+	slot, c := l.Number(), &storedClass{flags: l.Number() & (classMerges | classShared), group: &storedGroup{}}
+	c.group.metric, c.group.team.Term = l.metric(), unknownTeam.key
+	for range l.Count(1) {
+		flags, _ := chargeFlags(l.Number()), l.Text() // the rule's name
+		c.group.budgets = append(c.group.budgets, l.charge(flags))
+	}
+	l.classes[slot] = c
+}
+
+func (l *loader) defineGroup() {
+	g := &storedGroup{}
+	g.limits, g.team.Term, g.endingID = l.Word(), l.Word(), l.Word()
+	l.groups[l.Number()] = g
+	g.metric, g.team.Value = l.metric(), l.Text()
+	for l.Byte() != 0 {
+		g.budgets = append(g.budgets, l.charge(chargeFlags(l.Byte())))
+	}
+}
+
+func (l *loader) defineClass() {
+	slot, c := l.Number(), &storedClass{group: defined(l, l.groups, l.Number()), flags: l.Number()}
+	if c.flags&classIsSource != 0 {
+		c.edit = &series.Edit{Remove: l.texts()}
+		for range l.Count(2) {
+			c.edit.Set = append(c.edit.Set, series.Label{Name: l.Text(), Value: l.Text()})
+		}
+	}
+	l.classes[slot] = c
+}
+
+// groupFor returns this controller's group for a stored one. Another guard may have other
+// rewrites, so it names only the budgets and teams that are new here.
+func (l *loader) groupFor(stored *storedGroup) *group {
+	c, draft := l.c, stored.groupDraft
+	for _, ch := range stored.budgets {
+		isNew := c.budgets.byKey[ch.key] == nil
+		b := c.budgets.ensure(ch.key, ch.definition, ch.flags&chargeOfValue != 0)
+		if isNew || !l.foreign {
+			c.budgets.name(b, ch.by)
+		}
+		draft.charges = append(draft.charges, charge{b, ch.value, ch.flags})
+	}
+	if stored.endingID != 0 {
+		draft.ending = c.targets.ending(stored.endingID)
+	}
+	if l.foreign && c.rules.MayChange(c.env.TeamLabel) && c.groups.teams[draft.team.Term] != nil {
+		draft.team.Value = ""
+	}
+	g := c.groups.intern(&draft)
+	if l.foreign && draft.limits != c.rules.limitsDigest {
+		draft.charges = append(draft.charges, c.missingCharges(g.metric.name, g.team, draft.charges)...)
+		g = c.groups.intern(&draft)
+	}
+	return g
+}
+
+func (stored *storedClass) decision(h series.Hasher) Decision {
+	d := Decision{
+		Shared: stored.flags&classShared != 0, Folded: stored.flags&classFolded != 0, isOutput: stored.edit == nil,
+		sources: min(sourceCount(stored.flags>>classSourcesShift), severalSources),
+	}
+	if stored.flags&classMerges != 0 || !d.isOutput {
+		d.Action = Merge
+	}
+	if !d.isOutput {
+		d.Edit, d.EditID = stored.edit, h.EditID(stored.edit)
+	}
+	return d
+}
+
+// slotFor returns the slot of this controller's class for a stored one.
+func (l *loader) slotFor(stored *storedClass) uint32 {
+	c, classes := l.c, &l.c.index.classes
+	if stored.slot == 0 || classes.bySlot[stored.slot] != stored.class {
+		d, g := stored.decision(c.env.Hasher), l.groupFor(stored.group)
+		if !l.foreign || d.Action == Merge {
+			c.groups.noteAltered(g) // which series were refused is not stored
+		}
+		stored.slot = classes.intern(&d, g)
+		stored.class = classes.bySlot[stored.slot]
+	}
+	return stored.slot
+}
+
+func (l *loader) table() *table {
+	x, h, kind := &l.c.index, &l.c.histograms, tableKind(l.Byte())
+	for _, t := range [...]*table{&x.outputs, &x.sources, &x.replicas, &x.inherited, &h.families, &h.births, &h.mixed} {
+		if t.kind == kind {
+			return t
+		}
+	}
+	l.Fail(fmt.Errorf("unknown table %d", kind))
+	return nil
+}
+
+func (l *loader) put() {
+	t, id, e := l.table(), l.Word(), idtable.Entry(l.Number())&^idtable.Unsettled
+	if e.Payload() == 0 {
+		l.Fail(errors.New("an entry is empty"))
+	}
+	if l.Err() != nil {
 		return
 	}
-	old, age := t.get(id), l.slice-d.slice+e.age(d.slice)
-	if age >= t.lifetime || old != 0 && old.age(l.slice) < age {
+	x, now := &l.c.index, l.c.env.slice
+	old, age := t.Get(id), now-l.slice+e.Age(l.slice)
+	if age >= t.Lifetime || old != 0 && old.Age(now) < age {
 		return
 	}
-	if t != &l.outputs {
-		t.put(id, e)
+	if t != &x.outputs && t != &x.sources {
+		t.Put(id, e)
 		return
 	}
-	switch stored := d.class(uint64(e.payload())); {
-	case stored == nil:
-	case d.foreign:
-		l.applyOutputLocked(id, old, stored, l.slice-age)
+	stored := defined(l, l.classes, uint64(e.Payload()))
+	if l.Err() == nil && (stored.edit == nil) != (t == &x.outputs) {
+		l.Fail(errors.New("a class is used in the wrong table"))
+	}
+	switch {
+	case l.Err() != nil:
+	case l.foreign:
+		l.applyEntry(t, id, old, stored, now-age)
 	default:
-		l.placeLocked(t, id, newEntry(l.classForLocked(stored, false).slot, l.slice-age))
+		x.place(t, id, idtable.NewEntry(l.slotFor(stored), now-age))
 	}
 }
 
-func (l *Ledger) loadReservationLocked(d *decoder) {
-	family, stored, shapeKey, timestamp := d.word(), d.class(d.number()), d.word(), int64(d.word())
-	seen, parts, left := traits(d.number()), int(min(d.number(), maxParts)), int(min(d.number(), 2*maxParts))
-	if d.err != nil || l.slice-d.slice >= shortLifetime {
+func (l *loader) delete() {
+	x, h := &l.c.index, &l.c.histograms
+	switch t, id := l.table(), l.Word(); {
+	case l.Err() != nil:
+	case t == &h.families:
+		h.end(id)
+	case t == &x.outputs || t == &x.sources:
+		x.remove(t, series.ID(id))
+	default:
+		t.Delete(id)
+	}
+}
+
+func (l *loader) reserve(family uint64, stored *storedGroup) {
+	h, shape, timestamp := &l.c.histograms, l.Word(), int64(l.Word())
+	seen, parts, left := traits(l.Number()), int16(min(l.Number(), maxParts)), int(min(l.Number(), 2*maxParts))
+	if l.Err() != nil || h.slice-l.slice >= idtable.ShortLifetime {
 		return
 	}
-	r := l.histograms.reservations[family]
+	r := h.reservations[family]
+	if left == 0 {
+		h.close(family)
+		return
+	}
 	if r == nil {
-		l.reserveLocked(family, l.histograms.shapes[shapeKey], l.classForLocked(stored, d.foreign), timestamp, left)
-		r = l.histograms.reservations[family]
-		r.slice = uint32(d.slice)
+		r = h.reserve(family, h.shapes[shape], l.groupFor(stored), timestamp, left)
+		r.slice = uint32(l.slice)
 	}
-	r.parts, r.scrapes.seen = max(r.parts, int16(parts)), r.scrapes.seen|seen
-	l.returnRoomLocked(r, left)
+	r.parts, r.scrapes.seen = max(r.parts, parts), r.scrapes.seen|seen
+	h.setRoom(r, min(left, int(r.left)))
+}
+
+func (l *loader) target() {
+	const maxSize = 1 << 30
+	s := &l.c.targets
+	key, ending := l.Word(), l.Word()
+	stored := target{
+		key: key, born: int64(l.Word()), second: int64(l.Word()), bornIn: l.Number(), seenIn: min(l.Number(), s.slice),
+		hasUp: l.Number() != 0, size: int(min(l.Number(), maxSize)), passes: l.numbers(),
+	}
+	if l.Err() != nil {
+		return
+	}
+	if ending != 0 {
+		stored.ending = s.ending(ending)
+	}
+	stored.sizeAtTop, stored.topAt = 0, stored.born
+	t := s.byKey[key]
+	if t == nil {
+		t = s.keep(&stored)
+	} else if l.foreign {
+		stored.absorb(t)
+	}
+	if t != nil {
+		*t = stored
+	}
+}
+
+func (l *loader) ending() {
+	id, at, newAfter, passes := l.Word(), int64(l.Word()), int64(l.Word()), l.numbers()
+	if l.Err() == nil {
+		e := l.c.targets.ending(id)
+		e.at, e.newAfter, e.passes = at, newAfter, passes
+		e.begin()
+	}
+}
+
+func (l *loader) loan() {
+	e, b, lent := l.c.targets.endings[l.Word()], l.c.budgets.byKey[l.Word()], l.Number()
+	if l.Err() == nil && e != nil && e.open && e.loans[b] != nil {
+		e.loans[b].setLent(int(min(lent, uint64(e.loans[b].places))))
+	}
 }

@@ -1,90 +1,153 @@
 package admission
 
 import (
+	"slices"
+
 	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/rulestats"
+	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
 
-// maxRefusalsCached keeps an explosion from filling memory, and the CPU's caches,
-// with series that never come again. A large tenant gets half its forwarded series.
-const maxRefusalsCached = 256 << 10
+// These keep an explosion from filling memory, and the CPU's caches, with series that
+// never come again. A large tenant caches refusals for half its forwarded series.
+const (
+	maxRefusalsCached = 256 << 10
+	maxRefusedAlike   = 64 << 10
+)
 
-// refuseLocked returns the class of a series that is dropped or refused, and
-// caches it. The verdict mostly holds until a budget gains room.
-func (l *Ledger) refuseLocked(o *offer, r *ruling, wasCached bool) *Class {
-	k, id := &l.key, uint64(o.id)
-	labels, rule := r.plan.Labels, l.blameLocked(r)
-	if r.outcome == dropped {
-		labels = o.labels
+// blame returns the rule behind a drop or refusal. For lack of memory, that is the one that needed the series tracked.
+func (o *offer) blame() *policy.Rule {
+	switch {
+	case o.outcome == dropped:
+		return o.plan.DroppedBy
+	case o.by != nil:
+		return o.by.Rule
+	default:
+		return o.plan.Rewrites[len(o.plan.Rewrites)-1]
 	}
-	k.reset(Drop, l.refusalEpoch, l.metricIfRoomLocked(labels))
-	k.Rule, k.Hidden, k.AllHidden = rule.name, r.plan.Hidden, r.outcome == dropped
-	k.effects = append(k.effects, effect{rule, drops})
-	if !o.fleeting {
-		rule.dropped.Add(r.output.Mixed())
-		l.noteAlteredLocked(k.metric)
-	}
-	if r.outcome == refused && !l.noteRefusalLocked(o, r) {
-		k.validFor = 0 // its next sample asks again
-	}
-	c := l.internIfRoomLocked()
+}
 
-	l.releaseLocked(l.sources.delete(id))
-	if !o.fleeting && c.slot != 0 && (wasCached || l.canCacheRefusalLocked()) {
-		l.assignLocked(&l.refusals, id, c)
+// refuse returns the class of a series that is dropped or refused, and caches it.
+func (d *decider) refuse(o *offer, m *Miss) Class {
+	rule, refusal, draft := o.blame(), &o.decision, &o.group
+	*refusal = Decision{
+		Action: Drop, Rule: rule.Name, Refused: o.outcome == refused, AllHidden: o.outcome == dropped, Hidden: o.plan.Hidden,
+		epoch: d.rules.epoch, effects: append(refusal.effects[:0], rulestats.Effect{Rule: d.stats.Of(rule), Kind: rulestats.Drops}),
+	}
+	*draft = groupDraft{charges: draft.charges[:0], dropped: true}
+	lasting := o.outcome == dropped && o.live && !o.isUp
+	if o.outcome == refused {
+		lasting = d.noteRefusal(o, refusal)
+		d.groups.name(draft, o.plan.Labels)
+	} else if d.groups.name(draft, o.labels); d.groups.teams[draft.team.Term] == nil || slices.Contains(o.plan.Hidden, d.env.TeamLabel) {
+		draft.team = series.Label{} // no report may learn a value from a series that a rewrite drops
+	} else {
+		draft.team.Value = ""
+	}
+	if !lasting {
+		refusal.epoch = 0 // its next sample asks again
+	}
+	c, slot := d.index.classes.internIfRoom(refusal, d.groups.internIfRoom(draft))
+	if !o.live {
+		return c
+	}
+	d.groups.noteAltered(c.group)
+	if d.countRefusal(m, o.output, c, slot); lasting && slot != 0 && d.dependsOnlyOnReads(o) {
+		d.rememberAlike(m, slot)
 	}
 	return c
 }
 
-// blameLocked returns the rule behind a drop or refusal. For lack of memory, that
-// is the one that needed the series tracked.
-func (l *Ledger) blameLocked(r *ruling) *tally {
-	switch {
-	case r.outcome == dropped:
-		return l.tallyLocked(r.plan.DroppedBy)
-	case r.by != nil:
-		return r.by.tally
-	case len(r.folds) > 0:
-		return r.folds[len(r.folds)-1].tally
-	default:
-		return l.tallyLocked(r.plan.Rewrites[len(r.plan.Rewrites)-1])
+func (d *decider) countRefusal(m *Miss, output series.ID, c Class, slot uint32) {
+	x := &d.index
+	c.effects[0].CountDropped(output)
+	if slot != 0 && (m.wasRefused || x.refusals.Len() < max(maxRefusalsCached, x.outputs.Len()/2) && d.env.Cache.HasSpareRoom(idtable.BytesPerEntry)) {
+		x.assign(&x.refusals, m.ID, slot, 0)
 	}
 }
 
-// forgetRefusalLocked takes a series that is now admitted out of what a rule has saved.
-func (l *Ledger) forgetRefusalLocked(id uint64, output series.ID) {
-	e := l.refusals.delete(id)
-	if c := l.classes.of(e); c != nil {
-		c.effects[0].tally.readmitted.Add(output.Mixed())
-		l.releaseLocked(e)
+// refusedBy returns a budget's count of refusals, or nil if there is no memory for one.
+func (c *Controller) refusedBy(b *budget) *rulestats.Dropped {
+	if b.refused == nil {
+		b.refused = c.stats.NewDropped()
 	}
+	return b.refused
 }
 
-func (l *Ledger) canCacheRefusalLocked() bool {
-	return l.refusals.ids.Len() < max(maxRefusalsCached, l.outputs.ids.Len()/2) &&
-		l.Cache.HasSpareRoom(idtable.BytesPerEntry)
-}
-
-// noteRefusalLocked tells the budget that refused a series, and reports whether
-// only room in it would change the verdict.
-func (l *Ledger) noteRefusalLocked(o *offer, r *ruling) (lasting bool) {
-	if r.cause == noMemory {
-		l.fullUntil = l.slice + shortLifetime
+// noteRefusal tells the budget that refused a series, and reports whether only a change in it would change the verdict.
+func (d *decider) noteRefusal(o *offer, refusal *Decision) (lasting bool) {
+	if o.cause == noMemory {
+		d.groups.fullUntil = d.env.slice + idtable.ShortLifetime
 	}
-	if r.cause != noRoom {
+	if o.cause != noRoom && o.cause != barred || o.by.budget == nil && !d.env.Series.HasSpareRoom(budgetBytes(o.by.By)) {
 		return false
 	}
-	b := r.by.budget
-	if b != nil {
-		b.refusedAt = b.taken()
+	b, shape := d.budgets.open(o.by), o.family.shape
+	if refusal.effects[0].Budget = d.refusedBy(b); o.cause == barred {
+		return false
 	}
-	if r.part.shape != nil {
-		l.key.barrier = &r.part.shape.barrier
-	} else if b != nil && r.by.countsValues() && r.plan.Part.Kind != series.NotAPart {
-		l.key.barrier = &b.barrier
+	b.refusing, refusal.budget, refusal.version, refusal.shape = true, b, b.version, shape
+	if shape != nil {
+		refusal.barrier = shape.barriers.raisedBy(o, o.by)
+	} else if o.by.countsValues() && o.isPart() {
+		refusal.barrier = b.barriers.raisedBy(o, o.by)
 	}
-	if l.key.barrier != nil {
-		l.raise(o.batch, l.key.barrier, o.timestamp())
+	if refusal.barrier != nil {
+		d.batch.raise(refusal.barrier, o.timestamp)
 	}
-	return r.part.shape == nil || r.part.shape.known
+	// Of a shape that is not settled nothing more needs to be learned while there is no room at all.
+	return o.by.uncounted == 0 && (shape == nil || shape.isSettled() || b.taken(o.by.Rule)-(b.ended-b.lent) >= o.by.Max)
+}
+
+// raisedBy returns the barrier that a part raises when it finds no room.
+func (b *barriers) raisedBy(o *offer, limit *demand) *barrier {
+	if limit.budget.ended > limit.budget.lent && (o.borrower == nil || o.borrower.canBorrow(limit, 1) == 0) {
+		return &b.established
+	}
+	return &b.all
+}
+
+// In an explosion nearly every series is refused by the same few budgets. A refusal that
+// depends only on the labels that limits read is remembered by the sum of their terms,
+// and the next series with that sum is refused without listing its labels or planning it.
+
+func (d *decider) dependsOnlyOnReads(o *offer) bool {
+	return o.outcome == refused && !o.by.countsValues() && len(o.plan.Rewrites) == 0 && o.by.budget.ended == o.by.budget.lent &&
+		(o.family.salt == 0 || o.family.shape != nil) && len(d.index.formerHashers) == 0 && !d.rules.MayRewrite(&o.plan)
+}
+
+func (d *decider) alikeKey(m *Miss) uint64 {
+	return series.ID(d.batch.Terms(m.Entry, d.rules.reads)).Mixed()
+}
+
+func (d *decider) rememberAlike(m *Miss, slot uint32) {
+	x := &d.index
+	if x.refusedAlike.Len() < maxRefusedAlike && x.refusedAlike.Put(d.alikeKey(m), slot) == 0 {
+		d.env.Cache.Force(idtable.BytesPerEntry)
+	}
+}
+
+// refuseAlike returns the class of a new series that is like one refused before, or none.
+func (d *decider) refuseAlike(m *Miss) Class {
+	x := &d.index
+	if x.refusedAlike.Len() == 0 || m.kind != unknown {
+		return Class{}
+	}
+	slot := x.refusedAlike.Get(d.alikeKey(m))
+	c := x.classes.bySlot[slot]
+	// Since LookUp it may have been admitted, or been given other series to join.
+	if slot == 0 || !d.holds(c.Decision) || x.added != d.batch.addedAtLookUp && x.outputs.Get(uint64(m.ID)) != 0 {
+		return Class{}
+	}
+	if c.shape != nil {
+		// It may be a part of a family that has room already.
+		timestamp := d.batch.Timestamp(m.Entry)
+		if len(c.shape.open) > 0 && c.budget.reserved > 0 || timestamp <= c.shape.admittedAt {
+			return Class{}
+		}
+		d.batch.raise(c.barrier, timestamp)
+	}
+	d.countRefusal(m, m.ID, c, slot)
+	return c
 }

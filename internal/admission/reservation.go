@@ -1,87 +1,217 @@
 package admission
 
-import "github.com/cardguard/cardguard/series"
+import (
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/series"
+)
 
-const reservationBytes = 128
+// histograms keeps classic histograms and summaries, here both called families,
+// whole. The first part to arrive reserves room for all, and the other parts of
+// that scrape then pass without asking.
+type histograms struct {
+	*env
+	// families holds the flowing families under limits, with the timestamp of their first scrape.
+	families table
+	// births holds the same for families just admitted, under any rules, with a few
+	// bits of the rules' digest. A limit added in the middle of that scrape lets the rest in.
+	births table
+	// mixed holds the families of which an untouched part coincides with a rewritten
+	// one. Their other parts go through the merger too, or quantiles would be wrong.
+	mixed        table
+	shapes       map[uint64]*shape
+	reservations map[uint64]*reservation
+}
+
+func newHistograms(e *env) histograms {
+	return histograms{
+		env: e, families: e.newTable(familiesTable), births: e.newCache(birthsTable), mixed: e.newTable(mixedTable),
+		shapes: map[uint64]*shape{}, reservations: map[uint64]*reservation{},
+	}
+}
+
+// family is the histogram or summary of a series that is being decided.
+type family struct {
+	id   series.ID
+	part series.Part
+	// salt tells apart the reservations of one family in different budgets. It is 0 if no budget needs one.
+	salt      uint64
+	timestamp int64
+	// flowing is true if the part has a place from an earlier scrape.
+	flowing bool
+
+	// promised is true for a new part of the scrape at which its family was admitted.
+	promised bool
+	// opens is true for the first part of a new family, which needs room for size parts.
+	opens bool
+	size  int
+	shape *shape
+}
+
+func (f *family) key() uint64 { return uint64(f.id) + f.salt }
+
+func saltOf(charges []charge) (salt uint64) {
+	for _, ch := range charges {
+		salt += bit(ch.is(chargeReserves), ch.budget.key)
+	}
+	return salt
+}
+
+// A family's payload is the low bits of a timestamp, with the top bit set if they are known.
+const (
+	bornLongAgo   = 1
+	birthKnownBit = (idtable.MaxPayload + 1) >> 1
+	digestMask    = 0xff
+)
+
+func bornAt(timestamp int64) uint32 { return birthKnownBit | uint32(timestamp)&(birthKnownBit-1) }
+
+func bornUnder(rules *ruleSet, timestamp int64) uint32 {
+	return bornAt(timestamp<<8) | uint32(rules.digest)&digestMask
+}
+
+// place works out whether a new part is promised room, joins a flowing family, or opens a new one.
+func (h *histograms) place(f *family, rules *ruleSet) {
+	born, r := h.families.Get(f.key()), h.reservations[f.key()]
+	sameScrape := born.Payload() == bornAt(f.timestamp)
+	if !sameScrape && (h.slice < rules.newUntil || h.Clustered) {
+		birth, now := h.births.Get(uint64(f.id)).Payload(), bornUnder(rules, f.timestamp)
+		sameScrape = birth != now && birth&^digestMask == now&^digestMask
+	}
+	f.promised = sameScrape && (r == nil || r.parts < maxParts) || r != nil && r.left > 0
+	f.opens = !f.promised && born == 0
+}
 
 // reservation is the room held for the parts of a family that have yet to arrive.
-// It lasts for one to two slices, and holds no room past the family's next scrape.
+// It lasts until the family's next scrape, and at most for two slices.
 type reservation struct {
 	family uint64
-	// class is that of the first part, and names the budgets.
-	class   *Class
+	// group is that of the first part, and names the budgets.
+	group   *group
 	shape   *shape
 	scrapes scrapes
 	// These are small since a first scrape makes a reservation for every family at once.
 	parts, left int16
+	borrowed    bool
 	slice       uint32
 }
 
-// reserveLocked holds room for size parts in the budgets of class c.
-func (l *Ledger) reserveLocked(family uint64, s *shape, c *Class, timestamp int64, size int) {
-	l.closeReservationLocked(family)
-	r := &reservation{family: family, class: c, shape: s, scrapes: scrapes{newest: timestamp}, slice: uint32(l.slice)}
-	l.histograms.reservations[family] = r
-	l.Series.Force(reservationBytes)
-	c.reservations++
-	if s != nil && !s.known {
-		s.guessed = append(s.guessed, r)
+const reservationBytes = 144
+
+// admit notes that a part has its places in a group. It reports whether the
+// part's next sample is wanted, to give back the room that is still reserved.
+func (h *histograms) admit(f *family, g *group, borrowed bool) (wantsNext bool) {
+	key, born := f.key(), h.families.Get(f.key())
+	if f.opens {
+		h.stamp(&h.families, key, bornAt(f.timestamp))
+	} else if born == 0 || born.Age(h.slice) > 0 {
+		h.stamp(&h.families, key, max(born.Payload(), bornLongAgo))
 	}
-	l.setRoomLocked(r, size)
+	r := h.reservations[key]
+	if f.opens || f.promised && r == nil {
+		r = h.reserve(key, f.shape, g, f.timestamp, f.size)
+		r.borrowed = borrowed
+	}
+	if r == nil {
+		return false
+	}
+	if f.opens || f.promised {
+		r.parts, r.scrapes.seen = min(r.parts+1, maxParts), r.scrapes.seen|traitsOf(f.part)
+		h.journal.noteReservation(r)
+		if r.left > 0 {
+			if h.setRoom(r, int(r.left)-1); r.left == 0 {
+				h.close(key)
+			}
+		}
+	}
+	if r.left > 0 && r.scrapes.hasEnded(f.timestamp) {
+		h.shapeIsKnown(r.shape, true)
+		h.close(key)
+	}
+	return r.left > 0 && !f.promised
 }
 
-// useReservationLocked turns reserved room into the place that a part has just taken.
-func (l *Ledger) useReservationLocked(family uint64, part series.Part) {
-	r := l.histograms.reservations[family]
-	r.parts = min(r.parts+1, maxParts)
-	r.scrapes.seen |= traitsOf(part)
-	if r.shape != nil {
-		l.addPartLocked(r.shape, part)
+// reserve holds room for size parts in the budgets of a group.
+func (h *histograms) reserve(family uint64, s *shape, g *group, timestamp int64, size int) *reservation {
+	h.close(family)
+	r := &reservation{family: family, group: g, shape: s, scrapes: scrapes{newest: timestamp}, slice: uint32(h.slice)}
+	h.reservations[family] = r
+	h.Series.Force(reservationBytes)
+	if g.users++; s != nil {
+		s.open[r], s.admittedAt = struct{}{}, max(s.admittedAt, timestamp)
 	}
-	l.returnRoomLocked(r, max(0, int(r.left)-1))
-	l.journal.noteReservation(r)
+	h.setRoom(r, size)
+	return r
 }
 
-// returnRoomLocked gives back what a reservation holds beyond keep.
-func (l *Ledger) returnRoomLocked(r *reservation, keep int) {
-	if keep < int(r.left) {
-		l.setRoomLocked(r, keep)
-	}
-}
-
-func (l *Ledger) setRoomLocked(r *reservation, left int) {
+func (h *histograms) setRoom(r *reservation, left int) {
 	if left == int(r.left) {
 		return
 	}
-	if r.left == 0 {
-		r.class.metric.reserving++
-	} else if left == 0 {
-		r.class.metric.reserving--
-	}
-	for _, ch := range r.class.charges {
-		if ch.reserves {
+	for _, ch := range r.group.charges {
+		if ch.is(chargeReserves) {
 			ch.budget.reserved += left - int(r.left)
-			l.noteRoomLocked(ch.budget)
+			ch.budget.changed()
 		}
 	}
 	r.left = int16(left)
-	l.journal.noteReservation(r)
+	h.journal.noteReservation(r)
 }
 
-func (l *Ledger) closeReservationLocked(family uint64) {
-	if r := l.histograms.reservations[family]; r != nil {
-		l.returnRoomLocked(r, 0)
-		delete(l.histograms.reservations, family)
-		l.Series.Give(reservationBytes)
-		r.class.reservations--
+// shrink gives back what a reservation holds beyond keep, to those that it came from.
+func (h *histograms) shrink(r *reservation, keep int) {
+	if keep >= int(r.left) {
+		return
+	}
+	for _, ch := range r.group.charges {
+		if r.borrowed && ch.is(chargeReserves) {
+			h.repay(ch.budget, int(r.left)-keep)
+		}
+	}
+	h.setRoom(r, keep)
+}
+
+// fit brings a shape's reservations in line with what has been learned of it.
+func (h *histograms) fit(s *shape) {
+	for r := range s.open {
+		if h.shrink(r, max(0, s.size()-int(r.parts))); r.left > 0 {
+			h.setRoom(r, max(int(r.left), len(s.parts)-int(r.parts)))
+		} else if r.parts > 0 && s.isSettled() {
+			h.close(r.family)
+		}
 	}
 }
 
-// expireReservationsLocked runs once a slice, for families that never came again.
-func (l *Ledger) expireReservationsLocked() {
-	for family, r := range l.histograms.reservations {
-		if uint32(l.slice)-r.slice >= shortLifetime {
-			l.closeReservationLocked(family)
+func (h *histograms) close(family uint64) {
+	if r := h.reservations[family]; r != nil {
+		h.shrink(r, 0)
+		delete(h.reservations, family)
+		h.Series.Give(reservationBytes)
+		if r.group.users--; r.shape != nil {
+			delete(r.shape.open, r)
 		}
+	}
+}
+
+// end forgets a family, so that it needs room for all its parts if it comes back.
+func (h *histograms) end(key uint64) (existed bool) {
+	if existed = h.families.Delete(key) != 0; existed {
+		h.journal.delete(familiesTable, key)
+	}
+	h.close(key)
+	return existed
+}
+
+func (h *histograms) beginSlice() {
+	for family, r := range h.reservations {
+		if uint32(h.slice)-r.slice >= idtable.ShortLifetime {
+			h.close(family)
+		}
+	}
+	h.ageShapes()
+}
+
+func (h *histograms) expire(shard int) {
+	for _, t := range [...]*table{&h.families, &h.births, &h.mixed} {
+		t.Expire(shard, h.slice, nil)
 	}
 }

@@ -1,31 +1,37 @@
 package admission
 
 import (
+	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/series"
 )
 
 const (
-	// guessedParts is reserved for a family until a whole scrape of its metric has been seen.
-	guessedParts = 64
+	// guessedParts is the least that is reserved for a family whose size doesn't show yet.
+	guessedParts = 32
 	// maxParts bounds what one scrape of one family may bring in without asking.
 	maxParts = 1024
 
-	shapeBytes = 256
+	shapeBytes = 320
 	partBytes  = 40
 )
 
 // shape is what is known of the parts of one metric's families, within one set of budgets.
 type shape struct {
-	// parts holds the slice in which each part was last seen in a new family.
+	key uint64
+	// parts holds the slice in which each part was last seen.
 	parts map[uint64]uint64
-	known bool
+	// estimate is the size that a request has shown, or 0. known is true once a whole scrape has been seen.
+	estimate int
+	known    bool
 	// probe is a family whose next scrape will show that the first is complete.
 	probe      uint64
 	scrapes    scrapes
 	unknownFor int // slices
-	barrier    barrier
-	// guessed are the reservations that were made while the shape was not known.
-	guessed []*reservation
+
+	barriers barriers
+	// open has the reservations that hold room, and admittedAt is the newest scrape that made one.
+	open       map[*reservation]struct{}
+	admittedAt int64
 }
 
 // size returns how many parts to reserve room for. A nil shape is an unknown one.
@@ -35,14 +41,19 @@ func (s *shape) size() int {
 		return guessedParts
 	case s.known:
 		return len(s.parts)
+	case s.estimate > 0:
+		return max(s.estimate, len(s.parts))
 	default:
-		return max(guessedParts, 2*len(s.parts))
+		return min(max(guessedParts, 3*len(s.parts)), maxParts)
 	}
 }
 
+// isSettled reports whether the size is more than a guess.
+func (s *shape) isSettled() bool { return s.size() == len(s.parts) }
+
 // relearn is for when the families no longer have the parts that they had.
 func (s *shape) relearn() {
-	s.known, s.unknownFor, s.probe, s.scrapes = false, 0, 0, scrapes{seen: s.scrapes.seen}
+	s.known, s.estimate, s.unknownFor, s.probe, s.scrapes = false, 0, 0, 0, scrapes{seen: s.scrapes.seen}
 }
 
 // watch makes a family the probe, unless there is one.
@@ -50,13 +61,6 @@ func (s *shape) watch(family uint64, timestamp int64) {
 	if s.probe == 0 {
 		s.probe, s.scrapes.newest = family, timestamp
 	}
-}
-
-// scrapes watches the parts of a family for the end of its first scrape.
-type scrapes struct {
-	newest int64
-	later  uint8
-	seen   traits
 }
 
 // traits are the kinds of part that every complete histogram has. They are stored.
@@ -84,6 +88,18 @@ func traitsOf(part series.Part) traits {
 	}
 }
 
+// complete reports whether no part is plainly missing from a histogram or summary.
+func (t traits) complete() bool {
+	return t == hasSum|hasCount || t == hasBucket|hasLastBucket|hasSum|hasCount
+}
+
+// scrapes watches the parts of a family for the end of its first scrape.
+type scrapes struct {
+	newest int64
+	later  uint8
+	seen   traits
+}
+
 // hasEnded takes the timestamp of a sample of the family. One later scrape ends
 // the first, unless parts are plainly missing: a shard of the sender may lag.
 func (s *scrapes) hasEnded(timestamp int64) bool {
@@ -92,103 +108,152 @@ func (s *scrapes) hasEnded(timestamp int64) bool {
 		s.newest = timestamp
 		s.later = min(s.later+1, lastToWaitFor)
 	}
-	if s.seen&hasBucket != 0 && s.seen != hasBucket|hasLastBucket|hasSum|hasCount {
-		return s.later >= lastToWaitFor
+	return s.later >= lastToWaitFor || s.later > 0 && (s.seen&hasBucket == 0 || s.seen.complete())
+}
+
+func (h *histograms) shapeKey(part series.Part, salt uint64) uint64 {
+	return series.Mix(salt, h.Hasher.Text(part.Family))
+}
+
+func (h *histograms) partKey(part series.Part) uint64 {
+	return series.Mix(uint64(part.Kind), h.Hasher.Text(part.Bound))
+}
+
+// ensureShape returns nil if there is no memory for a new shape.
+func (h *histograms) ensureShape(key uint64) *shape {
+	s := h.shapes[key]
+	if s == nil && h.Series.Take(shapeBytes) {
+		s = &shape{key: key, parts: map[uint64]uint64{}, open: map[*reservation]struct{}{}}
+		s.barriers.init(key)
+		h.shapes[key] = s
 	}
-	return s.later >= 1
+	return s
 }
 
-func (l *Ledger) shapeKey(part series.Part, salt uint64) uint64 {
-	return mix(salt, l.Hasher.Text(part.Family))
-}
-
-// learnLocked notes a part of a family that is not flowing, and returns its
-// shape, or nil if there is no memory for one.
-func (l *Ledger) learnLocked(part series.Part, salt, family uint64, timestamp int64) *shape {
-	s := l.ensureShapeLocked(l.shapeKey(part, salt))
+// learn notes a part of a family, and returns its shape or nil.
+func (h *histograms) learn(f *family) *shape {
+	s := h.ensureShape(h.shapeKey(f.part, f.salt))
 	if s == nil {
 		return nil
 	}
-	s.watch(family, timestamp)
-	l.addPartLocked(s, part)
-	s.watch(family, timestamp) // a new part may have ended the last watch
-	if !s.known && family == s.probe && s.scrapes.hasEnded(timestamp) {
-		l.shapeIsKnownLocked(s)
+	part, traits := h.partKey(f.part), traitsOf(f.part)
+	isNews := h.stampPart(s, part, traits)
+	if s.watch(f.key(), f.timestamp); isNews && h.Clustered {
+		h.journal.part(s, part, traits, !f.flowing)
+	}
+	if !s.known && (f.key() == s.probe && s.scrapes.hasEnded(f.timestamp) || f.flowing && s.scrapes.seen.complete()) {
+		h.shapeIsKnown(s, !f.flowing)
 	}
 	return s
 }
 
-func (l *Ledger) ensureShapeLocked(key uint64) *shape {
-	s := l.histograms.shapes[key]
-	if s == nil && l.Series.HasRoom(shapeBytes+partBytes) {
-		l.Series.Force(shapeBytes)
-		s = &shape{parts: map[uint64]uint64{}}
-		s.barrier.init(key)
-		l.histograms.shapes[key] = s
-	}
-	return s
-}
-
-func (l *Ledger) addPartLocked(s *shape, part series.Part) {
-	key, traits := mix(uint64(part.Kind), l.Hasher.Text(part.Bound)), traitsOf(part)
-	if l.stampPartLocked(s, key, traits) && l.Shared {
-		l.journal.part(s, key, traits)
-	}
-}
-
-// stampPartLocked reports whether the part is news in this slice.
-func (l *Ledger) stampPartLocked(s *shape, part uint64, traits traits) bool {
+// stampPart reports whether the part is news in this slice.
+func (h *histograms) stampPart(s *shape, part uint64, traits traits) bool {
 	seen, has := s.parts[part]
-	if has && seen == l.slice {
+	if has && seen == h.slice {
 		return false
 	}
 	if !has {
-		if len(s.parts) >= maxParts || len(s.parts) >= guessedParts && !l.Series.HasRoom(partBytes) {
+		if len(s.parts) >= maxParts || len(s.parts) >= guessedParts && !h.Series.HasRoom(partBytes) {
 			return false
 		}
-		l.Series.Force(partBytes)
-		if s.known {
+		if h.Series.Force(partBytes); s.isSettled() {
 			s.relearn()
 		}
 	}
-	s.parts[part] = l.slice
+	s.parts[part] = h.slice
 	s.scrapes.seen |= traits
 	return true
 }
 
-// shapeIsKnownLocked returns the room that was reserved on a guess.
-func (l *Ledger) shapeIsKnownLocked(s *shape) {
-	if s == nil || s.known {
-		return
+func (h *histograms) shapeIsKnown(s *shape, urgent bool) {
+	if s != nil && !s.known {
+		if s.known = true; h.Clustered {
+			h.journal.shapeKnown(s, urgent)
+		}
+		h.fit(s)
 	}
-	s.known = true
-	if l.Shared {
-		l.journal.shapeKnown(s)
-	}
-	for _, r := range s.guessed {
-		l.returnRoomLocked(r, max(0, len(s.parts)-int(r.parts)))
-	}
-	s.guessed = nil
 }
 
-// ageShapesLocked runs once a slice. It forgets parts that no new family has had for a window.
-func (l *Ledger) ageShapesLocked() {
-	for key, s := range l.histograms.shapes {
-		s.barrier.lowerIfIdle()
+// ageShapes runs once a slice. It forgets the parts that no family has had for a window.
+func (h *histograms) ageShapes() {
+	for key, s := range h.shapes {
+		s.barriers.lowerIfIdle()
 		// Where every family lasts one scrape, none ever shows a second.
-		if s.unknownFor++; s.unknownFor >= shortLifetime {
-			l.shapeIsKnownLocked(s)
+		if s.unknownFor++; s.unknownFor >= idtable.ShortLifetime {
+			h.shapeIsKnown(s, false)
 		}
 		for part, seen := range s.parts {
-			if l.slice-seen >= lifetime {
+			if h.slice-seen >= idtable.Lifetime {
 				delete(s.parts, part)
-				l.Series.Give(partBytes)
+				h.Series.Give(partBytes)
 				s.relearn()
 			}
 		}
 		if len(s.parts) == 0 {
-			delete(l.histograms.shapes, key)
-			l.Series.Give(shapeBytes)
+			delete(h.shapes, key)
+			h.Series.Give(shapeBytes)
 		}
 	}
+}
+
+// survey is the parts of new families in one request, by shape. A sender spreads
+// a scrape over its shards by hash, so a request is a fair sample of them.
+type survey map[*shape]*surveyed
+
+type surveyed struct {
+	// families has what came of each family, and parts in how many families each part came.
+	families map[uint64]surveyedFamily
+	parts    map[uint64]int
+	traits   traits
+}
+
+type surveyedFamily struct {
+	parts  int
+	traits traits
+}
+
+func (v survey) add(s *shape, family, part uint64, t traits) {
+	if v[s] == nil {
+		v[s] = &surveyed{families: map[uint64]surveyedFamily{}, parts: map[uint64]int{}}
+	}
+	seen, f := v[s], v[s].families[family]
+	seen.families[family] = surveyedFamily{f.parts + 1, f.traits | t}
+	seen.parts[part]++
+	seen.traits |= t
+}
+
+// estimate sets the sizes that a request shows.
+func (h *histograms) estimate(v survey) {
+	// Shards leave as many _sum series without siblings as _count series. Many more of those are gauges.
+	const many = 8
+	alone := map[traits]int{}
+	for s, seen := range v {
+		if len(s.parts) == 1 {
+			alone[seen.traits] += len(seen.families)
+		}
+	}
+	for s, seen := range v {
+		if len(s.parts) == 1 && seen.traits == hasCount && alone[hasCount] >= many*(1+alone[hasSum]/2) {
+			s.estimate = 1
+		} else if seen.traits.complete() {
+			s.estimate = min(max(len(s.parts), len(seen.parts)+seen.missedParts()), maxParts)
+		}
+		h.fit(s)
+	}
+}
+
+// missedParts is a generous guess at the parts that came in no family: they are few if few came in only one.
+func (s *surveyed) missedParts() (missed int) {
+	for _, f := range s.families {
+		if f.traits.complete() && f.parts >= len(s.parts) {
+			return 0
+		}
+	}
+	for _, families := range s.parts {
+		if families == 1 {
+			missed += 3
+		}
+	}
+	return missed
 }

@@ -2,23 +2,37 @@ package admission
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 
-	"github.com/cardguard/cardguard/cardinality"
-	"github.com/cardguard/cardguard/internal/report"
-	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
 
-// Usage is what is forwarded of one metric, or of all.
+// Usage is what is forwarded of one metric or team, or of all.
 type Usage struct {
-	Name           string
-	Forwarded      int
-	SamplesPerTick float64
-	// Unaltered is true if every offered series is forwarded as it is, so that
-	// Forwarded is also the exact number of offered series.
+	Name      string
+	Forwarded int
+	// Held counts the offered series that are forwarded or merged.
+	Held int
+	// SamplesPerTick counts all offered samples, and ForwardedPerTick those of the held series.
+	SamplesPerTick, ForwardedPerTick float64
+	// Unaltered is true if every offered series of a metric, or of all, is forwarded
+	// as it is, so that Forwarded is also the exact number of offered series.
 	Unaltered bool
 }
+
+// add counts a group of a metric or team that was first seen at since.
+func (u *Usage) add(s *groups, g *group, since float64) {
+	u.Forwarded, u.Held = u.Forwarded+g.forwarded, u.Held+g.held
+	if ticks := s.now - max(since, s.readAt[0]); ticks > 0 {
+		rate := float64(g.recentSamples()) / ticks
+		if u.SamplesPerTick += rate; !g.dropped {
+			u.ForwardedPerTick += rate
+		}
+	}
+}
+
+func (s *groups) isUnaltered(m *metric) bool { return s.slice >= max(m.alteredUntil, s.inexactUntil) }
 
 // Health says what a lack of memory costs.
 type Health struct {
@@ -28,197 +42,92 @@ type Health struct {
 	MemoryFull bool
 }
 
-// Health returns the ledger's health.
-func (l *Ledger) Health() Health {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	return Health{Exact: l.slice >= l.inexactUntil, MemoryFull: l.slice < l.fullUntil}
+// Health returns the controller's health.
+func (c *Controller) Health() Health {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return Health{Exact: c.env.slice >= c.groups.inexactUntil, MemoryFull: c.env.slice < c.groups.fullUntil}
 }
 
-func (l *Ledger) usageLocked(m *metric) Usage {
-	return Usage{
-		Name: m.name, Forwarded: m.forwarded, SamplesPerTick: m.samplesPerTick(l.now),
-		Unaltered: l.slice >= max(m.alteredUntil, l.inexactUntil),
-	}
+// IsEmpty reports whether no series is forwarded or was lately refused.
+func (c *Controller) IsEmpty() bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return len(c.groups.metrics)+c.index.inherited.Len() == 0
 }
 
-// Total returns the usage of the whole tenant.
-func (l *Ledger) Total() Usage {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	total := l.usageLocked(&l.total)
-	total.Forwarded = l.outputs.ids.Len()
+// Holds reports whether an offered series is forwarded or merged.
+func (c *Controller) Holds(id series.ID) bool {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	own := c.index.classOf(&c.index.outputs, id)
+	return own.exists() && own.Action == Forward || c.index.sources.Get(uint64(id)) != 0
+}
+
+// Total returns the usage of the whole tenant, without Held and ForwardedPerTick.
+func (c *Controller) Total() Usage {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	total := Usage{Unaltered: c.groups.isUnaltered(c.groups.all.metric)}
+	total.add(&c.groups, &c.groups.all, 0)
+	total.Forwarded, total.ForwardedPerTick = c.index.outputs.Len(), 0
 	return total
 }
 
-// Metrics returns the usage of every metric, in no order.
-func (l *Ledger) Metrics() []Usage {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	all := make([]Usage, 0, len(l.metrics))
-	for _, m := range l.metrics {
-		all = append(all, l.usageLocked(m))
+// Forwarded returns the forwarded series of a metric. Unlike Metric, it takes no time.
+func (c *Controller) Forwarded(metricName string) int {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if m := c.groups.metricNamed(metricName); m != nil {
+		return m.forwarded
 	}
-	return all
+	return 0
+}
+
+// ForwardedOfTeam is Forwarded within one team.
+func (c *Controller) ForwardedOfTeam(metricName, team string) int {
+	of := func(g *group) bool { return g.metric.name == metricName && *g.team.name.Load() == team }
+	return cmp.Or(c.metricsOf(of)...).Forwarded
+}
+
+// Metrics returns the usage of every metric, in no order.
+func (c *Controller) Metrics() []Usage { return c.metricsOf(func(*group) bool { return true }) }
+
+// TeamMetrics returns the usage of every metric within one team, in no order.
+func (c *Controller) TeamMetrics(team string) []Usage {
+	return c.metricsOf(func(g *group) bool { return *g.team.name.Load() == team })
 }
 
 // Metric returns the usage of one metric.
-func (l *Ledger) Metric(name string) Usage {
-	l.mu.RLock()
-	defer l.mu.RUnlock()
-	if m := l.metrics[l.Hasher.Term(series.NameLabel, name)]; m != nil {
-		return l.usageLocked(m)
-	}
-	return Usage{Name: name}
+func (c *Controller) Metric(name string) Usage {
+	return cmp.Or(append(c.metricsOf(func(g *group) bool { return g.metric.name == name }), Usage{Name: name})...)
 }
 
-var ruleKinds = map[policy.Kind]report.RuleKind{
-	policy.Rewrite: report.Rewrite, policy.SeriesLimit: report.SeriesLimit, policy.ValueLimit: report.ValueLimit,
-}
-
-// Rules returns what each rule has done, in the order of the rules, with its
-// fullest budgets, and with the totals of other guards added. The series that live
-// rules save by merging are not included.
-func (l *Ledger) Rules(q report.Query, elsewhere []RuleTotals) []report.Rule {
-	othersOf := map[string][]RuleTotals{}
-	for _, totals := range elsewhere {
-		othersOf[totals.Name] = append(othersOf[totals.Name], totals)
-	}
-	// The planner and the estimates have caches, so this needs the whole lock.
-	l.mu.Lock()
-	budgets := map[uint64][]fullness{}
-	hasBudgets := map[string]bool{}
-	for _, b := range l.budgets {
-		if b.used() > 0 {
-			hasBudgets[b.rule] = true
-			budgets[b.definition] = append(budgets[b.definition], fullness{by: b.by, used: b.used(), series: b.series})
+func (c *Controller) metricsOf(wanted func(*group) bool) (all []Usage) {
+	places := map[*metric]int{}
+	for g := range reading(c, c.groups.byKey) {
+		if !wanted(g) {
+			continue
 		}
-	}
-	rules := l.planner.Rules()
-	if q.BusyRules {
-		var busy []*policy.Rule
-		for _, rule := range rules {
-			if l.tallies[rule.Name] != nil || hasBudgets[rule.Name] || othersOf[rule.Name] != nil {
-				busy = append(busy, rule)
-			}
+		i, has := places[g.metric]
+		if !has {
+			i, places[g.metric] = len(all), len(all)
+			all = append(all, Usage{Name: g.metric.name, Unaltered: c.groups.isUnaltered(g.metric)})
 		}
-		rules = busy
-	}
-	all := make([]report.Rule, len(rules))
-	ofRule := make([][]fullness, len(rules))
-	for i, rule := range rules {
-		all[i] = report.Rule{Name: rule.Name, Kind: ruleKinds[rule.Kind], DryRun: rule.DryRun, Budgets: []report.Budget{}}
-		if others := othersOf[rule.Name]; len(others) > 0 || l.tallies[rule.Name] != nil {
-			l.tallyLocked(rule).describe(&all[i], rule.Kind, others)
-		}
-		if hasBudgets[rule.Name] {
-			ofRule[i] = budgets[l.definitionOf(rule)]
-			for j := range ofRule[i] {
-				if f := &ofRule[i][j]; len(f.by) == len(rule.By) {
-					f.max, _ = l.planner.Max(rule.Name, f.by)
-				}
-			}
-		}
-	}
-	l.mu.Unlock()
-
-	for i, rule := range rules {
-		slices.SortFunc(ofRule[i], fullestFirst)
-		for _, f := range ofRule[i] {
-			all[i].MatchedSeries += f.series
-			if len(all[i].Budgets) < q.Limit && len(f.by) == len(rule.By) {
-				all[i].Budgets = append(all[i].Budgets, report.Budget{By: byLabels(rule, f.by), Used: f.used, Max: f.max})
-			}
-		}
+		all[i].add(&c.groups, g, g.metric.since)
 	}
 	return all
 }
 
-type fullness struct {
-	by                []string
-	used, max, series int
-}
-
-func fullestFirst(a, b fullness) int {
-	share := func(f fullness) float64 { return float64(f.used) / float64(max(f.max, 1)) }
-	if order := cmp.Or(cmp.Compare(share(b), share(a)), cmp.Compare(b.used, a.used)); order != 0 {
-		return order
+// Teams returns the usage of every team, in no order. Those that there was no memory for are one, named [policy.Overflow].
+func (c *Controller) Teams() []Usage {
+	teams := map[string]Usage{}
+	for g := range reading(c, c.groups.byKey) {
+		name := *g.team.name.Load()
+		u := teams[name]
+		u.Name = name
+		u.add(&c.groups, g, g.team.since)
+		teams[name] = u
 	}
-	return slices.Compare(a.by, b.by)
-}
-
-func byLabels(rule *policy.Rule, values []string) map[string]string {
-	by := make(map[string]string, len(values))
-	for i, name := range rule.By {
-		by[name] = values[i]
-	}
-	return by
-}
-
-func (t *tally) describe(r *report.Rule, kind policy.Kind, others []RuleTotals) {
-	r.DroppedSamples, r.MergedSamples = t.droppedSamples.Load(), t.mergedSamples.Load()
-	for _, totals := range others {
-		if t.mergeDropped(totals) {
-			r.DroppedSamples += totals.DroppedSamples
-			r.MergedSamples += totals.MergedSamples
-		}
-	}
-	dropped := max(0, t.dropped.Count()-t.readmitted.Count()) + t.wouldDrop
-	r.SeriesSaved = dropped
-	if kind == policy.Rewrite {
-		r.MatchedSeries = dropped + t.changed + t.merges.changed + t.quantiles.changed
-	}
-	if t.dryRun {
-		r.SeriesSaved += max(0, t.merges.changed-t.merges.outputs.ids.Len()) + max(0, t.quantiles.changed-t.quantiles.lone)
-		r.MergedSamples += t.merges.coinciding(t.merges.samples.Load())
-		r.DroppedSamples += t.quantiles.coinciding(t.quantiles.samples.Load())
-	}
-}
-
-// RuleTotals is what a rule has counted, in the form in which it outlives a clean stop.
-type RuleTotals struct {
-	Name           string `json:"name"`
-	Definition     uint64 `json:"definition"`
-	DryRun         bool   `json:"dry_run"`
-	DroppedSamples uint64 `json:"dropped_samples"`
-	MergedSamples  uint64 `json:"merged_samples"`
-	DroppedSeries  []byte `json:"dropped_series"`
-}
-
-// RuleTotals returns the totals of the rules that have done something.
-func (l *Ledger) RuleTotals() ([]RuleTotals, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	all := make([]RuleTotals, 0, len(l.tallies))
-	for _, t := range l.tallies {
-		dropped, err := t.dropped.MarshalBinary()
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, RuleTotals{t.name, t.definition, t.dryRun, t.droppedSamples.Load(), t.mergedSamples.Load(), dropped})
-	}
-	return all, nil
-}
-
-// AddRuleTotals adds totals to those of the rules that are still the same.
-func (l *Ledger) AddRuleTotals(all []RuleTotals) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	for _, rule := range l.planner.Rules() {
-		i := slices.IndexFunc(all, func(totals RuleTotals) bool { return totals.Name == rule.Name })
-		if i < 0 {
-			continue
-		}
-		if t := l.tallyLocked(rule); t.mergeDropped(all[i]) {
-			t.droppedSamples.Add(all[i].DroppedSamples)
-			t.mergedSamples.Add(all[i].MergedSamples)
-		}
-	}
-}
-
-// mergeDropped takes in the dropped series of totals, and reports whether they are this rule's.
-func (t *tally) mergeDropped(totals RuleTotals) bool {
-	var dropped cardinality.Window
-	return totals.Definition == t.definition && totals.DryRun == t.dryRun &&
-		dropped.UnmarshalBinary(totals.DroppedSeries) == nil && t.dropped.Merge(&dropped) == nil
+	return slices.Collect(maps.Values(teams))
 }

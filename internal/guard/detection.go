@@ -101,8 +101,11 @@ func (d *detection) count(state report.FindingState) int {
 	return len(slices.DeleteFunc(d.detector.Findings(), func(f report.Finding) bool { return f.State != state }))
 }
 
-func (d *detection) Forwarded(metric string, _ *string) int {
-	return d.t.ledger.Metric(metric).Forwarded
+func (d *detection) Forwarded(metric string, team *string) int {
+	if team == nil {
+		return d.t.ledger.Forwarded(metric)
+	}
+	return d.t.ledger.ForwardedOfTeam(metric, *team)
 }
 
 func (d *detection) ForwardedWhere(test func(metric string) bool) (series int) {
@@ -117,7 +120,7 @@ func (d *detection) ForwardedWhere(test func(metric string) bool) (series int) {
 func (d *detection) IsExact() bool { return d.t.ledger.Health().Exact }
 
 func (d *detection) RuleFor(ls series.Labels) string {
-	if e := d.t.ledger.Explain(ls); e.Verdict != report.Forwarded || e.As != ls.String() {
+	if e := d.t.ledger.Explain(ls, nil); e.Verdict != report.Forwarded || e.As != ls.String() {
 		return e.Rule
 	}
 	return ""

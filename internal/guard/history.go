@@ -28,5 +28,6 @@ func (s subject) Findings() []report.Finding {
 }
 
 func (s subject) Details() history.Details {
-	return history.Details{Metrics: s.metrics(), Rules: s.rules(report.Query{Limit: recordedBudgets, BusyRules: true})}
+	rules, _ := s.rules(report.Query{Limit: recordedBudgets, BusyRules: true})
+	return history.Details{Metrics: s.metrics(), Rules: rules}
 }

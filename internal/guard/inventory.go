@@ -30,7 +30,7 @@ func (w *write) takeInventory() {
 	}
 	w.tenant.inventory.Observe(len(b.Misses), func(i int) (string, series.ID) {
 		switch m, class := &b.Misses[i], b.Classes[b.Misses[i].Entry]; {
-		case class == admission.Relayed || class.Action == admission.Drop && !class.AllHidden:
+		case class == admission.Relayed || class.Refused || class.Folded:
 			return "", 0
 		case class.Action == admission.Forward && class.Metric() != "":
 			return class.Metric(), m.ID
@@ -38,7 +38,10 @@ func (w *write) takeInventory() {
 			return w.Request.Metric(int(m.Entry)), m.ID
 		}
 	}, func(i int) series.Labels {
-		w.labels = b.Labels(w.labels[:0], &b.Misses[i])
+		var err error
+		if w.labels, err = b.Labels(w.labels[:0], b.Misses[i].Entry); err != nil {
+			return nil
+		}
 		return w.labels
 	})
 	clear(w.labels[:cap(w.labels)])

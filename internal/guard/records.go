@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/rulestats"
 	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/state"
 )
@@ -72,15 +72,11 @@ func single(marshal func(*tenant) ([]byte, error)) func(*tenant, func([]byte)) e
 }
 
 func marshalRuleTotals(t *tenant) ([]byte, error) {
-	totals, err := t.ledger.RuleTotals()
-	if err != nil {
-		return nil, err
-	}
-	return json.Marshal(totals)
+	return json.Marshal(t.ledger.RuleTotals())
 }
 
 func loadRuleTotals(t *tenant, data []byte) error {
-	var totals []admission.RuleTotals
+	var totals []*rulestats.Totals
 	err := json.Unmarshal(data, &totals)
 	t.ledger.AddRuleTotals(totals)
 	return err
@@ -161,6 +157,5 @@ func (r replica) MoveClock(now float64) { r.t.moveClock(now) }
 
 func (r replica) Summary() (stage.Summary, error) {
 	ledger := r.t.ledger
-	rules, err := ledger.RuleTotals()
-	return stage.Summary{Exact: ledger.Health().Exact, Total: ledger.Total(), Metrics: ledger.Metrics(), Rules: rules, LastSample: r.t.lastSample.Load()}, err
+	return stage.Summary{Exact: ledger.Health().Exact, Total: ledger.Total(), Metrics: ledger.Metrics(), Rules: ledger.RuleTotals(), LastSample: r.t.lastSample.Load()}, nil
 }

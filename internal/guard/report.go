@@ -62,8 +62,9 @@ func (v view) report(q report.Query) report.Report {
 		OfferedSeries: total.OfferedSeries, ForwardedSeries: total.ForwardedSeries,
 		SamplesPerSecond: total.SamplesPerSecond, LastSample: v.lastSample(), Sections: t.guard.sections(t.name),
 		Exact: v.isExact(), LearningUntil: t.detection.detector.LearningUntil(), Warnings: v.warnings(),
-		Rules: v.rules(q), Findings: head(t.detection.findings(), q.Limit),
+		Findings: head(t.detection.findings(), q.Limit),
 	}
+	r.Rules, r.SavedByDryRuns = v.rules(q)
 	finds := report.Searcher(q.Search)
 	r.Metrics = head(slices.DeleteFunc(v.metrics(), func(m report.Metric) bool { return !finds(m.Name) }), q.Limit)
 	for _, d := range t.counts.tracker.Drivers(q.Limit) {
@@ -115,24 +116,26 @@ func (g *Guard) Explain(tenantName, selector string) (report.Explanation, error)
 	if err != nil {
 		return report.Explanation{}, err
 	}
-	ls = slices.DeleteFunc(ls, func(l series.Label) bool { return slices.Contains(g.opts.ReplicaLabels, l.Name) })
+	isReplica := func(l series.Label) bool { return slices.Contains(g.opts.ReplicaLabels, l.Name) }
+	replica := slices.DeleteFunc(slices.Clone(ls), func(l series.Label) bool { return !isReplica(l) })
+	ls = slices.DeleteFunc(ls, isReplica)
 	t := g.tenants.get(tenantName)
 	if t == nil {
 		account := g.memory.NewAccount(memory.Series)
 		defer account.Close()
 		ledger, rules := admission.New(admission.Options{Hasher: g.hasher, Series: account, Cache: account}), g.currentRules()
 		ledger.SetRules(rules.For(tenantName), rules.Digest())
-		return ledger.Explain(ls), nil
+		return ledger.Explain(ls, replica), nil
 	}
-	return redacted(t, func(v view) report.Explanation { return v.lookup().Explain(ls) }), nil
+	return redacted(t, func(v view) report.Explanation { return v.lookup(replica...).Explain(ls) }), nil
 }
 
-func (v view) lookup() lookup.Tenant {
-	return lookup.Tenant{Tracker: v.t.counts.tracker, Judge: v.judge}
+func (v view) lookup(replica ...series.Label) lookup.Tenant {
+	return lookup.Tenant{Tracker: v.t.counts.tracker, Judge: func(ls series.Labels) report.Explanation { return v.judge(ls, replica) }}
 }
 
-func (v view) judge(ls series.Labels) report.Explanation {
-	e := v.t.ledger.Explain(ls)
+func (v view) judge(ls, replica series.Labels) report.Explanation {
+	e := v.t.ledger.Explain(ls, replica)
 	if as, err := policy.ParseSeries(e.As); err == nil && e.Verdict == report.Merged &&
 		series.PartOf(as).Kind == series.Quantile && v.merging.Unmergeable[as.Metric()] > 0 {
 		e.Verdict, e.As = report.Dropped, ""

@@ -111,7 +111,7 @@ func TestRemovingARewriteLetsNoFloodPastALimit(t *testing.T) {
 	eachDeployment(t, dropUser+limitOf(5), func(r *rig) {
 		r.scrape(users(1, 50))
 		r.reload(limitOf(5))
-		r.wantSeries(r.scrape(users(1, 50)), users(1, 4))
+		r.wantSeries(r.scrape(users(1, 50)), users(1, 5))
 	})
 }
 

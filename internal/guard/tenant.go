@@ -25,7 +25,7 @@ type tenant struct {
 	stage.Stages
 
 	clock     *window.Clock
-	ledger    *admission.Ledger
+	ledger    *admission.Controller
 	merging   *stage.Merging
 	counts    counts
 	inventory *inventory.Inventory
@@ -79,7 +79,7 @@ func (g *Guard) newTenant(name string) *tenant {
 	})
 	t.ledger = admission.New(admission.Options{
 		Hasher: g.hasher, Series: t.newAccount(memory.Series), Cache: cache,
-		Shared: g.opts.Deployment.Status() != nil, IsMerged: t.merging.IsMerged,
+		TeamLabel: g.opts.TeamLabel, Clustered: g.opts.Deployment.Status() != nil,
 	})
 	t.Stages = g.opts.Deployment.Stages(stage.Local{Name: t.name, Clock: t.clock, Ledger: t.ledger, Merging: t.merging, Replica: replica{t}})
 
@@ -166,7 +166,7 @@ func (t *tenant) moveClock(now float64) (counting uint64) {
 	t.counts.tracker.Advance(counting)
 	t.ledger.Advance(now)
 	if window.SliceOf(counting) > window.SliceOf(t.countingTick) && window.SliceOf(uint64(now)) <= window.SliceOf(t.clock.Tick()) {
-		t.applyRules() // the ledger renews nothing, and the sketches must still see every series once
+		t.ledger.Recount() // the ledger renews nothing, and the sketches must still see every series once
 	}
 	t.clock.MoveTo(now)
 	t.countingTick = counting

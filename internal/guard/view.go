@@ -9,6 +9,7 @@ import (
 	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/rulestats"
 	"github.com/cardguard/cardguard/internal/stage"
 )
 
@@ -114,21 +115,18 @@ func (v view) metrics() []report.Metric {
 	return all
 }
 
-// rules returns what each rule has done, the one that saves most first.
-func (v view) rules(q report.Query) []report.Rule {
-	var elsewhere []admission.RuleTotals
+// rules returns what each rule has done, the one that saves most first, and what all dry runs would save together.
+func (v view) rules(q report.Query) (rules []report.Rule, savedByDryRuns int) {
+	var elsewhere []*rulestats.Totals
 	for _, s := range v.others {
 		elsewhere = append(elsewhere, s.Rules...)
 	}
-	rules := v.t.ledger.Rules(q, elsewhere)
-	for i := range rules {
-		rules[i].SeriesSaved += v.merging.Saved[rules[i].Name]
-	}
+	rules, savedByDryRuns = v.t.ledger.Rules(q, elsewhere, v.merging.Saved)
 	slices.SortStableFunc(rules, func(a, b report.Rule) int { return b.SeriesSaved - a.SeriesSaved })
 	if q.BusyRules {
-		return rules
+		return rules, savedByDryRuns
 	}
-	return head(rules, q.Limit)
+	return head(rules, q.Limit), savedByDryRuns
 }
 
 // isExact reports whether every guard tracks all the series that it forwards.

@@ -86,7 +86,7 @@ func (w *write) edit() {
 		case admission.Forward:
 		case admission.Drop:
 			w.Request.Drop(i)
-		case admission.Route:
+		case admission.Merge:
 			w.Sources = append(w.Sources, i)
 		}
 	}
@@ -126,6 +126,9 @@ func (w *write) commit(answer remotewrite.Answer) remotewrite.Answer {
 		if answer.Retryable() && slices.ContainsFunc(w.Admitted.Misses, func(m admission.Miss) bool { return !m.Counted }) {
 			t.clock.FailedWithNews()
 		}
+		if answer.Retryable() {
+			t.ledger.Retry(&w.Admitted)
+		}
 		t.Aggregator.Abort(&w.Write)
 		t.guard.samples.failed.Add(samplesIn(w.Request.Offered()))
 		return answer
@@ -137,7 +140,7 @@ func (w *write) commit(answer remotewrite.Answer) remotewrite.Answer {
 
 // countSamples puts each sample of a request under one outcome.
 func (w *write) countSamples(accepted bool) {
-	w.tenant.ledger.CountSamples(&w.Admitted)
+	w.tenant.ledger.Commit(&w.Admitted)
 	counts, kept := &w.tenant.guard.samples, samplesIn(w.Request.Kept())
 	if accepted {
 		counts.forwarded.Add(kept)

@@ -32,8 +32,8 @@ type shard struct {
 
 // fill returns how full a shard is once it has grown, and when it must grow, in percent.
 // From four million entries in all, three bytes less for each is worth a few nanoseconds more.
-func (s *shard) fill() (least, most int) {
-	if s.used < 4<<20/Shards {
+func (s *shard) fill(dense bool) (least, most int) {
+	if !dense && s.used < 4<<20/Shards {
 		return 64, 80
 	}
 	return 80, 87
@@ -67,9 +67,9 @@ func (s *shard) find(id uint64) (at, slot int) {
 }
 
 // add takes an id that the shard doesn't have.
-func (s *shard) add(id uint64, value uint32) {
-	if _, most := s.fill(); s.used*100 >= len(s.buckets)*bucketSlots*most {
-		s.resize()
+func (s *shard) add(id uint64, value uint32, dense bool) {
+	if _, most := s.fill(dense); s.used*100 >= len(s.buckets)*bucketSlots*most {
+		s.resize(dense)
 	}
 	s.used++
 	s.place(id, value)
@@ -97,9 +97,9 @@ func (s *shard) remove(at, slot int) {
 	s.used--
 }
 
-func (s *shard) resize() {
+func (s *shard) resize(dense bool) {
 	old := s.buckets
-	least, _ := s.fill()
+	least, _ := s.fill(dense)
 	s.buckets = make([]bucket, s.used*100/least/bucketSlots+1)
 	for i := range old {
 		for slot, value := range old[i].values {

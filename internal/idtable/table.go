@@ -20,6 +20,8 @@ const (
 // Table maps well-mixed ids to values other than 0. The zero Table is empty.
 // Reads may run side by side, but not beside a write.
 type Table struct {
+	// Dense makes a table of any size grow as sparingly as a very large one.
+	Dense bool
 	shards []shard // none, one, or Shards; each has a bucket or more
 	used   int
 }
@@ -113,7 +115,7 @@ func (t *Table) Put(id uint64, value uint32) (old uint32) {
 		old, s.buckets[at].values[slot] = s.buckets[at].values[slot], value
 		return old
 	}
-	s.add(id, value)
+	s.add(id, value, t.Dense)
 	t.used++
 	return 0
 }
@@ -122,10 +124,10 @@ func (t *Table) reshard(shards int) {
 	whole := *t
 	t.shards = make([]shard, shards)
 	for n := range t.shards {
-		t.shards[n].resize()
+		t.shards[n].resize(t.Dense)
 	}
 	for id, value := range whole.Shard(0) {
-		t.shardOf(id).add(id, value)
+		t.shardOf(id).add(id, value, t.Dense)
 	}
 }
 
@@ -177,6 +179,6 @@ func (t *Table) DeleteFunc(n int, remove func(id uint64, value uint32) bool) {
 	t.used -= before - s.used
 	// After much churn a rehash also brings entries back to their first bucket.
 	if s.used < before && (s.used*2 < (len(s.buckets)-1)*bucketSlots || s.used < before*7/8) {
-		s.resize()
+		s.resize(t.Dense)
 	}
 }

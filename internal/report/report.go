@@ -78,6 +78,8 @@ type Report struct {
 	Drivers  []Driver  `json:"drivers"`
 	Rules    []Rule    `json:"rules"`
 	Findings []Finding `json:"findings"`
+	// SavedByDryRuns is the series that all dry runs would save together.
+	SavedByDryRuns int `json:"dry_runs_series_saved"`
 }
 
 // Delivery says why a tenant's samples don't reach the storage, and is "" while they do.
@@ -119,6 +121,7 @@ type Rule struct {
 	Name   string   `json:"name"`
 	Kind   RuleKind `json:"kind"`
 	DryRun bool     `json:"dry_run"`
+	Notes
 	// MatchedSeries counts the offered series that a rewrite changes or drops,
 	// or the forwarded series that a limit covers.
 	MatchedSeries  int      `json:"matched_series"`
@@ -130,11 +133,25 @@ type Rule struct {
 
 // Budget is how full one budget of a limit is.
 type Budget struct {
-	By   map[string]string `json:"by"`
-	Used int               `json:"used"`
-	Max  int               `json:"max"`
-	// Refused counts the series that it has no room for.
-	Refused int `json:"refused"`
+	By map[string]string `json:"by"`
+	// Used leaves out the series of ended targets. Peak is the most that it has been.
+	Used int `json:"used"`
+	Peak int `json:"peak"`
+	Max  int `json:"max"`
+	// Ended counts the places that ended targets have left for new ones.
+	Ended int `json:"ended,omitempty"`
+	// Refused counts the series that it has had no room for within the window, and RefusedSamples
+	// all their samples so far. In a dry run, they are those that enforcing would have refused.
+	Refused        int    `json:"refused"`
+	RefusedSamples uint64 `json:"refused_samples"`
+	Notes
+}
+
+// Notes are what a rule or override says about itself.
+type Notes struct {
+	Owner       string    `json:"owner,omitempty"`
+	Description string    `json:"description,omitempty"`
+	Expires     time.Time `json:"expires,omitzero"`
 }
 
 // MetricDetail is one metric with its labels.

@@ -27,10 +27,10 @@ func (alone) Exchange(time.Time)              {}
 func (alone) Parallelism() int                { return 1 }
 func (alone) Status() *report.Cluster         { return nil }
 
-type localAdmitter struct{ ledger *admission.Ledger }
+type localAdmitter struct{ ledger *admission.Controller }
 
 func (a localAdmitter) Admit(_ context.Context, w *Write) (failure remotewrite.Answer, ok bool) {
-	a.ledger.LookUp(&w.Admitted, w.Request)
+	a.ledger.LookUp(&w.Admitted, w.Request.Batch())
 	a.ledger.Decide(&w.Admitted)
 	return failure, true
 }

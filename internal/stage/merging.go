@@ -121,11 +121,6 @@ func (m *Merging) Known() (records []state.Record) {
 // Types returns the types of the tenant's metrics.
 func (m *Merging) Types() *merge.Types { return m.types }
 
-// IsMerged is for [admission.Options].
-func (m *Merging) IsMerged(id series.ID, editID uint64) bool {
-	return m.standby.Load() || m.merger.Load().IsMerged(id, editID)
-}
-
 // IsEmpty reports whether nothing would be lost with the tenant.
 func (m *Merging) IsEmpty() bool { return m.standby.Load() || m.merger.Load().IsEmpty() }
 
@@ -184,9 +179,9 @@ func (m *Merging) Commit(w *Write) {
 		entry, class := &w.Request.Entries[source.Entry], w.Admitted.Classes[source.Entry]
 		if samples := int(entry.Samples + entry.Histograms); source.Route == merge.Merge {
 			w.MergedSamples += uint64(samples)
-			class.CountMerged(samples)
+			class.CountMerged(samples, 0)
 		} else if source.Route != merge.Pass {
-			class.CountDropped(samples)
+			class.CountMerged(0, samples)
 		}
 	}
 	select {
@@ -208,11 +203,11 @@ func (m *Merging) noteOthers(w *Write) {
 		if miss.Counted || class == admission.Relayed {
 			continue
 		}
-		if class.Foldable || class.Action == admission.Drop && !class.AllHidden {
+		if class.Foldable || class.Refused {
 			merger.NoteVeteran(miss.ID)
 		}
 		if class.Action == admission.Forward {
-			w.routing.labels = b.Labels(w.routing.labels[:0], miss)
+			w.routing.labels, _ = b.Labels(w.routing.labels[:0], miss.Entry)
 			merger.NoteTarget(w.routing.labels, w.Request.Entries[miss.Entry].Replica)
 		}
 	}
@@ -221,7 +216,7 @@ func (m *Merging) noteOthers(w *Write) {
 // learnTypes gives each metric, under the name that it is forwarded with, the type
 // that a 2.0 request states or that its offered name has. It runs once a slice.
 func (m *Merging) learnTypes(w *Write) {
-	var last *admission.Class
+	var last admission.Class
 	for i := range w.Admitted.Misses {
 		miss := &w.Admitted.Misses[i]
 		class := w.Admitted.Classes[miss.Entry]
@@ -230,7 +225,7 @@ func (m *Merging) learnTypes(w *Write) {
 		}
 		last = class
 		typ, family := w.Request.Type(miss.Entry), class.Metric()
-		w.routing.labels = w.Admitted.Labels(w.routing.labels[:0], miss)
+		w.routing.labels, _ = w.Admitted.Labels(w.routing.labels[:0], miss.Entry)
 		if offered := w.routing.labels.Metric(); typ == model.MetricTypeUnknown && offered != family {
 			typ = m.types.Declared(offered)
 		}

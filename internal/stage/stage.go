@@ -11,6 +11,7 @@ import (
 	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/rulestats"
 	"github.com/cardguard/cardguard/internal/state"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/internal/window"
@@ -100,10 +101,10 @@ type Stages struct {
 
 // Summary is what one guard has counted of a tenant, beside its sketches.
 type Summary struct {
-	Exact   bool                   `json:"exact"`
-	Total   admission.Usage        `json:"total"`
-	Metrics []admission.Usage      `json:"metrics"`
-	Rules   []admission.RuleTotals `json:"rules"`
+	Exact   bool                `json:"exact"`
+	Total   admission.Usage     `json:"total"`
+	Metrics []admission.Usage   `json:"metrics"`
+	Rules   []*rulestats.Totals `json:"rules"`
 	// LastSample is when the last write came, in Unix milliseconds.
 	LastSample int64 `json:"last_sample"`
 }
@@ -112,7 +113,7 @@ type Summary struct {
 type Local struct {
 	Name    string
 	Clock   *window.Clock
-	Ledger  *admission.Ledger
+	Ledger  *admission.Controller
 	Merging *Merging
 	Replica Replica
 }

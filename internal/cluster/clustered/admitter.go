@@ -15,7 +15,7 @@ type admitter struct{ *tenant }
 
 func (a admitter) Admit(ctx context.Context, w *stage.Write) (failure remotewrite.Answer, ok bool) {
 	b, applied := &w.Admitted, a.link.Applied()
-	a.Ledger.LookUp(b, w.Request)
+	a.Ledger.LookUp(b, w.Request.Batch())
 	if b.NeedsLatest() {
 		if a.link.CatchUp(); a.link.Applied() != applied {
 			a.Ledger.ReviewRefusals(b)

@@ -1,0 +1,294 @@
+package admission
+
+import (
+	"slices"
+
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/series"
+)
+
+// Batch is one request on its way through a controller: LookUp, Decide, and then
+// Commit, Retry or Withdraw. It can be used again after Clear.
+type Batch struct {
+	series.Batch
+	// Classes has the class of each entry: after LookUp the zero Class for a miss, after Decide for none.
+	Classes []Class
+	// Misses are the entries that LookUp left for Decide.
+	Misses []Miss
+	// Changes lists the series that are no longer forwarded under the labels that they had.
+	Changes []Change
+	// Invalid lists the entries that are no valid series, and FirstInvalid says why the first is not.
+	Invalid      []int
+	FirstInvalid error
+	// Urgent is set by Decide if it journalled something that other guards must know for the rest of this scrape.
+	Urgent bool
+
+	// The entries that LookUp has yet to find.
+	ids       []uint64
+	positions []position
+	entries   []uint32
+
+	undo          []undo
+	raised        []*barrier
+	hasRefusals   bool
+	surveyed      bool
+	addedAtLookUp uint64
+	// offer is the miss that is being decided, and ahead one that is being looked at meanwhile.
+	offer, ahead *offer
+}
+
+// Miss is an entry that needs more than a look-up.
+type Miss struct {
+	Entry int
+	ID    series.ID
+	// Counted is set by Decide if the counts of offered series needn't see it: they
+	// have in this slice, or it is no live series.
+	Counted bool
+
+	kind missKind
+	// wasRefused is true if the cache of refusals has a verdict on it that is out of date.
+	wasRefused bool
+}
+
+// missKind orders the work of Decide.
+type missKind uint8
+
+const (
+	// Series that have a place are charged before new ones ask for one.
+	known missKind = iota
+	unknown
+	// An entry with no live sample takes no place. It follows the verdict on its
+	// series, which may come later in the request.
+	lifeless
+)
+
+// Change says that the rules have moved a series away from the labels under which it was forwarded.
+type Change struct {
+	Entry int
+	// Former is the edit that led to those labels, or nil if they were its own. FormerID is their id.
+	Former   *series.Edit
+	FormerID series.ID
+	// WasMerged is true if other series had those labels too, and may still have.
+	WasMerged bool
+}
+
+// undo is a change that Withdraw can take back.
+type undo struct {
+	table *table
+	id    series.ID
+	// The entry that id had, if any, with its class.
+	entry idtable.Entry
+	class Class
+	// borrowed is true if the new entry took over the place of an ended target's series.
+	borrowed bool
+}
+
+// Clear lets go of the request and of all that borrows from it.
+func (b *Batch) Clear() {
+	clear(b.Classes)
+	clear(b.Changes)
+	clear(b.undo)
+	if len(b.Misses) > 0 {
+		b.offer.clear()
+		b.ahead.clear()
+	}
+	*b = Batch{
+		Classes: b.Classes[:0], Misses: b.Misses[:0], Changes: b.Changes[:0], undo: b.undo[:0],
+		ids: b.ids[:0], positions: b.positions[:0], entries: b.entries[:0], offer: b.offer, ahead: b.ahead,
+	}
+}
+
+// position is the index of an entry, with marks for what LookUp has found of it.
+type position uint32
+
+const (
+	// markKnown is for a series that has an entry, though it needs Decide.
+	markKnown position = 1 << (30 + iota)
+	markRefused
+)
+
+func (p position) entry() int { return int(p &^ (markKnown | markRefused)) }
+
+// LookUp finds the class of every entry that was decided in this slice, under the
+// present rules. It leaves the others in b.Misses. b must be clear.
+func (c *Controller) LookUp(b *Batch, offered series.Batch) {
+	c.capReplicas(offered.Entries)
+	c.lookUp(b, offered)
+}
+
+func (c *Controller) lookUp(b *Batch, offered series.Batch) {
+	n := len(offered.Entries)
+	b.Batch, b.Classes = offered, slices.Grow(b.Classes, n)[:n]
+	b.ids, b.positions, b.entries = slices.Grow(b.ids, n)[:n], slices.Grow(b.positions, n)[:n], slices.Grow(b.entries, n)[:n]
+	hasStale := false
+	for i := range offered.Entries {
+		e := &offered.Entries[i]
+		b.ids[i], b.positions[i], hasStale = uint64(e.ID), position(i), hasStale || e.Stale
+	}
+
+	c.mu.RLock()
+	// Rarely, more than the stamp decides whether a flowing series needs Decide.
+	careful := hasStale && c.rules.rollouts || c.env.slice < c.groups.all.metric.recheckUntil
+	b.addedAtLookUp = c.index.added
+	c.find(b, &c.index.sources, Merge, careful)
+	c.find(b, &c.index.outputs, Forward, careful)
+	c.find(b, &c.index.refusals, Drop, false)
+	c.mu.RUnlock()
+
+	for _, p := range b.positions {
+		i, kind := p.entry(), unknown
+		if p&markKnown != 0 {
+			kind = known
+		} else if !b.hasLiveSample(i) {
+			kind = lifeless
+		}
+		b.Misses = append(b.Misses, Miss{Entry: i, ID: b.Entries[i].ID, kind: kind, wasRefused: p&markRefused != 0})
+	}
+}
+
+// find looks for b.ids in one table, and keeps only those that it doesn't settle.
+func (c *Controller) find(b *Batch, t *table, action Action, careful bool) {
+	if t.Len() == 0 {
+		return
+	}
+	t.IDs.GetAll(b.ids, b.entries)
+	var (
+		left    int
+		last    idtable.Entry
+		class   Class
+		settled bool
+		mark    = markKnown
+		slice   = c.env.slice
+	)
+	if action == Drop {
+		mark = markRefused
+	}
+	for i, p := range b.positions {
+		if e := idtable.Entry(b.entries[i]); e != last {
+			last, class = e, c.index.classes.of(e)
+			settled = e.IsCurrent(slice) && class.Action == action && c.holds(class.Decision)
+			b.hasRefusals = b.hasRefusals || settled && class.Refused
+		}
+		if settled && (!careful || !b.Entries[p.entry()].Stale && (action == Merge || slice >= class.group.metric.recheckUntil)) {
+			if b.Classes[p.entry()] = class; action == Drop && class.barrier != nil {
+				b.raise(class.barrier, b.Timestamp(p.entry()))
+			}
+			continue
+		}
+		if last != 0 {
+			p |= mark
+		}
+		b.ids[left], b.positions[left] = b.ids[i], p
+		left++
+	}
+	b.ids, b.positions = b.ids[:left], b.positions[:left]
+}
+
+// holds reports whether nothing has happened that could change a decision.
+func (c *Controller) holds(d *Decision) bool {
+	return d.epoch == c.rules.epoch && (d.budget == nil || d.budget.version == d.version)
+}
+
+// raise needs only the read lock. Decide tells the other guards.
+func (b *Batch) raise(barrier *barrier, timestamp int64) {
+	if barrier.raise(timestamp) && !slices.Contains(b.raised[max(0, len(b.raised)-4):], barrier) {
+		b.raised = append(b.raised, barrier)
+	}
+}
+
+func (b *Batch) hasLiveSample(i int) bool {
+	e := &b.Entries[i]
+	return e.Samples+e.Histograms > 0 && !(e.Stale && b.OnlyStale(i))
+}
+
+// MaxReplicas is how many values of the replica labels a tenant may use in a window.
+const MaxReplicas = 128
+
+// capReplicas makes a replica label an ordinary part of a series' identity once
+// there are too many values of it. Otherwise it would be a way around every limit.
+func (c *Controller) capReplicas(entries []series.Entry) {
+	var last uint64
+	isReplica := true
+	for i := range entries {
+		e := &entries[i]
+		if e.Replica == 0 {
+			continue
+		}
+		if e.Replica != last {
+			last, isReplica = e.Replica, c.admitReplica(e.Replica)
+		}
+		if !isReplica {
+			e.ID += series.ID(e.Replica)
+		}
+	}
+}
+
+func (c *Controller) admitReplica(replica uint64) bool {
+	c.mu.RLock()
+	e := c.index.replicas.Get(replica)
+	current, full := e.IsCurrent(c.env.slice), c.index.replicas.Len() >= MaxReplicas
+	c.mu.RUnlock()
+	if current || e == 0 && full {
+		return current
+	}
+	c.change(func() { c.env.stamp(&c.index.replicas, replica, 1) })
+	c.records.flush()
+	return true
+}
+
+// Commit counts b's samples for their metrics, teams and rules, once the sender won't send them again.
+func (c *Controller) Commit(b *Batch) {
+	class, samples, total := untracked, uint64(0), uint64(0)
+	count := func() {
+		if total += samples; class.group != unlisted {
+			class.group.samples.Add(samples)
+		}
+		for _, e := range class.effects {
+			e.CountSamples(samples)
+		}
+	}
+	for i, next := range b.Classes {
+		if next != class {
+			count()
+			class, samples = next, 0
+		}
+		if e := &b.Entries[i]; class.Decision != Relayed.Decision {
+			samples += uint64(e.Samples + e.Histograms)
+		}
+	}
+	count()
+	c.groups.all.samples.Add(total)
+}
+
+// Retry is for a request that the sender will send again. Its places stay, and its changes are listed again.
+func (c *Controller) Retry(b *Batch) {
+	if len(b.Changes) > 0 {
+		c.change(func() {
+			for _, change := range b.Changes {
+				c.index.keepUnsent(b.Entries[change.Entry].ID, change)
+			}
+		})
+	}
+}
+
+// Withdraw takes back what Decide did with b's series, when the upstream turns out not to know the sender.
+func (c *Controller) Withdraw(b *Batch) {
+	x := &c.index
+	c.change(func() {
+		for _, u := range slices.Backward(b.undo) {
+			switch {
+			case u.table == &c.histograms.families:
+				c.histograms.end(uint64(u.id))
+			case u.entry == 0:
+				if class := x.classes.of(x.remove(u.table, u.id)); u.borrowed && class.exists() {
+					for _, ch := range class.group.charges {
+						c.env.repay(ch.budget, 1)
+					}
+				}
+			case x.classes.of(u.entry) == u.class:
+				x.assign(u.table, u.id, u.entry.Payload(), idtable.Unsettled)
+			}
+		}
+	})
+	c.records.flush()
+}

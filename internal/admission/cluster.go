@@ -1,0 +1,170 @@
+package admission
+
+import (
+	"slices"
+
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/series"
+)
+
+// Guards in a cluster each hold the whole index, and apply one another's journals.
+// That keeps budgets exact if only one guard at a time, having applied all
+// that came before, gives out new places.
+
+// Apply takes in a record that another guard journalled, or saved to stand alone.
+func (c *Controller) Apply(data []byte) error { return c.load(&loader{foreign: true}, data) }
+
+// NeedsLatest reports whether b holds a series that another guard may have
+// admitted a moment ago. It is false if all are flowing or dropped by a rewrite.
+func (b *Batch) NeedsLatest() bool {
+	return b.hasRefusals || slices.ContainsFunc(b.Misses, func(m Miss) bool { return m.kind != known })
+}
+
+// NotFlowing lists, in order and before Decide, the entries for which NeedsLatest is true.
+func (b *Batch) NotFlowing() (entries []int) {
+	for i, c := range b.Classes {
+		if c.exists() && c.Refused {
+			entries = append(entries, i)
+		}
+	}
+	for _, m := range b.Misses {
+		if m.kind != known {
+			entries = append(entries, m.Entry)
+		}
+	}
+	slices.Sort(entries)
+	return entries
+}
+
+// ReviewRefusals repeats LookUp if it refused a series, after Apply has changed the index.
+func (c *Controller) ReviewRefusals(b *Batch) {
+	if offered, raised := b.Batch, b.raised; b.hasRefusals {
+		b.Clear()
+		b.raised = raised
+		c.lookUp(b, offered)
+	}
+}
+
+// DecideWithoutAdmitting is Decide for the misses that need no new place in a budget, nor
+// new labels that another guard may be giving to another series. It reports whether
+// those were all. If not, call Decide for the rest.
+func (c *Controller) DecideWithoutAdmitting(b *Batch) (done bool) { return c.decide(b, false) }
+
+// Inherit lets the series flow that flowed in old, a controller with another seed that
+// is no longer used. Ids mean nothing under another seed, so for a window each new
+// series is looked up under the old one too. Call it after Loaded.
+func (c *Controller) Inherit(old *Controller) {
+	x := &c.index
+	c.change(func() {
+		for _, h := range append(old.index.formerHashers, old.env.Hasher) {
+			x.addFormerHasher(h)
+			c.env.journal.op(opFormerSeed, h.Seed())
+		}
+		c.rules.epoch++
+	})
+	for shard := range idtable.Shards {
+		c.change(func() {
+			for _, t := range [...]*table{&old.index.outputs, &old.index.sources} {
+				for id, e := range t.IDs.Shard(shard) {
+					class := old.index.classes.of(idtable.Entry(e))
+					if own := class.Action == Forward || class.Shared || !class.isOutput; own && !class.Folded && class.group.ending == nil {
+						c.env.stamp(&x.inherited, id, 1)
+					}
+				}
+			}
+			for id := range old.index.inherited.IDs.Shard(shard) {
+				c.env.stamp(&x.inherited, id, 1)
+			}
+		})
+		c.records.flush()
+	}
+}
+
+// applyEntry takes in that another guard forwarded a series in a slice.
+func (l *loader) applyEntry(t *table, id uint64, old idtable.Entry, stored *storedClass, slice uint64) {
+	c, x := l.c, &l.c.index
+	own, theirs, slot := x.classes.of(old), stored.decision(c.env.Hasher), old.Payload()
+	var ending uint64
+	if own.exists() && own.group.ending != nil {
+		ending = own.group.ending.id
+	}
+	// This guard's own plan holds, unless the other knows better what has become of the series.
+	keep := own.exists() && ending == stored.group.endingID && (own.Action == Merge && theirs.Action == Forward ||
+		own.epoch >= c.rules.since && own.Action == theirs.Action && own.EditID == theirs.EditID && own.sources >= theirs.sources && (own.Shared || !theirs.Shared))
+	if keep && old.Age(slice) == 0 {
+		return
+	}
+	if !keep {
+		slot = l.slotFor(stored)
+	}
+	if old == 0 {
+		x.forgetRefusal(series.ID(id), series.ID(id))
+	}
+	if own.exists() && own.Action == Forward && theirs.Action == Merge {
+		c.groups.recheckFamily(series.PartOfName(own.Metric()).Family)
+	}
+	// The series has its place, but this guard has yet to count it in that slice.
+	x.place(t, id, idtable.NewEntry(slot, slice)|idtable.Unsettled)
+	x.classes.bySlot[slot].group.notePeaks()
+}
+
+// absorb keeps what this guard knows of a target, and the other that wrote t may not have.
+func (t *target) absorb(own *target) {
+	t.hasUp, t.seenIn = t.hasUp || own.hasUp, max(t.seenIn, own.seenIn)
+	if t.ending == nil && t.hasUp == own.hasUp {
+		t.ending = own.ending
+	}
+	hasEnded := t.ending != nil && t.ending.open && t.hasUp
+	if own.born == 0 || hasEnded && own.born <= t.ending.at || t.born == 0 && t.ending != own.ending || t.born == 0 && t.hasUp && t.ending != nil {
+		return
+	}
+	// A guard takes a target for old if it first meets a series of it that another has admitted.
+	if t.born == 0 || t.born == longAgo || own.born != longAgo && own.born <= t.born {
+		t.born, t.bornIn = own.born, own.bornIn
+	}
+	t.second, t.size, t.sizeAtTop, t.topAt = max(t.second, own.second), max(t.size, own.size), own.sizeAtTop, own.topAt
+	if len(own.passes) > len(t.passes) {
+		t.passes = own.passes
+	}
+}
+
+// histogramNews takes in what another guard has learned of a histogram. That is left
+// out when it comes from disk: a snapshot doesn't hold it, so it may be incomplete.
+func (l *loader) histogramNews(op byte) {
+	h, key := &l.c.histograms, l.Word()
+	switch op {
+	case opPart:
+		part, traits, probe, timestamp := l.Word(), traits(l.Number()), l.Word(), int64(l.Word())
+		if l.Err() != nil || !l.foreign {
+			return
+		}
+		if s := h.ensureShape(key); s != nil {
+			h.stampPart(s, part, traits)
+			s.watch(probe, timestamp)
+		}
+	case opShapeKnown:
+		if l.Err() == nil && l.foreign {
+			h.shapeIsKnown(h.shapes[key], false)
+		}
+	case opBarrier:
+		if timestamp := int64(l.Word()); l.Err() == nil && l.foreign {
+			l.raise(key, timestamp)
+		}
+	}
+}
+
+func (l *loader) raise(key uint64, timestamp int64) {
+	for _, owner := range [...]uint64{key, key - establishedOffset} {
+		var b *barriers
+		if s := l.c.histograms.shapes[owner]; s != nil {
+			b = &s.barriers
+		} else if budget := l.c.budgets.byKey[owner]; budget != nil {
+			b = &budget.barriers
+		}
+		if b != nil && owner == key {
+			b.all.raise(timestamp)
+		} else if b != nil {
+			b.established.raise(timestamp)
+		}
+	}
+}

@@ -1,0 +1,230 @@
+// Package admission decides, exactly, which series of one tenant are forwarded.
+//
+// The index remembers an id, a stamp and a [Class] for each series, and nothing else.
+// A class is a [Decision], which says what the rules do, and a group, which says
+// whose series they are and in which budgets they have a place.
+//
+// [Controller.LookUp] answers for the series that were decided in this slice of
+// the window. [Controller.Decide] takes the rest: judge.go works out the verdict
+// and changes nothing, and admit.go and refuse.go carry it out. Budgets count the
+// places, reservations keep histograms whole, and targets pass places on in a rollout.
+package admission
+
+import (
+	"iter"
+	"slices"
+	"sync"
+
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/pace"
+	"github.com/cardguard/cardguard/internal/rulestats"
+	"github.com/cardguard/cardguard/internal/window"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
+)
+
+// Options configure a Controller.
+type Options struct {
+	Hasher series.Hasher
+	// Series pays for what admission must know, Cache for what only saves work or feeds reports.
+	Series, Cache *memory.Account
+	// TeamLabel names the label whose value, after the rewrites, is a series' team.
+	TeamLabel string
+	// Clustered is true if other guards apply the journal: see [Controller.Apply].
+	Clustered bool
+}
+
+// env is what all parts of a Controller have in common.
+type env struct {
+	Options
+	now     float64 // in ticks
+	slice   uint64
+	journal encoder
+}
+
+// Controller holds one tenant's series and budgets. It is safe for concurrent use.
+type Controller struct {
+	// advancing lets one caller at a time begin a slice. It comes before mu.
+	advancing sync.Mutex
+	// records takes what was journalled under mu to the disk, after mu is released.
+	records outbox
+
+	// mu guards the rest. Known series and reports need it only for reading.
+	mu         sync.RWMutex
+	env        env
+	rules      ruleSet
+	index      index
+	groups     groups
+	budgets    budgets
+	histograms histograms
+	targets    targets
+	stats      *rulestats.Stats
+	loader     loader
+}
+
+// ruleSet is the present rules, and what follows from them.
+type ruleSet struct {
+	*policy.Planner
+	// A decision holds while it has the present epoch. Those from since on were made under these rules.
+	epoch, since uint32
+	// digest stands for the rules files, limitsDigest for what their limits cover.
+	digest, limitsDigest uint64
+	// newUntil is the slice until which a scrape may have begun under other rules.
+	newUntil uint64
+	// mayCoincide is true if a rule can give one series the labels of another.
+	mayCoincide bool
+	// rollouts is true if a limit passes places on.
+	rollouts bool
+	// reads names the labels that decide a series' group.
+	reads []string
+}
+
+// New returns an empty controller. Call SetRules before anything else.
+func New(opts Options) *Controller {
+	c := &Controller{env: env{Options: opts, journal: encoder{off: true}}, stats: rulestats.New(opts.Hasher, opts.Cache)}
+	c.index, c.groups, c.budgets = newIndex(&c.env), newGroups(&c.env), newBudgets(&c.env)
+	c.histograms, c.targets = newHistograms(&c.env), newTargets(&c.env)
+	return c
+}
+
+// SetRules takes a planner, and the digest of its rules files. Each known series is
+// planned again at its next sample, and until then keeps the places that it has.
+func (c *Controller) SetRules(planner *policy.Planner, digest uint64) {
+	rules := ruleSet{Planner: planner, digest: series.Mix(digest, uint64(len(planner.Rules()))), reads: []string{series.NameLabel, c.env.TeamLabel}}
+	var limits []*policy.Rule
+	for _, rule := range planner.Rules() {
+		rules.mayCoincide = rules.mayCoincide || rule.ChangesLabels()
+		if rule.Kind != policy.Rewrite {
+			limits, rules.reads = append(limits, rule), append(rules.reads, rule.Reads()...)
+			rules.limitsDigest += series.Mix(rule.ScopeDigest(), c.env.Hasher.Text(rule.Name))
+			rules.rollouts = rules.rollouts || rule.Rollouts > 0
+		}
+	}
+	rules.reads = slices.Compact(slices.Sorted(slices.Values(rules.reads)))
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.rules
+	rules.epoch, rules.since, rules.newUntil = old.epoch+1, old.epoch+1, c.env.slice+idtable.ShortLifetime
+	c.rules = rules
+	// Where every series has two entries, the memory matters more than a few nanoseconds.
+	c.index.outputs.IDs.Dense = rules.mayCoincide
+	c.stats.SetRules(planner.Rules())
+	if old.Planner != nil && old.limitsDigest != rules.limitsDigest {
+		c.startCounting(slices.DeleteFunc(limits, func(limit *policy.Rule) bool {
+			return slices.ContainsFunc(old.Rules(), func(r *policy.Rule) bool { return r.Name == limit.Name && r.ScopeDigest() == limit.ScopeDigest() })
+		}))
+	}
+}
+
+// Recount makes every series a miss once more, and changes nothing else.
+func (c *Controller) Recount() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.rules.epoch++
+}
+
+// ForgetValues drops the names of the budgets and teams that the present rewrites may
+// hide. Each is listed again from the next sample that belongs to it.
+func (c *Controller) ForgetValues() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	drops := slices.ContainsFunc(c.rules.Rules(), func(r *policy.Rule) bool { return r.Kind == policy.Rewrite && !r.DryRun && r.Drops() })
+	shown := map[uint64]bool{}
+	for _, rule := range c.rules.Rules() {
+		shown[rulestats.Definition(c.env.Hasher, rule)] = !drops && !slices.ContainsFunc(rule.By, c.rules.MayChange)
+	}
+	for _, b := range c.budgets.byKey {
+		if !shown[b.definition] {
+			b.by = nil
+		}
+	}
+	if c.rules.MayChange(c.env.TeamLabel) {
+		c.groups.forgetTeamNames()
+	}
+	c.rules.epoch++ // series that were planned in the meantime must come by again
+}
+
+// Now returns the tenant's clock.
+func (c *Controller) Now() float64 {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.env.now
+}
+
+// Advance moves the tenant's clock, in ticks. When a new slice begins, series that
+// have been silent for too long give up their places.
+func (c *Controller) Advance(now float64) {
+	c.advance(now)
+	c.records.flush()
+}
+
+func (c *Controller) advance(now float64) {
+	c.advancing.Lock()
+	defer c.advancing.Unlock()
+	from, to := c.env.slice, uint64(now)/window.TicksPerSlice
+	c.change(func() {
+		if before := c.env.now; now > before {
+			if c.env.now = now; uint64(now) > uint64(before) {
+				c.stats.Advance(uint64(now))
+				c.env.journal.clockMoved = c.index.outputs.Len() > 0
+			}
+		}
+	})
+	// Stamps wrap around, so a jump is taken in steps until nothing old is left.
+	for slice := from + 1; slice <= to; slice++ {
+		if slice > from+idtable.Lifetime {
+			slice = to
+		}
+		c.beginSlice(slice)
+	}
+}
+
+func (c *Controller) beginSlice(slice uint64) {
+	c.change(func() {
+		c.env.slice = slice
+		c.histograms.beginSlice()
+	})
+	// One shard at a time, so that writes never wait long.
+	for shard := range idtable.Shards {
+		pace.Yield()
+		c.change(func() {
+			c.index.expire(shard)
+			c.histograms.expire(shard)
+			c.stats.Expire(shard, slice)
+		})
+	}
+	c.change(c.index.collect)
+	c.change(c.groups.collect)
+	c.change(c.budgets.collect)
+	c.change(c.targets.collect)
+}
+
+// change runs do under the lock, and queues what it journalled. The caller flushes c.records.
+func (c *Controller) change(do func()) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	do()
+	c.env.journal.finish(c.env.now, c.records.add)
+}
+
+// reading yields a map's values under the read lock, which it lets go of now and then so that writes go on.
+func reading[V any](c *Controller, m map[uint64]V) iter.Seq[V] {
+	const atOnce = 1024
+	return func(yield func(V) bool) {
+		c.mu.RLock()
+		defer c.mu.RUnlock()
+		n := 0
+		for _, value := range m {
+			if !yield(value) {
+				return
+			}
+			if n++; n%atOnce == 0 {
+				c.mu.RUnlock()
+				pace.Yield()
+				c.mu.RLock()
+			}
+		}
+	}
+}

@@ -1,0 +1,184 @@
+package admission
+
+import (
+	"slices"
+
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/series"
+)
+
+// tableKind names a table in stored records. Tables of kind 0 are not stored.
+type tableKind uint8
+
+const (
+	outputsTable tableKind = iota + 1
+	familiesTable
+	replicasTable
+	birthsTable
+	sourcesTable
+	mixedTable
+	inheritedTable
+)
+
+// table is a set of ids that expire. An entry with [idtable.Unsettled] makes
+// the next sample of its series a miss.
+type table struct {
+	idtable.Expiring
+	kind tableKind
+}
+
+func (e *env) newTable(kind tableKind) table {
+	return table{idtable.Expiring{Account: e.Series, Lifetime: idtable.Lifetime}, kind}
+}
+
+func (e *env) newCache(kind tableKind) table {
+	return table{idtable.Expiring{Account: e.Cache, Lifetime: idtable.ShortLifetime}, kind}
+}
+
+// stamp sets id in a table whose payloads are plain numbers, and journals that.
+func (e *env) stamp(t *table, id uint64, payload uint32) {
+	if entry := idtable.NewEntry(payload, e.slice); t.Put(id, entry) != entry {
+		e.journal.put(t.kind, id, entry)
+	}
+}
+
+// index knows the class of each series.
+type index struct {
+	*env
+	classes classes
+
+	outputs  table // forwarded series, by the id under which they leave
+	sources  table // series that go through the merger, by the id under which they arrive
+	refusals table // a bounded cache of series that were dropped or refused
+	// refusedAlike leads from the labels that limits read to the class of a refusal that depends on no others.
+	refusedAlike idtable.Table
+	// added counts the outputs that have ever been put in.
+	added    uint64
+	replicas table // values of the replica labels
+
+	// inherited has the series that flowed before a guard joined the cluster, by their ids under formerHashers.
+	inherited     table
+	formerHashers []series.Hasher
+	// unsent has the changes whose requests the sender has yet to send again.
+	unsent map[series.ID]unsentChange
+}
+
+type unsentChange struct {
+	Change
+	slice uint64
+}
+
+const unsentBytes = 80
+
+func newIndex(e *env) index {
+	x := index{
+		env: e, classes: newClasses(e), outputs: e.newTable(outputsTable), sources: e.newTable(sourcesTable), refusals: e.newCache(0),
+		replicas: e.newTable(replicasTable), inherited: e.newTable(inheritedTable), unsent: map[series.ID]unsentChange{},
+	}
+	x.sources.IDs.Dense = true
+	return x
+}
+
+func (x *index) classOf(t *table, id series.ID) Class { return x.classes.of(t.Get(uint64(id))) }
+
+// place sets an entry of a table of classes, and moves the series' places to its class.
+func (x *index) place(t *table, id uint64, e idtable.Entry) (old idtable.Entry) {
+	if old = t.Put(id, e); old.Payload() != e.Payload() {
+		x.classes.count(e, 1)
+		x.classes.count(old, -1)
+	}
+	x.added += bit(old == 0 && t == &x.outputs, 1)
+	return old
+}
+
+// assign stamps a series, gives it a class, and journals that.
+func (x *index) assign(t *table, id series.ID, slot uint32, mark idtable.Entry) (old idtable.Entry) {
+	e := idtable.NewEntry(slot, x.slice)
+	if old = x.place(t, uint64(id), e|mark); old&^idtable.Unsettled != e && t.kind != 0 {
+		x.journal.putClass(t.kind, uint64(id), e, x.classes.bySlot[slot])
+	}
+	return old
+}
+
+// remove takes a series out of a table of classes, and journals that.
+func (x *index) remove(t *table, id series.ID) (old idtable.Entry) {
+	if old = t.Delete(uint64(id)); old != 0 {
+		x.classes.count(old, -1)
+		x.journal.delete(t.kind, uint64(id))
+	}
+	return old
+}
+
+// forgetRefusal takes a series that is now admitted out of what a rule has saved.
+func (x *index) forgetRefusal(id, output series.ID) {
+	if c := x.classes.of(x.remove(&x.refusals, id)); c.exists() {
+		c.effects[0].CountAdmitted(output)
+	}
+}
+
+// wasInherited reports whether a series was flowing before a guard joined the cluster.
+func (x *index) wasInherited(ls series.Labels) bool {
+	return slices.ContainsFunc(x.formerHashers, func(h series.Hasher) bool {
+		var id uint64
+		for _, l := range ls {
+			id += h.Term(l.Name, l.Value)
+		}
+		return x.inherited.Get(id) != 0
+	})
+}
+
+func (x *index) addFormerHasher(h series.Hasher) {
+	const most = 16 // each costs every new series a look-up
+	if !slices.Contains(x.formerHashers, h) && len(x.formerHashers) < most {
+		x.formerHashers = append(x.formerHashers, h)
+	}
+}
+
+// keepUnsent makes the next sample of a series report its change again.
+func (x *index) keepUnsent(id series.ID, change Change) {
+	if _, has := x.unsent[id]; !has {
+		x.Series.Force(unsentBytes)
+	}
+	x.unsent[id] = unsentChange{change, x.slice}
+	for _, t := range [...]*table{&x.sources, &x.outputs, &x.refusals} {
+		if e := t.Get(uint64(id)); e != 0 {
+			t.Put(uint64(id), e|idtable.Unsettled)
+		}
+	}
+}
+
+func (x *index) takeUnsent(id series.ID) (Change, bool) {
+	u, has := x.unsent[id]
+	if has {
+		delete(x.unsent, id)
+		x.Series.Give(unsentBytes)
+	}
+	return u.Change, has
+}
+
+func (x *index) forgetRefusedAlike() {
+	x.Cache.Give(x.refusedAlike.Len() * idtable.BytesPerEntry)
+	x.refusedAlike = idtable.Table{}
+}
+
+func (x *index) expire(shard int) {
+	for _, t := range [...]*table{&x.outputs, &x.sources, &x.refusals} {
+		t.Expire(shard, x.slice, func(e idtable.Entry) { x.classes.count(e, -1) })
+	}
+	x.replicas.Expire(shard, x.slice, nil)
+	x.inherited.Expire(shard, x.slice, nil)
+}
+
+// collect runs once a slice, after expire.
+func (x *index) collect() {
+	x.forgetRefusedAlike()
+	x.classes.collect()
+	if x.inherited.Len() == 0 {
+		x.formerHashers = nil
+	}
+	for id, u := range x.unsent {
+		if x.slice-u.slice >= idtable.ShortLifetime {
+			x.takeUnsent(id)
+		}
+	}
+}

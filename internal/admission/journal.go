@@ -1,0 +1,134 @@
+package admission
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/pace"
+)
+
+// outbox keeps records in the order in which they were made, so that they can be
+// written without the lock that known series need.
+type outbox struct {
+	// writing is held while records are written. It comes before mu.
+	writing sync.Mutex
+	write   func(record []byte)
+	// unwritten counts the records that are queued or being written.
+	unwritten atomic.Int64
+
+	mu    sync.Mutex
+	queue [][]byte
+}
+
+func (o *outbox) add(record []byte) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.queue = append(o.queue, record)
+	o.unwritten.Add(1)
+}
+
+// flush returns once all that was added before has been written.
+func (o *outbox) flush() {
+	if o.unwritten.Load() == 0 {
+		return
+	}
+	o.writing.Lock()
+	defer o.writing.Unlock()
+	o.mu.Lock()
+	queue := o.queue
+	o.queue = nil
+	o.mu.Unlock()
+	for _, record := range queue {
+		o.write(record)
+		o.unwritten.Add(-1)
+	}
+}
+
+// snapshot builds records a piece at a time, under the read lock, and emits them outside it.
+type snapshot struct {
+	*Controller
+	encoder
+	standAlone bool
+	emit       func(record []byte)
+}
+
+// maxRecordBytes is about where a snapshot begins a new record.
+const maxRecordBytes = 64 << 10
+
+// piece runs fill under the read lock. fill calls cut where a record may end.
+func (s *snapshot) piece(fill func(cut func())) {
+	var records [][]byte
+	end := func() {
+		if data := s.take(s.env.now); len(data) > 0 {
+			records = append(records, data)
+		}
+		if s.standAlone {
+			s.classes, s.encoder.groups = nil, nil
+		}
+	}
+	pace.Yield()
+	s.mu.RLock()
+	fill(func() {
+		if s.Len() >= maxRecordBytes {
+			end()
+		}
+	})
+	end()
+	s.mu.RUnlock()
+	for _, record := range records {
+		s.emit(record)
+	}
+}
+
+// Save emits records from which Load rebuilds the controller, if the journal's records
+// since the start of Save follow them. Writes go on meanwhile. Records that
+// standAlone are larger, but may be mixed with those of other guards.
+func (c *Controller) Save(standAlone bool, emit func(record []byte)) {
+	s, x, h := snapshot{Controller: c, standAlone: standAlone, emit: emit}, &c.index, &c.histograms
+	s.piece(func(func()) {
+		s.clockMoved = true
+		for _, hasher := range x.formerHashers {
+			s.op(opFormerSeed, hasher.Seed())
+		}
+	})
+	for shard := range idtable.Shards {
+		s.piece(func(cut func()) {
+			for _, t := range [...]*table{&x.outputs, &x.sources, &x.replicas, &x.inherited, &h.families, &h.mixed} {
+				for id, value := range t.IDs.Shard(shard) {
+					if e := idtable.Entry(value); t == &x.outputs || t == &x.sources {
+						s.putClass(t.kind, id, e, x.classes.of(e))
+					} else {
+						s.put(t.kind, id, e)
+					}
+					cut()
+				}
+			}
+		})
+	}
+	s.piece(func(cut func()) {
+		for _, r := range h.reservations {
+			if r.left > 0 {
+				s.reservation(r)
+				cut()
+			}
+		}
+	})
+	s.piece(func(cut func()) {
+		for _, t := range c.targets.byKey {
+			s.target(t)
+			cut()
+		}
+		for _, e := range c.targets.endings {
+			if e.open {
+				s.ending(e)
+			}
+			for _, l := range e.loans {
+				if l.lent > 0 {
+					s.loan(l)
+				}
+			}
+			cut()
+		}
+	})
+}

@@ -1,0 +1,107 @@
+package admission
+
+import (
+	"slices"
+
+	"github.com/cardguard/cardguard/internal/rulestats"
+	"github.com/cardguard/cardguard/internal/window"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
+)
+
+// A new limit must not take its budgets for empty. The index has no labels, but a
+// group knows its metric and team. Where those decide its budget, it is charged at
+// once. Otherwise it is uncounted until its series come by, for at most a slice,
+// and a new series is admitted only if there is room for it and all of those.
+
+// startCounting charges the flowing series to limits that they were not planned under.
+func (c *Controller) startCounting(limits []*policy.Rule) {
+	var outdated []uint64
+	for key, g := range c.groups.byKey {
+		if g.limits != c.rules.limitsDigest && g.forwarded > 0 {
+			outdated = append(outdated, key)
+		}
+	}
+	if len(outdated) == 0 {
+		return
+	}
+	for _, limit := range limits {
+		c.budgets.countingUntil[rulestats.Definition(c.env.Hasher, limit)] = c.env.now + window.TicksPerSlice
+	}
+	for _, key := range outdated {
+		g := c.groups.byKey[key]
+		added := c.missingCharges(g.metric.name, g.team, g.charges)
+		if len(added) == 0 {
+			continue
+		}
+		c.groups.hold(g, -1)
+		g.charges = slices.Concat(g.charges, added)
+		c.groups.hold(g, 1)
+		for _, ch := range added {
+			ch.budget.count(ch, g.ending, g.forwarded)
+		}
+		// It is no longer the group that its key describes.
+		delete(c.groups.byKey, key)
+		c.groups.byKey[series.Mix(key, g.id)] = g
+	}
+}
+
+// missingCharges returns what a group of other rules lacks. They reserve no room, as its reservations hold none there.
+func (c *Controller) missingCharges(metric string, t *team, has []charge) (added []charge) {
+	family := series.PartOfName(metric).Family
+	for limit, coversAll := range c.rules.LimitsOf(metric) {
+		definition := rulestats.Definition(c.env.Hasher, limit)
+		if slices.ContainsFunc(has, func(ch charge) bool { return ch.budget.definition == definition }) {
+			continue
+		}
+		by, knowsTeam := make([]string, len(limit.By)), t == noTeam || t.bytes > 0 && *t.name.Load() != ""
+		decided := coversAll && limit.Kind == policy.SeriesLimit
+		for i, name := range limit.By {
+			switch {
+			case name == series.NameLabel:
+				by[i] = family
+			case name == c.env.TeamLabel && knowsTeam:
+				by[i] = *t.name.Load()
+			default:
+				decided = false
+			}
+		}
+		switch {
+		case !c.env.Series.HasRoom(budgetBytes(by)):
+		case decided:
+			b := c.budgets.open(&demand{Budget: policy.Budget{Rule: limit, By: by}, definition: definition, key: c.env.Hasher.Chain(definition, by)})
+			added = append(added, charge{budget: b, flags: chargeFlags(bit(limit.Rollouts > 0, uint64(chargeLends)))})
+		case c.env.now < c.budgets.countingUntil[definition]:
+			key := c.budgets.uncountedKey(limit, definition, by, knowsTeam)
+			if !slices.ContainsFunc(has, func(ch charge) bool { return ch.budget.key == key }) {
+				added = append(added, charge{budget: c.budgets.ensure(key, 0, false), flags: chargeUncounted})
+			}
+		}
+	}
+	return added
+}
+
+// uncountedKey is the same for all budgets of a limit that a group can't tell apart.
+func (s *budgets) uncountedKey(limit *policy.Rule, definition uint64, by []string, knowsTeam bool) uint64 {
+	key := ^definition
+	for i, name := range limit.By {
+		if name == series.NameLabel || name == s.TeamLabel && knowsTeam {
+			key = s.Hasher.Chain(key, by[i:i+1])
+		}
+	}
+	return key
+}
+
+// uncounted returns how many flowing series may yet turn out to belong to a demand's budget.
+func (s *budgets) uncounted(d *demand) (n int) {
+	if s.now >= s.countingUntil[d.definition] {
+		return 0
+	}
+	keys := []uint64{s.uncountedKey(d.Rule, d.definition, d.By, true), s.uncountedKey(d.Rule, d.definition, d.By, false)}
+	for _, key := range slices.Compact(keys) {
+		if b := s.byKey[key]; b != nil {
+			n += b.series
+		}
+	}
+	return n
+}

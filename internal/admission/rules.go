@@ -1,0 +1,253 @@
+package admission
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/rulestats"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
+)
+
+// limitReport gathers the budgets of one limit that matter most.
+type limitReport struct {
+	rule    *policy.Rule
+	series  int
+	budgets []budgetReport
+}
+
+type budgetReport struct {
+	report.Budget
+	budget  *budget
+	by      []string
+	refuses bool
+}
+
+// refusingFirst puts the budgets that refuse most first, and then the fullest.
+func refusingFirst(a, b budgetReport) int {
+	share := func(r *budgetReport) float64 { return float64(r.Used) / max(float64(r.Max), 0.5) }
+	refused := func(r *budgetReport) uint64 { return bit(r.refuses, 1+r.RefusedSamples) }
+	if order := cmp.Or(cmp.Compare(refused(&b), refused(&a)), cmp.Compare(share(&b), share(&a)), b.Used-a.Used); order != 0 {
+		return order
+	}
+	return slices.Compare(a.by, b.by)
+}
+
+func (r *limitReport) keepFirst(n int) {
+	slices.SortFunc(r.budgets, refusingFirst)
+	r.budgets = r.budgets[:min(n, len(r.budgets))]
+}
+
+// limits returns, by definition, the first n budgets of each limit, or of one team within it.
+// refusing has the keys of budgets that refuse at other guards.
+func (c *Controller) limits(planner *policy.Planner, n int, team *string, refusing map[uint64][]rulestats.BudgetTotals) map[uint64]*limitReport {
+	limits := map[uint64]*limitReport{}
+	for _, rule := range planner.Rules() {
+		if rule.Kind != policy.Rewrite {
+			limits[rulestats.Definition(c.env.Hasher, rule)] = &limitReport{rule: rule}
+		}
+	}
+	for b := range reading(c, c.budgets.byKey) {
+		r := limits[b.definition]
+		if r == nil {
+			continue
+		}
+		refuses := b.refused.Recent() || r.rule.DryRun && b.over > 0 ||
+			slices.ContainsFunc(refusing[b.key], func(t rulestats.BudgetTotals) bool { return t.Series != nil })
+		if r.series += b.series; len(b.by) != len(r.rule.By) || b.places() == 0 && !refuses && !r.rule.DryRun {
+			continue
+		}
+		if i := slices.Index(r.rule.By, c.env.TeamLabel); team != nil && (i < 0 || b.by[i] != *team) {
+			continue
+		}
+		one := budgetReport{budget: b, by: b.by, refuses: refuses}
+		one.Used, one.Peak, one.Ended, one.RefusedSamples = b.used(), max(b.peak, b.used()), b.ended-b.lent, b.refused.Samples()
+		if one.Max, _ = planner.Max(r.rule.Name, b.by); r.rule.DryRun {
+			one.Refused = b.overSeries
+		}
+		if r.budgets = append(r.budgets, one); len(r.budgets)/2 > n {
+			r.keepFirst(n)
+		}
+	}
+	for _, r := range limits {
+		r.keepFirst(n)
+	}
+	return limits
+}
+
+func (c *Controller) planner() *policy.Planner {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.rules.Planner
+}
+
+// totals returns a copy of what the rules, and those budgets, have counted.
+func (c *Controller) totals(limits map[uint64]*limitReport) map[string]*rulestats.Totals {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	all := c.stats.Totals()
+	for definition, r := range limits {
+		if all[r.rule.Name] == nil && r.series > 0 {
+			all[r.rule.Name] = &rulestats.Totals{Name: r.rule.Name, Definition: definition, DryRun: r.rule.DryRun}
+		}
+		for _, b := range r.budgets {
+			if t := all[r.rule.Name]; t != nil && (b.budget.refused != nil || b.Peak > b.Used) {
+				t.Budgets = append(t.Budgets, rulestats.BudgetTotals{Key: b.budget.key, Peak: b.Peak, DroppedTotals: b.budget.refused.Totals()})
+			}
+		}
+	}
+	return all
+}
+
+// RuleTotals returns what the rules have counted here, for other guards or the next run.
+func (c *Controller) RuleTotals() []*rulestats.Totals {
+	const budgetsOfEach = 200
+	return slices.Collect(maps.Values(c.totals(c.limits(c.planner(), budgetsOfEach, nil, nil))))
+}
+
+// AddRuleTotals adds the totals of an earlier run to those of the rules that are still the same.
+func (c *Controller) AddRuleTotals(all []*rulestats.Totals) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, rule := range c.rules.Rules() {
+		for _, t := range all {
+			if t == nil || t.Name != rule.Name || t.Definition != rulestats.Definition(c.env.Hasher, rule) {
+				continue
+			}
+			if t.DryRun == rule.DryRun {
+				c.stats.Of(rule).Add(t)
+			}
+			for _, saved := range t.Budgets {
+				if b := c.budgets.byKey[saved.Key]; b != nil {
+					if b.peak = max(b.peak, saved.Peak); t.DryRun == rule.DryRun && saved.Samples > 0 && c.refusedBy(b) != nil {
+						b.refused.Add(saved.DroppedTotals)
+					}
+				}
+			}
+		}
+	}
+}
+
+// Rules returns what each rule has done, in the order of the rules, and the series that all dry runs
+// would save together. It adds the totals of other guards, and the series that the merger saves by rule.
+func (c *Controller) Rules(q report.Query, elsewhere []*rulestats.Totals, merged map[string]int) (rules []report.Rule, savedByDryRuns int) {
+	ofBudget, ofRule := map[uint64][]rulestats.BudgetTotals{}, map[string][]*rulestats.Totals{}
+	index := func(t *rulestats.Totals) {
+		ofRule[t.Name] = append(ofRule[t.Name], t)
+		for _, b := range t.Budgets {
+			ofBudget[b.Key] = append(ofBudget[b.Key], b)
+		}
+	}
+	for _, t := range elsewhere {
+		index(t)
+	}
+	planner := c.planner()
+	limits := c.limits(planner, q.Limit, q.Team, ofBudget)
+	for _, t := range c.totals(limits) {
+		index(t)
+	}
+	c.mu.RLock()
+	merged = c.stats.Divide(merged)
+	c.mu.RUnlock()
+
+	for _, rule := range planner.Rules() {
+		if q.BusyRules && ofRule[rule.Name] == nil {
+			continue
+		}
+		definition := rulestats.Definition(c.env.Hasher, rule)
+		r := rulestats.Describe(rule, definition, ofRule[rule.Name])
+		if r.SeriesSaved += merged[rule.Name]; limits[definition] != nil {
+			r.MatchedSeries, r.Budgets = limits[definition].series, limits[definition].describe(planner, ofBudget)
+		}
+		rules = append(rules, r)
+	}
+	return rules, rulestats.SavedByDryRuns(ofRule, rules)
+}
+
+func (r *limitReport) describe(planner *policy.Planner, totals map[uint64][]rulestats.BudgetTotals) []report.Budget {
+	all := make([]report.Budget, len(r.budgets))
+	for i, b := range r.budgets {
+		var dropped []rulestats.DroppedTotals
+		for _, t := range totals[b.budget.key] {
+			dropped, b.Peak = append(dropped, t.DroppedTotals), max(b.Peak, t.Peak)
+		}
+		refused, samples := rulestats.CountDropped(dropped)
+		if b.RefusedSamples = samples; !r.rule.DryRun {
+			b.Refused = refused
+		}
+		b.By, b.Notes = make(map[string]string, len(b.by)), rulestats.Notes(planner.Notes(r.rule.Name, b.by))
+		for j, name := range r.rule.By {
+			b.By[name] = b.by[j]
+		}
+		all[i] = b.Budget
+	}
+	slices.SortStableFunc(all, func(a, b report.Budget) int { return b.Refused - a.Refused })
+	return all
+}
+
+// MergedMetrics names, for each rule that changes labels or in a dry run would, up
+// to n of the metrics that it applies to, as they are forwarded.
+func (c *Controller) MergedMetrics(n int) map[string][]string {
+	metrics := map[string][]string{}
+	const atOnce = 4096
+	for from, more := 0, true; more; from += atOnce {
+		c.mu.RLock()
+		classes := &c.index.classes
+		for slot := from; slot < min(from+atOnce, len(classes.bySlot)); slot++ {
+			if class := classes.bySlot[slot]; classes.series[slot] > 0 {
+				for _, e := range class.effects {
+					if rule, ok := e.ChangedBy(); ok && len(metrics[rule]) < n && !slices.Contains(metrics[rule], class.Metric()) {
+						metrics[rule] = append(metrics[rule], class.Metric())
+					}
+				}
+			}
+		}
+		more = from+atOnce < len(classes.bySlot)
+		c.mu.RUnlock()
+	}
+	return metrics
+}
+
+// Explain says what becomes of the next sample of a series with these replica labels, and changes nothing.
+func (c *Controller) Explain(ls, replica series.Labels) report.Explanation {
+	o := &offer{sample: sample{id: c.env.Hasher.ID(ls), live: true, timestamp: math.MaxInt64}, buffers: buffers{labels: ls, replica: replica}}
+	v := c.verdictOn(o)
+	return v.Explain()
+}
+
+func (c *Controller) verdictOn(o *offer) rulestats.Verdict {
+	c.mu.Lock() // the planner has buffers
+	defer c.mu.Unlock()
+	d, f := decider{Controller: c}, &o.former
+	if d.recall(o); c.rules.rollouts {
+		if t := c.targets.find(o.labels, false, &o.unknownTarget); t != nil {
+			o.target = new(*t)
+			c.targets.noteSample(o.target, o.timestamp, f.exists())
+		}
+	}
+	d.judge(o)
+	v := rulestats.Verdict{Seen: f.exists() || c.index.refusals.Get(uint64(o.id)) != 0, Plan: &o.plan}
+	switch {
+	case o.outcome == refused && o.cause != noMemory:
+		v.Rule, v.Refusal = o.blame(), &rulestats.Refusal{Budget: &o.by.Budget, Uncounted: o.by.uncounted}
+		if b := o.by.budget; b != nil {
+			v.Refusal.Taken, v.Refusal.Reserved, v.Refusal.Ended = b.taken(o.by.Rule), b.reserved, b.ended-b.lent
+		}
+	case o.outcome == refused:
+		v.Rule, v.Refusal = o.blame(), &rulestats.Refusal{}
+	case o.outcome == dropped:
+		v.Rule = o.blame()
+	case len(o.plan.Rewrites) > 0:
+		v.Rule = c.stats.MostSaving(o.labels, &o.plan)
+	}
+	v.Merged = o.isMergedIn(o.held)
+	for i := range o.demands {
+		if limit := &o.demands[i]; limit.Rule.DryRun && d.wouldRefuse(o, limit) {
+			v.Over = append(v.Over, rulestats.Over{Rule: limit.Rule})
+		}
+	}
+	return v
+}
