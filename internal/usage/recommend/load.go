@@ -96,6 +96,12 @@ func (l *loader) load(m inventory.Metric) *table {
 		}
 		t.rows = append(t.rows, r)
 	}
+	t.rowsWith = make([]int, len(t.labels))
+	for _, r := range t.rows {
+		for _, label := range r.labels {
+			t.rowsWith[label]++
+		}
+	}
 	if l.tenant.Offered != nil {
 		if offered := l.tenant.Offered(m); sampled > 0 && offered > sampled {
 			t.share = float64(sampled) / float64(offered)

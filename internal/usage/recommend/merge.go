@@ -12,8 +12,12 @@ import (
 // bounds tell the parts of a histogram or summary apart.
 var bounds = usage.LabelsNamed(series.BucketLabel, series.QuantileLabel, series.RangeLabel)
 
-// maxRules is how many merging rules one metric may get.
-const maxRules = 12
+// A metric gets one merging rule where it would otherwise get more than maxRules,
+// or one that spells out more than maxSelectors. Nobody could review those.
+const (
+	maxRules     = 12
+	maxSelectors = 64
+)
 
 // merges returns the rules that merge some rows best. A metric merges in one way only.
 func (a *adviser) merges(t *table, uses []*use, rows []int) (best []*proposal) {
@@ -108,10 +112,11 @@ func (a *adviser) mergesAs(t *table, way usage.Merge, all []*use, rows []int) []
 		}
 		return []*proposal{p}
 	}
+	isIntricate := len(classes) > maxRules || len(uses) > maxSelectors
 	var apart []*proposal
 	var mergeable []int
 	for _, c := range classes {
-		if mergeable = append(mergeable, c.rows...); len(classes) > maxRules {
+		if mergeable = append(mergeable, c.rows...); isIntricate {
 			continue
 		}
 		var match usage.Selector
@@ -133,7 +138,7 @@ func (a *adviser) mergesAs(t *table, way usage.Merge, all []*use, rows []int) []
 		return t.count(mergeable, usage.AllLabels) - float64(totalSaving(proposals))
 	}
 	// A rule that also matches unread series would be credited with them in a dry run.
-	if len(classes) > maxRules || left(together) <= 1.02*left(apart) && !t.matchesUnread(common, selectorsOf(uses)) {
+	if isIntricate || left(together) <= 1.02*left(apart) && !t.matchesUnread(common, selectorsOf(uses)) {
 		return together
 	}
 	return apart

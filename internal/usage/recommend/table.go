@@ -20,7 +20,9 @@ type table struct {
 	rewritten bool
 	// labels holds each label once, and rows refer to them by index.
 	labels []series.Label
-	rows   []row
+	// rowsWith counts the rows that have each label.
+	rowsWith []int
+	rows     []row
 }
 
 type row struct {
@@ -97,7 +99,31 @@ func (t *table) count(rows []int, keep usage.LabelSet) float64 {
 	if t.share >= 1 || once == 0 {
 		return met
 	}
-	return met + once*once/(2*twice+once*t.share/(1-t.share))
+	estimate := met + once*once/(2*twice+once*t.share/(1-t.share))
+	// A small sample may show a pair by chance. But a group has no more series than the other labels have combinations.
+	if most := t.combinations(keep.Complement()); !t.rewritten && most < float64(len(rows))/4 {
+		return max(estimate, float64(len(rows))/t.share/most)
+	}
+	return estimate
+}
+
+// combinations multiplies how many values each of some labels has.
+func (t *table) combinations(of usage.LabelSet) float64 {
+	values, rowsWith := map[string]float64{}, map[string]int{}
+	for i, l := range t.labels {
+		if of.Has(l.Name) {
+			values[l.Name]++
+			rowsWith[l.Name] += t.rowsWith[i]
+		}
+	}
+	product := 1.0
+	for name, n := range values {
+		if rowsWith[name] < len(t.rows) {
+			n++
+		}
+		product *= n
+	}
+	return product
 }
 
 // mixesBuckets reports whether histograms with different buckets would be merged. The guard would then keep only those that all have.
