@@ -71,7 +71,8 @@ func New(budget int, account *memory.Account) *Inventory {
 }
 
 // Observe notes some series, as must happen at least once a slice for each that flows.
-// Those without a name are passed over. labels is called only for a series that enters the sample, and must fill in the terms.
+// labels is called only for a series that enters the sample, and must fill in the terms.
+// A series without a name or labels is passed over.
 func (v *Inventory) Observe(n int, identify func(i int) (metric string, id series.ID), labels func(i int) series.Labels) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -122,10 +123,8 @@ func (v *Inventory) hasRoom() bool {
 }
 
 func (v *Inventory) add(m *metric, hash uint64, ls series.Labels) {
-	if !v.hasRoom() {
-		// The sample is still one of all series below a threshold.
+	if len(ls) == 0 {
 		v.seen.Delete(key(hash))
-		m.setThreshold(hash-1, v.slice)
 		return
 	}
 	v.row = v.row[:0]
@@ -133,8 +132,13 @@ func (v *Inventory) add(m *metric, hash uint64, ls series.Labels) {
 		v.row = binary.AppendUvarint(v.row, uint64(v.number(l)))
 	}
 	v.appendRow(m, hash)
-	if v.bytes > v.budget {
-		v.rebuild()
+	switch {
+	case v.bytes > v.budget:
+		v.rebuild(v.budget)
+	case !v.hasRoom():
+		if v.rebuild(v.bytes - 1); !v.hasRoom() {
+			v.rebuild(0)
+		}
 	}
 }
 
@@ -157,13 +161,6 @@ func (v *Inventory) appendRow(m *metric, hash uint64) {
 	v.bytes += cap(m.rows) - before + idtable.BytesPerEntry
 }
 
-func (m *metric) setThreshold(threshold uint64, slice uint32) {
-	if threshold > m.threshold {
-		m.raised = slice
-	}
-	m.threshold, m.complete = threshold, min(m.complete, threshold)
-}
-
 // NextSlice forgets the series that have been silent for a window, and shares out the room anew.
 func (v *Inventory) NextSlice() {
 	v.mu.Lock()
@@ -179,14 +176,14 @@ func (v *Inventory) NextSlice() {
 			v.nameBytes -= metricBytes + len(name)
 		}
 	}
-	v.rebuild()
+	v.rebuild(v.budget)
 }
 
 func (v *Inventory) expired(slice uint32) bool { return v.slice-slice > window.SlicesPerWindow }
 
 // rebuild sets the thresholds, and writes all rows anew without the series and labels that are no longer wanted.
-func (v *Inventory) rebuild() {
-	if !v.setThresholds() {
+func (v *Inventory) rebuild(budget int) {
+	if !v.setThresholds(budget) {
 		return
 	}
 	seen, old := v.seen, v.labels.labels
@@ -216,7 +213,7 @@ func (v *Inventory) rebuild() {
 }
 
 // setThresholds shares out the room, and reports whether the rows need writing anew.
-func (v *Inventory) setThresholds() (stale bool) {
+func (v *Inventory) setThresholds(budget int) (stale bool) {
 	sizes, live := make(map[*metric]float64, len(v.metrics)), 0
 	for _, m := range v.metrics {
 		for hash := range rowsIn(m.rows, m.threshold) {
@@ -229,20 +226,26 @@ func (v *Inventory) setThresholds() (stale bool) {
 		}
 	}
 	// Room is left for newcomers, or each would bring a rebuild.
-	isFull := v.bytes > v.budget
-	room := float64(v.budget-v.nameBytes) * 0.6 * float64(max(v.seen.Len(), 1)) / float64(max(v.bytes-v.nameBytes, 1))
+	isFull := v.bytes > budget
+	room := float64(max(budget-v.nameBytes, 0)) * 0.6 * float64(max(v.seen.Len(), 1)) / float64(max(v.bytes-v.nameBytes, 1))
 	all := make([]float64, 0, len(sizes))
 	for _, size := range sizes {
 		all = append(all, size)
 	}
 	factor := rootFactor(all, room)
+	if room == 0 {
+		factor = 0
+	}
 	for _, m := range v.metrics {
 		threshold := uint64(math.MaxUint64)
 		if share := factor / math.Sqrt(max(sizes[m], 1)); share < 1 {
 			threshold = uint64(math.Ldexp(share, 64))
 		}
-		if isFull && threshold < m.threshold || !isFull && threshold/2 > m.threshold/3*2 || !isFull && threshold == math.MaxUint64 {
-			m.setThreshold(threshold, v.slice)
+		switch {
+		case isFull:
+			m.threshold, m.complete = min(m.threshold, threshold), min(m.complete, threshold)
+		case threshold > m.threshold && (threshold/4*3 > m.threshold || threshold == math.MaxUint64):
+			m.threshold, m.raised = threshold, v.slice
 		}
 	}
 	return isFull || live < v.seen.Len()

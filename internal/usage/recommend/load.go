@@ -79,10 +79,10 @@ func (l *loader) load(m inventory.Metric) *table {
 	for offered := range m.Series() {
 		sampled++
 		ls := rewritten(l.others, offered, &l.plan)
-		if ls == nil {
+		if t.rewritten = t.rewritten || len(l.plan.Rewrites) > 0; ls == nil {
+			t.someDropped = true
 			continue
 		}
-		t.rewritten = t.rewritten || len(l.plan.Rewrites) > 0
 		t.family = series.PartOf(offered).Family
 		r, stored := row{labels: number(ls)}, ls
 		if l.all != nil {

@@ -87,6 +87,7 @@ type adviser struct {
 	proposals []*proposal
 	series    float64
 	exact     bool
+	unsampled int
 }
 
 // Advise returns the rules for a tenant. It fails only for a mistake in opts.
@@ -103,7 +104,9 @@ func Advise(queries *usage.Set, tenant Tenant, opts Options) (report.Recommendat
 	for _, metric := range tenant.Metrics {
 		t := a.loader.load(metric)
 		a.series += t.count(t.all(), usage.AllLabels)
-		a.exact = a.exact && t.share == 1
+		if a.exact = a.exact && t.share == 1; t.share < 1 && len(t.rows) == 0 && !t.someDropped {
+			a.unsampled++
+		}
 		if len(t.rows) > 0 && !slices.Contains(neverTouched, t.name) && !a.survey.renamed[t.name] {
 			a.adviseOn(t)
 		}
@@ -160,6 +163,9 @@ func (a *adviser) finish() report.Recommendations {
 	r := report.Recommendations{
 		Tenant: a.tenant.Name, Queries: len(a.queries.Queries), Series: int(math.Round(a.series)), Exact: a.exact,
 		Proposals: []report.Proposal{}, Doubts: []report.QueryNote{}, SavedByTeam: map[string]int{},
+	}
+	if a.unsampled > 0 {
+		r.Warnings = append(r.Warnings, fmt.Sprintf("%d metrics are left alone and not counted, since there was no memory to sample their series.", a.unsampled))
 	}
 	for _, d := range a.queries.Doubts {
 		if d.Everything {

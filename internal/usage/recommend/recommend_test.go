@@ -170,7 +170,7 @@ merges:
 	}
 
 	f.tenant.Rules, f.opts = f.parse("# none"), Options{MinSaving: 5, Keep: []string{`{pod="pod0"}`}, KeepLabels: []string{"code"}}
-	f.expect(f.advise(queries...), "gc_seconds_count:1 gc_seconds_sum:1 lag_seconds:4 phase:8 requests_total:8 up:4")
+	f.expect(f.advise(queries...), "gc_seconds_count:4 gc_seconds_sum:4 lag_seconds:4 phase:8 requests_total:8 up:4")
 	f.opts = Options{DryRun: true}
 	if _, left := f.left(f.advise(queries...).Rules); left != 40 {
 		t.Errorf("dry runs leave %d series", left)

@@ -16,8 +16,8 @@ type table struct {
 	name, family string
 	// share is the chance that a series is among the rows.
 	share float64
-	// rewritten is true if one of the user's own rules changes a row.
-	rewritten bool
+	// rewritten is true if one of the user's own rules changes a row, and someDropped if one drops a series.
+	rewritten, someDropped bool
 	// labels holds each label once, and rows refer to them by index.
 	labels []series.Label
 	// rowsWith counts the rows that have each label.

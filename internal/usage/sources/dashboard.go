@@ -157,7 +157,9 @@ func (d *dashboard) nameOf(at place) string {
 }
 
 func (d *dashboard) addQuery(expr string, at place) {
-	used := slices.DeleteFunc(slices.Clone(d.numbers), func(name string) bool { return !strings.Contains(expr, name) })
+	used := slices.DeleteFunc(slices.Clone(d.numbers), func(name string) bool {
+		return !strings.Contains(expr, "$"+name) && !strings.Contains(expr, "${"+name) && !strings.Contains(expr, "[["+name)
+	})
 	d.add(usage.Query{Name: d.nameOf(at), Expr: expr, Numbers: used, Filters: d.filters, Shown: usage.LabelsNamed(at.shown...).Names})
 }
 

@@ -32,7 +32,7 @@ type Config struct {
 // Read returns the queries of all sources. It fails if any source does, or holds no
 // query, since advice that overlooks a dashboard would break it.
 func (c Config) Read(ctx context.Context) ([]usage.Query, error) {
-	found := &collector{seen: map[queryKey]int{}, library: map[string]bool{}}
+	found := newCollector()
 	for _, source := range c.Sources {
 		var err error
 		before := found.met
@@ -75,6 +75,10 @@ type collector struct {
 	// library holds the uids of the library panels that were read, and references the places that use one.
 	library    map[string]bool
 	references []reference
+}
+
+func newCollector() *collector {
+	return &collector{seen: map[queryKey]int{}, library: map[string]bool{}}
 }
 
 type queryKey struct{ name, source, expr string }
