@@ -84,7 +84,8 @@ var mistakes = map[string]string{
 	"limits:\n- name: a\n  by: *none\n  max_series: 1\n":           `3: unknown anchor`,
 	"limits:\n- name: a\n  match: caf\xe9 x\n  max_series: 1\n":    `3: UTF-8`,
 	"limits:\n- name:\u00a0a\n  max_series: 1\n":                   `3: line 2 has a no-break space`,
-	"limits: &a\n- *a": `2: its own anchor`,
+	"```yaml\nlimits: []\n```\n":                                   "1: remove the lines of ```",
+	"limits: &a\n- *a":                                             `2: its own anchor`,
 }
 
 func TestMistakesNameFileLineAndCause(t *testing.T) {

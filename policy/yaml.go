@@ -75,6 +75,8 @@ func syntaxError(file File, err error) error {
 	})
 	if text := file.Content[:ends[line-1]]; bytes.HasPrefix(bytes.TrimLeft(lastLine(text), " "), []byte("\t")) {
 		cause += " (indent with spaces, not tabs)"
+	} else if bytes.HasPrefix(lastLine(text), []byte("```")) {
+		cause += " (remove the lines of ``` that were copied with it)"
 	} else if before, _, found := bytes.Cut(text, []byte("\u00a0")); found {
 		cause += fmt.Sprintf(" (line %d has a no-break space, as text copied from a chat or a page can)", 1+bytes.Count(before, []byte("\n")))
 	}
