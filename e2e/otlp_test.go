@@ -117,6 +117,21 @@ func TestOTLPIsStoredAsOverADirectConnection(t *testing.T) {
 	expect(t, equal("failed samples", guard.OwnMetric("cardguard_samples_total", "outcome", "failed"), 0))
 }
 
+func TestOTLPKeepsItsDotsAndCustomBuckets(t *testing.T) {
+	t.Parallel()
+	const config = "otlp: {translation_strategy: NoTranslation, promote_all_resource_attributes: true, convert_histograms_to_nhcb: true}"
+	direct, storage := harness.StartPrometheus(t, config, "--web.enable-otlp-receiver"), harness.StartStorage(t)
+	guard := harness.StartGuard(t, harness.GuardOptions{
+		Upstream: storage.WriteURL, Flags: []string{"--otlp.config.file=" + harness.WriteFile(t, "otlp.yaml", config)},
+	})
+	shop := startOTelShop(t, "shop", sdk.CumulativeTemporalitySelector, guard.OTLPURL(), direct.OTLPURL())
+	for range 3 {
+		shop.round(5)
+	}
+	awaitSame(t, storage, direct, `{job="shop"}`)
+	expect(t, equal("observations", storage.Value(`histogram_count({"shop.latency","k8s.namespace.name"="store"})`, time.Now()), 3))
+}
+
 func TestAnExplodingAttributeIsBlamedAndItsRuleKeepsTheRate(t *testing.T) {
 	t.Parallel()
 	for name, temporality := range map[string]sdk.TemporalitySelector{"cumulative": sdk.CumulativeTemporalitySelector} {

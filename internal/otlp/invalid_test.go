@@ -17,6 +17,8 @@ import (
 	"github.com/prometheus/prometheus/prompb"
 	"go.opentelemetry.io/collector/pdata/pcommon"
 	"go.opentelemetry.io/collector/pdata/pmetric"
+	"go.opentelemetry.io/collector/pdata/pmetric/pmetricotlp"
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 var atNoon = pcommon.NewTimestampFromTime(noon)
@@ -122,6 +124,35 @@ func TestALargeExportMakesSeveralWritesEachWithItsMetadata(t *testing.T) {
 	want := []prompb.MetricMetadata{{Type: prompb.MetricMetadata_HISTOGRAM, MetricFamilyName: "odd_milliseconds", Help: "How long it took.", Unit: "milliseconds"}}
 	if got := split.writes[3].Metadata; !reflect.DeepEqual(got, want) || len(whole.writes[0].Metadata) != 3 {
 		t.Errorf("got %v, and in one write %v", got, whole.writes[0].Metadata)
+	}
+}
+
+// No library writes an export like this, but protobuf allows all of it.
+func TestFieldsMayComeInAnyOrderAndUnpacked(t *testing.T) {
+	field := func(number protowire.Number, content ...[]byte) []byte {
+		return protowire.AppendBytes(protowire.AppendTag(nil, number, protowire.BytesType), slices.Concat(content...))
+	}
+	fixed := func(number protowire.Number, bits uint64) []byte {
+		return protowire.AppendFixed64(protowire.AppendTag(nil, number, protowire.Fixed64Type), bits)
+	}
+	attribute := func(number protowire.Number, key, value string) []byte {
+		return field(number, field(attributeValue, field(valueString, []byte(value))), field(attributeKey, []byte(key)))
+	}
+	point := field(dataPoints, attribute(histogramAttributes, "b", "2"), fixed(histogramCounts, 3), fixed(histogramBounds, math.Float64bits(0.5)),
+		fixed(99, 0), fixed(histogramCounts, 4), attribute(histogramAttributes, "a", "1"), fixed(pointCount, 7), fixed(pointTime, uint64(atNoon)))
+	metric := field(scopeMetricsMetrics,
+		field(metricHistogram, appendNumber(nil, dataTemporality, temporalityCumulative), point), field(metricName, []byte("size")))
+	body := field(exportResources, field(resourceMetricsLibraries, metric),
+		field(resourceMetricsResource, attribute(resourceAttributes, serviceName, "shop")),
+		field(resourceMetricsResource, attribute(resourceAttributes, serviceInstance, "one")))
+
+	request := pmetricotlp.NewExportRequest()
+	if err := request.UnmarshalProto(body); err != nil {
+		t.Fatal(err)
+	}
+	got, want := must(translate(t, NewTranslator(DefaultConfig()), body, 1<<20)), prometheusTranslates(t, "", request.Metrics())
+	if len(got.lines) != 3 || !slices.Equal(got.lines, want.lines) {
+		t.Errorf("got %q, want %q", got.lines, want.lines)
 	}
 }
 

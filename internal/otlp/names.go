@@ -24,7 +24,7 @@ func newNamer(c Config) *namer {
 		metrics: otlptranslator.NewMetricNamer("", c.Strategy),
 		labels: otlptranslator.LabelNamer{
 			UTF8Allowed:                 !c.Strategy.ShouldEscape(),
-			UnderscoreLabelSanitization: c.SanitizeLeadingUnderscore, //nolint:staticcheck // Prometheus has it on by default.
+			UnderscoreLabelSanitization: c.SanitizeLeadingUnderscore,
 			PreserveMultipleUnderscores: c.PreserveMultipleUnderscores,
 		},
 	}

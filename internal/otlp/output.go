@@ -95,7 +95,8 @@ func (o *output) tooLarge() error {
 }
 
 func (o *output) sample(timestamp int64, value float64) {
-	b := append(o.series, tag(seriesSamples, protowire.BytesType), byte(10+protowire.SizeVarint(uint64(timestamp))), tag(sampleValue, protowire.Fixed64Type))
+	b := o.series
+	b = append(b, tag(seriesSamples, protowire.BytesType), byte(10+protowire.SizeVarint(uint64(timestamp))), tag(sampleValue, protowire.Fixed64Type))
 	o.series = appendNumber(binary.LittleEndian.AppendUint64(b, math.Float64bits(value)), sampleTimestamp, uint64(timestamp))
 }
 
