@@ -108,8 +108,10 @@ type codeCount struct{ code, series int }
 // heaviest returns the values of a column, those with the most series first. It
 // leaves out the ones without text, unless hiddenToo, and those that a sample says little of.
 func (t *table) heaviest(c *column, hiddenToo bool) (counts []codeCount) {
+	const manyRows = 16
 	for code, g := range t.tally(c, 0) {
-		if code > 0 && (hiddenToo || c.textOf(code) != "") && g.rows >= min(minToScale, g.weight) {
+		isKnown := g.rows >= min(manyRows, g.weight) || g.rows >= minToScale && isHeavy(g.rows, len(t.rows))
+		if code > 0 && isKnown && (hiddenToo || c.textOf(code) != "") {
 			counts = append(counts, codeCount{code, g.weight})
 		}
 	}

@@ -15,22 +15,21 @@ func (g *group) add(r row, tick uint64) {
 // that it met once and twice, as in Chao and Lin, "Nonparametric lower bounds for
 // species richness and shared species richness under sampling without replacement".
 func countGroups(groups []group) (count int, byAge gains) {
-	var once, twice, unsampled, missedPerSeries float64
+	var once, onceSeries, pairs float64
 	for _, g := range groups {
-		if g.rows == 1 && g.weight > 1 {
-			once, unsampled = once+1, unsampled+float64(g.weight-1)
-		} else if g.rows == 2 && g.weight > 2 {
-			twice++
+		if weight := float64(g.weight); g.rows == 1 && g.weight > 1 {
+			once, onceSeries = once+1, onceSeries+weight
+		} else if g.rows == 2 {
+			pairs += weight / 2 * (weight/2 - 1)
 		}
 	}
-	if once > 0 {
-		const tooFewToTell = 16
-		missedPerSeries = once * once / (once*once + unsampled*(2*twice+tooFewToTell/once))
-	}
+	// A few groups that were met once may just as well be large ones.
+	const doubt = 16
+	seriesPerGroup := 1 + 2*pairs/max(onceSeries, 1) + doubt*(onceSeries-once)/max(once*once*once, 1)
 	sum := 0.5
 	for _, g := range groups {
 		if sum++; g.rows == 1 {
-			sum += missedPerSeries * float64(g.weight-1)
+			sum += float64(g.weight-1) / seriesPerGroup
 		}
 		if g.age < len(byAge) {
 			byAge[g.age] += int32(int(sum) - count)

@@ -105,40 +105,37 @@ func TestAValueWithTwoPercentIsListedWheneverItCame(t *testing.T) {
 	type offer func(workload, *Tracker)
 	admit := func(w workload, t *Tracker) { w.offer(t) }
 	refuseThrice := func(w workload, t *Tracker) { _ = w.refuse(t) + w.refuse(t) + w.refuse(t) }
-	for name, c := range map[string]struct {
-		play func(others, hot workload, tracker *Tracker)
-		// bound is wider where the value's series were seen only by the sample of rows.
-		bound float64
-	}{
-		"first": {func(others, hot workload, tracker *Tracker) { hot.offer(tracker); others.offer(tracker) }, 0.08},
-		"last":  {func(others, hot workload, tracker *Tracker) { others.offer(tracker); hot.offer(tracker) }, 0.08},
-		"last, and sent again and again": {func(others, hot workload, tracker *Tracker) {
+	for name, play := range map[string]func(others, hot workload, tracker *Tracker){
+		"first": func(others, hot workload, tracker *Tracker) { hot.offer(tracker); others.offer(tracker) },
+		"last":  func(others, hot workload, tracker *Tracker) { others.offer(tracker); hot.offer(tracker) },
+		"last, and sent again and again": func(others, hot workload, tracker *Tracker) {
 			for _, send := range []offer{admit, refuseThrice} {
 				send(others, tracker)
 				send(hot, tracker)
 			}
-		}, 0.08},
-		"once, three slices ago": {func(others, hot workload, tracker *Tracker) {
+		},
+		"once, three slices ago": func(others, hot workload, tracker *Tracker) {
 			others.offer(tracker)
 			hot.offer(tracker)
 			for slice := range uint64(3) {
 				tracker.Advance((slice + 1) * TicksPerSlice)
 				others.offer(tracker)
 			}
-		}, 0.08},
-		"a little in each slice": {func(others, _ workload, tracker *Tracker) {
+		},
+		"a little in each slice": func(others, _ workload, tracker *Tracker) {
 			for slice := range 5 {
 				tracker.Advance(uint64(slice) * TicksPerSlice)
 				others.offer(tracker)
+				tracker.Advance(uint64(slice)*TicksPerSlice + MeetingTicks + 1)
 				routes(size+slice*heavy/5, heavy/5, always("/hot")).offer(tracker)
 			}
-		}, 0.5},
+		},
 	} {
 		for _, paths := range []int{15, 70, 3000} {
 			t.Run(fmt.Sprint(name, "/among ", paths), func(t *testing.T) {
 				tracker := newTracker(nil)
-				c.play(routes(0, size, oneOf(paths)), routes(size, heavy, always("/hot")), tracker)
-				wantAbout(t, "its series", labelNamed(t, tracker, "m", "path").seriesOf("/hot"), heavy, c.bound)
+				play(routes(0, size, oneOf(paths)), routes(size, heavy, always("/hot")), tracker)
+				wantAbout(t, "its series", labelNamed(t, tracker, "m", "path").seriesOf("/hot"), heavy, 0.08)
 			})
 		}
 	}

@@ -112,6 +112,7 @@ func readMetric(r *reader) *metric {
 	r.check(m.met <= m.tick && m.maxRows >= minSampleRows)
 	if m.table = readTable(r); r.bool() {
 		m.sketches = readSketches(r, m.tick)
+		m.sketches.isMet = m.tick-m.met > MeetingTicks
 	}
 	return m
 }

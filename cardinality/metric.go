@@ -91,7 +91,7 @@ func (m *metric) advance(tick uint64) (newSlice bool) {
 	newSlice = from/TicksPerSlice != tick/TicksPerSlice
 	if s := m.sketches; s != nil {
 		if newSlice {
-			s.reviewTop(&m.table, from)
+			s.reviewTop(&m.table, tick)
 		}
 		s.advance(from, tick)
 	}

@@ -167,6 +167,7 @@ func (o *observer) countInSketches(m *metric, s *Observation) {
 		sketches.learnLayout(layout, o.terms, labels, o.hasher.Term(series.NameLabel, m.name))
 	}
 	if countsForTop {
+		sketches.isMet = m.tick-m.met > MeetingTicks
 		sketches.addToTop(&o.updates, id, labels, level, &m.table)
 	}
 	if needsRow {

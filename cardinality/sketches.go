@@ -18,6 +18,8 @@ const maxLayouts = 16
 type sketches struct {
 	// lean sketches count only series, for lack of memory or of time.
 	lean bool
+	// isMet is false for [MeetingTicks], in which every value is taken to be steady.
+	isMet bool
 	// count is series.Count(), or 0 if that may have changed.
 	count   int
 	series  Window

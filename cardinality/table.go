@@ -36,6 +36,11 @@ func (r row) age(tick uint64) int { return min(int(uint16(tick)-r.born), MaxAge)
 
 func (r row) silentSlices(tick uint64) int { return int(uint8(tick/TicksPerSlice) - r.seen) }
 
+// hasReturned is true if the series came in a later slice than its first.
+func (r row) hasReturned(tick uint64) bool {
+	return r.age(tick) > int(tick%TicksPerSlice)+TicksPerSlice*r.silentSlices(tick)
+}
+
 func (r row) weight() int { return 1 << r.level }
 
 // table holds series of one metric, by the lower half of their ids, in about 20

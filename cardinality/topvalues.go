@@ -14,17 +14,21 @@ const (
 	// MaxTopValues is how many values of a label a large metric lists. It also lists any others that are heavy.
 	MaxTopValues = 12
 
-	// A value is heavy from this share of the series: below the promised 2% by the error of a sample.
-	heavyShare = 0.0125
-	// admitShare of a slice earns a place. A value with 2% of a window has more in one of its five slices.
-	admitShare = 0.0035
+	// A value with a place is listed from heavyShare of the series, and gets one from
+	// admitShare. Both are below the promised 2% by the error of an estimate.
+	heavyShare, admitShare = 0.0125, 0.0175
+	// A value whose series come and go can add up to 2% from a fifth of that in each
+	// slice. So turnoverShare earns a place too, unless the value is known to be steady.
+	turnoverShare = admitShare / liveSlices
 	// maxTopValues bounds the places, with those that wait to be trimmed.
 	maxTopValues = 384
 )
 
 var lightAccuracy = heavyhitters.Accuracy{Epsilon: 0.0054, Delta: 0.02} // 8 KiB
 
-func isHeavy(part, all int) bool { return float64(part) >= heavyShare*float64(all) }
+func hasShare(part, all int, share float64) bool { return float64(part) >= share*float64(all) }
+
+func isHeavy(part, all int) bool { return hasShare(part, all, heavyShare) }
 
 // topValues is a count-min top-K of one label's values. The count-min sketch can't
 // tell a series that comes again from a new one, so it only decides who gets a
@@ -38,6 +42,8 @@ type topValues struct {
 	// light counts this slice's series by the values without a place, and lightTotal all of them.
 	light      *heavyhitters.CountMin
 	lightTotal int
+	// steady holds values that the sample has shown to keep their series.
+	steady keySet
 	// threshold is the share that earns a place, and kept how many values the last trim left.
 	threshold float64
 	kept      int
@@ -103,8 +109,12 @@ func (s *sketches) addLight(top *topValues, term uint32, weight int) bool {
 	}
 	top.lightTotal += weight
 	estimate := float64(top.light.AddHash(spread(term), uint64(weight)))
-	sure := estimate - lightAccuracy.Epsilon/2*float64(top.lightTotal) - float64(minSeen*weight)
-	return estimate >= admitShare*float64(all)+float64(minSeen*weight)/2 || sure >= top.threshold*float64(all)
+	sure := estimate - lightAccuracy.Epsilon*float64(top.lightTotal) - float64(minSeen*weight)
+	return sure >= top.threshold*float64(all) || s.earnsPlace(top, term, int(estimate)-minSeen*weight/2, all)
+}
+
+func (s *sketches) earnsPlace(top *topValues, term uint32, series, all int) bool {
+	return hasShare(series, all, turnoverShare) && (hasShare(series, all, admitShare) || s.isMet && top.steady.find(term) < 0)
 }
 
 func (top *topValues) lightEstimate(term uint32) int {
@@ -125,8 +135,12 @@ func (top *topValues) admit(term uint32, slice uint64, missed int) int {
 // seed admits the heaviest values of a whole table, whose series are about to be added.
 func (top *topValues) seed(t *table, c *column, tick uint64) {
 	for n, v := range t.heaviest(c, c.hidden) {
-		if n >= MaxTopValues && float64(v.series) < admitShare*float64(len(t.rows)) {
-			break
+		if n >= MaxTopValues && !hasShare(v.series, len(t.rows), admitShare) {
+			if !hasShare(v.series, len(t.rows), turnoverShare/2) {
+				break
+			}
+			top.steady.add(c.term(v.code))
+			continue
 		}
 		at := top.admit(c.term(v.code), tick/TicksPerSlice, 0)
 		top.values[at].since, top.kept = 0, n+1
@@ -194,7 +208,8 @@ func (s *sketches) trim(l *labelSketch, sample *table) {
 		if n == MaxTopValues-1 {
 			top.threshold = min(1.25*float64(counts[i])/float64(max(s.seriesCount(), 1)), admitShare)
 		}
-		isKept := n < MaxTopValues || isHeavy(counts[i], s.seriesCount()) || float64(v.offered) >= admitShare*float64(max(s.offered, s.expected))
+		isKept := n < MaxTopValues || s.earnsPlace(top, terms[i], counts[i], s.seriesCount()) ||
+			s.earnsPlace(top, terms[i], v.offered, max(s.offered, s.expected))
 		if isKept && counts[i] > 0 && len(top.values) < maxTopValues-MaxTopValues {
 			top.values = append(withRoom(top.values, 1), *v)
 			top.terms.add(terms[i])
@@ -205,8 +220,8 @@ func (s *sketches) trim(l *labelSketch, sample *table) {
 	top.kept = len(top.values)
 }
 
-// reviewTop brings every label's places up to date. The sample of rows shows the
-// values that are heavy in the window, though they never were in one slice.
+// reviewTop brings every label's places up to date, at a tick of this slice or the next. The
+// sample of rows shows the values that are heavy in the window, though they never were in one slice.
 func (s *sketches) reviewTop(sample *table, tick uint64) {
 	for i := range s.labels {
 		l := &s.labels[i]
@@ -218,28 +233,39 @@ func (s *sketches) reviewTop(sample *table, tick uint64) {
 }
 
 func (s *sketches) admitFromSample(l *labelSketch, sample *table, c *column, tick uint64) {
-	tally := make([]struct{ rows, series, inSlice int }, c.values()+1)
+	tally := make([]struct{ rows, inSlice, returned, silent int }, c.values()+1)
 	for i, r := range sample.rows {
 		v := &tally[c.code(i)]
-		if v.rows, v.series = v.rows+1, v.series+r.weight(); r.silentSlices(tick) == 0 {
+		if v.rows++; r.silentSlices(s.series.slice*TicksPerSlice) == 0 {
 			v.inSlice += r.weight()
 		}
+		if r.silentSlices(tick) > 1 {
+			v.silent += r.weight()
+		} else if r.hasReturned(tick) {
+			v.returned++
+		}
 	}
+	top := &l.top
+	top.steady = keySet{}
 	for code, v := range tally {
-		if code == 0 || v.rows < minToScale || !isHeavy(v.series, s.seriesCount()) {
+		if code == 0 || v.rows < minToScale {
 			continue
 		}
-		place := l.top.terms.find(c.term(code))
-		if place < 0 && len(l.top.values) < maxTopValues {
+		term := c.term(code)
+		place := top.terms.find(term)
+		if v.silent == 0 && (place < 0 || v.returned > 0) {
+			top.steady.add(term)
+		}
+		if place < 0 && len(top.values) < maxTopValues && (isHeavy(v.inSlice, s.seriesCount()) || hasShare(v.silent, s.seriesCount(), turnoverShare)) {
 			// The count-min sketch is the better estimate, unless it began late.
-			missed := l.top.lightEstimate(c.term(code))
+			missed := top.lightEstimate(term)
 			if missed < v.inSlice/4 {
 				missed = v.inSlice
 			}
-			place = l.top.admit(c.term(code), s.series.slice, missed)
+			place = top.admit(term, s.series.slice, missed)
 		}
-		if place >= 0 && l.top.values[place].text == "" {
-			l.top.values[place].text = strings.Clone(c.textOf(code))
+		if place >= 0 && top.values[place].text == "" {
+			top.values[place].text = strings.Clone(c.textOf(code))
 		}
 	}
 }
@@ -254,7 +280,7 @@ func (top *topValues) startSlice(tick uint64) {
 }
 
 func (top *topValues) bytes() int {
-	bytes := top.terms.bytes() + cap(top.values)*int(unsafe.Sizeof(topValue{}))
+	bytes := top.terms.bytes() + top.steady.bytes() + cap(top.values)*int(unsafe.Sizeof(topValue{}))
 	if top.light != nil {
 		bytes += top.light.Bytes()
 	}
