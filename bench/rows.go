@@ -22,6 +22,8 @@ var rows = []row{
 	{"cluster", clustered},
 	{"two-cores", twoCores},
 	{"recommended", recommended},
+	{"first", firstScrape},
+	{"churn", churn},
 	{"refused", tenthRefused},
 	{"explosion", explosion},
 	{"cluster-explosion", clusteredExplosion},

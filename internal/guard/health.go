@@ -61,7 +61,7 @@ func (v view) warnings() (all []string) {
 	warn(t.ledger.Health().MemoryFull,
 		"The guard is at --memory.limit. Flowing series still pass; new ones pass untracked, or are refused where a rule needs to count them.")
 	warn(merging.MemoryFull, "Merging has filled --memory.limit, so new sources are dropped.")
-	warn(!t.counts.tracker.Complete(), "Memory is short, so some metrics and labels are not listed.")
+	warn(!t.counts.tracker.Complete(), "Some metrics are not listed, or the figures of their labels are rough: memory is short, or many metrics explode at once.")
 	warn(t.guard.folder.failing(), "The state folder can't be written. After a restart, limits would admit in order of arrival.")
 	warn(t.guard.history.Failing(), "The history can't be written, so it will have a gap. The guard's log has the cause.")
 	return all

@@ -1,0 +1,23 @@
+package main
+
+import (
+	"context"
+
+	"github.com/cardguard/cardguard/bench/load"
+)
+
+// firstScrape measures a program that has just started, and admits every series.
+func firstScrape(ctx context.Context, b *bench) error {
+	ours, theirs := b.passing(recipe{name: "first", cost: 4, scrapes: 1})
+	ours.cold = true
+	return b.compare(ctx, "The first scrape: every series new and admitted", ours, theirs, timesFaster(1, 0))
+}
+
+// churn replaces each target once in the measured scrapes.
+func churn(ctx context.Context, b *bench) error {
+	ours, theirs := b.passing(recipe{name: "churn", cost: 1.5, shape: fixed(load.Shape{Lifetime: scrapesPerSlice})})
+	// vmagent's limiter counts the series of an hour.
+	room := (3 + ours.warmSlices) * ours.fleet.Len()
+	ours.proxy, theirs.proxy = guardWith(roomyLimits(room)), limiter(room)
+	return b.compare(ctx, "A twentieth of the series replaced in each scrape", ours, theirs, timesFaster(4, 0))
+}
