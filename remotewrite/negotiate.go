@@ -93,6 +93,8 @@ func (c *Client) sendIn(ctx context.Context, t target, p Payload, header http.He
 			if part.Written = (Counts{}); part.OK() {
 				part.Written = body.Counts
 			}
+		} else if onlyExemplarsFailed(p, body, part) {
+			part.Status, part.Body = http.StatusNoContent, nil
 		}
 		// Samples that are refused in one part don't hold up the others.
 		if written = written.Plus(part.Written); answer.Status == 0 || answer.OK() || part.Retryable() {
@@ -103,6 +105,17 @@ func (c *Client) sendIn(ctx context.Context, t target, p Payload, header http.He
 			return answer, false
 		}
 	}
+}
+
+// onlyExemplarsFailed reports whether a 400 is owed to our choice of 2.0. In 1.0 and
+// OTLP, whose senders repeat old exemplars, Prometheus drops those without a word.
+func onlyExemplarsFailed(p Payload, body Body, a Answer) bool {
+	if r, ok := p.(*Request); ok && r.Version == V2 {
+		return false
+	}
+	sent, written := body.Counts, a.Written
+	return a.Status == http.StatusBadRequest && written.Exemplars < sent.Exemplars &&
+		written.Samples == sent.Samples && written.Histograms == sent.Histograms
 }
 
 // refuses reports whether an answer turns down a body for its version.
