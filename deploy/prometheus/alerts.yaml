@@ -14,8 +14,15 @@ groups:
           summary: 'The series of {{ $labels.metric }} are multiplying{{ with $labels.label }}, because of {{ . }}{{ end }}.'
           runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardexplosion
 
+      # The budget alerts leave out the new targets of a rollout, and have the `by` labels
+      # namespace and team as labels. Add a label_replace for any other that you route by.
       - alert: CardguardBudgetNearlyFull
-        expr: max by (job, tenant, rule, budget) (cardguard_budget_used / cardguard_budget_max) >= 0.8 < 1
+        expr: |
+          label_replace(label_replace(
+            max by (job, tenant, rule, budget) (
+              (cardguard_budget_used - cardguard_budget_starting or cardguard_budget_used) / cardguard_budget_max
+            ) >= 0.8 < 1,
+          "namespace", "$1", "budget", `(?:.*,)?namespace="(.*?)"(?:,.*)?`), "team", "$1", "budget", `(?:.*,)?team="(.*?)"(?:,.*)?`)
         for: 15m
         labels:
           severity: warning
@@ -25,7 +32,12 @@ groups:
 
       # A maximum of 0 is a ban, which is full on purpose.
       - alert: CardguardBudgetFull
-        expr: max by (job, tenant, rule, budget) (cardguard_budget_used / (cardguard_budget_max > 0)) >= 1
+        expr: |
+          label_replace(label_replace(
+            max by (job, tenant, rule, budget) (
+              (cardguard_budget_used - cardguard_budget_starting or cardguard_budget_used) / (cardguard_budget_max > 0)
+            ) >= 1,
+          "namespace", "$1", "budget", `(?:.*,)?namespace="(.*?)"(?:,.*)?`), "team", "$1", "budget", `(?:.*,)?team="(.*?)"(?:,.*)?`)
         for: 2m
         labels:
           severity: warning

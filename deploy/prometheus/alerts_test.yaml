@@ -40,7 +40,7 @@ tests:
       - eval_time: 39m
         alertname: CardguardBudgetNearlyFull
         exp_alerts:
-          - exp_labels: {severity: warning, job: cardguard, rule: teams, budget: 'team="a"'}
+          - exp_labels: {severity: warning, job: cardguard, rule: teams, budget: 'team="a"', team: a}
             exp_annotations:
               summary: Limit teams is 80% full for team="a".
               runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardbudgetnearlyfull
@@ -51,9 +51,30 @@ tests:
       - eval_time: 45m
         alertname: CardguardBudgetFull
         exp_alerts:
-          - exp_labels: {severity: warning, job: cardguard, rule: teams, budget: 'team="a"'}
+          - exp_labels: {severity: warning, job: cardguard, rule: teams, budget: 'team="a"', team: a}
             exp_annotations:
               summary: Limit teams is full for team="a", and admits nothing new.
+              runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardbudgetfull
+
+  - name: a rollout is quiet, and a full budget is routed by its namespace
+    input_series:
+      - series: 'cardguard_budget_used{job="cardguard",namespace="monitoring",rule="r",budget="job=\"api\",namespace=\"shop\""}'
+        values: 140x39
+      - series: 'cardguard_budget_starting{job="cardguard",namespace="monitoring",rule="r",budget="job=\"api\",namespace=\"shop\""}'
+        values: 34x19 stale
+      - series: 'cardguard_budget_max{job="cardguard",namespace="monitoring",rule="r",budget="job=\"api\",namespace=\"shop\""}'
+        values: 140x39
+    alert_rule_test:
+      - eval_time: 19m
+        alertname: CardguardBudgetNearlyFull
+      - eval_time: 19m
+        alertname: CardguardBudgetFull
+      - eval_time: 25m
+        alertname: CardguardBudgetFull
+        exp_alerts:
+          - exp_labels: {severity: warning, job: cardguard, rule: r, budget: 'job="api",namespace="shop"', namespace: shop}
+            exp_annotations:
+              summary: Limit r is full for job="api",namespace="shop", and admits nothing new.
               runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardbudgetfull
 
   - name: a steady share of drops is quiet after an hour, and a rise is not

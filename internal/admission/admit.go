@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/cardguard/cardguard/internal/idtable"
@@ -59,13 +60,8 @@ func (d *decider) admit(o *offer, mark idtable.Entry) Class {
 	slot := x.classes.intern(output, g)
 
 	borrowed := o.borrows()
-	for i := range o.demands {
-		if o.demands[i].borrows > 0 {
-			if o.target != nil {
-				o.borrower.target = o.target // which is remembered by now
-			}
-			d.targets.borrow(o.borrower, &o.demands[i])
-		}
+	if !o.held.exists() && !o.keepsPlace {
+		d.noteRollout(o)
 	}
 	if o.isPart() && d.admitPart(o, g, borrowed) || g.ending != nil {
 		mark = idtable.Unsettled
@@ -83,6 +79,23 @@ func (d *decider) admit(o *offer, mark idtable.Entry) Class {
 		return x.classes.bySlot[slot]
 	}
 	return d.admitSource(o, x.classes.bySlot[slot], mark)
+}
+
+// noteRollout gives a new series the places that it borrows, and counts those that a new target takes besides.
+func (d *decider) noteRollout(o *offer) {
+	for i := range o.demands {
+		switch limit, b := &o.demands[i], o.demands[i].budget; {
+		case limit.borrows > 0:
+			o.borrower.target = cmp.Or(o.target, o.borrower.target) // it is remembered by now
+			d.targets.borrow(o.borrower, limit)
+		case b == nil || o.target == nil || limit.Rule.Rollouts == 0 || limit.countsValues() && limit.holdsValue():
+		case b.series == 0:
+			b.firstAt = o.target.born
+		case o.target.born == o.timestamp && o.timestamp > b.firstAt && !(o.family.promised && b.lent > 0):
+			b.surge[0]++
+			d.env.journal.noteSurge(b)
+		}
+	}
 }
 
 // groupOfOutput returns the group of a forwarded series, which had the class old, if any.

@@ -29,6 +29,10 @@ type budget struct {
 	// reserved is room for the parts of histograms that have yet to arrive.
 	reserved int
 	peak     int
+	// firstAt is the scrape that opened it. surge counts, in this slice and the last, the
+	// free places that later targets took at their first scrape, as at the start of a rollout.
+	firstAt int64
+	surge   [2]int
 
 	// version rises at the first change after a refusal, and so ends the cached ones.
 	version  uint32
@@ -88,6 +92,11 @@ func (b *budget) places() int {
 
 // used counts the places of series that may still flow.
 func (b *budget) used() int { return b.places() - b.ended }
+
+// starting counts the places in use that a rollout may be about to give back.
+func (b *budget) starting() int {
+	return max(0, min(b.surge[0]+b.surge[1]-(b.ended-b.lent), b.used()))
+}
 
 // taken counts the places that an established target can't have.
 func (b *budget) taken(limit *policy.Rule) int {
@@ -264,7 +273,7 @@ func (s *budgets) name(b *budget, by []string) {
 // collect runs once a slice, and forgets the budgets that hold, refuse and bar nothing.
 func (s *budgets) collect() {
 	for key, b := range s.byKey {
-		if b.refused != nil {
+		if b.surge = [2]int{0, b.surge[0]}; b.refused != nil {
 			b.refused.Advance()
 		}
 		if idle := b.barriers.lowerIfIdle(); idle && b.groups == 0 && !b.refused.Recent() {

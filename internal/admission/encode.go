@@ -32,6 +32,8 @@ const (
 	opLoan
 	// opFormerSeed has the seed of ids in the inherited table.
 	opFormerSeed
+	// opSurge has a budget, and the places that new targets have taken in this slice.
+	opSurge
 )
 
 // Flags of a stored class. Its count of sources comes after them.
@@ -54,6 +56,7 @@ type encoder struct {
 	reservations []*reservation
 	targets      []*target
 	loans        []*loan
+	surges       []*budget
 	// clockMoved asks for a record even if it holds nothing else.
 	clockMoved bool
 	// urgent is true if the record bears on the rest of the present scrape.
@@ -174,6 +177,8 @@ func (e *encoder) noteTarget(t *target) { e.targets = note(e.targets, t) }
 
 func (e *encoder) noteLoan(l *loan) { e.loans, e.urgent = note(e.loans, l), true }
 
+func (e *encoder) noteSurge(b *budget) { e.surges = note(e.surges, b) }
+
 func (e *encoder) reservation(r *reservation) {
 	var shape uint64
 	if r.shape != nil {
@@ -237,6 +242,10 @@ func (e *encoder) take(now float64) []byte {
 	}
 	for _, l := range e.loans {
 		e.loan(l)
+	}
+	for _, b := range e.surges {
+		e.op(opSurge, b.key)
+		e.Number(uint64(b.surge[0]))
 	}
 	if !e.started && e.clockMoved {
 		e.Float(0)

@@ -120,6 +120,10 @@ func (l *loader) operation(op byte) {
 		l.ending()
 	case opLoan:
 		l.loan()
+	case opSurge:
+		if b, n, age := l.c.budgets.byKey[l.Word()], l.Number(), l.c.env.slice-l.slice; b != nil && age < uint64(len(b.surge)) {
+			b.surge[age] = int(min(n, uint64(b.places())))
+		}
 	case opFormerSeed:
 		l.c.index.addFormerHasher(series.NewHasher(l.Word()))
 		l.c.rules.epoch++ // it ends the cached refusals

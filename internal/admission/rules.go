@@ -65,6 +65,7 @@ func (c *Controller) limits(planner *policy.Planner, n int, team *string, refusi
 		}
 		one := budgetReport{budget: b, by: b.by, refuses: refuses}
 		one.Used, one.Peak, one.Ended, one.RefusedSamples = b.used(), max(b.peak, b.used()), b.ended-b.lent, b.refused.Samples()
+		one.Starting = b.starting()
 		if one.Max, _ = planner.Max(r.rule.Name, b.by); r.rule.DryRun {
 			one.Refused = b.overSeries
 		}

@@ -3,6 +3,7 @@ package alerts
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/prometheus/common/model"
 	"github.com/prometheus/prometheus/model/labels"
+	"github.com/prometheus/prometheus/util/strutil"
 	"github.com/zeebo/xxh3"
 
 	"github.com/cardguard/cardguard/internal/report"
@@ -119,18 +121,38 @@ func (n *Notifier) budgetsOf(tenant string, r report.Report) []candidate {
 	var found []candidate
 	for _, rule := range r.Rules {
 		for _, b := range rule.Budgets {
-			// A maximum of 0 is a ban, which is full on purpose.
-			if rule.DryRun || b.Max <= 0 || float64(b.Used)*100 < float64(b.Max)*nearlyFullPercent {
+			// A maximum of 0 is a ban, which is full on purpose. A rollout overlaps old and new targets only briefly.
+			if rule.DryRun || b.Max <= 0 || float64(b.Used-b.Starting)*100 < float64(b.Max)*nearlyFullPercent {
 				continue
 			}
 			by := labels.FromMap(b.By).String()
 			a := n.newAlert(budgetAlert, tenant, budgetSummary(rule, b, by), "rules", url.Values{})
 			set(a.Labels, "rule", rule.Name, maxLabelBytes)
 			set(a.Labels, "budget", by[1:len(by)-1], maxLabelBytes)
-			found = append(found, candidate{alert: a, weight: float64(b.Used) / float64(b.Max)})
+			for _, name := range slices.Sorted(maps.Keys(b.By)) {
+				set(a.Labels, routingLabel(name, a.Labels), b.By[name], maxLabelBytes)
+			}
+			set(a.Annotations, "owner", b.Owner, maxLabelBytes)
+			set(a.Annotations, "description", b.Description, maxTextBytes)
+			if !b.Expires.IsZero() {
+				set(a.Annotations, "expires", b.Expires.Format(time.RFC3339), maxLabelBytes)
+			}
+			found = append(found, candidate{alert: a, weight: float64(b.Used+b.Refused) / float64(b.Max)})
 		}
 	}
 	return found
+}
+
+// routingLabel returns a name for a budget's `by` label that every Alertmanager takes, and that the alert doesn't have.
+func routingLabel(name string, taken model.LabelSet) model.LabelName {
+	if name == model.MetricNameLabel {
+		name = "metric"
+	}
+	label := model.LabelName(strutil.SanitizeFullLabelName(name))
+	for label == "tenant" || taken[label] != "" {
+		label = model.ExportedLabelPrefix + label
+	}
+	return label
 }
 
 func budgetSummary(rule report.Rule, b report.Budget, by string) string {
@@ -141,6 +163,9 @@ func budgetSummary(rule report.Rule, b report.Budget, by string) string {
 	summary := fmt.Sprintf("Limit %q holds %d of %d %s", rule.Name, b.Used, b.Max, unit)
 	if len(b.By) > 0 {
 		summary += " for " + by
+	}
+	if b.Refused > 0 {
+		return summary + fmt.Sprintf(": it has had no room for %d series.", b.Refused)
 	}
 	if b.Used >= b.Max {
 		return summary + ": it is full, and admits no new " + unit + "."

@@ -157,6 +157,22 @@ func TestFindingFiresRefreshesAndResolves(t *testing.T) {
 	}
 }
 
+func TestABudgetsAlertIsRoutedByItsLabelsAndQuietInARollout(t *testing.T) {
+	by := map[string]string{"namespace": "shop", "__name__": "m", "rule": "x", "k8s.pod": "p"}
+	guard := map[string]report.Report{"": {Rules: []report.Rule{
+		{Name: "full", Budgets: []report.Budget{{By: by, Used: 9, Max: 10, Notes: report.Notes{Owner: "payments"}}}},
+		{Name: "deploying", Budgets: []report.Budget{{Used: 140, Starting: 34, Max: 140}}},
+	}}}
+	firing := newNotifier(t, guard, io.Discard).gather(start)
+	if len(firing) != 1 {
+		t.Fatalf("the alerts are %v", firing)
+	}
+	l := firing[0].Labels
+	if l["namespace"] != "shop" || l["metric"] != "m" || l["rule"] != "full" || l["exported_rule"] != "x" || l["k8s_pod"] != "p" || firing[0].Annotations["owner"] != "payments" {
+		t.Errorf("the alert is %v with %v", l, firing[0].Annotations)
+	}
+}
+
 func TestBudgets(t *testing.T) {
 	budget := func(team string, used, most int) report.Budget {
 		return report.Budget{By: map[string]string{"team": team}, Used: used, Max: most}

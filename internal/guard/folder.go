@@ -3,10 +3,14 @@ package guard
 import (
 	"bytes"
 	"encoding/binary"
+	"strings"
 	"sync/atomic"
 
+	"github.com/cardguard/cardguard/internal/admission"
+	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/state"
 	"github.com/cardguard/cardguard/internal/window"
+	"github.com/cardguard/cardguard/series"
 )
 
 // folder keeps the tenants' records in --storage.path. Without one it does nothing.
@@ -29,13 +33,50 @@ func (f *folder) open(otherwise uint64) (seed uint64, err error) {
 	return f.store.Seed(), nil
 }
 
-// replay opens the saved tenants. Their ids mean nothing under another seed.
+// replayForCluster is replay for a folder that was made outside the cluster. Its ids mean
+// nothing under the cluster's seed, so all that stays of it is which series were flowing.
+func (f *folder) replayForCluster(seed uint64) error {
+	g, former := f.guard, map[string]*admission.Controller{}
+	account := g.memory.NewAccount(memory.Series)
+	defer account.Close()
+	_, err := f.store.Replay(func(r state.Record) error {
+		if r.Kind == state.TenantGone {
+			delete(former, r.Tenant)
+		}
+		if r.Kind != state.Admission {
+			return nil
+		}
+		if former[r.Tenant] == nil {
+			c, rules := admission.New(admission.Options{Hasher: series.NewHasher(f.store.Seed()), Series: account, Cache: account}), g.currentRules()
+			c.SetRules(rules.For(r.Tenant), rules.Digest())
+			former[strings.Clone(r.Tenant)] = c
+		}
+		return former[r.Tenant].Load(r.Data)
+	})
+	if err == nil {
+		err = f.store.AdoptSeed(seed)
+	}
+	if err != nil {
+		return err
+	}
+	for name, old := range former {
+		if t := g.tenants.getOrOpen(name, g.openTenant); t != nil {
+			g.opts.Logger.Info("Joined a cluster: flowing series keep their places, and the other saved state is dropped", "tenant", name)
+			t.Peers.Sync(false) // its clock becomes the cluster's first, or what it inherits would expire at once
+			t.ledger.Inherit(old)
+			t.Peers.Sync(false)
+		}
+	}
+	return nil
+}
+
+// replay opens the saved tenants.
 func (f *folder) replay(seed uint64) error {
 	if f.store == nil {
 		return nil
 	}
-	if err := f.store.AdoptSeed(seed); err != nil {
-		return err
+	if seed != f.store.Seed() {
+		return f.replayForCluster(seed)
 	}
 	g, clean, sameRewrites := f.guard, f.store.Clean(), false
 	_, err := f.store.Replay(func(r state.Record) error {

@@ -35,17 +35,11 @@ var (
 	teamForwarded   = describe("team_forwarded_series", "Forwarded series of the largest teams.", "tenant", "team")
 	teamRefused     = describe("team_refused_series", "Series of the largest teams that a limit has no room for.", "tenant", "team")
 	lastSample      = describe("last_sample_timestamp_seconds", "When a tenant's last sample arrived.", "tenant")
-	budgetUsed      = describe("budget_used", "Series or values in the fullest budgets of live limits.", "tenant", "rule", "budget")
-	budgetMax       = describe("budget_max", "The maximum of the fullest budgets of live limits.", "tenant", "rule", "budget")
+	dryRunsSaved    = describe("dry_runs_series_saved", "Series that all dry runs together would keep from the storage.", "tenant")
 	seriesSaved     = describe("rule_series_saved", "Series that a rule keeps from the storage or, in a dry run, would.", "tenant", "rule", "dry_run")
 	finding         = describe("finding", "1 for each explosion that is open or contained.", "tenant", "id", "team", "metric", "label", "source_job", "source_namespace")
 	contained       = describe("finding_contained", "1 while rules hold the forwarded series of an explosion, and 0 while it is open.", "tenant", "id")
 )
-
-type ruleBudget struct {
-	rule string
-	report.Budget
-}
 
 // collectTenants takes tenants largest first.
 func collectTenants(out sink, source report.Source, tenants []report.Tenant) {
@@ -60,7 +54,7 @@ func collectTenants(out sink, source report.Source, tenants []report.Tenant) {
 
 	metrics := ranking[report.Metric]{size: maxMetrics}
 	teams := ranking[report.Team]{size: maxTeams}
-	budgets := ranking[ruleBudget]{size: maxBudgets}
+	budgets := newBudgets()
 	rules := ranking[report.Rule]{size: maxRules}
 	findings := ranking[report.Finding]{size: maxFindings}
 	tenants = tenants[:min(len(tenants), maxReports)]
@@ -83,12 +77,10 @@ func collectTenants(out sink, source report.Source, tenants []report.Tenant) {
 		}
 		for _, rule := range r.Rules {
 			rules.add(t.Tenant, rule, float64(rule.SeriesSaved))
-			if rule.DryRun {
-				continue
-			}
-			for _, b := range rule.Budgets {
-				budgets.add(t.Tenant, ruleBudget{rule.Name, b}, float64(b.Used)/float64(max(b.Max, 1)))
-			}
+			budgets.add(t.Tenant, rule)
+		}
+		if slices.ContainsFunc(r.Rules, func(rule report.Rule) bool { return rule.DryRun }) {
+			out.gauge(dryRunsSaved, float64(r.SavedByDryRuns), t.Tenant)
 		}
 	}
 
@@ -100,11 +92,7 @@ func collectTenants(out sink, source report.Source, tenants []report.Tenant) {
 		out.gauge(teamForwarded, float64(t.item.ForwardedSeries), t.tenant, t.item.Team)
 		out.gauge(teamRefused, float64(t.item.RefusedSeries), t.tenant, t.item.Team)
 	}
-	for _, b := range budgets.top() {
-		name := budgetName(b.item.By)
-		out.gauge(budgetUsed, float64(b.item.Used), b.tenant, b.item.rule, name)
-		out.gauge(budgetMax, float64(b.item.Max), b.tenant, b.item.rule, name)
-	}
+	budgets.collect(out)
 	for _, r := range rules.top() {
 		out.gauge(seriesSaved, float64(r.item.SeriesSaved), r.tenant, r.item.Name, strconv.FormatBool(r.item.DryRun))
 	}

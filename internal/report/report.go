@@ -140,6 +140,8 @@ type Budget struct {
 	Max  int `json:"max"`
 	// Ended counts the places that ended targets have left for new ones.
 	Ended int `json:"ended,omitempty"`
+	// Starting counts the used places that new targets have just taken, and that a rollout would give back.
+	Starting int `json:"starting,omitempty"`
 	// Refused counts the series that it has had no room for within the window, and RefusedSamples
 	// all their samples so far. In a dry run, they are those that enforcing would have refused.
 	Refused        int    `json:"refused"`

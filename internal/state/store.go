@@ -70,7 +70,7 @@ func (s *Store) Seed() uint64 {
 }
 
 // AdoptSeed changes to the seed of a cluster. Records made with another seed mean
-// nothing under this one and are discarded, so call it before Replay.
+// nothing under this one and are discarded.
 func (s *Store) AdoptSeed(seed uint64) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
@@ -81,9 +81,6 @@ func (s *Store) AdoptSeed(seed uint64) error {
 	}
 	if seed == s.seed {
 		return nil
-	}
-	if len(s.unreplayed) > 0 {
-		s.log.Warn("Discarding the saved state, which was not made in this cluster", "folder", s.folder.dir)
 	}
 	s.nextGenerationLocked()
 	if err := cmp.Or(s.unmarkLocked(), s.folder.removeBefore(s.generation)); err != nil {

@@ -69,7 +69,9 @@ type rulesView struct {
 	Sections []string
 	More     string
 	// IsIdle is set before the tenant's first series, when no rule can be listed yet.
-	IsIdle bool
+	IsIdle         bool
+	HasDryRuns     bool
+	SavedByDryRuns int
 }
 
 func viewRules(q question, f *frame) rulesView {
@@ -77,6 +79,7 @@ func viewRules(q question, f *frame) rulesView {
 	limit := q.query.Limit
 	r := f.readReport(q, max(limit, lookupLimit))
 	v := rulesView{RulesStatus: q.rulesStatus(), Sections: r.Sections, IsIdle: r.OfferedSeries == 0}
+	v.HasDryRuns, v.SavedByDryRuns = slices.ContainsFunc(r.Rules, func(rule report.Rule) bool { return rule.DryRun }), r.SavedByDryRuns
 	v.Rules = each(r.Rules, func(rule report.Rule) report.Rule {
 		// A budget that refuses is worth a longer list.
 		refusing := len(slices.DeleteFunc(slices.Clone(rule.Budgets), func(b report.Budget) bool { return b.Refused == 0 }))
