@@ -24,6 +24,9 @@ type diagnosis struct {
 	guilty []bool
 }
 
+// minGained is how many values a label must gain to be blamed.
+const minGained = 3
+
 // suspect is a label that gained values.
 type suspect struct {
 	*cardinality.SampledLabel
@@ -52,7 +55,7 @@ func diagnose(c candidate, sample cardinality.Sample, at moment) *diagnosis {
 	// limited stock is still to blame, if the growth would be gone without it.
 	d.culprits = nil
 	for _, s := range slices.SortedStableFunc(slices.Values(d.suspects), func(a, b *suspect) int { return b.lately - a.lately }) {
-		if d.seriesWithout([]string{s.Name}, nil) <= d.trend.before+d.trend.added()/5 {
+		if s.gained >= minGained && d.seriesWithout([]string{s.Name}, nil) <= d.trend.before+d.trend.added()/5 {
 			d.culprits = []*suspect{s}
 			break
 		}
@@ -84,10 +87,11 @@ func (d *diagnosis) findSuspects() (suspects []*suspect) {
 		l := &d.sample.Labels[i]
 		span := min(d.trend.onset(), len(l.Gains)-1)
 		gained, lately := births(l.Gains).sum(0, span), births(l.Gains).sum(0, (span+1)/2)
-		if gained < 3 {
+		s := &suspect{SampledLabel: l, gained: gained, lately: lately}
+		if gained == 0 || gained < minGained && !d.tellsTargetsApart(s) {
 			continue
 		}
-		s := &suspect{SampledLabel: l, gained: gained, lately: lately, isNew: slices.Repeat([]bool{true}, len(l.Terms))}
+		s.isNew = slices.Repeat([]bool{true}, len(l.Terms))
 		s.isNew[0] = false
 		for i, code := range l.Codes {
 			s.isNew[code] = s.isNew[code] && d.isYoung(i)
@@ -125,7 +129,7 @@ func isTooMany(left, before int) bool {
 // gains far less is picked only if it multiplies, and a fix needs it.
 func (d *diagnosis) blame() {
 	for _, s := range d.suspects {
-		if s.share < 0.1 || !s.keepsGaining() {
+		if s.gained < minGained || s.share < 0.1 || !s.keepsGaining() {
 			continue
 		}
 		hasNew := func(i int) bool { return s.isNew[s.Codes[i]] }

@@ -111,7 +111,8 @@ type moment struct {
 	oldest    int
 	teamLabel string
 	// up returns a sample of the metric that every target has.
-	up func() cardinality.Sample
+	up     func() cardinality.Sample
+	sample func(metric string) cardinality.Sample
 }
 
 // sourceLabels say where series come from.
@@ -192,6 +193,7 @@ func (d *Detector) beginLocked(t *cardinality.Tracker, tick uint64, now time.Tim
 		learning:    watched < learningTicks,
 		oldest:      min(watched-startTicks, 2*cardinality.MaxAge),
 		teamLabel:   d.opts.TeamLabel,
+		sample:      t.Sample,
 		up:          sync.OnceValue(func() cardinality.Sample { return t.Sample("up") }),
 	}
 	for _, f := range d.Open {

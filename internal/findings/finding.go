@@ -103,9 +103,19 @@ func openLabelFinding(group []*diagnosis, t *trend, team *string, at moment) *fi
 	if !first.trend.isFresh {
 		f.Began = at.tick - min(uint64(t.onset()+t.leadIn), at.tick)
 	}
+	// The kind of rule is settled now. Another kind would let the series through that the first had merged.
 	for _, d := range group {
-		f.spareEstablished(d)
+		f.TooMany = !f.spareEstablished(d) || f.TooMany
 	}
+	if f.TooMany {
+		f.Established = nil
+	}
+	f.OfTargets = slices.ContainsFunc(first.culprits, func(s *suspect) bool {
+		if s.Name == jobLabel || s.Name == namespaceLabel {
+			return f.TooMany || f.Began == 0 // otherwise the established targets can be spared by name
+		}
+		return first.tellsTargetsApart(s)
+	})
 	for _, d := range group {
 		f.include(d)
 	}
@@ -114,7 +124,7 @@ func openLabelFinding(group []*diagnosis, t *trend, team *string, at moment) *fi
 }
 
 func (f *finding) noteOpening() {
-	f.SourceJob, f.SourceNamespace = only(f.scopeValues(jobLabel)), only(f.scopeValues(namespaceLabel))
+	f.SourceJob, f.SourceNamespace = only(valuesOf(f.Scope, jobLabel)), only(valuesOf(f.Scope, namespaceLabel))
 	f.FirstMetric, f.FirstLabels = f.metrics()[0], f.Labels
 }
 
@@ -127,18 +137,11 @@ func (f *finding) covers(d *diagnosis) bool {
 		return false
 	}
 	jobs, _ := d.sharedValues(jobLabel)
-	return mayShareJob(f.scopeValues(jobLabel), jobs)
+	return mayShareJob(valuesOf(f.Scope, jobLabel), jobs)
 }
 
 // mayShareJob takes an empty list for unknown jobs, or many.
 func mayShareJob(a, b []string) bool { return len(a) == 0 || len(b) == 0 || overlap(a, b) }
-
-func (f *finding) scopeValues(label string) []string {
-	if i := slices.IndexFunc(f.Scope, func(m matcher) bool { return m.Label == label }); i >= 0 {
-		return f.Scope[i].Values
-	}
-	return nil
-}
 
 // update takes in a later diagnosis that the finding covers.
 func (f *finding) update(d *diagnosis) {
@@ -153,16 +156,24 @@ func (f *finding) update(d *diagnosis) {
 	if len(d.culprits) == 0 && len(f.Labels) > 0 || d.isFleetGrowth() {
 		return
 	}
+	reach := fmt.Sprint(f.Labels, f.Scope)
 	// A further label is blamed only if the rule falls short without it.
 	fallsShort := m != nil && (len(f.Labels) == 0 || isTooMany(d.seriesWithout(f.Labels, nil), max(m.Before, m.After)))
 	for _, s := range d.culprits {
 		if fallsShort && s.multiplies() && !slices.Contains(f.Labels, s.Name) && (f.OfTargets || !d.tellsTargetsApart(s)) {
-			f.Labels, f.Established = union(f.Labels, []string{s.Name}), nil
+			f.Labels = union(f.Labels, []string{s.Name})
 			f.Scope = slices.DeleteFunc(f.Scope, func(m matcher) bool { return m.Label == s.Name })
 		}
 	}
 	f.Scope = widen(f.Scope, d)
-	f.spareEstablished(d)
+	if isWider := reach != fmt.Sprint(f.Labels, f.Scope); !f.TooMany && (isWider || m == nil) {
+		f.spareEstablished(d)
+		for metric := range f.Members {
+			if isWider && metric != d.metric {
+				f.spareEstablished(&diagnosis{at: d.at, sample: d.at.sample(metric)})
+			}
+		}
+	}
 	f.include(d)
 }
 
@@ -190,11 +201,7 @@ func (f *finding) include(d *diagnosis) {
 		}
 	}
 	for _, s := range d.culprits {
-		if !slices.Contains(f.Labels, s.Name) {
-			continue
-		}
-		f.OfTargets = f.OfTargets || d.tellsTargetsApart(s) && s.Name != jobLabel && s.Name != namespaceLabel
-		if examples := d.examples(s); len(f.Examples[s.Name]) == 0 && examples != nil {
+		if examples := d.examples(s); slices.Contains(f.Labels, s.Name) && len(f.Examples[s.Name]) == 0 && examples != nil {
 			f.Examples[s.Name] = examples
 		}
 	}

@@ -42,7 +42,7 @@ func (f *finding) scope(teamLabel string) []matcher {
 		return []matcher{{Label: jobLabel, Values: []string{n.Job}}}
 	}
 	isShared := slices.ContainsFunc(slices.Collect(maps.Values(f.Members)), func(m *member) bool { return m.Shared })
-	if f.Team != nil && isShared && f.scopeValues(teamLabel) == nil {
+	if f.Team != nil && isShared && valuesOf(f.Scope, teamLabel) == nil {
 		return append(slices.Clip(f.Scope), matcher{Label: teamLabel, Values: []string{*f.Team}})
 	}
 	return f.Scope

@@ -1,6 +1,7 @@
 package findings
 
 import (
+	"maps"
 	"slices"
 
 	"github.com/cardguard/cardguard/cardinality"
@@ -111,53 +112,67 @@ func widen(scope []matcher, d *diagnosis) (wider []matcher) {
 	return wider
 }
 
-// spareEstablished adds to the finding the culprits' values that flowed within the scope before
-// the explosion, and still do. The series that lack a culprit count as having the value "".
-func (f *finding) spareEstablished(d *diagnosis) {
-	inScope := d.selects(f.Scope...)
-	labels, isEstablished := make([]*cardinality.SampledLabel, len(f.Labels)), slices.Clone(inScope)
-	for n, name := range f.Labels {
-		if labels[n] = d.label(name); labels[n] == nil {
-			continue
-		}
-		isOld := d.oldValues(labels[n], inScope, ticksSince(f.Began, d.at.tick))
-		for i, code := range labels[n].Codes {
-			isEstablished[i] = isEstablished[i] && isOld[code]
+// spareEstablished adds to the finding the culprits' values that flowed within the scope before the
+// explosion, and still do. The series that lack a culprit count as having the value "". It reports
+// whether those are all.
+func (f *finding) spareEstablished(d *diagnosis) (isWhole bool) {
+	isEstablished := d.selects(f.Scope...)
+	inScope := slices.Clone(isEstablished)
+	for _, name := range f.Labels {
+		if l := d.label(name); l != nil {
+			isOld := d.oldValues(l, inScope, ticksSince(f.Began, d.at.tick))
+			for i, code := range l.Codes {
+				isEstablished[i] = isEstablished[i] && isOld[code] && d.mayFlow(i)
+			}
 		}
 	}
-	for n, l := range labels {
-		if n == len(f.Established) {
-			f.Established = append(f.Established, matcher{Label: f.Labels[n]})
-		}
-		m, weights := &f.Established[n], map[string][]int{}
+	known := f.Established
+	f.Established, isWhole = nil, true
+	for _, name := range f.Labels {
+		l, weights := d.label(name), map[string][]int{}
 		for i, s := range d.sample.Series {
-			if text, ok := valueAt(l, i); isEstablished[i] && !d.hasEnded(i) && (!ok || !slices.Contains(m.Values, text)) {
-				f.TooMany, weights[text] = f.TooMany || !ok, append(weights[text], s.Weight)
+			if text, ok := valueAt(l, i); isEstablished[i] && ok {
+				weights[text] = append(weights[text], s.Weight)
+			} else if isEstablished[i] {
+				isWhole = false
 			}
 		}
 		for text, w := range weights {
 			// Where a sample met a value only once, it has missed others.
-			f.TooMany = f.TooMany || text != "" && len(w) == 1 && w[0] > 1
-			m.Values = append(m.Values, text)
+			isWhole = isWhole && (text == "" || len(w) > 1 || w[0] == 1)
 		}
-		slices.Sort(m.Values)
-		f.TooMany = f.TooMany || len(m.Values) > maxEstablishedValues
+		values := union(valuesOf(known, name), slices.Collect(maps.Keys(weights)))
+		if len(values) > maxEstablishedValues {
+			values, isWhole = valuesOf(known, name), false
+		}
+		f.Established = append(f.Established, matcher{Label: name, Values: values})
 	}
-	if f.TooMany {
-		f.Established = nil
+	return isWhole
+}
+
+// mayFlow gives a series that is scraped rarely the benefit of the doubt.
+func (d *diagnosis) mayFlow(i int) bool { return d.sample.Series[i].Silent <= 1 }
+
+func valuesOf(matchers []matcher, label string) []string {
+	if i := slices.IndexFunc(matchers, func(m matcher) bool { return m.Label == label }); i >= 0 {
+		return matchers[i].Values
 	}
+	return nil
 }
 
 // oldValues marks the codes of the values that some series had before an age. It marks none but
 // code 0 if most of them are gone, since the others will follow.
 func (d *diagnosis) oldValues(l *cardinality.SampledLabel, among []bool, age int) []bool {
 	// What came shortly before the explosion may be its slow beginning.
-	oldest := slices.MaxFunc(d.sample.Series, func(a, b cardinality.SampledSeries) int { return a.Age - b.Age }).Age
+	oldest := 0
+	for _, s := range d.sample.Series {
+		oldest = max(oldest, s.Age)
+	}
 	leastAge := max(min(age+slice, oldest-scrapeGap), age+1)
 	isOld, isLive := make([]bool, len(l.Terms)), make([]bool, len(l.Terms))
 	for i, code := range l.Codes {
 		isOld[code] = isOld[code] || among[i] && d.sample.Series[i].Age >= leastAge
-		isLive[code] = isLive[code] || among[i] && !d.hasEnded(i)
+		isLive[code] = isLive[code] || among[i] && d.mayFlow(i)
 	}
 	balance := 0
 	for code := 1; code < len(isOld); code++ {

@@ -21,7 +21,7 @@ func (d *diagnosis) tellsTargetsApart(s *suspect) bool {
 
 // isFleetGrowth is true if the new series are those of new targets, which last and bring the usual series.
 func (d *diagnosis) isFleetGrowth() bool {
-	i := slices.IndexFunc(d.suspects, func(s *suspect) bool { return s.share >= 0.7 && s.keepsGaining() && d.tellsTargetsApart(s) })
+	i := slices.IndexFunc(d.suspects, func(s *suspect) bool { return s.share >= 0.7 && d.tellsTargetsApart(s) })
 	if i < 0 {
 		return false
 	}
@@ -37,7 +37,7 @@ func (d *diagnosis) isFleetGrowth() bool {
 	}
 	// Other labels may go with the targets, or have values of their own on each.
 	isUsual := ratio(young, len(youngTargets)) <= 2*ratio(old, len(oldTargets)) ||
-		!slices.ContainsFunc(d.culprits, func(s *suspect) bool { return s.gained > 2*target.gained })
+		len(d.culprits) > 0 && !slices.ContainsFunc(d.culprits, func(s *suspect) bool { return s.gained > 2*target.gained })
 	ended, settled := d.endings(d.selects())
 	return isUsual && 2*ended <= max(settled-old, 0)
 }

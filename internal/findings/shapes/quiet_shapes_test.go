@@ -45,6 +45,13 @@ func (s *scene) hosts(label string, n int) {
 var quietShapes = []shape{
 	{name: "a host joins every tenth of a window", traffic: func(s *scene) { s.hosts("instance", 2+s.kept(10)+s.ramp(25, 3)) }},
 	{name: "senders that differ by an external label join", traffic: func(s *scene) { s.hosts("site", 3+s.ramp(50, 2)) }},
+	{name: "two large hosts join, whose scrapes take a while", traffic: func(s *scene) {
+		for host, series := range []int{900, s.ramp(900, 0.2), int(900 * min(max(s.age-0.3, 0)/0.3, 1))} {
+			for i := range series {
+				s.outside("disk_ops_total", "job", "node", "instance", "big"+num(host), "device", num(i))
+			}
+		}
+	}},
 	{name: "senders take two windows to show their series", traffic: func(s *scene) { s.hosts("instance", 1+int(25*min(s.age+2.25, 2))) }},
 	{name: "a ramp of three scrapes at ten a window", perWindow: 10, traffic: func(s *scene) { s.pods("web", "a", 0, 10+s.ramp(90, 0.3)) }},
 	{name: "a deploy that adds a fifth more pods", traffic: func(s *scene) {
