@@ -324,4 +324,7 @@ func (f *finding) migrate(tick uint64) {
 	for _, m := range f.Members {
 		m.Type = suggest.Mergeable
 	}
+	if f.OfTargets = slices.ContainsFunc(f.Labels, targetLabel.MatchString); f.OfTargets {
+		f.State, f.Reason = report.Resolved, "An older version raised it, which took new targets for an explosion."
+	}
 }

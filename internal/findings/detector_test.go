@@ -287,6 +287,28 @@ func TestLearningBeginsWithTheFirstSeries(t *testing.T) {
 	w.play(g)
 }
 
+func TestFindingsOfTheFirstFormatStillLoad(t *testing.T) {
+	const saved = `{"Format":1,"Tick":99,"Open":[
+	{"ID":"a","Labels":["path"],"Members":{"hits_total":{"Before":50,"After":51}},"Scope":[{"Label":"job","Values":["api"]}],
+	 "Kept":{"Label":"path","Values":["/","/cart"]},"Examples":{},"SeriesNow":1950,"LastGrowth":98},
+	{"ID":"b","Labels":["__name__"],"Names":{"Stem":"run_","Rest":"[0-9]+([_:.].*)?","Metrics":["run_7"],"Before":1,"After":1,"Job":"etl"},
+	 "Kept":{},"Examples":{},"SeriesNow":1200,"LastGrowth":98},
+	{"ID":"c","Labels":["instance"],"Members":{"up":{"Before":5,"After":1}},"Kept":{},"Examples":{},"SeriesNow":900,"LastGrowth":98}]}`
+	g := newWorld(0).newGuard()
+	if err := g.detector.Load([]byte(saved), nil); err != nil {
+		t.Fatal(err)
+	}
+	g.tracker.Advance(100)
+	offers := g.detector.Step(g.tracker, g, 100, epoch)
+	open, resolved := g.detector.Findings(), g.detector.Resolved()
+	if len(open) != 2 || open[0].SeriesNow != 1950 || open[0].SourceJob != "api" || open[1].SourceJob != "etl" || len(resolved) != 1 || len(offers) != 2 {
+		t.Fatalf("got %+v, and resolved %+v", open, resolved)
+	}
+	if rule := offers["a"].Lossless; !strings.Contains(rule, `{path=~"/|/cart"}`) || !strings.Contains(offers["b"].Lossless, "run${1}") {
+		t.Errorf("got %+v", offers)
+	}
+}
+
 func FuzzUnmarshal(f *testing.F) {
 	w := worldOf(0, logins("status", "404"), idInName)
 	w.length = int(w.end)

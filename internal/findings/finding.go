@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/fnv"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -179,10 +180,13 @@ func (f *finding) update(d *diagnosis) {
 
 // include makes a metric a member, or works out its figures again.
 func (f *finding) include(d *diagnosis) {
-	untouched, merged := f.seriesAfter(d)
-	m := f.Members[d.metric]
+	m, before := f.Members[d.metric], d.trend.baseline()
+	if m != nil {
+		before = m.Before - m.Others
+	}
+	untouched, merged := f.seriesAfter(d, before)
 	if m == nil {
-		m = &member{Before: d.trend.baseline(), Others: d.others, OldValues: d.oldCombinations(f.Scope)}
+		m = &member{Before: before, Others: d.others, OldValues: d.oldCombinations(f.Scope)}
 		if m.Before == 0 || d.trend.isFresh {
 			// What it has apart from the explosion stands in for its past.
 			if m.Before = max(m.Before, untouched+merged); len(f.Labels) == 0 {
@@ -211,20 +215,30 @@ func (f *finding) include(d *diagnosis) {
 }
 
 // seriesAfter estimates the live series that the rule doesn't match, and those that it merges the others into.
-func (f *finding) seriesAfter(d *diagnosis) (untouched, merged int) {
-	touched, ended := d.selects(f.Scope...), 0
-	spares := len(f.Established) > 0 && len(f.Established[0].Values) > 0
+func (f *finding) seriesAfter(d *diagnosis, before int) (untouched, merged int) {
+	touched := d.selects(f.Scope...)
+	spares := len(f.Established) > 0 && !slices.ContainsFunc(f.Established, func(m matcher) bool { return len(m.Values) == 0 })
+	var ended, usual, usualRows int
 	for i, isEstablished := range d.selects(f.Established...) {
-		if touched[i] = touched[i] && (!spares || !isEstablished); !touched[i] && d.hasEnded(i) {
-			ended += d.sample.Series[i].Weight
-		} else if !touched[i] {
-			untouched += d.sample.Series[i].Weight
+		weight := d.sample.Series[i].Weight
+		switch touched[i] = touched[i] && (!spares || !isEstablished); {
+		case !touched[i] && d.hasEnded(i):
+			ended += weight
+		case !touched[i]:
+			untouched += weight
+			fallthrough
+		case !d.isYoung(i) && !d.hasEnded(i):
+			usual, usualRows = usual+weight, usualRows+1
 		}
 	}
-	if len(f.Labels) == 0 {
-		return untouched, 0
+	if len(f.Labels) > 0 {
+		merged = d.seriesWithout(f.Labels, touched) - untouched - ended
 	}
-	return untouched, d.seriesWithout(f.Labels, touched) - untouched - ended
+	// The history knows the number of the usual series better than a sample of them does.
+	if scale := ratio(before, usual); usualRows < usual && math.Abs(scale-1) < 3/math.Sqrt(float64(usualRows)) {
+		untouched = int(math.Round(float64(untouched) * scale))
+	}
+	return untouched, merged
 }
 
 // count returns the series of the finding's metrics. Those of other teams count as what they were before.

@@ -58,6 +58,9 @@ func (t trail) hasEscaped(before, ceiling int) bool {
 
 // judge takes this tick's counts, and moves the finding to the state that they show.
 func (f *finding) judge(now counts, p Pipeline, at moment) {
+	if f.State == report.Resolved {
+		return
+	}
 	// After a crash the series are counted anew, and until then the last figures hold.
 	if at.learning && now.offered < f.SeriesNow && ticksSince(f.Counted, at.tick) < 2*window {
 		return

@@ -6,6 +6,7 @@
 package suggest
 
 import (
+	"regexp"
 	"slices"
 
 	"github.com/cardguard/cardguard/internal/metrictype"
@@ -101,6 +102,11 @@ type Suggestion struct {
 func For(e Explosion) Suggestion {
 	// A target's health is never merged or dropped.
 	e.Metrics = slices.DeleteFunc(slices.Clone(e.Metrics), func(m Metric) bool { return m.Name == "up" })
+	if e.Names != nil {
+		if fitsUp, _ := regexp.MatchString("^(?:"+e.Names.Pattern+")$", "up"); fitsUp {
+			e.Names = &Names{e.Names.Pattern, e.Names.NewName, append(slices.Clip(e.Names.Spared), "up")}
+		}
+	}
 	switch {
 	case len(e.Metrics) == 0:
 		return Suggestion{Rule: "# No rule is suggested for up.\n", Effect: "Only up grows, and no suggested rule touches it."}

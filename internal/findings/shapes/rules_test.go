@@ -204,12 +204,12 @@ func TestSeriesAfterIsWhatTheRuleLeavesOfALargeExplosion(t *testing.T) {
 	tr := begin(t, plain, "", func(s *scene) {
 		requests(s.outside, "http_total", "calm", 50)
 		requests(s.outside, "http_total", "shop", 50)
-		for i := range s.fresh(20000) {
+		for i := range s.kept(3000) {
 			s.inside("http_total", "job", "shop", "pod", "shop"+num(i%50), "method", []string{"GET", "POST"}[i/50%2], "code", "200", "user", hex(i))
 		}
 	})
 	const left = 2*50*6 + 50*2
-	for range 20 {
+	for range 25 {
 		if f := tr.next()[0]; f.SeriesAfter < left*95/100 || f.SeriesAfter > left*105/100 {
 			t.Errorf("at %.2f, %d series are expected, and %d would be left", tr.age, f.SeriesAfter, left)
 		}
