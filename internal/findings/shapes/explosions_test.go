@@ -153,7 +153,7 @@ func (tr *trial) next() []report.Finding {
 		tr.backlog = tr.backlog[sending:]
 	}
 	tr.wait(testWindow / time.Duration(tr.perWindow))
-	tr.scene.scrape++
+	tr.scrape++
 	tr.age += 1 / float64(tr.perWindow)
 	return tr.report().Findings
 }

@@ -147,14 +147,15 @@ func (tr *trial) wantUnchanged(stored promql.Matrix, from, deployed time.Time, n
 		name := s.labels.String()
 		points, isStored := results[name]
 		delete(results, name)
-		isNewPod := s.samples[0].Timestamp >= deployed.UnixMilli()
-		if !isStored && !s.isOutside && (!s.isOld || isNewPod && newPodsMayWait) {
+		mayWait := newPodsMayWait && s.samples[0].Timestamp >= deployed.UnixMilli()
+		isProtected := s.isOutside || s.isOld && !mayWait
+		if !isStored && !isProtected {
 			continue
 		}
 		for _, sample := range s.samples {
 			i := slices.IndexFunc(points, func(p promql.FPoint) bool { return p.T >= sample.Timestamp })
 			isRight := i >= 0 && points[i].F == sample.Value
-			if !isRight && sample.Timestamp >= from.UnixMilli() && (s.isOutside || s.isOld && !(isNewPod && newPodsMayWait)) {
+			if !isRight && sample.Timestamp >= from.UnixMilli() && isProtected {
 				tr.fail("changed", "%s at %v, under\n%s", name, time.UnixMilli(sample.Timestamp).UTC(), tr.truths[0].found.AutopilotRule)
 			}
 		}
