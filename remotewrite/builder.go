@@ -7,6 +7,7 @@ import (
 
 	"github.com/gogo/protobuf/proto"
 	"github.com/prometheus/common/model"
+	"github.com/prometheus/prometheus/model/value"
 	"github.com/prometheus/prometheus/prompb"
 
 	"github.com/cardguard/cardguard/series"
@@ -19,7 +20,9 @@ type Builder struct {
 	entries       int
 	counts        Counts
 	customBuckets bool
-	translated    []byte
+	// unusual says that some entry is more than float samples, or ends in a stale marker.
+	unusual    bool
+	translated []byte
 }
 
 // Add adds an entry. Its labels must be sorted.
@@ -31,6 +34,7 @@ func (b *Builder) Add(ls series.Labels, samples []series.Sample, hs []series.His
 	for _, h := range hs {
 		b.customBuckets = b.customBuckets || h.Value.UsesCustomBuckets()
 	}
+	b.unusual = b.unusual || len(hs) > 0 || len(samples) == 0 || value.IsStaleNaN(samples[len(samples)-1].Value)
 	b.entries++
 	b.counts = b.counts.Plus(Counts{len(samples), len(hs), len(exemplars)})
 }
@@ -46,7 +50,7 @@ func (b *Builder) Len() int { return b.entries }
 // Reset empties the builder, and keeps its buffers.
 func (b *Builder) Reset() {
 	b.w.chunk, b.w.out, b.w.size = b.w.chunk[:0], b.w.out[:0], 0
-	b.entries, b.counts, b.customBuckets = 0, Counts{}, false
+	b.entries, b.counts, b.customBuckets, b.unusual = 0, Counts{}, false, false
 }
 
 // Native returns 2.0 if there are histograms with custom buckets, and else 1.0.
@@ -65,7 +69,7 @@ var builderDecoder = NewDecoder(Options{Hasher: series.NewHasher(rand.Uint64()),
 
 func (b *Builder) encodeFor(t target) Body {
 	body := Body{Version: V1, Snappy: b.w.finish(), Counts: b.counts}
-	if t.version == V1 && !b.customBuckets && !t.converter.InUse() {
+	if t.version == V1 && !b.customBuckets && (!b.unusual || !t.converter.InUse()) {
 		return body
 	}
 	r, err := builderDecoder.Decode(body.Snappy, Format{})

@@ -71,7 +71,7 @@ func (e *encoder) attachMetadata(dst []byte, i int, edit *series.Edit) []byte {
 // illustrate a series that had them: stale markers and exemplars come without.
 func (e *encoder) mayBeConverted(i int) bool {
 	entry := &e.in.entries[i]
-	return e.in.locations[i].customBuckets || e.converter.InUse() && (entry.Samples != 1 || entry.Histograms > 0 || e.in.OnlyStale(i))
+	return e.in.locations[i].customBuckets || e.converter.InUse() && (entry.Samples == 0 || entry.Histograms > 0 || entry.Stale)
 }
 
 // convert writes an entry as a classic histogram, and reports whether it is one.
