@@ -142,7 +142,10 @@ func (c *column) put(row, code int) {
 	}
 	if width := int(c.width); width > 0 {
 		end := (row + 1) * width
-		c.codes = withRoom(c.codes, end-len(c.codes))[:end]
+		if end > cap(c.codes) {
+			c.codes = withRoom(c.codes, max(end-len(c.codes), 16))
+		}
+		c.codes = c.codes[:end]
 		c.codes[end-1] = byte(code >> 8)
 		c.codes[end-width] = byte(code)
 	}

@@ -111,12 +111,12 @@ func (o *observer) countAll(batch []Observation) {
 	o.updates.flush()
 }
 
-// preload reads where the counting of each series will begin. That is seldom in
-// the CPU's cache, and in this short loop the CPU waits for many reads at once.
+// preload reads where the search for each series' row will begin. Outside a flood that
+// is seldom in the CPU's cache, and in this short loop the CPU waits for many reads at once.
 func preload(batch []Observation, metrics []*metric) {
 	var read uint32
 	for i := range batch {
-		if m := metrics[i]; m != nil && !m.isLean() {
+		if m := metrics[i]; m != nil && !m.isLean() && m.refused < maxSampleRows {
 			read += m.table.ids.peek(uint32(batch[i].ID))
 		}
 	}

@@ -81,7 +81,12 @@ func (r *reader) Metric(i int) (name string) {
 func (r *reader) AllTerms(dst []uint64, i int) (terms []uint64, layout uint64) {
 	at := &r.locations[i]
 	if at.validity != dangling {
-		for position := range r.labels.load(at) {
+		count := r.labels.load(at)
+		plain := r.labels.plain
+		for position := range plain {
+			dst = append(dst, plain[position].term)
+		}
+		for position := len(plain); position < count; position++ {
 			dst = append(dst, r.labels.term(position))
 		}
 	}
