@@ -103,6 +103,24 @@ groups:
           summary: '{{ $labels.instance }} refused its rules files, and runs the old rules.'
           runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardreloadfailed
 
+      - alert: CardguardRuleBreaksQuery
+        expr: max without (instance, pod) (cardguard_broken_queries) > 0
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'Rewrites remove what queries need, in {{ $value }} cases. The Savings page names them.'
+          runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardrulebreaksquery
+
+      - alert: CardguardQueriesUnreadable
+        expr: cardguard_queries_last_read_successful == 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} fails to read its --queries.'
+          runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardqueriesunreadable
+
       - alert: CardguardMemoryFull
         expr: cardguard_memory_full == 1
         for: 5m

@@ -162,6 +162,32 @@ tests:
               summary: Senders keep getting 400, and may be dropping those batches.
               runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardwritesrefused
 
+  - name: a rule breaks queries, and a source of them fails, at 15m
+    input_series:
+      - series: 'cardguard_broken_queries{job="cardguard",instance="a",tenant="shop"}'
+        values: 0x14 3x20
+      - series: 'cardguard_queries_last_read_successful{job="cardguard",instance="a"}'
+        values: 1x14 0x20
+    alert_rule_test:
+      - eval_time: 14m
+        alertname: CardguardRuleBreaksQuery
+      - eval_time: 20m
+        alertname: CardguardRuleBreaksQuery
+        exp_alerts:
+          - exp_labels: {severity: warning, job: cardguard, tenant: shop}
+            exp_annotations:
+              summary: Rewrites remove what queries need, in 3 cases. The Savings page names them.
+              runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardrulebreaksquery
+      - eval_time: 20m
+        alertname: CardguardQueriesUnreadable
+      - eval_time: 32m
+        alertname: CardguardQueriesUnreadable
+        exp_alerts:
+          - exp_labels: {severity: warning, job: cardguard, instance: a}
+            exp_annotations:
+              summary: a fails to read its --queries.
+              runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardqueriesunreadable
+
   - name: the guard's health goes bad at 15m
     input_series:
       - series: 'cardguard_config_last_reload_successful{job="cardguard",instance="a"}'

@@ -24,7 +24,7 @@ const (
 
 	nearlyFullPercent = 80
 
-	// How many alerts of each of the two names are sent.
+	// How many alerts of each name are sent.
 	maxPerTenant = 20
 	maxInAll     = 200
 
@@ -47,14 +47,15 @@ type candidate struct {
 // gather returns what is firing. Labels hold nothing that tells one guard from
 // another, so that Alertmanager takes the alerts of a cluster for one.
 func (n *Notifier) gather(now time.Time) []model.Alert {
-	var findings, budgets []candidate
+	var findings, budgets, conflicts []candidate
 	for _, t := range n.source.Tenants() {
 		r := n.source.Report(report.Query{Tenant: t.Tenant, Limit: reportLimit, BusyRules: true})
 		findings = withTenant(findings, n.findingsOf(t.Tenant, r))
 		budgets = withTenant(budgets, n.budgetsOf(t.Tenant, r))
+		conflicts = withTenant(conflicts, n.conflictsOf(t.Tenant))
 	}
 	var firing []model.Alert
-	for _, c := range slices.Concat(findings, budgets) {
+	for _, c := range slices.Concat(findings, budgets, conflicts) {
 		c.alert.StartsAt, c.alert.EndsAt = notAfter(c.alert.StartsAt, now), now.Add(n.lifetime)
 		firing = append(firing, c.alert)
 	}

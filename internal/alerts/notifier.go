@@ -26,7 +26,9 @@ type Options struct {
 	// and password in one are sent as basic auth.
 	URLs   []string
 	Source report.Source
-	Window time.Duration
+	// Conflicts gives the queries that a tenant's rules break. It may be nil.
+	Conflicts func(tenant string) []report.QueryConflict
+	Window    time.Duration
 	// ExternalURL is where people reach the web listener. Without it, alerts have no link.
 	ExternalURL string
 	Logger      *slog.Logger
@@ -35,6 +37,7 @@ type Options struct {
 // Notifier keeps Alertmanagers up to date with a guard.
 type Notifier struct {
 	source    report.Source
+	conflicts func(tenant string) []report.QueryConflict
 	pages     *url.URL
 	receivers []*receiver
 	interval  time.Duration
@@ -48,9 +51,10 @@ type Notifier struct {
 // New checks the addresses. Its errors never quote one, as it may hold a secret.
 func New(opts Options) (*Notifier, error) {
 	n := &Notifier{
-		source:   opts.Source,
-		interval: min(max(opts.Window/40, 250*time.Millisecond), 15*time.Second),
-		lifetime: min(max(opts.Window/4, 4*sendTimeout), 5*time.Minute),
+		source:    opts.Source,
+		conflicts: opts.Conflicts,
+		interval:  min(max(opts.Window/40, 250*time.Millisecond), 15*time.Second),
+		lifetime:  min(max(opts.Window/4, 4*sendTimeout), 5*time.Minute),
 	}
 	n.lag = min(max(opts.Window/8, 6*n.interval), n.lifetime/2)
 	log := cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))

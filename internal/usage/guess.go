@@ -22,7 +22,7 @@ var (
 	// pieces finds what may select series: a word with what follows it, or matchers alone.
 	// Its other branches are there to pass over what can't.
 	pieces = regexp.MustCompile(quoted + `|\[[^\]]*\]|\b(?i:by|without|on|ignoring|group_left|group_right)\s*\([^()]*\)|\b(?i:offset)\s+-?\w+|` +
-		`\b(?i:and|or|unless|bool|atan2|if|ifnot|default)\b|(` + word + `)\s*(\(|` + matchers + `)?|(` + matchers + `)`)
+		`\b(?i:and|or|unless|bool|atan2|if|ifnot|default)\b|(` + word + `)\s*(\(|(?i:by|without)\s*\([^()]*\)\s*\(|` + matchers + `)?|(` + matchers + `)`)
 )
 
 // guessReads returns all that a query which doesn't parse might read. It may be in
@@ -49,7 +49,7 @@ func guessReads(text string) (reads []Read) {
 			} else {
 				keep(nil)
 			}
-		case hasVariable(name) && following != "(" && !number.MatchString(strings.ReplaceAll(name, numberVariable, "1")):
+		case hasVariable(name) && !strings.HasSuffix(following, "(") && !number.MatchString(strings.ReplaceAll(name, numberVariable, "1")):
 			keep(namesLike(&labels.Matcher{Name: series.NameLabel, Value: name}))
 		}
 	}

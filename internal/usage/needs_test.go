@@ -89,6 +89,7 @@ func TestAQueryThatDoesNotParseKeepsAllThatItMightRead(t *testing.T) {
 		`sum(rate(a.b[5m]) + c{job="x"`:                     false,
 		`rollup_rate(c{$filter}[$i]) by ($g) default a.b`:   false,
 		`$aggregate(c) offset $d + a\.b "`:                  false,
+		`$aggregate by ($g) (c + a.b)`:                      false,
 		`{__name__=~"a.b|c"} keep_metric_names`:             false,
 		`sum({job="x", $filter})`:                           true,
 		`sum($metric) limit 5`:                              true,

@@ -46,7 +46,7 @@ type server struct {
 func New(opts Options) http.Handler {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	opts.Advisor = cmp.Or(opts.Advisor, advisor.New(advisor.Options{}))
-	gatherers := prometheus.Gatherers{ownmetrics.ForGuard(opts.Source)}
+	gatherers := prometheus.Gatherers{ownmetrics.ForGuard(opts.Source), ownmetrics.ForQueries(opts.Advisor, opts.Source.Tenants)}
 	if opts.Gatherer != nil {
 		gatherers = append(gatherers, opts.Gatherer)
 	}
@@ -81,7 +81,7 @@ func (s *server) serveMetrics(w http.ResponseWriter, r *http.Request) {
 	}
 	gatherer := s.allMetrics
 	if rd.confined {
-		gatherer = ownmetrics.ForTenant(s.Source, rd.tenant)
+		gatherer = prometheus.Gatherers{ownmetrics.ForTenant(s.Source, rd.tenant), ownmetrics.ForQueries(s.Advisor, rd.tenants)}
 	}
 	promhttp.HandlerFor(gatherer, promhttp.HandlerOpts{
 		ErrorHandling: promhttp.ContinueOnError,

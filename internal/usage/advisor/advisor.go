@@ -28,7 +28,6 @@ var (
 
 // Guard is what the advisor needs of one.
 type Guard interface {
-	Tenants() []report.Tenant
 	// Inventory returns a tenant's series and rules. An unknown tenant has no series.
 	Inventory(tenant string) recommend.Tenant
 }
@@ -77,6 +76,9 @@ func (a *Advisor) Watch(guard Guard) { a.guard = guard }
 
 // HasQueries reports whether the guard has queries of its own.
 func (a *Advisor) HasQueries() bool { return a.opts.Read != nil }
+
+// IsCurrent reports whether the last try to read the queries, if there was one, succeeded.
+func (a *Advisor) IsCurrent() bool { return a.reading.Load().err == nil }
 
 // Run reads the queries now, then once a slice and sooner after a failure, until ctx ends.
 func (a *Advisor) Run(ctx context.Context) {
@@ -236,11 +238,13 @@ func labelNeed(named, needed usage.LabelSet) report.LabelNeed {
 	return report.LabelNeed{Labels: append([]string{}, needed.Union(named).Names...)}
 }
 
+const notYetRead = "any of the queries, which have not been read yet"
+
 // ChangedQueries names the queries whose answers a finding's rule may change.
 func (a *Advisor) ChangedQueries(t recommend.Tenant, suggested *policy.Rules) (names []string) {
 	r := a.reading.Load()
 	if r.queries == nil && a.HasQueries() {
-		return []string{"any of the queries, which have not been read yet"}
+		return []string{notYetRead}
 	} else if r.queries == nil {
 		return nil
 	}

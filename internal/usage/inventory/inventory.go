@@ -214,20 +214,27 @@ func (v *Inventory) rebuild(budget int) {
 
 // setThresholds shares out the room, and reports whether the rows need writing anew.
 func (v *Inventory) setThresholds(budget int) (stale bool) {
+	// A sample that has just filled up is likely to grow on, and gets more room for that.
+	isFull, fill := v.bytes > budget, 0.7
+	if isFull {
+		fill = 0.4
+	}
 	sizes, live := make(map[*metric]float64, len(v.metrics)), 0
 	for _, m := range v.metrics {
+		complete := 0
 		for hash := range rowsIn(m.rows, m.threshold) {
-			if !v.expired(v.seen.Get(key(hash))) {
-				live++
-				if hash <= m.complete {
-					sizes[m] += 1 / shareOf(m.complete)
+			// Series expire only between slices.
+			if isFull || !v.expired(v.seen.Get(key(hash))) {
+				if live++; hash <= m.complete {
+					complete++
 				}
 			}
 		}
+		if complete > 0 {
+			sizes[m] = float64(complete) / shareOf(m.complete)
+		}
 	}
-	// Room is left for newcomers, or each would bring a rebuild.
-	isFull := v.bytes > budget
-	room := float64(max(budget-v.nameBytes, 0)) * 0.6 * float64(max(v.seen.Len(), 1)) / float64(max(v.bytes-v.nameBytes, 1))
+	room := float64(max(budget-v.nameBytes, 0)) * fill * float64(max(v.seen.Len(), 1)) / float64(max(v.bytes-v.nameBytes, 1))
 	all := make([]float64, 0, len(sizes))
 	for _, size := range sizes {
 		all = append(all, size)

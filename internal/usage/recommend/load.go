@@ -60,7 +60,7 @@ func rewritten(planner *policy.Planner, ls series.Labels, plan *policy.Plan) ser
 }
 
 func (l *loader) load(m inventory.Metric) *table {
-	t := &table{name: m.Name, family: m.Name, share: m.Share}
+	t := &table{name: m.Name, family: m.Name, share: m.Share, names: map[string]bool{}}
 	index := map[uint64]int32{}
 	number := func(ls series.Labels) []int32 {
 		numbers := make([]int32, len(ls))
@@ -69,7 +69,7 @@ func (l *loader) load(m inventory.Metric) *table {
 			n, ok := index[label.Term]
 			if !ok {
 				n, index[label.Term] = int32(len(t.labels)), int32(len(t.labels))
-				t.labels = append(t.labels, label)
+				t.labels, t.names[label.Name] = append(t.labels, label), true
 			}
 			numbers[i] = n
 		}
@@ -96,12 +96,6 @@ func (l *loader) load(m inventory.Metric) *table {
 		}
 		t.rows = append(t.rows, r)
 	}
-	t.rowsWith = make([]int, len(t.labels))
-	for _, r := range t.rows {
-		for _, label := range r.labels {
-			t.rowsWith[label]++
-		}
-	}
 	if l.tenant.Offered != nil {
 		if offered := l.tenant.Offered(m); sampled > 0 && offered > sampled {
 			t.share = float64(sampled) / float64(offered)
@@ -112,7 +106,8 @@ func (l *loader) load(m inventory.Metric) *table {
 
 // survey is what holds across a tenant's metrics.
 type survey struct {
-	names map[string]bool
+	// names holds those of the metrics, and labels those of all their labels.
+	names, labels map[string]bool
 	// renamed holds the metrics that a rewrite renames series from or to. They are left alone.
 	renamed map[string]bool
 	// shared holds the labels that are never merged away. They cost little or nothing,
@@ -126,7 +121,7 @@ type survey struct {
 var perTarget = []string{"instance", "pod", "pod_name", "kubernetes_pod_name", "node", "host", "hostname", "service_instance_id"}
 
 func (l *loader) survey() survey {
-	s := survey{names: map[string]bool{}, renamed: map[string]bool{}, onUp: map[series.Label]bool{}}
+	s := survey{names: map[string]bool{}, labels: map[string]bool{}, renamed: map[string]bool{}, onUp: map[series.Label]bool{}}
 	var constant series.Labels
 	first := true
 	for _, m := range l.tenant.Metrics {
@@ -142,6 +137,9 @@ func (l *loader) survey() survey {
 				for _, label := range ls {
 					s.onUp[series.Label{Name: label.Name, Value: label.Value}] = true
 				}
+			}
+			for _, label := range ls {
+				s.labels[label.Name] = true
 			}
 			if first {
 				constant, first = slices.Clone(ls), false

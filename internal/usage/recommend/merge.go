@@ -74,7 +74,7 @@ func totalSaving(proposals []*proposal) (total int) {
 
 // mergesAs returns a rule for each set of selectors that match the same rows, or one for all where that does nearly as well.
 func (a *adviser) mergesAs(t *table, way usage.Merge, all []*use, rows []int) []*proposal {
-	always := a.survey.shared.Union(usage.LabelsNamed(a.KeepLabels...)).Union(a.loader.limited)
+	always := usage.LabelsNamed(series.NameLabel).Union(a.survey.shared).Union(usage.LabelsNamed(a.KeepLabels...)).Union(a.loader.limited)
 	var uses []*use
 	for _, u := range all {
 		// All the buckets of a histogram go the same way.
@@ -105,7 +105,7 @@ func (a *adviser) mergesAs(t *table, way usage.Merge, all []*use, rows []int) []
 		for _, u := range served {
 			p.keep = p.keep.Union(u.labels)
 		}
-		p.keep = p.keep.Union(bounds).Union(usage.LabelsNamed(series.NameLabel)).Union(usage.LabelsNamed(a.tenant.ReplicaLabels...))
+		p.keep = p.keep.Union(bounds).Union(usage.LabelsNamed(a.tenant.ReplicaLabels...))
 		p.except = slices.DeleteFunc(selectorsOf(others), func(s usage.Selector) bool { return !match.Overlaps(s) })
 		if !a.isWorthIt(p.measured(t, rows)) || t.mixesBuckets(rows, p.keep) {
 			return nil

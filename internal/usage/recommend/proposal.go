@@ -3,6 +3,7 @@ package recommend
 import (
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"math"
 	"regexp"
 	"slices"
@@ -47,7 +48,7 @@ func (p *proposal) measured(t *table, rows []int) *proposal {
 	p.series = t.count(rows, usage.AllLabels)
 	if p.way != usage.Never {
 		p.left = min(t.count(rows, p.keep), p.series)
-		for _, name := range usage.LabelsNamed(t.labelNames()...).Names {
+		for _, name := range slices.Sorted(maps.Keys(t.names)) {
 			if !p.keep.Has(name) {
 				p.removed = append(p.removed, name)
 			}

@@ -192,6 +192,7 @@ func TestWhenInDoubtItKeeps(t *testing.T) {
 		"a variable for the metric":        {[][]string{{"x", many("pod", 5)}, {"y", "job=db"}}, []string{`sum($m{job="api"})`}, "x:5"},
 		"a histogram that is converted":    {[][]string{{"x", many("pod", 5)}}, []string{`sum by (le) (rate(x_bucket[5m]))`}, "x:5"},
 		"a scrape without target labels":   {[][]string{{"x", "job=", "path=a,b"}}, []string{`x{job="api", instance="a"}`}, "x:2"},
+		"a label that the storage adds":    {[][]string{{"x", "path=a,b"}}, []string{`x{tenant_id="shop", path="a"}`}, "x:1"},
 		"a job that only one metric has":   {[][]string{{"up"}, {"x", many("pod", 5)}, {"y", "job=batch", many("pod", 5)}}, []string{`label_values(job)`}, "up:1 y:1"},
 		"histograms with different buckets": {
 			[][]string{{"x_bucket", "pod=a", "le=1,+Inf"}, {"x_bucket", "pod=b", "le=2,+Inf"}}, []string{`sum by (le) (rate(x_bucket[5m]))`}, "x_bucket:4",
@@ -257,6 +258,12 @@ func TestASampleGivesTheSavingWithinFivePercent(t *testing.T) {
 		"pairs": func(f *fleet) []string {
 			f.add("x_total", many("id", 40_000), "side=a,b")
 			return []string{`sum by (id) (rate(x_total[5m]))`}
+		},
+		"uneven groups": func(f *fleet) []string {
+			for i := range 300 {
+				f.add("x_total", fmt.Sprint("app=", i), many("pod", 1+2000/(i+1)), many("code", 6))
+			}
+			return []string{`sum by (app, code) (rate(x_total[5m]))`}
 		},
 		"many metrics": func(f *fleet) (queries []string) {
 			for i := range 120 {

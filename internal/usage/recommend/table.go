@@ -20,9 +20,8 @@ type table struct {
 	rewritten, someDropped bool
 	// labels holds each label once, and rows refer to them by index.
 	labels []series.Label
-	// rowsWith counts the rows that have each label.
-	rowsWith []int
-	rows     []row
+	names  map[string]bool
+	rows   []row
 }
 
 type row struct {
@@ -40,20 +39,7 @@ func (t *table) all() []int {
 	return rows
 }
 
-func (t *table) has(name string) bool {
-	return slices.ContainsFunc(t.labels, func(l series.Label) bool { return l.Name == name })
-}
-
-func (t *table) labelNames() []string {
-	seen := map[string]bool{}
-	var names []string
-	for _, l := range t.labels {
-		if !seen[l.Name] {
-			seen[l.Name], names = true, append(names, l.Name)
-		}
-	}
-	return names
-}
+func (t *table) has(label string) bool { return t.names[label] }
 
 func (t *table) isNamedLikeCounter() bool {
 	return t.family != t.name || strings.HasSuffix(t.name, "_total")
@@ -79,51 +65,41 @@ func (t *table) ids(keep usage.LabelSet) func(row int) uint64 {
 // It is exact if the table is complete. Otherwise it is Chao and Lin's estimator, which
 // tells from the groups that were met once and twice how many were missed.
 func (t *table) count(rows []int, keep usage.LabelSet) float64 {
-	idOf, ids := t.ids(keep), make([]uint64, len(rows))
-	for i, row := range rows {
-		ids[i] = idOf(row)
-	}
-	slices.Sort(ids)
-	var met, once, twice float64
-	for start, end := 0, 0; start < len(ids); start = end {
-		for end < len(ids) && ids[end] == ids[start] {
-			end++
-		}
-		switch met++; end - start {
-		case 1:
-			once++
-		case 2:
-			twice++
-		}
-	}
+	met, once, twice := t.groups(rows, keep)
 	if t.share >= 1 || once == 0 {
 		return met
 	}
 	estimate := met + once*once/(2*twice+once*t.share/(1-t.share))
-	// A small sample may show a pair by chance. But a group has no more series than the other labels have combinations.
-	if most := t.combinations(keep.Complement()); !t.rewritten && most < float64(len(rows))/4 {
-		return max(estimate, float64(len(rows))/t.share/most)
+
+	// No group is larger than the other labels have combinations. And most metrics have
+	// every combination, so that is believed unless the sample shows too few pairs for it.
+	largest, _, _ := t.groups(rows, keep.Complement())
+	size := float64(len(rows)) / t.share / estimate
+	if !t.rewritten && largest < float64(len(rows))/4 && (size > largest || twice >= 5 && (size-1)*(1+2/math.Sqrt(twice)) > largest-1) {
+		return max(met, float64(len(rows))/t.share/largest)
 	}
 	return estimate
 }
 
-// combinations multiplies how many values each of some labels has.
-func (t *table) combinations(of usage.LabelSet) float64 {
-	values, rowsWith := map[string]float64{}, map[string]int{}
-	for i, l := range t.labels {
-		if of.Has(l.Name) {
-			values[l.Name]++
-			rowsWith[l.Name] += t.rowsWith[i]
+// groups counts the sets of rows that agree in some labels: all, those of one row, and those of two.
+func (t *table) groups(rows []int, by usage.LabelSet) (all, ofOne, ofTwo float64) {
+	idOf, ids := t.ids(by), make([]uint64, len(rows))
+	for i, row := range rows {
+		ids[i] = idOf(row)
+	}
+	slices.Sort(ids)
+	for start, end := 0, 0; start < len(ids); start = end {
+		for end < len(ids) && ids[end] == ids[start] {
+			end++
+		}
+		switch all++; end - start {
+		case 1:
+			ofOne++
+		case 2:
+			ofTwo++
 		}
 	}
-	product := 1.0
-	for name, n := range values {
-		if rowsWith[name] < len(t.rows) {
-			n++
-		}
-		product *= n
-	}
-	return product
+	return all, ofOne, ofTwo
 }
 
 // mixesBuckets reports whether histograms with different buckets would be merged. The guard would then keep only those that all have.

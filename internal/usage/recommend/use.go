@@ -20,17 +20,21 @@ func (u *use) isPinned() bool { return u.merge == usage.Never }
 
 // usesOf returns the uses of a metric, and the names of the queries behind them.
 func (a *adviser) usesOf(t *table) (uses []*use, readers []string) {
-	ignored := usage.LabelsNamed(series.NameLabel)
+	// A label that no series has may be added later, as Thanos adds its external labels.
+	isKnown := func(name string) bool { return a.survey.labels[name] }
 	if !t.has("job") {
 		// The series of a scrape body have yet to get their target's labels, which may be any.
-		ignored = ignored.Union(usage.LabelsNamed(t.labelNames()...).Complement())
+		isKnown = t.has
+	}
+	unknownIn := func(s usage.Selector) usage.LabelSet {
+		return usage.LabelsNamed(slices.DeleteFunc(s.Labels().Names, func(name string) bool { return name != series.NameLabel && isKnown(name) })...)
 	}
 	for _, read := range a.queries.Reads(t.name) {
 		if read.ListsTargets && a.survey.upHasAll(t, read.Selector[0].Name) {
 			continue
 		}
-		u := &use{selector: read.Selector.Without(ignored), merge: read.Merge, labels: read.Labels.Union(usage.LabelsNamed(read.Query.Shown...))}
-		u.labels = u.labels.Union(read.Selector.Labels().Intersect(ignored))
+		unknown := unknownIn(read.Selector)
+		u := &use{selector: read.Selector.Without(unknown), merge: read.Merge, labels: read.Labels.Union(unknown).Union(usage.LabelsNamed(read.Query.Shown...))}
 		if read.IsWhole() || slices.ContainsFunc(read.Overwritten, t.has) {
 			u.merge = usage.Never
 		}
@@ -38,7 +42,7 @@ func (a *adviser) usesOf(t *table) (uses []*use, readers []string) {
 	}
 	for _, keep := range a.keep {
 		if keep.Accepts(series.NameLabel, t.name) {
-			uses = append(uses, &use{selector: keep.Without(ignored), merge: usage.Never})
+			uses = append(uses, &use{selector: keep.Without(unknownIn(keep)), merge: usage.Never})
 		}
 	}
 	return combined(uses), slices.Compact(readers)

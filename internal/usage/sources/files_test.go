@@ -229,7 +229,7 @@ func TestASourceThatFailsOrIsEmptyIsAnError(t *testing.T) {
 		"deep.json": strings.Repeat("[", 100_000),
 	})
 	for source, want := range map[string]string{
-		"missing.json": "no such file", "none/*.json": "no file matches", "comments.txt": "no PromQL queries", "logs.json": "no PromQL queries",
+		"missing.json": "no such file", "none/*.json": "no file matches", "**/*.json": "name the folder", "comments.txt": "no PromQL queries", "logs.json": "no PromQL queries",
 		"other": "no PromQL queries", "cut": "b.json: not valid JSON", "blank": "b.yaml: the file is empty", "bad.yaml": "line 2",
 		"inner.yaml": `d.json in the ConfigMap "m"`, "binary": "not a text file", "deep.json": "depth",
 	} {

@@ -117,6 +117,9 @@ func (c *collector) readPath(pattern string) error {
 	if err == nil || !strings.ContainsAny(pattern, "*?[") {
 		return c.readEntry(pattern, true, visited)
 	}
+	if strings.Contains(pattern, "**") {
+		return fmt.Errorf("%s: ** would match only one level; name the folder, which is read to any depth", pattern)
+	}
 	paths, err := filepath.Glob(pattern)
 	if err != nil {
 		return fmt.Errorf("%s: %w", pattern, err)

@@ -81,6 +81,8 @@ func (c *collector) readJSON(r io.Reader, limit *io.LimitedReader, depth int) er
 		// A log's last line may be half written.
 		if errors.Is(err, io.EOF) || isLog && errors.Is(err, io.ErrUnexpectedEOF) {
 			return nil
+		} else if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+			return fmt.Errorf("not valid JSON at byte %d: %w", syntax.Offset, err)
 		} else if err != nil {
 			return fmt.Errorf("not valid JSON: %w", err)
 		}
