@@ -127,11 +127,7 @@ func (d *detection) RuleFor(ls series.Labels) string {
 }
 
 func (d *detection) TypeOf(ls series.Labels) metrictype.Type {
-	as, source := d.t.merging.Types().Of(d.t.guard.currentRules(), ls)
-	if metrictype.Source(source) == metrictype.FromName {
-		return metrictype.NewTable(nil).Of(nil, ls)
-	}
-	return metrictype.Type{As: as, Source: metrictype.Source(source)}
+	return d.t.merging.Types().Of(d.t.guard.currentRules(), ls)
 }
 
 func (d *detection) ChangedQueries(rule string) []string {

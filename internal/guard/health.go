@@ -30,8 +30,9 @@ func (g *Guard) Stats() report.Stats {
 	addShare("other", g.memory.Unaccounted())
 	for _, t := range g.tenants.all() {
 		merging := t.merging.Status()
-		s.MergedPending += merging.Pending
-		s.MemoryFull = s.MemoryFull || merging.MemoryFull || t.ledger.Health().MemoryFull
+		s.MergedPending += merging.Queue.Pending
+		s.MergedRefused += merging.Queue.Refused
+		s.MemoryFull = s.MemoryFull || len(merging.OutOfMemory) > 0 || t.ledger.Health().MemoryFull
 	}
 	return s
 }
@@ -56,11 +57,11 @@ func (v view) warnings() (all []string) {
 	t, merging := v.t, v.merging
 	warn(t.guard.clusterDown(),
 		"The cluster's Valkey is not answering. Flowing series pass and limits hold at each guard, but together they may admit more.")
-	warn(t.clock.Failing() || merging.Failing,
+	warn(t.clock.Failing() || merging.Queue.Failing,
 		"The upstream is failing. Senders keep their samples and retry, and no series expires meanwhile.")
 	warn(t.ledger.Health().MemoryFull,
 		"The guard is at --memory.limit. Flowing series still pass; new ones pass untracked, or are refused where a rule needs to count them.")
-	warn(merging.MemoryFull, "Merging has filled --memory.limit, so new sources are dropped.")
+	all = append(all, v.mergingWarnings()...)
 	warn(!t.counts.tracker.Complete(), "Some metrics are not listed, or the figures of their labels are rough: memory is short, or many metrics explode at once.")
 	warn(t.guard.folder.failing(), "The state folder can't be written. After a restart, limits would admit in order of arrival.")
 	warn(t.guard.history.Failing(), "The history can't be written, so it will have a gap. The guard's log has the cause.")

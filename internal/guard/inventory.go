@@ -6,6 +6,7 @@ import (
 
 	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/metrictype"
 	"github.com/cardguard/cardguard/internal/usage"
 	"github.com/cardguard/cardguard/internal/usage/inventory"
 	"github.com/cardguard/cardguard/internal/usage/recommend"
@@ -59,8 +60,8 @@ func (g *Guard) Inventory(name string) recommend.Tenant {
 	}
 	out.Metrics = t.inventory.Snapshot()
 	out.TypeOf = func(metric string) usage.Type {
-		as, source := t.merging.Types().Of(nil, series.FromStrings(series.NameLabel, metric))
-		return usage.Type{Merge: usage.MergeOf(as), Guess: source == "name"}
+		typ := t.merging.Types().Of(nil, series.FromStrings(series.NameLabel, metric))
+		return usage.Type{Merge: usage.MergeOf(typ.As), Guess: typ.Source != metrictype.FromMetadata}
 	}
 	view := sync.OnceValue(t.view)
 	estimates := sync.OnceValue(func() map[string]int {

@@ -9,7 +9,6 @@ import (
 	"github.com/cardguard/cardguard/internal/lookup"
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/report"
-	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -84,7 +83,7 @@ func (g *Guard) Metric(q report.Query, name string) report.MetricDetail {
 func (v view) metric(q report.Query, name string) report.MetricDetail {
 	t := v.t
 	offered, labels := t.counts.tracker.Labels(name, q.Limit)
-	d := report.MetricDetail{Metric: v.figures(offered, v.usageOf(name)), Warnings: v.merging.Warnings[name]}
+	d := report.MetricDetail{Metric: v.figures(offered, v.usageOf(name)), Warnings: v.metricWarnings(name)}
 	if d.OfferedSeries+d.ForwardedSeries == 0 {
 		d.RenamedTo = v.lookup().NewName(series.FromStrings(series.NameLabel, name))
 		return d
@@ -97,8 +96,8 @@ func (v view) metric(q report.Query, name string) report.MetricDetail {
 		}
 	}
 	typical.Sort()
-	as, source := t.merging.Types().Of(t.guard.currentRules(), typical)
-	d.Type, d.TypeSource = as.String(), source
+	typ := t.merging.Types().Of(t.guard.currentRules(), typical)
+	d.Type, d.TypeSource = typ.As.String(), string(typ.Source)
 
 	for _, l := range head(labels, q.Limit) {
 		label := report.Label{Name: l.Name, Values: l.Values, SeriesWithout: min(l.SeriesWithout, d.OfferedSeries), Hidden: l.Hidden}
@@ -135,13 +134,7 @@ func (v view) lookup(replica ...series.Label) lookup.Tenant {
 }
 
 func (v view) judge(ls, replica series.Labels) report.Explanation {
-	e := v.t.ledger.Explain(ls, replica)
-	if as, err := policy.ParseSeries(e.As); err == nil && e.Verdict == report.Merged &&
-		series.PartOf(as).Kind == series.Quantile && v.merging.Unmergeable[as.Metric()] > 0 {
-		e.Verdict, e.As = report.Dropped, ""
-		e.Reason = "Under the rules it has the same labels as another series, and quantiles can't be merged. The summary's _sum and _count are."
-	}
-	return e
+	return v.explainMerging(ls, v.t.ledger.Explain(ls, replica))
 }
 
 // RulesStatus implements report.Source.

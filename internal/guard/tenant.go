@@ -10,11 +10,14 @@ import (
 	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/merge"
+	"github.com/cardguard/cardguard/internal/metrictype"
 	"github.com/cardguard/cardguard/internal/pace"
+	"github.com/cardguard/cardguard/internal/sendqueue"
 	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/state"
 	"github.com/cardguard/cardguard/internal/usage/inventory"
 	"github.com/cardguard/cardguard/internal/window"
+	"github.com/cardguard/cardguard/series"
 )
 
 // tenant assembles the parts that count, limit and merge one tenant's series.
@@ -72,10 +75,13 @@ func (g *Guard) newTenant(name string) *tenant {
 	t.inventory = t.newInventory()
 	t.detection = newDetection(t, logger)
 	t.merging = stage.NewMerging(stage.MergingOptions{
-		Merger: merge.Options{
-			Hasher: g.hasher, Window: g.opts.Window, Memory: t.newAccount(memory.Merging), Storage: g.opts.Storage, Logger: logger, Now: g.opts.Now,
+		Aggregator: merge.Options{
+			Hasher: g.hasher, Window: g.opts.Window, Clock: t.clock, Now: g.opts.Now, Memory: g.memory, Types: metrictype.NewTable(cache),
 		},
-		Cache: cache, Clock: t.clock, Journal: t.journal, FlushSoon: t.flushSoon,
+		Queue: sendqueue.Options{
+			Tenant: t.name, Storage: g.opts.Storage, Memory: g.memory, Window: g.opts.Window, Log: g.log, Now: g.opts.Now,
+		},
+		Journal: t.journal, FlushSoon: t.flushSoon,
 	})
 	t.ledger = admission.New(admission.Options{
 		Hasher: g.hasher, Series: t.newAccount(memory.Series), Cache: cache,
@@ -147,7 +153,8 @@ func (t *tenant) step(elapsed time.Duration) {
 	s.from = t.clock.Now()
 	s.counted = max(s.counted, t.moveClock(s.from))
 	if uint64(s.from) > uint64(last.from) {
-		t.Aggregator.Advance(uint64(s.from))
+		t.merging.Types().Advance(uint64(s.from))
+		t.Aggregator.Advance()
 	}
 	if s.counted > last.counted {
 		if progress == window.Stalled {

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/cardguard/cardguard/internal/admission"
-	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/rulestats"
 	"github.com/cardguard/cardguard/internal/stage"
@@ -18,7 +17,7 @@ import (
 type view struct {
 	t       *tenant
 	others  []stage.Summary
-	merging merge.Status
+	merging stage.MergingStatus
 }
 
 func (t *tenant) view() view { return view{t, t.Peers.Summaries(), t.Aggregator.Status()} }
@@ -44,7 +43,7 @@ func joinUsage(own, other admission.Usage) admission.Usage {
 	return own
 }
 
-// without leaves out the quantiles that have a place, but that the aggregator drops.
+// without leaves out the series that have a place, but that the aggregator withholds.
 func without(usage admission.Usage, dropped int) admission.Usage {
 	usage.Forwarded = max(0, usage.Forwarded-dropped)
 	return usage
@@ -55,7 +54,7 @@ func (v view) total() report.Metric {
 	for _, other := range v.others {
 		usage = joinUsage(usage, other.Total)
 	}
-	for _, dropped := range v.merging.Unmergeable {
+	for _, dropped := range v.merging.Withheld {
 		usage = without(usage, dropped)
 	}
 	return v.figures(v.t.counts.tracker.Total(), usage)
@@ -70,7 +69,7 @@ func (v view) usageOf(name string) admission.Usage {
 			}
 		}
 	}
-	return without(usage, v.merging.Unmergeable[name])
+	return without(usage, v.merging.Withheld[name])
 }
 
 func (v view) usages() map[string]admission.Usage {
@@ -86,7 +85,7 @@ func (v view) usages() map[string]admission.Usage {
 			all[other.Name] = joinUsage(usage, other)
 		}
 	}
-	for name, dropped := range v.merging.Unmergeable {
+	for name, dropped := range v.merging.Withheld {
 		all[name] = without(all[name], dropped)
 	}
 	return all

@@ -82,11 +82,10 @@ func (w *write) release() {
 // edit takes the dropped series out of the request, and lists those for the aggregator.
 func (w *write) edit() {
 	for i, class := range w.Admitted.Classes {
-		switch class.Action {
-		case admission.Forward:
-		case admission.Drop:
+		switch {
+		case class.Action == admission.Drop:
 			w.Request.Drop(i)
-		case admission.Merge:
+		case class.Action == admission.Merge, w.Request.Entries[i].Delta:
 			w.Sources = append(w.Sources, i)
 		}
 	}

@@ -1,82 +1,57 @@
 package merge
 
-import "time"
+import (
+	"time"
 
-// Periods, in ticks.
-const (
-	windowTicks  = 40
-	quarterTicks = windowTicks / 4
-	// lifeTicks is how long a silent source is remembered.
-	lifeTicks = windowTicks + quarterTicks/2
-	// maxJump is more than any period here, and keeps the short stamps from wrapping.
-	maxJump = 100
+	"github.com/cardguard/cardguard/internal/window"
 )
 
-// A beat is a fraction of a tick, fine enough to time a scrape interval.
+// All periods in this package are in milliseconds, as timestamps are.
 const (
-	tickBeats    = 256
-	quarterBeats = quarterTicks * tickBeats
+	// never is before any timestamp that is merged, and far from overflow.
+	never = -1 << 54
+	// sendDeadline is how long Prometheus may sit on a batch, and a little more.
+	sendDeadline = 6_000
+	// aheadTolerance is how fast a clock may be before its first sample is doubted.
+	aheadTolerance = 60_000
+	// maxAhead is how far in the future storages accept a sample.
+	maxAhead = 600_000
+	// sourceTicks is how long a silent source is remembered.
+	sourceTicks = window.TicksPerWindow + window.TicksPerSlice/2
 )
 
-// clock is the tenant's clock. It follows the wall between two ticks, and stops when they do.
+// instant is a time on the tenant's clock, which stands still while the upstream fails. It wraps around.
+type instant uint32
+
+// clock is a reading of the tenant's clock and of the time of day.
 type clock struct {
-	tick, beat uint32
-
-	wall       func() time.Time
-	tickLength time.Duration
-	tickedAt   time.Time
-	tenantTick uint64
-	running    bool
-	// wallMillis is the time of day at the last read.
-	wallMillis int64
-	// quarterMillis is a quarter window in the unit of timestamps.
-	quarterMillis int64
+	now   instant
+	ticks uint32
+	wall  int64
+	// The lengths of a tick and of a slice.
+	tick, slice int64
 }
 
-func newClock(window time.Duration, now func() time.Time) clock {
-	if now == nil {
-		now = time.Now
-	}
-	tick := max(window/windowTicks, time.Millisecond)
-	return clock{wall: now, tickLength: tick, tickedAt: now(), quarterMillis: (quarterTicks * tick).Milliseconds()}
+func newClock(length time.Duration) clock {
+	tick := max(window.Tick(length).Milliseconds(), 1)
+	return clock{tick: tick, slice: tick * window.TicksPerSlice}
 }
 
-// advance reports whether a tick has passed. The tenant's count may start anywhere.
-func (c *clock) advance(tenantTick uint64) bool {
-	if tenantTick <= c.tenantTick {
-		return false
-	}
-	passed := uint32(min(tenantTick-c.tenantTick, maxJump))
-	if !c.running {
-		passed = 1
-	}
-	c.tenantTick, c.running = tenantTick, true
-	c.tick += passed
-	c.beat, c.tickedAt = c.tick*tickBeats, c.wall()
-	return true
+func (c *clock) set(ticks float64, wall time.Time) {
+	c.now, c.ticks, c.wall = instant(int64(ticks*float64(c.tick))), uint32(ticks), wall.UnixMilli()
 }
 
-// read brings beat up to date.
-func (c *clock) read() {
-	now := c.wall()
-	within := min(max(now.Sub(c.tickedAt), 0), c.tickLength-1) * tickBeats / c.tickLength
-	c.beat = c.tick*tickBeats + max(uint32(within), c.beat%tickBeats)
-	c.wallMillis = now.UnixMilli()
-}
+// step is how often the tenant's clock moves.
+func (c *clock) step() int64 { return min(c.tick, 1000) }
 
-// isAhead reports whether a timestamp is further in the future than storages accept.
-func (c *clock) isAhead(timestamp int64) bool {
-	return timestamp > c.wallMillis+maxAhead.Milliseconds()
-}
+// since returns the time that has surely passed: up to a step of it may have been before t was read.
+func (c *clock) since(t instant) int64 { return max(int64(int32(c.now-t))-c.step(), 0) }
 
-// stamp is a tick, cut short.
-type stamp uint16
+func (c *clock) after(d int64) instant { return c.now + instant(d) }
 
-func (c *clock) stamp() stamp { return stamp(c.tick) }
+func (c *clock) hasReached(t instant) bool { return int32(c.now-t) >= 0 }
 
-func (c *clock) expired(seen stamp) bool { return c.stamp()-seen > lifeTicks }
+// isSilent reports whether something that was last heard at t no longer counts as live.
+func (c *clock) isSilent(t instant) bool { return c.since(t) >= c.slice }
 
-// millis converts beats to the unit of timestamps.
-func (c *clock) millis(beats int) int64 {
-	return int64(beats) * c.tickLength.Microseconds() / (tickBeats * 1000)
-}
+func (c *clock) isForgotten(t instant) bool { return c.since(t) > sourceTicks*c.tick }

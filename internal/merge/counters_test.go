@@ -15,7 +15,7 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-func TestLoneSourcePassesAtOnce(t *testing.T) {
+func TestPassthroughSourcePassesAtOnce(t *testing.T) {
 	r := newRig(t)
 	for _, v := range []float64{7, math.Copysign(0, -1), stale} {
 		r.wantRoutes(r.write(r.counters(v)...), merge.Pass)
@@ -24,8 +24,8 @@ func TestLoneSourcePassesAtOnce(t *testing.T) {
 		}
 		r.wait(scrape)
 	}
-	if r.IsMerged(hasher.ID(r.counters(0)[0].labels), hasher.EditID(noUser)) || len(r.journal) > 0 {
-		t.Error("a lone source is merged or journalled")
+	if r.routeOf(`hits_total{user="0"}`) != merge.Pass || len(r.journal) > 0 {
+		t.Error("a passthrough source is merged or journalled")
 	}
 }
 
@@ -34,7 +34,7 @@ func TestSecondSourceContinuesTheFirst(t *testing.T) {
 	r.scrapes(2, func(i float64) []entry { return r.counters(1000 + i) })
 	r.scrapes(4, func(i float64) []entry { return r.counters(1002+i, 500+10*i) })
 	r.wantValues("hits_total", 1000, 1001, 1002, 1013, 1024, 1035)
-	if !r.IsMerged(hasher.ID(r.counters(0)[0].labels), hasher.EditID(noUser)) {
+	if r.routeOf(`hits_total{user="0"}`) != merge.Merge {
 		t.Error("the first source is not merged")
 	}
 	if saved := r.Status().Saved[rule]; saved != 1 {
@@ -43,7 +43,7 @@ func TestSecondSourceContinuesTheFirst(t *testing.T) {
 }
 
 func TestMergedSamplesFollowWithinAScrape(t *testing.T) {
-	for _, interval := range []time.Duration{1500 * time.Millisecond, 6 * time.Second, scrape, window / 10} {
+	for _, interval := range []time.Duration{1500 * time.Millisecond, 6 * time.Second, scrape, testWindow / 10} {
 		r := newRig(t)
 		for i := range 10 {
 			for user := range 3 {
@@ -70,7 +70,7 @@ func TestConcurrentSourcesNeverBothPass(t *testing.T) {
 			if r.write(r.at(1, `b{user="%d"}`, user))[0] == merge.Pass {
 				passed.Add(1)
 			}
-			r.Flush(t.Context())
+			r.flush()
 		})
 	}
 	writers.Wait()
@@ -79,7 +79,7 @@ func TestConcurrentSourcesNeverBothPass(t *testing.T) {
 	}
 }
 
-func TestMergedSamplesWaitForALoneOneUnderWay(t *testing.T) {
+func TestMergedSamplesWaitForAPassthroughOneUnderWay(t *testing.T) {
 	r := newRig(t)
 	slow := r.route(r.counters(100)...)
 	r.wait(scrape)
@@ -97,15 +97,15 @@ func TestWhichFirstValuesCount(t *testing.T) {
 		before  func(r *rig)
 		want    float64
 	}{
-		"a new source":              {watched: window / 4, want: 50},
-		"a target not watched long": {watched: window/4 - tick},
-		"a series once refused":     {watched: window, before: func(r *rig) { r.NoteVeteran(hasher.ID(labelsOf(newcomer))) }},
-		"after a change of rewrites": {watched: window, before: func(r *rig) {
+		"a new source":              {watched: testWindow / 4, want: 50},
+		"a target not watched long": {watched: testWindow/4 - tick},
+		"a series once refused":     {watched: testWindow, before: func(r *rig) { r.watch(newcomer, true) }},
+		"after a change of rewrites": {watched: testWindow, before: func(r *rig) {
 			r.setRules("rewrites: [{name: no-user, drop_labels: [user]}]")
 		}},
-		"after a reload that changes nothing": {watched: window, before: func(r *rig) { r.setRules("") }, want: 50},
-		"a rule that is new": {watched: window, before: func(r *rig) {
-			r.SetRules(nil, nil)
+		"after a reload that changes nothing": {watched: testWindow, before: func(r *rig) { r.setRules("") }, want: 50},
+		"a rule that is new": {watched: testWindow, before: func(r *rig) {
+			r.SetRules(r.rules, nil)
 			r.setRules("")
 		}},
 	} {
@@ -127,8 +127,8 @@ func TestWhichFirstValuesCount(t *testing.T) {
 func TestTargetIsWatchedBeforeItsFirstSource(t *testing.T) {
 	r := newRig(t)
 	for range 2 {
-		r.NoteTarget(labelsOf(`up{job="api"}`), 0)
-		r.wait(window / 4)
+		r.watch(`up{job="api"}`, false)
+		r.wait(testWindow / 4)
 	}
 	r.scrapes(4, func(float64) []entry {
 		return []entry{r.at(2, `hits_total{job="api",user="a"}`), r.at(3, `hits_total{job="api",user="b"}`)}
@@ -147,7 +147,7 @@ func TestSourceThatReturnsAfterLongCausesNoSpike(t *testing.T) {
 func TestGroupThatExpiresAndReturnsCausesNoSpike(t *testing.T) {
 	r := newRig(t)
 	r.scrapes(5, func(i float64) []entry { return r.counters(1e6+i, 5+i) })
-	r.wait(3 * window)
+	r.wait(3 * testWindow)
 	if !r.last("hits_total").isStale() {
 		t.Error("a silent group has no stale marker")
 	}
@@ -236,8 +236,8 @@ func TestReloadThatChangesAnEditKeepsTheSource(t *testing.T) {
 				b.Sources[k].Edit, b.Sources[k].EditID = wider, hasher.EditID(wider)
 			}
 		}
-		if err := r.Route(b); err != nil || b.Sources[2].Route != merge.Pass {
-			t.Fatalf("the lone source has route %v, error %v", b.Sources[2].Route, err)
+		if err := r.admit(b); err != nil || b.Sources[2].Route != merge.Pass {
+			t.Fatalf("the passthrough source has route %v, error %v", b.Sources[2].Route, err)
 		}
 		r.forward(b)
 		r.wait(scrape)

@@ -1,11 +1,16 @@
-// Package merge keeps series that a rule gives the same labels from corrupting each other.
+// Package merge keeps series that a rule gives the same labels from corrupting each
+// other. Samples go in and samples come out; sending them is up to package sendqueue.
 //
-// A source that coincides with no other is lone: it passes, and only its last sample is
-// kept. A second source turns the output into a group. A group is a table with a row for
-// each source and a column for each output. Most have one column, but the parts of a
-// classic histogram or summary share a group, so that they share every decision.
+// A series that goes in is a source, and the labels that it leads to are an output.
+// While an output has one source, that source is a passthrough series: it stays in
+// its request, and only its last sample is noted. A second source turns the output
+// into a group. A group is a table with a row for each source and a column for each
+// merged series. Most have one column, but the parts of a classic histogram or
+// summary share a group, so that they agree at every timestamp.
 //
-// Samples wait in their group until a slot of sample time, about one scrape wide, can
-// close. That folds them into the columns' totals, and puts one sample of each column into
-// the outbox of the group's lane: its credentials and replica.
+// A source's scrapes wait in its row until a slot of sample time, about one scrape
+// interval wide, can close. That adds them to the columns, and emits a sample of each.
+//
+// One move is always safe: a counter that starts again from 0 can't spike. It is
+// used wherever exact continuity would take much code, as after a crash.
 package merge

@@ -1,152 +1,150 @@
 package merge
 
 import (
-	"math"
-	"strconv"
+	"slices"
 
-	"github.com/cardguard/cardguard/policy"
+	"github.com/prometheus/prometheus/model/histogram"
+
 	"github.com/cardguard/cardguard/series"
 )
 
-// mixture says what a group's sources have disagreed in.
-type mixture uint8
-
-const (
-	mixedBuckets mixture = 1 << iota
-	mixedKinds
-)
-
 // emit puts a sample of each column into the outbox, or a stale marker where its sources have ended.
-func (m *Merger) emit(g *group, timestamp int64) {
-	// A source lives through a quarter window of silence, and always from one scrape to the next.
-	since := timestamp - max(m.clock.quarterMillis, 2*int64(g.interval))
-	var hidden []bool
-	if g.buckets {
-		hidden = m.hideUncommonBuckets(g, since, timestamp)
-	}
-	g.cursor = timestamp
-	for i, c := range g.columns {
-		live, rose := g.evaluate(c, since), c.rose
-		c.rose = false
-		switch {
-		case c.unmergeable || hidden != nil && hidden[i] || !live && !rose:
-			m.end(c, timestamp)
-		case live:
-			m.show(c, timestamp)
-		default:
-			// The last rise and the end fell into one slot.
-			m.show(c, timestamp)
-			m.end(c, timestamp+1)
-			g.cursor = timestamp + 1
+func (g *group) emit(timestamp int64, c *clock, out *outbox) {
+	g.hideUncommonBuckets(c)
+	g.cursor, g.emitted = timestamp, c.now
+	isOwed := g.columns.isOwed()
+	for i := range g.columns.list {
+		col := &g.columns.list[i]
+		h, live := g.evaluate(i, c)
+		if rose := col.rose; col.unmergeable || col.hidden || !live && !rose && !isOwed || col.series == nil {
+			col.end(timestamp, out)
+		} else {
+			col.show(timestamp, h, out)
+			if !live && !isOwed {
+				// Its last rise and its end fell into one slot.
+				col.end(timestamp+1, out)
+				g.cursor = timestamp + 1
+			}
 		}
+		col.rose = false
 	}
+	out.Interval = max(out.Interval, g.width(c))
+	g.journal(out)
 }
 
-func (m *Merger) show(c *column, timestamp int64) {
-	c.shown = true
+// journal notes that the output is merged, and how far the storage may have it.
+func (g *group) journal(out *outbox) {
+	g.output.merged = true
+	out.journal.add(g.key.output.Mixed(), g.output, g.cursor)
+}
+
+func (c *column) show(timestamp int64, h *histogram.FloatHistogram, out *outbox) {
 	v := c.total
 	if v < 0 && c.isCounter() {
-		v = 0 // It is behind a replica that has just started from zero.
+		v = 0 // it is behind a replica that has just started from 0
 	}
-	m.post(item{column: c, timestamp: timestamp, value: v, extra: c.takeExtra(timestamp)})
+	c.shown = true
+	out.add(c.series, timestamp, v, c.extra.forSample(h))
 }
 
-func (m *Merger) end(c *column, timestamp int64) {
-	if c.shown {
+func (c *column) end(timestamp int64, out *outbox) {
+	if c.shown && c.series != nil {
 		c.shown = false
-		m.post(item{column: c, timestamp: timestamp, value: staleMarker})
+		out.add(c.series, timestamp, staleMarker, nil)
 	}
 }
 
-// isLive reports whether a cell has a value that has neither ended nor fallen silent.
-func (g *group) isLive(c *column, n int, since int64) bool {
-	return c.cells[n].flags&(cellBased|cellEnded) == cellBased && g.rows[n].slot >= since
+// end gives every column a stale marker.
+func (g *group) end(timestamp int64, out *outbox) {
+	if slices.ContainsFunc(g.columns.list, func(c column) bool { return c.shown && c.series != nil }) {
+		for i := range g.columns.list {
+			g.columns.list[i].end(timestamp, out)
+		}
+		g.cursor = timestamp
+		g.journal(out)
+	}
 }
 
-// evaluate reports whether a column has a live source. For a gauge it also works out the value.
-func (g *group) evaluate(c *column, since int64) (live bool) {
-	if c.natives() != nil && g.evaluateNatives(c, since) {
-		return true
-	}
-	counter := c.isCounter()
-	for n := range c.cells {
-		if !g.isLive(c, n, since) {
+// evaluate reports whether a column has a live source, and works out a gauge's value.
+// It returns the column's native histogram, if its sources are such.
+func (g *group) evaluate(column int, c *clock) (h *histogram.FloatHistogram, live bool) {
+	col := &g.columns.list[column]
+	isCounter, hasNatives := col.isCounter(), col.extra != nil && col.extra.hasNatives
+	var natives []*histogram.FloatHistogram
+	for i := range g.rows.list {
+		r := &g.rows.list[i]
+		if !g.isLive(r, c) {
 			continue
 		}
-		// As in PromQL, NaN spreads through a sum, and loses a comparison.
-		switch v := c.cells[n].value; {
-		case counter:
-			return true
-		case !live:
-			c.total = v
-		case c.as == policy.AsSum:
-			c.total += v
-		case math.IsNaN(c.total), c.as == policy.AsMin && v < c.total, c.as == policy.AsMax && v > c.total:
-			c.total = v
+		isCounter = isCounter || r.is(rowDelta)
+		switch v := g.rows.valuesOf(r.last)[column]; {
+		case isAbsent(v):
+		case g.rows.nativeOf(r.last) != nil:
+			natives = append(natives, g.rows.nativeOf(r.last))
+		case isCounter && !hasNatives:
+			return nil, true
+		case isCounter:
+			live = true
+		default:
+			col.combine(v, !live)
+			live = true
 		}
-		live = true
 	}
-	return live
+	if !hasNatives || live && len(natives) == 0 {
+		return nil, live
+	}
+	h, mixed := col.extra.evaluate(natives, isCounter)
+	if g.flags |= mixed; live {
+		g.flags |= mixedKinds
+	}
+	return h, len(natives) > 0
 }
 
 // hideUncommonBuckets marks the buckets that a live source lacks. Those that all
 // have are still right, and give a coarser quantile instead of a wrong one.
-func (m *Merger) hideUncommonBuckets(g *group, since, timestamp int64) []bool {
-	m.scratch.hidden = append(m.scratch.hidden[:0], make([]bool, len(g.columns))...)
-	hidden := m.scratch.hidden
-	for n := range g.rows {
-		r := &g.rows[n]
-		if r.slot < since {
-			continue
-		}
+func (g *group) hideUncommonBuckets(c *clock) {
+	list := g.columns.list
+	end := 0
+	for ; end < len(list) && list[end].kind <= series.Bucket; end++ {
+		list[end].hidden = false
+	}
+	if end == 0 || !list[end-1].isCumulative() {
+		return
+	}
+	for i := range g.rows.list {
+		r := &g.rows.list[i]
 		// A source that ends in this slot may have risen in it.
-		has := func(c *column) bool {
-			return g.isLive(c, n, since) || r.slot == timestamp && c.rose && c.cells[n].is(cellPresent)
-		}
-		with, without := 0, 0
-		for _, c := range g.columns {
-			if c.kind == series.Bucket && has(c) {
-				with++
-			} else if c.kind == series.Bucket {
-				without++
-			}
-		}
-		if with == 0 || without == 0 {
+		if r.last == 0 || !g.isLive(r, c) && r.idle > 0 {
 			continue
 		}
-		for i, c := range g.columns {
-			if c.kind == series.Bucket && !has(c) {
-				hidden[i] = true
-				c.interrupted = c.interrupted || m.clock.beat-r.born >= quarterBeats
+		buckets := g.rows.valuesOf(r.last)[:end]
+		if !slices.ContainsFunc(buckets, func(v float64) bool { return !isAbsent(v) }) {
+			continue
+		}
+		for n, v := range buckets {
+			list[n].hidden = list[n].hidden || isAbsent(v) && list[n].isCumulative()
+		}
+	}
+	for n := range end {
+		if list[n].hidden && g.flags&mixedBuckets == 0 {
+			if _, live := g.evaluate(n, c); live {
+				g.flags |= mixedBuckets
 			}
 		}
 	}
-	for i, c := range g.columns {
-		if hidden[i] && g.evaluate(c, since) {
-			g.mixed |= mixedBuckets
-		} else if !hidden[i] && c.interrupted && c.isCounter() {
-			g.resume(c, hidden)
-		}
-	}
-	return hidden
 }
 
-// resume raises a bucket that missed some rises to the buckets below it.
-func (g *group) resume(c *column, hidden []bool) {
-	c.interrupted = false
-	bound := c.bound()
-	for i, other := range g.columns {
-		if other.kind == series.Bucket && !hidden[i] && other.total > c.total && other.bound() < bound {
-			c.total = other.total
+// release emits the samples of a held group's one source as they came, and returns the last.
+func (g *group) release(out *outbox) (last series.Sample, isFloat bool) {
+	r := &g.rows.list[0]
+	for id := r.first; id != 0; id = g.rows.at(id).next {
+		for i, v := range g.rows.valuesOf(id) {
+			if col := &g.columns.list[i]; !isAbsent(v) {
+				last = series.Sample{Timestamp: g.rows.at(id).timestamp, Value: v}
+				out.add(col.series, last.Timestamp, v, col.extra.forSample(g.rows.nativeOf(id)))
+			}
 		}
 	}
-}
-
-// bound is NaN for a bucket whose label is no number.
-func (c *column) bound() float64 {
-	bound, err := strconv.ParseFloat(c.labels.unpack(nil).Get(series.BucketLabel), 64)
-	if err != nil {
-		return math.NaN()
-	}
-	return bound
+	out.Released++
+	return last, g.rows.nativeOf(r.tail) == nil
 }

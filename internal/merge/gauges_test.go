@@ -6,10 +6,6 @@ import (
 	"testing"
 
 	"github.com/prometheus/common/model"
-
-	"github.com/cardguard/cardguard/internal/memory"
-	"github.com/cardguard/cardguard/internal/merge"
-	"github.com/cardguard/cardguard/policy"
 )
 
 func (r *rig) gauges(name string, values ...float64) (entries []entry) {
@@ -33,7 +29,7 @@ func TestGaugesSentOnceInSeparateRequests(t *testing.T) {
 	for _, e := range r.gauges("sessions", 3, 6, 9) {
 		r.write(e)
 	}
-	r.wait(window / 4)
+	r.wait(testWindow / 4)
 	r.wantValues("sessions", 3, 18)
 }
 
@@ -71,46 +67,10 @@ func TestMetadataCorrectsAGuess(t *testing.T) {
 	r.wantValues("sent", 100, 102, 104, 106, 108)
 }
 
-func TestTypes(t *testing.T) {
-	learned := merge.NewTypes(memory.NewBudget(1 << 20).NewAccount(memory.Series))
-	for family, typ := range map[string]model.MetricType{
-		"jobs": "gauge", "sent": "counter", "rpc": "summary", "queue": "gaugehistogram", "build": "info",
-		"keys_total": "gauge", "disk_ratio": "gauge", "odd": "nonsense",
-	} {
-		if first, second := learned.Learn(family, typ), learned.Learn(family, typ); first != (family != "odd") || second {
-			t.Errorf("learning %s changed %v, then %v", family, first, second)
-		}
-	}
-	types := merge.NewTypes(memory.NewBudget(1 << 20).NewAccount(memory.Series))
-	learned.Save(func(record []byte) {
-		if types.Load(record[:len(record)-1]) == nil {
-			t.Error("a short record loads")
-		}
-		if err := types.Load(record); err != nil {
-			t.Error(err)
-		}
-	})
-	rules, err := policy.Parse(policy.File{Name: "rules.yaml", Content: []byte(`merges: [{match: 'jobs{a="b"}', as: min}]`)})
-	if err != nil {
-		t.Fatal(err)
-	}
-	for selector, want := range map[string]string{
-		`jobs{a="b"}`: "min merges", "jobs": "sum metadata", "jobs_total": "counter name",
-		"sent": "counter metadata", "sent_total": "counter metadata", "sent_created": "min metadata",
-		"rpc_sum": "counter metadata", "queue_bucket": "sum metadata", "build_info": "max metadata",
-		"keys_total": "sum metadata", "disk_ratio": "max metadata", "odd": "sum name", "up": "min name",
-		"boot_time_seconds": "max name", "x_bucket": "counter name", "cpu_celsius": "max name",
-	} {
-		if as, source := types.Of(rules, labelsOf(selector)); as.String()+" "+source != want {
-			t.Errorf("%s merges as %v by %s, want %s", selector, as, source, want)
-		}
-	}
-}
-
 func TestGaugeSentOnceIsVisibleForAWhile(t *testing.T) {
 	r := newRig(t)
 	r.write(r.gauges("sessions", 3, 6, 9)...)
-	r.wait(window / 2)
+	r.wait(testWindow / 2)
 	if samples := r.storage.series["sessions"]; len(samples) != 2 || !samples[1].isStale() || samples[1].at-samples[0].at < scrape.Milliseconds() {
 		t.Errorf("want a sample, and a stale marker a scrape or more later: %v", samples)
 	}

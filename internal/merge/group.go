@@ -1,230 +1,262 @@
 package merge
 
 import (
+	"math"
 	"slices"
 
-	"github.com/cardguard/cardguard/policy"
+	"github.com/prometheus/prometheus/model/histogram"
+
 	"github.com/cardguard/cardguard/series"
 )
 
-const (
-	// never is before any timestamp that is merged, and far from overflow.
-	never = -1 << 54
-	// maxColumns is far more than the buckets of a real histogram.
-	maxColumns = 2048
-	// Up to so many rows are searched without a map.
-	fewRows = 16
-	// groupBytes is about what a group costs at first.
-	groupBytes = 1024
-)
-
-// group is one merged series, or all the parts of one merged histogram or summary.
+// group is one merged series, or all the parts of one merged histogram or summary,
+// for one replica and one sender.
 type group struct {
-	// lane is nil for a group that was loaded, until a sender takes it up.
-	lane    *lane
-	columns []*column
-	rows    []row
-	// pending holds the samples of the open slots. Each cell's are in order.
-	pending []point
-	// checkAt is the length of pending at which a slot is likely to close, and lastSlot that of the last one.
-	checkAt, lastSlot int32
+	key     groupKey
+	output  *output
+	sibling *group
+	// family pays for its memory.
+	family  *metric
+	rows    rows
+	columns columns
+
 	// cursor is the newest timestamp that the storage has or may have.
 	cursor int64
-	// floor is the time up to which rises may have been counted before a crash.
+	// floor is the timestamp up to which rises don't count, since they may have been before.
 	floor int64
-	// interval is the scrape interval in milliseconds, or 0 while it is unknown.
+	// bornAt is the time of day at which it began to watch its sources.
+	bornAt int64
+	// oldUntil is the timestamp up to which a source may first show up, and yet be in what the storage has from before.
+	oldUntil int64
+	// movedAt is the newest timestamp at which a source came from other labels, or left for them.
+	movedAt int64
+	// after is the last batch that may hold a passthrough sample with its labels.
+	after                uint64
+	born, heard, emitted instant
+	// interval is the shortest scrape interval among its sources, or 0 while that is unknown.
 	interval int32
-	number   uint32
-	// born and heard are beats.
-	born, heard uint32
+	// taken counts the values since the last slot closed, and checkAt is how many are likely to close the next.
+	taken, checkAt int32
+	// inFlight counts the sources that have been routed here, and not yet committed.
+	inFlight int32
+	bytes    int32
 	// typed is the version of the rules and types that the columns follow.
 	typed uint32
-	// lineage is the same for replicas whose totals began alike. It is 0 for all that were loaded.
-	lineage  uint32
-	unsorted bool
-	queued   bool // it is among groups.waiting
-	started  bool // a slot has closed
-	buckets  bool // a column is a bucket
-	// returning says that the storage has an earlier merged series under these labels.
-	returning bool
-	// heir says that it may be an older group's sources under renewed credentials.
-	heir bool
-	// shared says that an untouched series had these labels first.
-	shared bool
-	mixed  mixture
-
-	family  series.ID
-	replica uint64
-	// origin is the row whose own samples the storage has under these labels, or 0.
-	origin uint64
-	// after is the last batch that may hold one of those samples.
-	after uint64
-	saved *savedAs
-	// expected is the number of parts that the origin has.
-	expected int
-	// next is a sibling: the same family in another replica, or with other credentials.
-	next     *group
-	rowIndex map[uint64]uint32
-	bytes    int
+	// number is its value of [SenderLabel], or 0 for none.
+	number uint16
+	// heldBy is the rule under which it is held.
+	heldBy ruleNumber
+	flags  groupFlags
 }
 
-// row is one source, or the parts of one source histogram.
-type row struct {
-	member uint64
-	// newest is its newest timestamp, and slot that of the last slot that it entered.
-	newest, slot int64
-	interval     int32
-	// born and heard are beats.
-	born, heard uint32
-	rule        ruleNumber
-	flags       rowFlags
+type groupKey struct {
+	output               series.ID
+	replica, credentials uint64
 }
 
-type rowFlags uint8
+type groupFlags uint8
 
 const (
-	rowCounts  rowFlags = 1 << iota // its first values count
-	rowBased                        // all of its parts have a value to rise from
-	rowApplied                      // it has entered a slot
-	rowEnded                        // its newest sample is a stale marker
-	rowSteady                       // its interval predicts its next sample
+	groupStarted groupFlags = 1 << iota // a slot has closed
+	groupWaiting                        // it is among the groups that are checked as time passes
+	groupHeld                           // its one source may yet turn out to be a passthrough series
+	groupLoaded                         // it was loaded, and no sender has taken it up
+	groupResumes                        // it may go on from a group that is lost
+	groupGone
+	mixedBuckets // its sources have different buckets
+	mixedKinds   // or floats and different kinds of native histogram
 )
 
-func (r *row) is(flags rowFlags) bool { return r.flags&flags != 0 }
+func (g *group) is(flags groupFlags) bool { return g.flags&flags != 0 }
 
-// column is one output series.
-type column struct {
-	cells []cell
-	// total is the last value that was emitted, or is about to be.
-	total  float64
-	labels sharedLabels
-	group  *group
-	output series.ID
-	extra  *columnExtra
-	// labelBytes is what the labels may cost.
-	labelBytes int32
-	kind       series.PartKind
-	as         policy.MergeAs
-	// guessed says that as comes from the name alone.
-	guessed     bool
-	unmergeable bool
-	// shown says that the storage has it, with no stale marker after.
-	shown bool
-	// rose says that it has had a rise since it was last emitted.
-	rose bool
-	// awaited says that it must go on from a sample that has yet to come.
-	awaited bool
-	// interrupted says that it is a bucket which some source has lacked.
-	interrupted bool
-	// suspect says that the upstream refused its last sample. It is guarded by Merger.flushing.
-	suspect bool
-}
+// groupBytes is what a group costs without rows and columns, with its output and their places in the index.
+const groupBytes = 352 + 32 + 3*mapEntryBytes
 
-// cell is one source series.
-type cell struct {
-	// newest is its newest timestamp, and value that of its last sample that entered a slot.
-	newest      int64
-	value       float64
-	fingerprint uint32
-	flags       cellFlags
-}
+func (g *group) size() int { return groupBytes + g.rows.size() + g.columns.size() }
 
-type cellFlags uint8
-
-const (
-	cellTaken     cellFlags = 1 << iota // it has a fingerprint
-	cellPresent                         // the row's scrapes have this part
-	cellBased                           // it has a value
-	cellEnded                           // the last that entered a slot was a stale marker
-	cellCounts                          // its first value counts
-	cellContinues                       // its next sample is the one that the column awaits
-	cellNative                          // its value is in the column's natives
-)
-
-func (c *cell) is(flags cellFlags) bool { return c.flags&flags != 0 }
-
-// point is a sample that waits for its slot to close.
-type point struct {
-	timestamp int64
-	value     float64
-	row       uint32
-	column    uint16
-	// arrived is a beat, cut short.
-	arrived uint16
-}
-
-func (g *group) rowOf(member uint64) (uint32, bool) {
-	if g.rowIndex != nil {
-		n, found := g.rowIndex[member]
-		return n, found
+// width is the scrape interval, or a tick while that is unknown.
+func (g *group) width(c *clock) int64 {
+	if g.interval == 0 {
+		return c.tick
 	}
-	n := slices.IndexFunc(g.rows, func(r row) bool { return r.member == member })
-	return uint32(n), n >= 0
+	return int64(g.interval)
 }
 
-func (g *group) addRow(member uint64, beat uint32) uint32 {
-	n := uint32(len(g.rows))
-	g.rows = appendSnugly(g.rows, row{member: member, newest: never, slot: never, born: beat, heard: beat})
-	for _, c := range g.columns {
-		c.cells = appendSnugly(c.cells, cell{newest: never})
+// grace is how long a slot waits for a source that is merely missing.
+func (g *group) grace(c *clock) int64 {
+	if g.interval == 0 {
+		return c.slice / 2
 	}
-	if g.rowIndex != nil {
-		g.rowIndex[member] = n
-	} else {
-		g.indexRows()
-	}
-	return n
+	return min(max(2*int64(g.interval), min(c.tick, sendDeadline)), c.slice)
 }
 
-// appendSnugly grows a slice by a quarter, where append would double the small ones that most groups have.
-func appendSnugly[T any](s []T, item T) []T {
-	if len(s) == cap(s) {
-		s = withRoom(s, len(s)+len(s)/4+1)
+// take puts one sample into a row, unless the row has had it. h is nil for a float.
+func (g *group) take(r *row, column int, s series.Sample, h *histogram.FloatHistogram, c *clock) {
+	if s.Timestamp <= never || s.Timestamp >= -never || !g.accepts(r, column, s, c) {
+		return
 	}
-	return append(s, item)
+	if isAbsent(s.Value) {
+		s.Value = math.NaN()
+	}
+	pending := g.rows.pending
+	id, before := g.rows.scrapeAt(r, s.Timestamp, c.now)
+	if id == 0 {
+		return
+	}
+	if before != 0 && g.rows.pending > pending && !isStale(s.Value) {
+		r.learnInterval(min(s.Timestamp-g.rows.at(before).timestamp, c.slice))
+	}
+	v := &g.rows.valuesOf(id)[column]
+	switch {
+	case isAbsent(*v):
+		g.taken++
+		g.noteEvidence(column, before, s, h)
+	case r.is(rowDelta) && !isStale(*v) && !isStale(s.Value):
+		s.Value, h = *v+s.Value, sumOfDeltas(g.rows.nativeOf(id), h)
+	case !(s.Value > *v) || g.columns.list[column].kind != series.Bucket:
+		// A retry. If instead a rule has given two buckets one bound, the larger holds the other.
+		return
+	}
+	if *v = s.Value; h != nil {
+		g.rows.setNative(id, h)
+	}
 }
 
-// withRoom returns a copy with a capacity of n, and whatever the allocator rounds that up by.
-func withRoom[T any](s []T, n int) []T { return append(slices.Grow([]T(nil), n), s...) }
-
-func (g *group) indexRows() {
-	g.rowIndex = nil
-	if len(g.rows) > fewRows {
-		g.rowIndex = make(map[uint64]uint32, len(g.rows))
-		for n := range g.rows {
-			g.rowIndex[g.rows[n].member] = uint32(n)
+// accepts prepares a row for a sample, unless that is one which the storage has already.
+func (g *group) accepts(r *row, column int, s series.Sample, c *clock) bool {
+	newest := r.newest()
+	if r.is(rowContinued) {
+		if s.Timestamp <= g.cursor && g.cursor <= c.wall+aheadTolerance {
+			return false
+		}
+		if newest == 0 && s.Timestamp <= c.wall+aheadTolerance {
+			// Its own samples may have passed until just now.
+			g.cursor = max(g.cursor, s.Timestamp-1)
 		}
 	}
-}
-
-// columnOf returns -1 if the group lacks the output.
-func (g *group) columnOf(output series.ID) int {
-	return slices.IndexFunc(g.columns, func(c *column) bool { return c.output == output })
-}
-
-func (m *Merger) addColumn(g *group, output series.ID, ls series.Labels, kind series.PartKind) *column {
-	labels, bytes := m.share(ls)
-	c := &column{group: g, output: output, labels: labels, labelBytes: int32(bytes), kind: kind, cells: make([]cell, len(g.rows))}
-	for n := range c.cells {
-		c.cells[n].newest = never
+	if newest == 0 || r.is(rowDelta) {
+		return true
 	}
-	g.columns = append(g.columns, c)
-	g.buckets = g.buckets || kind == series.Bucket
-	return c
-}
-
-const (
-	// mapEntryBytes is what a map of small keys and values needs for each, on average.
-	mapEntryBytes = 32
-	columnBytes   = 96 + 8 + mapEntryBytes
-)
-
-func (g *group) size() int {
-	n := sizeOf[group]() + mapEntryBytes*(1+len(g.rowIndex)) + cap(g.rows)*sizeOf[row]() + cap(g.pending)*sizeOf[point]()
-	for _, c := range g.columns {
-		n += columnBytes + int(c.labelBytes) + cap(c.cells)*sizeOf[cell]() + c.extra.size()
+	// A clock that was ahead has jumped back. A counter's value tells that from a retry.
+	ahead := g.rows.at(newest).timestamp
+	if margin := g.width(c); s.Timestamp < ahead-margin && s.Timestamp <= c.wall+margin && ahead > c.wall+margin &&
+		(!g.columns.list[column].isCounter() || s.Value > g.rows.valuesOf(newest)[column]) {
+		g.rows.turnBack(r, s.Timestamp-margin/2)
 	}
-	return n
+	return true
 }
 
-func (m *Merger) recharge(g *group) { m.memory.set(&g.bytes, g.size()) }
+// learnInterval follows a longer gap only slowly, since that may be an absence.
+func (r *row) learnInterval(gap int64) {
+	if r.interval != 0 {
+		gap = min(gap, 2*int64(r.interval))
+	}
+	r.interval = int32(min(gap, math.MaxInt32/4))
+}
+
+func (g *group) noteEvidence(column int, before scrapeID, s series.Sample, h *histogram.FloatHistogram) {
+	col := &g.columns.list[column]
+	switch evidence := &col.metric.evidence; {
+	case h != nil:
+		if x, isGauge := col.openExtra(), h.CounterResetHint == histogram.GaugeType; !x.hasNatives || x.gaugeHint != isGauge {
+			x.hasNatives, x.gaugeHint, g.typed = true, isGauge, 0
+		}
+	case !col.observed:
+	case isStale(s.Value):
+		evidence.AddChurn()
+	case before == 0:
+		if evidence.AddSource(s.Timestamp, s.Value); g.is(groupStarted) {
+			evidence.AddChurn()
+		}
+	default:
+		evidence.AddStep(s.Timestamp, g.rows.valuesOf(before)[column], s.Value)
+	}
+}
+
+// isWhole reports whether a waiting scrape has all the parts that it is going to have.
+// Only whole scrapes are added, or the parts of a histogram would disagree.
+func (g *group) isWhole(r *row, id scrapeID, c *clock, draining bool) bool {
+	if g.rows.columns == 1 {
+		return true
+	}
+	values, waited := g.rows.valuesOf(id), c.since(g.rows.at(id).arrived)
+	if !slices.ContainsFunc(values, isAbsent) || waited >= c.slice || r.is(rowDelta) {
+		return true
+	}
+	if r.last != 0 {
+		for i, had := range g.rows.valuesOf(r.last) {
+			if isAbsent(values[i]) && !isAbsent(had) && !g.columns.list[i].unmergeable {
+				return false
+			}
+		}
+		return true
+	}
+	// A new source may lack parts that the rest have. In a backlog, one without +Inf, _sum or _count more likely has a shard that lags.
+	isBacklog := g.rows.newest(r)-g.rows.at(id).timestamp > waited+g.grace(c)
+	for i := range values {
+		if col := &g.columns.list[i]; isBacklog && isAbsent(values[i]) && (col.kind == series.Sum || col.kind == series.Count || math.IsInf(col.bound, 1)) {
+			return draining
+		}
+	}
+	return draining || waited >= g.grace(c)
+}
+
+// isLive reports whether a row's last values still stand: until its stale marker, or a slice of silence.
+func (g *group) isLive(r *row, c *clock) bool {
+	return r.last != 0 && !r.is(rowEnded) && int64(r.idle) <= max(c.slice, 2*int64(g.interval))
+}
+
+// add adds one scrape of one source to the columns.
+func (g *group) add(r *row, id scrapeID, s *slot, c *clock) {
+	values, timestamp := g.rows.valuesOf(id), g.rows.at(id).timestamp
+	var before []float64
+	if r.last != 0 {
+		before = g.rows.valuesOf(r.last)
+	}
+	if !slices.ContainsFunc(values, func(v float64) bool { return !isAbsent(v) && !isStale(v) }) {
+		// It keeps its values, to rise from if it returns.
+		for i := range values {
+			values[i] = absent
+		}
+		copy(values, before)
+		g.rows.setNative(id, g.rows.nativeOf(r.last))
+		g.rows.advance(r, id)
+		r.flags |= rowEnded
+		return
+	}
+
+	step := step{before: before, after: values, isDelta: r.is(rowDelta), counts: timestamp > g.floor}
+	if !slices.ContainsFunc(before, func(v float64) bool { return !isAbsent(v) }) {
+		step.before, step.counts = nil, r.is(rowContinued) && g.key.replica == 0 || step.counts && g.countsFirstValues(r, values, timestamp)
+	} else if span := timestamp - g.rows.at(r.last).timestamp; timestamp <= s.aheadOf {
+		// A rise that is late, or that built up during an absence, would be a spike in one slot.
+		usual := 5 * max(s.timestamp-g.cursor, g.width(c)) / 2
+		if step.isLate = timestamp <= g.cursor || span > usual && !step.isDelta; step.isLate && step.counts {
+			r.owed = int32(min(int64(r.owed)+span, math.MaxInt32))
+		}
+	}
+	if h := g.rows.nativeOf(id); h != nil {
+		g.flags |= g.columns.list[0].addNative(g.rows.nativeOf(r.last), h, &step)
+	} else if g.rows.nativeOf(r.last) == nil {
+		g.columns.add(&step)
+	}
+	g.rows.advance(r, id)
+	r.idle, r.flags = 0, r.flags&^(rowEnded|rowNew|rowMaybeNew|rowContinued)
+}
+
+// countsFirstValues reports whether a source is new, so that its first values are a rise.
+func (g *group) countsFirstValues(r *row, values []float64, timestamp int64) bool {
+	var largest float64
+	for i, v := range values {
+		if isFinite(v) && (g.columns.list[i].kind != series.Sum || len(values) == 1) {
+			largest = max(largest, v)
+		}
+	}
+	_, exponent := math.Frexp(largest)
+	size := uint8(min(max(exponent, 0), 200) + 1)
+	if r.is(rowNew) {
+		g.output.firstValues = max(g.output.firstValues, size)
+	}
+	// After a restart, a source that the first scrapes lacked is new if it looks as new ones did.
+	return r.is(rowNew|rowDelta) || r.is(rowMaybeNew) && size <= g.output.firstValues && timestamp > max(g.bornAt, g.cursor)
+}

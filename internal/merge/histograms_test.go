@@ -99,7 +99,7 @@ func TestQuantilesThatCoincideAreDropped(t *testing.T) {
 	}
 }
 
-func TestLoneNativeHistogramIsContinued(t *testing.T) {
+func TestPassthroughNativeHistogramIsContinued(t *testing.T) {
 	r := newRig(t)
 	fine := func(n float64) entry { return r.native("a", counts{100 + n, 100, 100}.native(3)) }
 	r.scrapes(2, func(i float64) []entry { return []entry{fine(i)} })
@@ -133,9 +133,9 @@ func TestCustomBuckets(t *testing.T) {
 	r.scrapes(6, func(i float64) []entry {
 		return []entry{custom("a", i, 1, 2), custom("b", i, 2, 5), r.native("c", counts{i}.native(0))}
 	})
-	got := r.last("work").histogram
-	if !slices.Equal(got.CustomValues, []float64{2}) || !slices.Equal(got.PositiveBuckets, []float64{15, 15}) {
-		t.Errorf("got %v", got)
+	// This storage takes remote write 1.0, in which they are classic buckets.
+	if r.last(`work_bucket{le="2.0"}`).value != 15 || r.last(`work_bucket{le="+Inf"}`).value != 30 || len(r.storage.series) != 4 {
+		t.Errorf("got %v", r.storage.series)
 	}
 	r.wantWarning("work", "different buckets")
 	r.wantWarning("work", "left out")

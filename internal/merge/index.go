@@ -1,201 +1,232 @@
 package merge
 
 import (
-	"github.com/cardguard/cardguard/internal/idtable"
-	"github.com/cardguard/cardguard/series"
+	"maps"
+	"math"
+	"strings"
+
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/metrictype"
+	"github.com/cardguard/cardguard/internal/window"
 )
 
-// index finds a source without reading its labels. An expired record counts as absent,
-// so records are freed by their age alone, whatever refers to them.
+// outputTicks is how long an output is remembered after its last group: a day, with the default window.
+const outputTicks = 72 * window.TicksPerWindow
+
+// index holds the groups and the outputs, and pays for them.
 type index struct {
-	// tables is nil until the first source comes.
-	*tables
-	lones slab[lone]
-	links slab[link]
-	bytes int
+	memory *memory.Account
+	// byKey lacks the groups that are loaded, and list may have some that are gone.
+	byKey   map[uint64]*group
+	list    []*group
+	outputs map[uint64]*output
+	// waiting has the groups in which scrapes wait.
+	waiting []waitingGroup
 }
 
-type tables struct {
-	// sources leads to each link, and to the lones that [index.predict] has missed.
-	// outputs leads to the lone that has claimed a series or a family.
-	sources, outputs idtable.Table
+type waitingGroup struct {
+	*group
+	due instant
 }
 
-// ref is the number of a lone or a link, as the tables hold it. Zero is neither.
-type ref uint32
+const outputBytes = 24 + mapEntryBytes
 
-func loneRef(n uint32) ref { return ref(n<<1) + 2 }
-func linkRef(n uint32) ref { return ref(n<<1) + 3 }
+func (k groupKey) hash() uint64 { return uint64(k.output) + k.replica + k.credentials }
 
-func (r ref) isLink() bool   { return r&1 == 1 }
-func (r ref) number() uint32 { return uint32(r>>1) - 1 }
-
-// lone is a source that coincides with no other. The parts of a histogram also
-// have one for their family, with the newest timestamp and, as value, their number.
-type lone struct {
-	// source is the key of the source.
-	source    uint64
-	timestamp int64
-	value     float64
-	// member is [arrival.member] plus the replica. For a part it is the number of
-	// the family's lone, and above that the part's fingerprint.
-	member uint64
-	target uint32
-	seen   stamp
-	flags  loneFlags
-}
-
-// noFamily is the family of a part that was loaded. It serves only to start a column from.
-const noFamily = 1<<32 - 1
-
-// The flags of lones, rows and cells are saved, so their values must not change.
-type loneFlags uint8
-
-const (
-	loneIsPart     loneFlags = 1 << iota
-	loneIsNew                // it was surely new
-	lonePassed               // the storage may have its timestamp
-	loneHasValue             // something other than a stale marker has passed
-	loneEnded                // the last to pass was a stale marker
-	loneNative               // its values are native histograms, which are not kept
-	loneSuperseded           // its output was merged
-	lonePrivate              // its keys depend on credentials
-)
-
-func (l *lone) is(flags loneFlags) bool { return l.flags&flags != 0 }
-func (l *lone) family() uint32          { return uint32(l.member) }
-func (l *lone) fingerprint() uint32     { return uint32(l.member >> 32) }
-
-// link is a cache of where a merged source belongs.
-type link struct {
-	source uint64
-	place
-	target uint32
-	seen   stamp
-}
-
-// place is a cell of a group. It is void once the group has another epoch.
-type place struct {
-	group, epoch, row uint32
-	column            uint16
-	unmergeable       bool
-}
-
-const (
-	loneBytes = 40 + idtable.BytesPerEntry
-	linkBytes = 32 + idtable.BytesPerEntry
-)
-
-// key makes a table key of an id and of what keeps equal ids apart.
-func key(id series.ID, replica, credentials uint64) uint64 {
-	return (id + series.ID(replica+credentials)).Mixed()
-}
-
-func (m *Merger) openIndex() {
-	if m.index.tables == nil {
-		m.index.tables = new(tables)
-		m.chargeIndex(sizeOf[tables]())
+func (x *index) find(key groupKey) *group {
+	if len(x.byKey) == 0 {
+		return nil
 	}
+	return x.byKey[key.hash()]
 }
 
-func (m *Merger) chargeIndex(n int) { m.memory.set(&m.index.bytes, m.index.bytes+n) }
-
-func (x *index) size() int {
-	if x.tables == nil {
-		return 0
+func (x *index) ensureOutput(key uint64, c *clock) *output {
+	o := x.outputs[key]
+	if o == nil {
+		o = &output{floor: never, idleSince: c.ticks}
+		x.outputs[key] = o
+		x.memory.Force(outputBytes)
 	}
-	entries := x.sources.Len() + x.outputs.Len()
-	return sizeOf[tables]() + entries*idtable.BytesPerEntry + x.lones.bytes() + x.links.bytes()
+	return o
 }
 
-func (x *index) seen(r ref) stamp {
-	if r.isLink() {
-		return x.links.at(r.number()).seen
+// add makes a group. If the output was merged before, the group begins after all that the storage may have.
+func (x *index) add(key groupKey, family *metric, flags groupFlags, c *clock) *group {
+	o := x.ensureOutput(key.output.Mixed(), c)
+	g := &group{
+		key: key, output: o, sibling: o.groups, family: family, flags: flags,
+		cursor: o.floor, floor: o.floor, bornAt: c.wall, oldUntil: never, movedAt: never, born: c.now, heard: c.now, emitted: c.now,
 	}
-	return x.lones.at(r.number()).seen
+	o.groups, x.list = g, append(x.list, g)
+	if !g.is(groupLoaded) {
+		x.byKey[key.hash()] = g
+	}
+	x.recharge(g)
+	return g
 }
 
-// run predicts a source's record from those before it. Records lie in the order in which
-// their sources first came, which every scrape repeats, and a table would be a cache miss.
-type run struct{ nextLone, nextLink uint32 }
-
-// predict returns 0 if the source is not among the next.
-func (x *index) predict(at run, key uint64) ref {
-	if l := x.lones.peek(at.nextLone); l != nil && l.source == key {
-		return loneRef(at.nextLone)
-	}
-	if l := x.links.peek(at.nextLink); l != nil && l.source == key {
-		return linkRef(at.nextLink)
-	}
-	if l := x.lones.peek(at.nextLone + 1); l != nil && l.source == key {
-		return loneRef(at.nextLone + 1) // past the record of a family
-	}
-	return 0
-}
-
-func (at *run) follow(r ref) {
-	if r.isLink() {
-		at.nextLink = r.number() + 1
-	} else if r != 0 {
-		at.nextLone = r.number() + 1
-	}
-}
-
-// lookUp finds or makes the record of each source, and reports whether any had to be resolved.
-func (m *Merger) lookUp(b *Batch) (resolved bool) {
-	const stride = 16
-	var at run
-	fetched := 0
-	for i, key := range b.keys {
-		r := m.index.predict(at, key)
-		if r == 0 {
-			if i >= fetched {
-				fetched = min(i+stride, len(b.keys))
-				m.index.sources.GetAll(b.keys[i:fetched], b.refs[i:fetched])
+// adopt gives a sender the loaded group that is surely its own, if there is one.
+func (x *index) adopt(o *output, key groupKey, member uint64, family *metric, c *clock) (adopted *group) {
+	for g := range o.all() {
+		if g.is(groupLoaded) && g.key.replica == key.replica && (key.credentials == 0 && g.number == 0 || g.rows.find(member) != nil) {
+			if adopted != nil {
+				return nil
 			}
-			r = ref(b.refs[i])
+			adopted = g
 		}
-		if !m.isCurrent(r) {
-			r, resolved = m.resolve(b, i), true
+	}
+	if g := adopted; g != nil {
+		g.family.bytes -= int(g.bytes)
+		g.key, g.family, g.flags, g.heard = key, family, g.flags&^groupLoaded, c.now
+		g.family.bytes += int(g.bytes)
+		x.byKey[key.hash()] = g
+	}
+	return adopted
+}
+
+func (x *index) remove(g *group, c *clock) {
+	link := &g.output.groups
+	for *link != g {
+		link = &(*link).sibling
+	}
+	*link, g.output.idleSince = g.sibling, c.ticks
+	if g.output.merged {
+		g.output.floor = max(g.output.floor, g.cursor)
+	} else if g.output.groups == nil {
+		delete(x.outputs, g.key.output.Mixed())
+		x.memory.Give(outputBytes)
+	}
+	if !g.is(groupLoaded) {
+		delete(x.byKey, g.key.hash())
+	}
+	g.family.bytes -= int(g.bytes)
+	x.memory.Give(int(g.bytes))
+	*g = group{flags: groupGone}
+}
+
+func (x *index) recharge(g *group) {
+	if size := int32(min(g.size(), math.MaxInt32)); size != g.bytes {
+		g.family.bytes += int(size - g.bytes)
+		x.memory.Force(int(size - g.bytes))
+		g.bytes = size
+	}
+}
+
+// recheckAt is when to look at a group again, though nothing has come for it.
+func recheckAt(g *group, c *clock) instant {
+	if !g.is(groupStarted) {
+		return c.after(min(g.width(c)/4, sendDeadline/4))
+	}
+	return c.after(g.width(c) / 4)
+}
+
+func (x *index) wait(g *group, c *clock) {
+	if !g.is(groupWaiting) && g.rows.pending > 0 {
+		g.flags |= groupWaiting
+		x.waiting = append(x.waiting, waitingGroup{g, recheckAt(g, c)})
+	}
+}
+
+// expireOutputs forgets sooner when memory is short, or groups that come and go would fill it.
+func (x *index) expireOutputs(c *clock) {
+	keep, had := uint32(outputTicks), len(x.outputs)
+	if !x.memory.HasRoomFor(had*outputBytes, 0) {
+		keep = 2 * window.TicksPerWindow
+	}
+	maps.DeleteFunc(x.outputs, func(_ uint64, o *output) bool { return o.groups == nil && c.ticks-o.idleSince > keep })
+	x.memory.Give((had - len(x.outputs)) * outputBytes)
+}
+
+// metric is what the groups of one metric name, or of one family, have in common.
+type metric struct {
+	name     string
+	evidence metrictype.Evidence
+	// behaviour is what the table of types was last told.
+	behaviour metrictype.Behaviour
+	// watched is true once a group has waited to see what its values do.
+	watched bool
+	// bytes is what its groups hold, and passthroughBytes what its new passthrough series took in this window and the last.
+	bytes            int
+	passthroughBytes [2]int
+	// droppedAt is the tick at which a new source last found no memory, if dropped is not 0.
+	dropped   uint64
+	droppedAt uint32
+	usedAt    uint32
+}
+
+const metricBytes = 192 + mapEntryBytes
+
+// metrics decides which metric goes without when memory is short: the one that holds most.
+type metrics struct {
+	memory *memory.Account
+	byName map[string]*metric
+	// unlisted stands for loaded groups, and for the names that there is no room for.
+	unlisted metric
+	bytes    int
+}
+
+func (t *metrics) get(name string, c *clock) *metric {
+	m := t.byName[name]
+	if m == nil {
+		if !t.memory.HasRoomFor(t.bytes, metricBytes+len(name)) {
+			t.unlisted.passthroughBytes[0] = max(t.unlisted.passthroughBytes[0], t.bytes)
+			return &t.unlisted
 		}
-		b.refs[i] = uint32(r)
-		at.follow(r)
+		m = &metric{name: strings.Clone(name)}
+		t.byName[m.name] = m
+		t.bytes += metricBytes + len(name)
+		t.memory.Force(metricBytes + len(name))
 	}
-	return resolved
+	m.usedAt = c.ticks
+	return m
 }
 
-// isCurrent reports whether a source's record still says where it goes.
-func (m *Merger) isCurrent(r ref) bool {
-	if r == 0 {
-		return false
+// hasRoom reports whether a metric may have n bytes for a new source, and notes it if not.
+func (t *metrics) hasRoom(m *metric, n int, c *clock) bool {
+	if t.memory.HasRoomFor(m.bytes+m.passthroughBytes[0]+m.passthroughBytes[1], n) {
+		return true
 	}
-	if r.isLink() {
-		l := m.index.links.at(r.number())
-		return !m.clock.expired(l.seen) && m.groups.holds(l.place)
-	}
-	l := m.index.lones.at(r.number())
-	if m.clock.expired(l.seen) || l.is(loneSuperseded) {
-		return false
-	}
-	return !l.is(loneIsPart) || !m.index.lones.at(l.family()).is(loneSuperseded)
+	m.dropped, m.droppedAt = m.dropped+1, c.ticks
+	return false
 }
 
-// claimant returns the lone that has claimed an output or a family, or nil.
-func (m *Merger) claimant(outputKey uint64) (*lone, ref) {
-	r := ref(m.index.outputs.Get(outputKey))
-	if r == 0 {
-		return nil, 0
+// expire runs once a slice. A metric that a column has was used at the last tick.
+func (t *metrics) expire(c *clock, newWindow bool) {
+	for name, m := range t.byName {
+		if newWindow {
+			m.passthroughBytes = [2]int{0, m.passthroughBytes[0]}
+		}
+		if m.bytes == 0 && c.ticks-m.usedAt > 2*window.TicksPerWindow {
+			delete(t.byName, name)
+			t.bytes -= metricBytes + len(name)
+			t.memory.Give(metricBytes + len(name))
+		}
 	}
-	if l := m.index.lones.at(r.number()); !m.clock.expired(l.seen) && !l.is(loneSuperseded) {
-		return l, r
-	}
-	return nil, 0
+	t.unlisted.passthroughBytes = [2]int{}
 }
 
-func (m *Merger) claim(outputKey uint64, l lone) ref {
-	l.seen = m.clock.stamp()
-	r := loneRef(m.index.lones.add(l))
-	m.index.outputs.Put(outputKey, uint32(r))
-	m.chargeIndex(loneBytes)
-	return r
+// ruleNumber is a rule's name in two bytes. Zero is no rule.
+type ruleNumber uint16
+
+// ruleTable numbers the rules that have had a source.
+type ruleTable struct {
+	list    []ruleEntry
+	numbers map[string]ruleNumber
+}
+
+type ruleEntry struct {
+	name string
+	// held counts the groups that are held under it, and hasMerged says that one has had a second source.
+	held      int
+	hasMerged bool
+}
+
+func (t *ruleTable) number(name string) ruleNumber {
+	n, known := t.numbers[name]
+	if !known && len(t.list) < math.MaxUint16 {
+		n = ruleNumber(len(t.list))
+		t.list = append(t.list, ruleEntry{name: strings.Clone(name)})
+		t.numbers[t.list[n].name] = n
+	}
+	return n
 }

@@ -1,195 +1,135 @@
 package merge
 
 import (
-	"github.com/prometheus/prometheus/model/histogram"
-	"github.com/prometheus/prometheus/model/value"
+	"slices"
 
-	"github.com/cardguard/cardguard/remotewrite"
+	"github.com/prometheus/prometheus/model/histogram"
+
+	"github.com/cardguard/cardguard/series"
 )
 
-// natives holds the native histograms of a column. It is nil for one that has none.
-type natives struct {
-	pending map[nativeKey]*histogram.FloatHistogram
-	// last holds the value of each cell, by member.
-	last map[uint64]*histogram.FloatHistogram
-	// total is nil while no source has a value. It is never changed in place once emitted.
-	total *histogram.FloatHistogram
-	// emitted says that total is in the outbox, and gauge that the sources say they are no counters.
-	emitted, gauge bool
-	bytes          int
+// columnExtra is what few columns have: native histograms and exemplars.
+// Prometheus's arithmetic brings two histograms to the coarser schema, the wider
+// zero bucket, or the custom bounds that they share.
+type columnExtra struct {
+	// total and owed are as in a column.
+	total, owed *histogram.FloatHistogram
+	// hasNatives says that its sources have sent some, and gaugeHint that the last was no counter.
+	hasNatives, gaugeHint bool
+	// exemplar is the newest that has not been emitted. The storage takes none before exemplarAt.
+	exemplar   *series.Exemplar
+	exemplarAt int64
 }
 
-type nativeKey struct {
-	member    uint64
-	timestamp int64
+func (c *column) openExtra() *columnExtra {
+	if c.extra == nil {
+		c.extra = &columnExtra{exemplarAt: never}
+	}
+	return c.extra
 }
 
-func nativeBytes(h *histogram.FloatHistogram) int {
-	if h == nil {
+func (x *columnExtra) noteExemplar(e series.Exemplar) {
+	if e.Timestamp > x.exemplarAt {
+		e.Labels = e.Labels.Clone()
+		x.exemplar, x.exemplarAt = &e, e.Timestamp
+	}
+}
+
+// forSample returns what a sample with that histogram, which may be nil, has beside its value.
+func (x *columnExtra) forSample(h *histogram.FloatHistogram) *Extra {
+	if x == nil || h == nil && x.exemplar == nil {
+		return nil
+	}
+	extra := &Extra{Histogram: h}
+	if x.exemplar != nil {
+		extra.Exemplars, x.exemplar = []series.Exemplar{*x.exemplar}, nil
+	}
+	return extra
+}
+
+// addNative is [columns.add] for a native histogram. before is nil for a source's first.
+func (c *column) addNative(before, after *histogram.FloatHistogram, s *step) (mixed groupFlags) {
+	if !c.isCounter() && !s.isDelta {
 		return 0
 	}
-	return h.Size() + mapEntryBytes
-}
-
-func (c *column) natives() *natives {
-	if c.extra == nil {
-		return nil
-	}
-	return c.extra.natives
-}
-
-func (c *column) openNatives() *natives {
-	if extra := c.openExtra(); extra.natives == nil {
-		extra.natives = &natives{pending: map[nativeKey]*histogram.FloatHistogram{}, last: map[uint64]*histogram.FloatHistogram{}}
-	}
-	return c.extra.natives
-}
-
-func (ns *natives) put(key nativeKey, h *histogram.FloatHistogram) {
-	ns.bytes += nativeBytes(h) - nativeBytes(ns.pending[key])
-	ns.pending[key] = h
-}
-
-// take removes the histogram of a point, and returns nil if the point is a float.
-func (ns *natives) take(member uint64, timestamp int64) *histogram.FloatHistogram {
-	if ns == nil {
-		return nil
-	}
-	key := nativeKey{member, timestamp}
-	h := ns.pending[key]
-	delete(ns.pending, key)
-	ns.bytes -= nativeBytes(h)
-	return h
-}
-
-// setLast takes nil to forget a source.
-func (ns *natives) setLast(member uint64, h *histogram.FloatHistogram) {
-	if ns == nil {
-		return
-	}
-	ns.bytes += nativeBytes(h) - nativeBytes(ns.last[member])
-	if ns.last[member] = h; h == nil {
-		delete(ns.last, member)
-	}
-}
-
-func (m *Merger) takeNatives(g *group, at place, request *remotewrite.Request, entry int) {
-	histograms, err := request.Histograms(nil, entry)
-	if err != nil {
-		return // The storage would refuse it too.
-	}
-	for _, h := range histograms {
-		if value.IsStaleNaN(h.Value.Sum) {
-			m.addPoint(g, at, h.Timestamp, staleMarker)
-		} else if m.addPoint(g, at, h.Timestamp, h.Value.Count) {
-			ns := g.columns[at.column].openNatives()
-			ns.gauge = h.Value.CounterResetHint == histogram.GaugeType
-			ns.put(nativeKey{g.rows[at.row].member, h.Timestamp}, h.Value)
-			m.memory.set(&g.bytes, g.bytes+nativeBytes(h.Value))
+	x, rise := c.openExtra(), after.Copy()
+	switch {
+	case !s.counts || before == nil && s.before != nil && !s.isDelta:
+		rise = emptyLike(after)
+	case before != nil && !s.isDelta && !after.DetectReset(before):
+		if _, _, _, err := rise.Sub(before); err != nil {
+			rise = after.Copy()
 		}
 	}
-}
-
-// applyNative is applyFloat for a histogram. Prometheus's arithmetic brings two
-// of them to the coarser schema, the wider zero bucket, or the bounds that they share.
-func (g *group) applyNative(c *column, at *cell, member uint64, h *histogram.FloatHistogram, counted bool) {
-	ns := c.natives()
-	if c.isCounter() {
-		var rise *histogram.FloatHistogram
-		switch last := ns.last[member]; {
-		case counted && last != nil && at.is(cellBased):
-			rise = riseOf(h, last)
-		case counted && at.is(cellCounts):
-			rise = h.Copy()
-		default:
-			rise = emptyLike(h)
-		}
-		if !isFinite(rise.Sum) {
-			rise.Sum = 0
-		}
-		g.addNative(ns, rise)
-		c.rose = true
+	if c.rose = true; !isFinite(rise.Sum) {
+		rise.Sum = 0
 	}
-	ns.setLast(member, h)
-	at.value, at.flags = h.Count, at.flags&^(cellEnded|cellCounts)|cellBased|cellNative
+	if s.isLate {
+		return addTo(&x.total, emptyLike(rise)) | addTo(&x.owed, rise)
+	}
+	return addTo(&x.total, rise)
 }
 
 func emptyLike(h *histogram.FloatHistogram) *histogram.FloatHistogram {
 	return &histogram.FloatHistogram{Schema: h.Schema, ZeroThreshold: h.ZeroThreshold, CustomValues: h.CustomValues}
 }
 
-func riseOf(h, last *histogram.FloatHistogram) *histogram.FloatHistogram {
-	if !h.DetectReset(last) {
-		if rise, _, _, err := h.Copy().Sub(last); err == nil {
-			return rise
-		}
+// addTo leaves out a histogram with custom buckets where the sum has exponential ones, and the reverse.
+func addTo(sum **histogram.FloatHistogram, h *histogram.FloatHistogram) (mixed groupFlags) {
+	if *sum == nil {
+		*sum = h.Copy()
+	} else if _, _, reconciled, err := (*sum).Add(h); err != nil {
+		return mixedKinds
+	} else if reconciled {
+		return mixedBuckets
 	}
-	return h.Copy()
+	return 0
 }
 
-// addNative leaves out a histogram with custom buckets where the total has exponential ones, and the reverse.
-func (g *group) addNative(ns *natives, h *histogram.FloatHistogram) {
-	if ns.total == nil {
-		ns.total, ns.emitted = h.Copy(), false
+func sumOfDeltas(sum, h *histogram.FloatHistogram) *histogram.FloatHistogram {
+	if h != nil {
+		addTo(&sum, h)
+	}
+	return sum
+}
+
+func (x *columnExtra) pay(share float64) {
+	if x.owed == nil {
 		return
 	}
-	if ns.emitted {
-		ns.total, ns.emitted = ns.total.Copy(), false
+	paid := x.owed
+	if share < 1 {
+		paid = x.owed.Copy()
+		paid.Count, paid.ZeroCount, paid.Sum = shareOf(paid.Count, share), shareOf(paid.ZeroCount, share), shareOf(paid.Sum, share)
+		for _, buckets := range [][]float64{paid.PositiveBuckets, paid.NegativeBuckets} {
+			for i, count := range buckets {
+				buckets[i] = shareOf(count, share)
+			}
+		}
 	}
-	if _, _, reconciled, err := ns.total.Add(h); err != nil {
-		g.mixed |= mixedKinds
-	} else if reconciled {
-		g.mixed |= mixedBuckets
+	addTo(&x.total, paid)
+	if _, _, _, err := x.owed.Sub(paid.Copy()); err != nil || share >= 1 {
+		x.owed = nil
 	}
 }
 
-// evaluateNatives reports whether a column has a live native source. For a gauge it also sums them.
-func (g *group) evaluateNatives(c *column, since int64) (live bool) {
-	ns, counter := c.natives(), c.isCounter()
-	if !counter {
-		ns.total = nil
-	}
-	fits, floats := false, false
-	var sample *histogram.FloatHistogram
-	for n := range c.cells {
-		if !g.isLive(c, n, since) {
-			continue
-		}
-		h := ns.last[g.rows[n].member]
-		if h == nil || !c.cells[n].is(cellNative) {
-			floats = true
-			continue
-		}
-		if !counter {
-			g.addNative(ns, h)
-		}
-		sample, fits = h, fits || ns.total != nil && ns.total.UsesCustomBuckets() == h.UsesCustomBuckets()
-	}
+// evaluate returns the histogram to emit, given the last ones of the live sources. It is nil if they are floats.
+func (x *columnExtra) evaluate(live []*histogram.FloatHistogram, isCounter bool) (_ *histogram.FloatHistogram, mixed groupFlags) {
+	hint := histogram.UnknownCounterReset
+	fits := func(h *histogram.FloatHistogram) bool { return x.total.UsesCustomBuckets() == h.UsesCustomBuckets() }
 	switch {
-	case sample == nil && floats:
-		ns.total = nil
-	case sample != nil && !fits:
-		// The sources have all changed their kind of buckets.
-		ns.total, ns.emitted = emptyLike(sample), false
-	}
-	if sample != nil && floats {
-		g.mixed |= mixedKinds
-	}
-	return sample != nil
-}
-
-// emit returns the total for the outbox, or nil if the column's sources are floats.
-func (ns *natives) emit(counter bool) *histogram.FloatHistogram {
-	if ns == nil || ns.total == nil {
-		return nil
-	}
-	if !ns.emitted {
-		ns.emitted = true
-		ns.total.CounterResetHint = histogram.UnknownCounterReset
-		if !counter {
-			ns.total.CounterResetHint = histogram.GaugeType
+	case !isCounter:
+		x.total, hint = nil, histogram.GaugeType
+		for _, h := range live {
+			mixed |= addTo(&x.total, h)
 		}
-		ns.total.Compact(2)
+	case len(live) > 0 && (x.total == nil || !slices.ContainsFunc(live, fits)):
+		// The sources have all changed their kind of buckets.
+		x.total, x.owed = emptyLike(live[0]), nil
 	}
-	return ns.total
+	if x.total == nil {
+		return nil, mixed
+	}
+	x.total.CounterResetHint = hint
+	return x.total.Compact(2).Copy(), mixed
 }

@@ -1,73 +1,74 @@
 package merge
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/cardguard/cardguard/cardinality"
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/series"
 )
 
-const (
-	// A target is heard of at least every other slice, and its lone sources are looked at once a slice.
-	targetTicks = 3*quarterTicks + quarterTicks/2
-
-	firstVeterans = 1 << 10
-	mostVeterans  = 1 << 19
-	generations   = 5
-	// A false positive costs one source its first value.
-	veteranError = 1e-4
-)
-
-// novelty decides whether a source is surely new, so that its first value is a rise.
+// novelty decides whether a source is surely new, so that its first value is a rise: its
+// rule and its target have been watched for a slice, and it has not been here before.
 type novelty struct {
-	memory *purse
 	// ruleSince holds the tick from which each rule has been watched. Untouched series have the name "".
 	ruleSince map[string]uint32
-	targets   map[uint32]watch
-	// veterans remembers the sources that have been here, oldest generation first.
-	veterans []generation
-	// forgot is a tick at which a source was noted that is no longer remembered, or 0.
+	targets   map[uint64]watch
+	// known remembers the series that have been here and are no sources now, oldest filter first.
+	known []filter
+	// forgot is a tick at which a series was noted that is no longer remembered, or 0.
 	forgot uint32
 }
 
 // watch is the ticks between which a target has been heard of.
 type watch struct{ since, last uint32 }
 
-type generation struct {
+type filter struct {
 	*cardinality.Bloom
 	capacity, held int
 	written        uint32
 }
 
-// NoteVeteran says that a series was refused, or forwarded as itself, and so is not new should it become a source.
-func (m *Merger) NoteVeteran(id series.ID) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.novelty.noteVeteran(uint64(id), m.clock.tick)
+const (
+	// A target is heard of at least every other slice.
+	targetTicks = 3*window.TicksPerSlice + window.TicksPerSlice/2
+
+	firstFilter, largestFilter = 1 << 10, 1 << 19
+	maxFilters                 = 5
+	// A false positive costs one source its first value.
+	filterError = 1e-4
+)
+
+var targetLabels = []string{"instance", "job"}
+
+func targetOf(b *series.Batch, entry int) uint64 {
+	return b.Terms(entry, targetLabels) + b.Entries[entry].Replica
 }
 
-// NoteTarget says that a series with these offered labels has arrived. Call it about once
-// a slice for series that are no sources, if the tenant has a rewrite or a fold. Otherwise a target
-// is watched only from its first source on, and a fold misses the first values of a quarter window.
-func (m *Merger) NoteTarget(offered series.Labels, replica uint64) {
-	target := m.targetOf(offered, replica)
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.novelty.noteTarget(target, m.clock.tick)
+// sourceKey stands for a source, and can be made from a row and from a [passthrough] alike.
+func sourceKey(passthroughKey uint64, fingerprint uint32) uint64 {
+	return passthroughKey ^ uint64(fingerprint)<<1
 }
 
-func (m *Merger) targetOf(offered series.Labels, replica uint64) uint32 {
-	var id series.ID
-	for i := range offered {
-		if name := offered[i].Name; name == "job" || name == "instance" {
-			id += series.ID(m.hasher.TermOf(&offered[i]))
-		}
+func (k groupKey) sourceKey(member uint64) uint64 {
+	return sourceKey(k.passthroughKey(), k.fingerprint(member))
+}
+
+func (n *novelty) size() int {
+	size := len(n.targets) * mapEntryBytes
+	for _, f := range n.known {
+		size += f.Bytes()
 	}
-	return uint32(key(id, replica, 0))
+	return size
 }
 
-func (n *novelty) setRules(active []string, rewritten bool, tick uint32) {
-	since := make(map[string]uint32, len(active)+1)
-	for _, name := range append([]string{""}, active...) {
-		if before, known := n.ruleSince[name]; known && !rewritten {
+// setRules starts the watch of new rules, and of all if the rewrites of the files have changed.
+func (n *novelty) setRules(names []string, rewritesChanged bool, tick uint32) {
+	since := make(map[string]uint32, len(names)+1)
+	for _, name := range append([]string{""}, names...) {
+		if before, known := n.ruleSince[name]; known && !rewritesChanged {
 			since[name] = before
 		} else {
 			since[name] = tick
@@ -76,77 +77,76 @@ func (n *novelty) setRules(active []string, rewritten bool, tick uint32) {
 	n.ruleSince = since
 }
 
-func (n *novelty) noteTarget(target, tick uint32) {
+func (n *novelty) noteTarget(target uint64, tick uint32, account *memory.Account) {
 	w, known := n.targets[target]
-	switch {
-	case known && tick <= w.last, !known && !n.memory.hasRoom(mapEntryBytes):
+	if known && tick <= w.last || !known && !account.HasSpareRoom(mapEntryBytes) {
 		return
-	case !known:
-		if n.targets == nil {
-			n.targets = map[uint32]watch{}
-		}
-		n.memory.add(mapEntryBytes)
-		w.since = tick
-	case tick-w.last > targetTicks:
+	}
+	if !known || tick-w.last > targetTicks {
 		w.since = tick
 	}
-	w.last = tick
-	n.targets[target] = w
+	n.targets[target] = watch{w.since, tick}
 }
 
-func (n *novelty) expireTargets(tick uint32) {
-	for target, w := range n.targets {
-		if tick-w.last > targetTicks {
-			delete(n.targets, target)
-			n.memory.add(-mapEntryBytes)
-		}
+func (n *novelty) expire(tick uint32) {
+	maps.DeleteFunc(n.targets, func(_ uint64, w watch) bool { return tick-w.last > targetTicks })
+}
+
+// hasWatched reports whether an old source under that rule and target would have come by now.
+func (n *novelty) hasWatched(rule string, target uint64, tick uint32) bool {
+	ruleSince, ruleKnown := n.ruleSince[rule]
+	w, targetKnown := n.targets[target]
+	return ruleKnown && targetKnown && tick-max(ruleSince, w.since, n.forgot) >= window.TicksPerSlice
+}
+
+func (n *novelty) isKnown(key uint64) bool {
+	return slices.ContainsFunc(n.known, func(f filter) bool { return f.Has(key) })
+}
+
+func (n *novelty) remember(key uint64, tick uint32, account *memory.Account) {
+	if last := len(n.known) - 1; last < 0 || n.known[last].held == n.known[last].capacity {
+		n.addFilter(account)
+	}
+	f := &n.known[len(n.known)-1]
+	if f.written = tick; !f.Add(key) {
+		f.held++
 	}
 }
 
-// meet notes a source, and reports whether its rule and its target have been watched for a quarter window without it.
-func (n *novelty) meet(a *arrival, tick uint32) (isNew bool) {
-	ruleSince, ruleKnown := n.ruleSince[a.Rule]
-	w, targetKnown := n.targets[a.target]
-	isNew = ruleKnown && targetKnown && tick-max(ruleSince, w.since, n.forgot) >= quarterTicks &&
-		!n.isVeteran(a.member+a.replica) && (a.member+a.replica == uint64(a.offered) || !n.isVeteran(uint64(a.offered)))
-	n.noteVeteran(a.member+a.replica, tick)
-	return isNew
-}
-
-func (n *novelty) isVeteran(id uint64) bool {
-	for _, g := range n.veterans {
-		if g.Has(id) {
-			return true
-		}
+// addFilter makes a larger one while there is memory, and forgets the oldest.
+func (n *novelty) addFilter(account *memory.Account) {
+	capacity := firstFilter
+	if len(n.known) > 0 {
+		capacity = min(8*n.known[len(n.known)-1].capacity, largestFilter)
 	}
-	return false
-}
-
-func (n *novelty) noteVeteran(id uint64, tick uint32) {
-	if last := len(n.veterans) - 1; last < 0 || n.veterans[last].held == n.veterans[last].capacity {
-		n.addGeneration()
-	}
-	g := &n.veterans[len(n.veterans)-1]
-	if g.written = tick; !g.Add(id) {
-		g.held++
-	}
-}
-
-// addGeneration makes a larger one while there is memory, and forgets the oldest.
-func (n *novelty) addGeneration() {
-	capacity := firstVeterans
-	if len(n.veterans) > 0 {
-		capacity = min(8*n.veterans[len(n.veterans)-1].capacity, mostVeterans)
-	}
-	for capacity > firstVeterans && !n.memory.hasRoom(16*capacity) {
+	for capacity > firstFilter && !account.HasSpareRoom(4*capacity) {
 		capacity /= 2
 	}
-	if len(n.veterans) == generations {
-		n.memory.add(-n.veterans[0].Bytes())
-		n.forgot = n.veterans[0].written
-		n.veterans = append(n.veterans[:0], n.veterans[1:]...)
+	if len(n.known) == maxFilters {
+		n.forgot, n.known = n.known[0].written, slices.Delete(n.known, 0, 1)
 	}
-	g := generation{Bloom: cardinality.NewBloom(capacity, veteranError), capacity: capacity}
-	n.memory.add(g.Bytes())
-	n.veterans = append(n.veterans, g)
+	n.known = append(n.known, filter{Bloom: cardinality.NewBloom(capacity, filterError), capacity: capacity})
 }
+
+// deltas remembers which delta samples have been counted lately, so that a repeated export counts once.
+type deltas struct {
+	current, previous map[uint64]struct{}
+}
+
+// isNew notes a sample, and reports whether it was unknown.
+func (d *deltas) isNew(id series.ID, timestamp int64) bool {
+	key := id.Mixed() + uint64(timestamp)
+	_, now := d.current[key]
+	if _, before := d.previous[key]; now || before {
+		return false
+	}
+	if d.current == nil {
+		d.current = map[uint64]struct{}{}
+	}
+	d.current[key] = struct{}{}
+	return true
+}
+
+func (d *deltas) rotate() { d.previous, d.current = d.current, nil }
+
+func (d *deltas) size() int { return 20 * (len(d.current) + len(d.previous)) }

@@ -3,6 +3,7 @@ package merge_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"math"
 	"net/http"
 	"slices"
@@ -17,17 +18,21 @@ import (
 
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/merge"
+	"github.com/cardguard/cardguard/internal/metrictype"
+	"github.com/cardguard/cardguard/internal/sendqueue"
+	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
 )
 
 const (
-	window = 20 * time.Minute
-	tick   = window / 40
-	scrape = 15 * time.Second
-	rule   = "no-user"
+	testWindow = 20 * time.Minute
+	tick       = testWindow / 40
+	scrape     = 15 * time.Second
+	rule       = "no-user"
 )
 
 var (
@@ -136,16 +141,20 @@ type entry struct {
 	samples    []series.Sample
 	histograms []series.Histogram
 	exemplars  []series.Exemplar
+	delta      bool
 }
 
 // rig stands in for the guard, with one rule that drops the label user.
 type rig struct {
-	*merge.Merger
+	*merge.Aggregator
 	t       testing.TB
+	queue   *sendqueue.Queue
 	storage *storage
-	types   *merge.Types
-	pool    *memory.Budget
+	types   *metrictype.Table
+	memory  *memory.Budget
+	clock   *window.Clock
 	now     time.Time
+	rules   *policy.Rules
 	from    upstream.Sender
 	// shared is what the sources say.
 	shared  bool
@@ -154,29 +163,34 @@ type rig struct {
 
 func newRig(t testing.TB) *rig { return newRigWithin(t, 1<<30) }
 
+// newRigWithin returns a rig that has run before, and so holds no first samples.
 func newRigWithin(t testing.TB, bytes int64) *rig {
-	r := &rig{t: t, storage: &storage{series: map[string][]stored{}}, pool: memory.NewBudget(bytes), now: epoch}
-	r.types = merge.NewTypes(memory.NewBudget(1 << 20).NewAccount(memory.Series))
+	r := &rig{t: t, storage: &storage{series: map[string][]stored{}}, memory: memory.NewBudget(bytes), now: epoch, clock: window.NewClock(testWindow)}
+	r.types = metrictype.NewTable(memory.NewBudget(1 << 30).NewAccount(memory.Cache))
 	r.restart()
+	r.restart(r.save(false)...)
 	return r
 }
 
-// restart replaces the merger with one that has loaded these records.
+// restart replaces the aggregator and its queue with ones that have loaded these records.
 func (r *rig) restart(records ...[]byte) {
-	if r.Merger != nil {
-		r.Close()
+	if r.Aggregator != nil {
+		r.close()
 	}
-	r.Merger = merge.New(merge.Options{
-		Hasher: hasher, Window: window, Memory: r.pool.NewAccount(memory.Merging), Storage: r.storage, Types: r.types,
-		Now:     func() time.Time { return r.now },
-		Journal: func(record []byte) { r.journal = append(r.journal, record) },
+	now := func() time.Time { return r.now }
+	r.Aggregator = merge.New(merge.Options{Hasher: hasher, Window: testWindow, Clock: r.clock, Now: now, Memory: r.memory, Types: r.types})
+	r.queue = sendqueue.New(sendqueue.Options{
+		Storage: r.storage, Memory: r.memory, Window: testWindow, Log: throttle.NewLog(slog.New(slog.DiscardHandler)), Now: now,
 	})
 	r.setRules("")
-	for _, record := range records {
-		if err := r.Load(record); err != nil {
-			r.t.Fatal(err)
-		}
+	if err := r.Load(records); err != nil {
+		r.t.Fatal(err)
 	}
+}
+
+func (r *rig) close() {
+	r.Close()
+	r.queue.Close()
 }
 
 func (r *rig) setRules(text string) {
@@ -184,25 +198,67 @@ func (r *rig) setRules(text string) {
 	if text != "" {
 		files = append(files, policy.File{Name: "rules.yaml", Content: []byte(text)})
 	}
-	rules, err := policy.Parse(files...)
-	if err != nil {
+	var err error
+	if r.rules, err = policy.Parse(files...); err != nil {
 		r.t.Fatal(err)
 	}
-	r.SetRules(rules, []string{rule})
+	r.SetRules(r.rules, []string{rule})
 }
 
 func (r *rig) save(clean bool) (records [][]byte) {
-	r.Save(clean, func(record []byte) { records = append(records, slices.Clone(record)) })
+	keep := func(record []byte) { records = append(records, slices.Clone(record)) }
+	if r.SaveOutputs(keep); clean {
+		r.SaveTotals(keep)
+	}
 	return records
+}
+
+func (r *rig) collect() {
+	r.storage.mu.Lock()
+	defer r.storage.mu.Unlock()
+	out := r.Collect()
+	if out.Journal != nil {
+		r.journal = append(r.journal, out.Journal)
+	}
+	r.queue.Add(out)
+}
+
+func (r *rig) flush() {
+	r.Flush()
+	r.collect()
+	r.queue.Flush(context.Background())
+}
+
+func (r *rig) drain() {
+	r.Drain()
+	r.flush()
 }
 
 // wait lets time pass as the guard does: a flush every second, and a tick when it is due.
 func (r *rig) wait(d time.Duration) {
 	for ; d > 0; d -= time.Second {
 		r.now = r.now.Add(min(d, time.Second))
-		r.Advance(uint64(r.now.Sub(epoch) / tick))
-		r.Flush(context.Background())
+		before := r.clock.Tick()
+		if r.clock.MoveTo(float64(r.now.Sub(epoch)) / float64(tick)); r.clock.Tick() > before {
+			r.Advance()
+		}
+		r.flush()
 	}
+}
+
+// watch tells the aggregator of a series that is no source.
+func (r *rig) watch(selector string, isKnown bool) {
+	request, entries := requestOf(r.t, []entry{r.at(1, "%s", selector)}), []int{0}
+	if isKnown {
+		r.Watch(new(request.Batch()), nil, entries)
+	} else {
+		r.Watch(new(request.Batch()), entries, nil)
+	}
+}
+
+func (r *rig) routeOf(selector string) merge.Route {
+	route, _ := r.RouteOf(labelsOf(selector), noUser.Apply(nil, labelsOf(selector)))
+	return route
 }
 
 func labelsOf(selector string) series.Labels {
@@ -223,54 +279,79 @@ func requestOf(t testing.TB, entries []entry) *remotewrite.Request {
 	for _, e := range entries {
 		b.Add(e.labels, e.samples, e.histograms, e.exemplars)
 	}
-	request, err := decoder.Decode(b.Encode(remotewrite.V1).Snappy, remotewrite.Format{})
+	request, err := decoder.Decode(b.Encode(remotewrite.V2).Snappy, remotewrite.Format{Version: remotewrite.V2})
 	if err != nil {
 		t.Fatal(err)
 	}
 	return request
 }
 
-func (r *rig) batchOf(entries ...entry) *merge.Batch {
-	b := &merge.Batch{Request: requestOf(r.t, entries), From: r.from}
+// write is a request on its way.
+type write struct {
+	merge.Batch
+	request *remotewrite.Request
+	from    upstream.Sender
+}
+
+func (r *rig) batchOf(entries ...entry) *write {
+	w := &write{request: requestOf(r.t, entries), from: r.from}
+	w.Batch = merge.Batch{Batch: w.request.Batch(), Credentials: r.from.Credentials}
 	for i, e := range entries {
-		source := merge.Source{Entry: i, Shared: r.shared}
+		source := merge.Source{Entry: i, Metric: e.labels.Metric(), Shared: r.shared}
 		if e.labels.Get("user") != "" {
 			source.Edit, source.EditID, source.Rule = noUser, hasher.EditID(noUser), rule
 		}
-		b.Sources = append(b.Sources, source)
+		w.Entries[i].Delta, w.Sources = e.delta, append(w.Sources, source)
 	}
-	return b
+	return w
+}
+
+// admit routes a write, and returns an error if it is turned away.
+func (r *rig) admit(w *write) error {
+	if r.Route(&w.Batch); w.Merges {
+		r.queue.NoteSender(w.from)
+	}
+	if w.Released > r.queue.Released() {
+		r.collect()
+	}
+	err := r.queue.Wait(context.Background(), w.Credentials, w.Merges)
+	if err != nil {
+		r.Abort(&w.Batch)
+	}
+	return err
 }
 
 // route returns nil for a request that is turned away.
-func (r *rig) route(entries ...entry) *merge.Batch {
-	b := r.batchOf(entries...)
-	if r.Route(b) != nil {
+func (r *rig) route(entries ...entry) *write {
+	w := r.batchOf(entries...)
+	if r.admit(w) != nil {
 		return nil
 	}
-	return b
+	return w
 }
 
 // forward finishes a request, and reports whether its sender is done with it.
-func (r *rig) forward(b *merge.Batch) bool {
-	if b == nil {
+func (r *rig) forward(w *write) bool {
+	if w == nil {
 		return false
 	}
-	defer b.Request.Release()
-	for _, source := range b.Sources {
-		if source.Route != merge.Pass {
-			b.Request.Drop(source.Entry)
+	defer w.request.Release()
+	var all []int
+	for _, source := range w.Sources {
+		if all = append(all, source.Entry); source.Route != merge.Pass {
+			w.request.Drop(source.Entry)
 		} else if source.Edit != nil {
-			b.Request.Edit(source.Entry, source.Edit)
+			w.request.Edit(source.Entry, source.Edit)
 		}
 	}
-	if !b.Request.IsEmpty() {
-		if answer := r.storage.Send(context.Background(), b.Request, b.From); answer.Retryable() || answer.Unauthorized() {
-			r.Abort(b)
+	r.Watch(&w.Batch.Batch, all, nil)
+	if !w.request.IsEmpty() {
+		if answer := r.storage.Send(context.Background(), w.request, w.from); answer.Retryable() || answer.Unauthorized() {
+			r.Abort(&w.Batch)
 			return false
 		}
 	}
-	r.Commit(b)
+	r.Commit(&w.Batch)
 	return true
 }
 

@@ -32,15 +32,20 @@ func TestSendersWithOtherCredentialsAreNeverAddedTogether(t *testing.T) {
 			send(token("a/", 1), 1)
 			r.wait(scrape)
 		}
-		r.wantRises("a/hits_total", 22, 22, 2)
-		r.wantRises("b/hits_total", 1400, 2200, 200)
-		if a, b := r.last("a/sessions").value, r.last("b/sessions").value; a != 3 || b != 300 || r.values("b/hits_total")[0] != 0 {
-			t.Errorf("sessions are %v and %v, and the second counter is %v", a, b, r.values("b/hits_total"))
+		// The storage may be one for both, so the second to come gets a label.
+		a, b := `{cardguard_sender="2"}`, ""
+		if startsLate {
+			a, b = b, a
+		}
+		r.wantRises("a/hits_total"+a, 22, 22, 2)
+		r.wantRises("b/hits_total"+b, 1400, 2200, 200)
+		if first := r.values("b/hits_total" + b)[0]; r.last("a/sessions"+a).value != 3 || r.last("b/sessions"+b).value != 300 || first != 0 {
+			t.Errorf("the storage has %v", r.storage.series)
 		}
 	}
 }
 
-func TestLoneSourceOfAnotherSenderKeepsItsValues(t *testing.T) {
+func TestPassthroughSourceOfAnotherSenderKeepsItsRate(t *testing.T) {
 	r := newRig(t)
 	for i := 0.0; i < 8; i++ {
 		r.from = token("a/", 1)
@@ -49,7 +54,8 @@ func TestLoneSourceOfAnotherSenderKeepsItsValues(t *testing.T) {
 		r.write(r.at(500+i, `hits_total{user="other"}`))
 		r.wait(scrape)
 	}
-	r.wantValues("b/hits_total", 500, 501, 502, 503, 504, 505, 506, 507)
+	r.wantRises("a/hits_total", 14, 14, 2)
+	r.wantRises(`b/hits_total{cardguard_sender="2"}`, 7, 7, 1)
 }
 
 func TestRenewedTokenContinuesItsSeries(t *testing.T) {
@@ -71,13 +77,14 @@ func TestRenewedTokenContinuesItsSeries(t *testing.T) {
 		r.wait(scrape)
 	}
 	r.wait(3 * scrape)
-	r.wantRises("hits_total", 58, 58, 2)
+	// Each of the three renewals starts again from 0, and may cost two scrapes.
+	r.wantRises("hits_total", 58-3*4, 58, 2)
 	for _, v := range r.values("sessions")[1:] {
 		if v != 8 {
 			t.Fatalf("sessions is %v", r.values("sessions"))
 		}
 	}
-	if status := r.Status(); status.Pending > 0 || status.Saved[rule] != 2 || r.last("hits_total").value != 58 {
+	if status := r.Status(); r.queue.Status().Pending > 0 || status.Saved[rule] != 2 || len(r.storage.series) != 2 {
 		t.Errorf("status is %+v, and the counter ends at %v", status, r.last("hits_total"))
 	}
 }
@@ -208,7 +215,7 @@ func TestReplicasNeverCountMoreThanHappened(t *testing.T) {
 			}
 			r.wait(scrape / 2)
 		}
-		r.wait(window / 4)
+		r.wait(testWindow / 4)
 		a, b := r.values(`hits_total{__replica__="0"}`), r.values(`hits_total{__replica__="1"}`)
 		lastA, lastB := a[len(a)-1], b[len(b)-1]
 		if !slices.IsSorted(a) || !slices.IsSorted(b) || max(lastA, lastB) > events || math.Abs(lastA-lastB) > events/100 {

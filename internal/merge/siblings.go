@@ -1,153 +1,189 @@
 package merge
 
-// mustMerge reports whether a source that coincides with no other must still not pass,
-// because its own value would follow a merged one in the storage.
-func (m *Merger) mustMerge(a *arrival) bool {
-	if m.past.wasMerged(a.family) {
-		return true
-	}
-	from := m.senders[a.credentials]
-	for g := range m.groups.siblings(a.family) {
-		if g.lane == nil || g.lane.credentials == a.credentials {
-			return true
-		}
-		// The credentials may be renewed ones, until the others are heard of again.
-		other := m.senders[g.lane.credentials]
-		silent := other == nil || int32(other.heard-from.born) <= tickBeats
-		if _, known := g.rowOf(a.member); known && g.replica == a.replica || silent && m.clock.beat-from.born < quarterBeats {
-			return true
-		}
-	}
-	return false
-}
+import (
+	"slices"
+	"strconv"
 
-// start prepares a group's first slot. It reports whether the totals are then to be taken from a replica.
-func (m *Merger) start(g *group) (align bool) {
-	twin := m.replicaOf(g)
-	if g.lineage = m.groups.epochs[g.number]; twin != nil {
-		g.lineage = twin.lineage
-	}
-	switch {
-	case twin != nil && g.origin == 0:
-		return true
-	case twin != nil && g.origin != twin.origin:
-		// Each continues another source, so one would have to jump to meet the other. A reset is no jump.
-		for sibling := range m.groups.siblings(g.family) {
-			if sibling.lane == g.lane || sibling.isReplicaOf(g) {
-				sibling.restart()
-			}
-		}
-		return true
-	case twin == nil && len(g.rows) == 1 && !g.returning && !g.shared:
-		// It was only held in case it continued another.
-		g.rows[0].flags |= rowCounts
-		for _, c := range g.columns {
-			c.cells[0].flags |= cellCounts
-		}
-	}
-	return false
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/series"
+)
+
+// The groups of one output are siblings. Those of different replicas keep the same
+// totals, and those of different senders keep out of each other's way.
+
+// SenderLabel tells apart the merged series of senders that have different credentials. Such senders
+// may be different tenants of the storage, so they are never added together, or the same one.
+const SenderLabel = "cardguard_sender"
+
+// sharesSource reports whether two groups have a source in common, going by a few.
+func (g *group) sharesSource(other *group) bool {
+	few := g.rows.list[:min(len(g.rows.list), fewRows)]
+	return slices.ContainsFunc(few, func(r row) bool { return other.rows.find(r.member) != nil })
 }
 
 func (g *group) isReplicaOf(other *group) bool {
-	return g.started && g.replica != other.replica && g.lane != nil && g.lane.credentials == other.lane.credentials
+	return g.is(groupStarted) && g.key.replica != other.key.replica && g.key.replica != 0 &&
+		(g.key.credentials == other.key.credentials || g.sharesSource(other))
 }
 
-func (m *Merger) replicaOf(g *group) *group {
-	for sibling := range m.groups.siblings(g.family) {
-		if sibling.isReplicaOf(g) {
-			return sibling
-		}
-	}
-	return nil
-}
-
-// restart sets a group's totals to zero.
-func (g *group) restart() {
-	g.origin = 0
-	for _, c := range g.columns {
-		if c.total = 0; c.natives() != nil {
-			c.natives().total = nil
-		}
-	}
-}
-
-// alignWithReplica gives a group the totals that its replica would have with the same samples,
-// so that a storage which keeps only one of them can change from one to the other.
-func (m *Merger) alignWithReplica(g *group, timestamp int64) {
-	twin := m.replicaOf(g)
-	for _, c := range g.columns {
-		i := twin.columnOf(c.output)
-		if i < 0 || !c.isCounter() {
+// followReplicas gives a group the totals that its replicas would have with the same samples. A storage that keeps
+// one replica goes from one's total to the other's, and would take a fall for a reset. Replicas differ in the sources
+// that came and went unseen, so this is done at the start, after an absence, and when the other has just fallen silent.
+func (g *group) followReplicas(s *slot, isFirst bool, c *clock) {
+	width := g.width(c)
+	for twin := range g.output.all() {
+		if !twin.isReplicaOf(g) {
 			continue
 		}
-		other := twin.columns[i]
-		if ns := other.natives(); ns != nil && ns.total != nil {
-			own := c.openNatives()
-			own.total, own.emitted = ns.total.Copy(), false
-			continue
-		}
-		if total := g.totalBy(twin, c, other, timestamp); isFinite(total) {
-			c.total = total
+		behind := s.timestamp - twin.cursor
+		isBack := s.start-g.cursor > width*3/2 && twin.cursor > g.cursor && behind > -2*width
+		isLeft := behind >= width && behind <= 4*width && c.since(twin.heard)+c.step() > width*3/2
+		if isFirst || isBack || isLeft {
+			g.catchUp(twin, behind >= 0, isFirst)
+			isFirst = false
 		}
 	}
 }
 
-// catchUpWithReplicas adds what a group has missed and a replica hasn't: sources that came and
-// went, or rose before a reset. After a failover to a lower total, PromQL would count all of it.
-// It is done when the group is back from an absence, and when the replica has just fallen silent.
-func (m *Merger) catchUpWithReplicas(g *group, s *slot) {
-	interval := m.widthOf(g)
-	for twin := range m.groups.siblings(g.family) {
-		if !twin.isReplicaOf(g) || twin.lineage != g.lineage {
+func (g *group) catchUp(twin *group, isLater, mayFall bool) {
+	for i := range g.columns.list {
+		col := &g.columns.list[i]
+		k := twin.columns.find(col.part)
+		if k < 0 || !col.isCounter() {
 			continue
 		}
-		behind, silence := s.timestamp-twin.cursor, m.clock.millis(int(m.clock.beat-twin.heard))
-		isBack := s.start-g.cursor > interval*3/2 && twin.cursor > g.cursor && behind > -2*interval
-		isLeft := behind >= interval && behind <= 4*interval && silence > interval*3/2
-		if isBack || isLeft {
-			g.catchUp(twin, s.timestamp)
-		}
-	}
-}
-
-func (g *group) catchUp(twin *group, timestamp int64) {
-	for _, c := range g.columns {
-		i := twin.columnOf(c.output)
-		if i < 0 || !c.isCounter() {
-			continue
-		}
-		other := twin.columns[i]
-		if own, ns := c.natives(), other.natives(); own == nil || own.total == nil {
-			if total := g.totalBy(twin, c, other, timestamp); isFinite(total) {
-				c.total = max(c.total, total)
+		other := &twin.columns.list[k]
+		if other.extra != nil && other.extra.total != nil {
+			if own := col.openExtra(); mayFall || own.total == nil || !other.extra.total.DetectReset(own.total) {
+				own.total = other.extra.total.Copy()
 			}
-		} else if ns != nil && ns.total != nil && !ns.total.DetectReset(own.total) {
-			own.total, own.emitted = ns.total.Copy(), false
-		}
-	}
-}
-
-// totalBy returns the total that a replica's column would have with the samples that c has had.
-func (g *group) totalBy(twin *group, c, other *column, timestamp int64) float64 {
-	total := other.total
-	for n := range c.cells {
-		k, found := twin.rowOf(g.rows[n].member)
-		if !found || !c.cells[n].is(cellBased) || !other.cells[k].is(cellBased) {
 			continue
 		}
-		// The last rises of a source that has gone will never come to this group.
-		hasGone := other.cells[k].is(cellEnded) || twin.rows[k].slot < twin.cursor-2*int64(twin.interval)
-		if !hasGone || g.rows[n].slot == timestamp {
-			total += lead(c.cells[n].value, other.cells[k].value, timestamp >= twin.cursor)
+		total := other.total + other.owed - col.owed
+		for n := range g.rows.list {
+			r := &g.rows.list[n]
+			theirs := twin.rows.find(r.member)
+			if theirs == nil || r.last == 0 || theirs.last == 0 {
+				continue
+			}
+			// The last rises of a source that has gone will never come to this group.
+			if hasGone := theirs.is(rowEnded) || theirs.idle > 2*twin.interval; !hasGone || r.idle == 0 {
+				total += lead(g.rows.valuesOf(r.last)[i], twin.rows.valuesOf(theirs.last)[k], isLater)
+			}
+		}
+		if isFinite(total) && (mayFall || total > col.total) {
+			col.total = total
 		}
 	}
-	return total
 }
 
-// lead is how far one replica's view of a source is ahead of another's. It is zero across a reset.
+// lead is how far one replica's view of a source is ahead of another's. It is 0 across a reset.
 func lead(own, other float64, ownIsLater bool) float64 {
-	if ownIsLater && own < other/2 || !ownIsLater && other < own/2 {
+	if !isFinite(own-other) || ownIsLater && own < other/2 || !ownIsLater && other < own/2 {
 		return 0
 	}
 	return own - other
+}
+
+// chooseNumber finds the lowest value of [SenderLabel] that no other sender's group needs. A group that has been
+// silent since this one began had the same sender under older credentials: it is returned, to be replaced.
+func (g *group) chooseNumber(plainIsTaken bool, c *clock, draining bool) (number uint16, replaced *group, decided bool) {
+	var taken []uint16
+	if plainIsTaken {
+		taken = append(taken, 0)
+	}
+	for other := range g.output.all() {
+		switch heardSince := int64(int32(other.heard - g.born)); {
+		case other == g, other.key.replica != g.key.replica, !other.is(groupStarted):
+		case c.isSilent(other.heard) && other.rows.pending == 0:
+			if other.number == 0 && !plainIsTaken && replaced == nil {
+				replaced = other
+			} else {
+				taken = append(taken, other.number)
+			}
+		case heardSince > max(g.width(c)/2, c.step()) || !other.is(groupLoaded) && !g.sharesSource(other):
+			taken = append(taken, other.number)
+		case !draining && c.since(g.born) < g.grace(c):
+			return 0, nil, false
+		default:
+			return other.number, other, true
+		}
+	}
+	if replaced != nil {
+		return 0, replaced, true
+	}
+	slices.Sort(taken)
+	for _, n := range taken {
+		if n == number {
+			number++
+		}
+	}
+	return number, nil, true
+}
+
+// withNumber returns labels with that value of [SenderLabel]. The first sender's series have none, and the second's have 2.
+func withNumber(ls series.Labels, was, number uint16) series.Labels {
+	edit := series.Edit{Set: series.FromStrings(SenderLabel, strconv.Itoa(int(number)+1))}
+	switch {
+	case number == was:
+		return ls
+	case number == 0:
+		edit = series.Edit{Remove: []string{SenderLabel}}
+	}
+	return edit.Apply(nil, ls)
+}
+
+// sender is one set of credentials.
+type sender struct {
+	since, heard instant
+	// number stands for it in a [passthrough].
+	number uint8
+}
+
+// unknownSender is the number of a passthrough series that was loaded, and of senders past the first 254.
+const unknownSender = 255
+
+// senders are those that have lately brought a source.
+type senders struct {
+	memory        *memory.Account
+	byCredentials map[uint64]*sender
+	byNumber      []*sender
+}
+
+const senderBytes = 16 + mapEntryBytes
+
+// note returns a sender that is not kept, if there is no memory for one.
+func (t *senders) note(credentials uint64, c *clock) *sender {
+	s := t.byCredentials[credentials]
+	if s == nil {
+		s = &sender{since: c.now, number: unknownSender}
+		if !t.memory.HasRoomFor(len(t.byCredentials)*senderBytes, senderBytes) {
+			return s
+		} else if free := slices.Index(t.byNumber, nil); free >= 0 {
+			s.number, t.byNumber[free] = uint8(free), s
+		} else if len(t.byNumber) < unknownSender {
+			s.number, t.byNumber = uint8(len(t.byNumber)), append(t.byNumber, s)
+		}
+		t.byCredentials[credentials] = s
+	}
+	s.heard = c.now
+	return s
+}
+
+// other returns the sender of a passthrough series, unless that is the one given, or unknown.
+func (t *senders) other(p *passthrough, than *sender) *sender {
+	if int(p.sender) >= len(t.byNumber) || t.byNumber[p.sender] == than {
+		return nil
+	}
+	return t.byNumber[p.sender]
+}
+
+func (t *senders) expire(c *clock) {
+	for credentials, s := range t.byCredentials {
+		if c.since(s.heard) > 2*sourceTicks*c.tick {
+			if delete(t.byCredentials, credentials); s.number != unknownSender {
+				t.byNumber[s.number] = nil
+			}
+		}
+	}
 }

@@ -1,223 +1,244 @@
 package merge
 
 import (
-	"cmp"
+	"math"
 	"slices"
 )
 
-// sendDeadline is the time, in milliseconds, for which Prometheus may sit on a batch, and a little more.
-const sendDeadline = 6000
-
-// comparePoints puts the parts of one source's scrape side by side.
-func comparePoints(a, b point) int {
-	if a.timestamp != b.timestamp {
-		return cmp.Compare(a.timestamp, b.timestamp)
-	}
-	return cmp.Compare(a.row, b.row)
-}
-
-// nextScrape cuts off the points of one row at one time.
-func nextScrape(points []point) (scrape, rest []point) {
-	n := 1
-	for n < len(points) && comparePoints(points[0], points[n]) == 0 {
-		n++
-	}
-	return points[:n], points[n:]
-}
-
-// slot is the oldest stretch of sample time that is open.
+// slot is the oldest stretch of a group's sample time that is open. It takes the whole
+// scrapes before end, late ones included, and those after aheadOf, whose clocks are wrong.
 type slot struct {
-	// points are the group's pending ones before end. Those that are late come first.
-	points     []point
-	start, end int64
+	// start is the timestamp of its first scrape that is on time, or noScrape if it has none.
+	start, end, aheadOf int64
 	// timestamp is that of the merged sample.
 	timestamp int64
-	// late says that all points are.
-	late bool
-	// waited is the time since the first point arrived, and grace how long that may be, in milliseconds.
-	waited, grace int64
+	// waited is the time since its first scrape arrived.
+	waited int64
+	// span is the most sample time that one source has waiting.
+	span int64
+	// isEmpty says that it has no scrape, and lacksSource that one is still expected.
+	isEmpty, lacksSource bool
+	draining             bool
 }
 
-// closeSlots closes every slot that is ready. When draining, one is ready if it is whole.
-func (m *Merger) closeSlots(g *group, draining bool) {
-	if len(g.pending) > 0 && (len(m.passing) == 0 || m.passing[0] > g.after) {
-		g.sort()
-		if g.heir && (draining || m.mayDecide(g)) {
-			g = m.inherit(g)
-		}
-		if !g.heir {
-			m.closeReady(g, draining)
-		}
-	}
-	// Looking costs a pass over the rows, so it is done about once a slot.
-	if pending := len(g.pending); pending < int(g.lastSlot) {
-		g.checkAt = max(g.lastSlot, int32(len(g.rows)*len(g.columns)/8))
-	} else {
-		g.checkAt = int32(max(len(g.rows)*len(g.columns)/8, pending+pending/4+1))
-	}
-}
+const noScrape = math.MaxInt64
 
-func (g *group) sort() {
-	if g.unsorted {
-		slices.SortFunc(g.pending, comparePoints)
-		g.unsorted = false
-	}
-}
+func (s *slot) takes(timestamp int64) bool { return timestamp < s.end || timestamp > s.aheadOf }
 
-func (m *Merger) closeReady(g *group, draining bool) {
-	rest := g.pending
-	for len(rest) > 0 {
-		s := m.oldestSlot(g, rest)
-		if !m.isReady(g, &s, rest, draining) {
-			break
-		}
-		m.closeSlot(g, &s)
-		g.lastSlot, rest = int32(len(s.points)), rest[len(s.points):]
-	}
-	room, needed := cap(g.pending), len(g.pending)
-	if len(rest) == needed {
-		return
-	}
-	// Only a first slot or a backlog needs room for more than one scrape.
-	if cells := len(g.rows) * len(g.columns); len(rest) == 0 {
-		needed = cells
-	}
-	if room > needed*3/2+1 {
-		g.pending = withRoom(rest, needed)
-		m.memory.set(&g.bytes, g.bytes-(room-cap(g.pending))*sizeOf[point]())
-	} else {
-		g.pending = g.pending[:copy(g.pending, rest)]
-	}
-}
-
-// oldestSlot begins at the first point that isn't late, and is a little narrower than a
-// scrape interval, so that jitter never puts two scrapes of a source into it.
-func (m *Merger) oldestSlot(g *group, points []point) slot {
-	m.learnInterval(g)
-	width, s := m.widthOf(g), slot{grace: m.graceOf(g)}
-	first := 0
-	for first < len(points) && points[first].timestamp <= g.cursor {
-		first++
-	}
-	end := first
-	if s.late = first == len(points); s.late {
-		s.start, s.end, s.timestamp = g.cursor, g.cursor+width, g.cursor+max(width/2, 1)
-	} else {
-		s.start = points[first].timestamp
-		s.end = s.start + width - width/10
-		for end < len(points) && points[end].timestamp < s.end {
-			end++
-		}
-		s.timestamp = points[end-1].timestamp
-	}
-	s.points = points[:end]
-	var waited uint16
-	for i := range s.points {
-		waited = max(waited, uint16(m.clock.beat)-s.points[i].arrived)
-	}
-	s.waited = m.clock.millis(int(waited))
-	return s
-}
-
-// learnInterval follows the source that is scraped most often.
-func (m *Merger) learnInterval(g *group) {
-	var shortest int32
-	for i := range g.rows {
-		r := &g.rows[i]
-		if r.is(rowSteady) && m.clock.beat-r.heard <= quarterBeats && (shortest == 0 || r.interval < shortest) {
-			shortest = r.interval
-		}
-	}
-	g.interval = cmp.Or(shortest, g.interval)
-}
-
-// widthOf is the scrape interval in milliseconds, or a tick while that is unknown.
-func (m *Merger) widthOf(g *group) int64 {
-	return cmp.Or(int64(g.interval), m.clock.millis(tickBeats))
-}
-
-// graceOf is how long a slot waits for a source that is merely missing, in milliseconds.
-func (m *Merger) graceOf(g *group) int64 {
-	if g.interval == 0 {
-		return m.clock.quarterMillis / 2
-	}
-	grace := max(2*int64(g.interval), min(m.clock.millis(tickBeats), sendDeadline))
-	return min(grace, m.clock.quarterMillis)
-}
-
-// isReady decides whether a slot closes now. Nothing holds one for more than a quarter window.
-func (m *Merger) isReady(g *group, s *slot, pending []point, draining bool) bool {
-	if s.waited >= m.clock.quarterMillis {
-		return true
-	}
-	if len(pending) > 4*len(g.rows)*len(g.columns) && !m.memory.hasRoom(len(pending)*sizeOf[point]()) {
-		return true
-	}
-	if slices.ContainsFunc(g.columns, func(c *column) bool { return c.awaited }) {
-		return false
-	}
-	if !draining && g.returning && !g.started && s.waited < m.waitForShards(s) {
-		return false
-	}
-	// What is missing may be with an heir.
-	overdue := draining || s.waited >= s.grace && !m.hasHeir(g)
-	if g.isFamily() && !m.isWhole(g, s, overdue) {
-		return false
-	}
-	// In a backlog sample time runs ahead of the clock, and another shard's or sender's is yet to come.
-	backlog := pending[len(pending)-1].timestamp-s.start > s.waited+s.grace
-	if draining || overdue && !backlog {
-		return true
-	}
-	return !s.late && m.allPassed(g, s)
-}
-
-// waitForShards is how long the first slot of a backlog waits, in milliseconds. After a crash a group
-// doesn't know its sources, and the sender's other shards may still be pausing between
-// retries. Their backlog would otherwise enter one sample, as a spike.
-func (m *Merger) waitForShards(s *slot) int64 {
-	behind := m.clock.wallMillis - s.waited - s.start
-	if behind < sendDeadline/2 {
-		return 0
-	}
-	return min(behind/2, sendDeadline, m.clock.quarterMillis/2)
-}
-
-// isFamily reports whether the columns are the parts of a histogram or summary.
-func (g *group) isFamily() bool { return g.columns[0].output != g.family }
-
-// allPassed reports whether no live source is expected to have another sample for the slot.
-func (m *Merger) allPassed(g *group, s *slot) bool {
-	for i := range g.rows {
-		r := &g.rows[i]
-		if r.newest >= s.end || r.is(rowEnded) || r.is(rowSteady) && r.newest+int64(r.interval) >= s.end {
-			continue
-		}
-		if m.clock.beat-r.heard <= quarterBeats || s.start-r.newest <= m.clock.quarterMillis {
-			return false
-		}
-	}
-	return true
-}
-
-// isWhole reports whether every scrape in the slot has all the parts that it is going to have.
-func (m *Merger) isWhole(g *group, s *slot, overdue bool) bool {
-	// Parts that nobody has sent yet can only be waited for.
-	if !g.started && (len(g.columns) < g.expected || g.expected == 0 && !overdue) {
-		return false
-	}
-	for rest := s.points; len(rest) > 0; {
-		var scrape []point
-		if scrape, rest = nextScrape(rest); len(scrape) == len(g.columns) {
-			continue
-		}
-		n := scrape[0].row
-		for _, c := range g.columns {
-			expected := c.cells[n].is(cellPresent) || !g.rows[n].is(rowApplied) && (g.buckets || !overdue)
-			if expected && c.cells[n].newest < scrape[0].timestamp {
-				return false
+// oldestSlot begins at the first scrape that is on time, and is a little narrower than
+// a scrape interval, so that jitter never puts two scrapes of a source into it.
+func (g *group) oldestSlot(c *clock, draining bool) slot {
+	s := slot{start: noScrape, aheadOf: g.followMostSources(c), timestamp: never, isEmpty: true, draining: draining}
+	for i := range g.rows.list {
+		r := &g.rows.list[i]
+		for id := r.first; id != 0 && g.rows.at(id).timestamp <= min(s.start-1, s.aheadOf); id = g.rows.at(id).next {
+			timestamp := g.rows.at(id).timestamp
+			if timestamp <= g.cursor && g.correctsPassthrough(timestamp, c) {
+				timestamp = g.cursor + 1
+			}
+			if timestamp > g.cursor && g.isWhole(r, id, c, draining) {
+				s.start = timestamp
 			}
 		}
 	}
-	return true
+	width := g.width(c)
+	if s.start <= g.movedAt && g.isGauge() {
+		// Its sources leave or reach other labels one by one, and a sum over both must stay right.
+		width /= 16
+	}
+	if s.end = g.cursor + 1; s.start != noScrape {
+		s.end = s.start + max(width-width/10, 1)
+	}
+	var newestLate int64 = never
+	for i := range g.rows.list {
+		newestLate = max(newestLate, g.survey(&g.rows.list[i], &s, c))
+	}
+	switch {
+	case s.start != noScrape:
+		s.timestamp = max(s.timestamp, s.start)
+	case g.cursor == never:
+		s.timestamp = c.wall
+	case newestLate <= g.cursor-width:
+		// All its sources lag, so its time goes on without them.
+		s.timestamp = g.cursor + min(max(c.since(g.emitted), width/2, 1), 3*width)
+	case g.isGauge():
+		s.timestamp = g.cursor + 1
+	default:
+		s.timestamp = g.cursor + max(width/2, 1)
+	}
+	return s
+}
+
+// isGauge goes by the last column, since a summary's first are quantiles.
+func (g *group) isGauge() bool { return !g.columns.list[len(g.columns.list)-1].isCounter() }
+
+// correctsPassthrough reports whether a late scrape belongs with the one source's own
+// value that the storage has, which must then stand for no more than a millisecond.
+func (g *group) correctsPassthrough(timestamp int64, c *clock) bool {
+	return !g.is(groupStarted) && timestamp > max(g.floor, g.cursor-g.width(c)) && g.isGauge()
+}
+
+// followMostSources learns the group's interval, and returns the time after which a scrape
+// is taken as of now: it is in the future, and most sources are not.
+func (g *group) followMostSources(c *clock) (aheadOf int64) {
+	var (
+		shortest, live, ahead int32
+		future                = c.wall + g.width(c)
+		newest                = c.wall
+	)
+	for i := range g.rows.list {
+		r := &g.rows.list[i]
+		if r.newest() == 0 || r.first == 0 && (r.is(rowEnded) || c.isSilent(r.heard)) {
+			continue
+		}
+		if live++; r.interval != 0 && (shortest == 0 || r.interval < shortest) {
+			shortest = r.interval
+		}
+		if timestamp := g.rows.newest(r); timestamp > future {
+			ahead++
+		} else {
+			newest = max(newest, timestamp)
+		}
+	}
+	if shortest != 0 {
+		g.interval = shortest
+	}
+	if 2*ahead > live || live == 0 {
+		return math.MaxInt64
+	}
+	aheadOf = newest + 2*g.width(c)
+	if g.cursor > c.wall+maxAhead {
+		// The storage has refused those timestamps.
+		g.cursor, g.floor = never, never
+	} else if g.cursor > aheadOf {
+		// The storage has them. It would refuse the sources' own samples too, until their time has come.
+		g.floor = g.cursor
+	}
+	return aheadOf
+}
+
+// survey adds to a slot what one row has for it. It returns the row's newest late timestamp.
+func (g *group) survey(r *row, s *slot, c *clock) (newestLate int64) {
+	newestLate = never
+	reached := int64(never) // the row's newest whole scrape, as far as it matters
+	if r.last != 0 {
+		reached = g.rows.at(r.last).timestamp
+	}
+	if r.first != 0 && g.rows.newest(r) <= s.aheadOf {
+		s.span = max(s.span, g.rows.newest(r)-g.rows.at(r.first).timestamp)
+	}
+	for id := r.first; id != 0 && reached < s.end; id = g.rows.at(id).next {
+		scrape := g.rows.at(id)
+		if !g.isWhole(r, id, c, s.draining) {
+			s.lacksSource = s.lacksSource || scrape.timestamp < s.end && scrape.next == 0
+			continue
+		}
+		if reached = scrape.timestamp; !s.takes(reached) {
+			break
+		}
+		s.isEmpty, s.waited = false, max(s.waited, c.since(scrape.arrived))
+		if reached <= g.cursor {
+			newestLate = reached
+		} else if reached < s.end {
+			s.timestamp = max(s.timestamp, reached)
+		}
+	}
+	hasPassed := reached >= s.start || reached+int64(r.interval) >= s.end
+	hasEnded := r.first == 0 && r.is(rowEnded) || r.tail != 0 && isStale(g.rows.valuesOf(r.tail)[0])
+	isGone := c.isSilent(r.heard) && s.start-reached > c.slice
+	s.lacksSource = s.lacksSource || !hasPassed && !hasEnded && !isGone
+	return newestLate
+}
+
+// isReady decides whether a slot closes now. Nothing holds one for more than a slice.
+func (g *group) isReady(s *slot, c *clock) bool {
+	switch grace := g.grace(c); {
+	case s.isEmpty:
+		return false
+	case s.draining || s.waited >= c.slice:
+		return true
+	case !g.is(groupStarted) && !g.hasSeenEnough(s, c):
+		return false
+	case g.leaps(s, c):
+		return false
+	case s.start != noScrape && !s.lacksSource:
+		return true
+	default:
+		// In a backlog sample time runs ahead of the clock, and another shard's or sender's is yet to come.
+		isBacklog := s.start != noScrape && s.span > s.waited+grace
+		return s.waited >= grace && !isBacklog
+	}
+}
+
+// leaps reports whether all sources have jumped into the future. That is believed when their next scrapes are there too.
+func (g *group) leaps(s *slot, c *clock) bool {
+	return s.start != noScrape && s.span == 0 && g.cursor != never && g.cursor <= c.wall+g.width(c) &&
+		s.start > c.wall+3*g.width(c)+c.step() && s.waited < 2*g.grace(c)
+}
+
+// guessScrapes is how many scrape intervals are watched before a name alone makes a counter.
+const guessScrapes = 7
+
+// hasSeenEnough reports whether a new group knows its sources and its type.
+func (g *group) hasSeenEnough(s *slot, c *clock) bool {
+	if g.rows.list[0].is(rowDelta) {
+		return true // deltas add up in any order
+	}
+	intervals, waited := int64(2), s.waited
+	if !g.is(groupHeld) && slices.ContainsFunc(g.columns.list, func(col column) bool { return col.guessed && col.isCounter() && !col.metric.watched }) {
+		intervals, waited = guessScrapes, c.since(g.heard)
+	}
+	if waited >= g.grace(c) {
+		return true
+	}
+	// In a backlog, the sender's other shards may still be pausing between retries.
+	var forShards int64
+	if behind := c.wall - s.waited - s.start; s.start != noScrape && behind > sendDeadline/2 {
+		forShards = min(behind/2, sendDeadline, c.slice/2)
+	}
+	return g.interval != 0 && 10*s.span >= (10*intervals-1)*int64(g.interval) && s.waited >= forShards
+}
+
+// lacksOldSource reports whether a gauge's value would leave out a source whose sample of that time went to the lost group.
+func (g *group) lacksOldSource(s *slot, isFirst bool, c *clock) bool {
+	if isFirst {
+		g.oldUntil = max(g.oldUntil, s.timestamp) + g.width(c)*6/5
+	}
+	lacks := g.isGauge() && slices.ContainsFunc(g.rows.list, func(r row) bool {
+		return r.last == 0 && r.first != 0 && g.rows.at(r.first).timestamp <= g.oldUntil
+	})
+	if !lacks {
+		g.flags &^= groupResumes
+	}
+	return lacks
+}
+
+// addSlot adds a slot's scrapes to the columns, and moves the group's time on.
+func (g *group) addSlot(s *slot, c *clock) {
+	g.flags &^= mixedBuckets | mixedKinds
+	advance := min(s.timestamp-g.cursor, math.MaxInt32)
+	var owed int32
+	for i := range g.rows.list {
+		r := &g.rows.list[i]
+		r.idle = int32(min(int64(r.idle)+advance, math.MaxInt32))
+		for id := r.first; id != 0 && s.takes(g.rows.at(id).timestamp); {
+			next := g.rows.at(id).next
+			if g.isWhole(r, id, c, s.draining) {
+				g.add(r, id, s, c)
+			}
+			id = next
+		}
+		if r.is(rowContinued) {
+			// It was waited for in vain, and its whole value would now be a jump.
+			r.flags = r.flags&^rowContinued | rowEnded
+		}
+		owed, r.owed = max(owed, r.owed), int32(max(int64(r.owed)-advance, 0))
+	}
+	// A straggler's rise is shown at once.
+	if share := float64(advance) / float64(max(owed, 1)); 2*int64(owed) > 3*g.width(c) {
+		g.columns.pay(share)
+	} else {
+		g.columns.pay(1)
+	}
+	g.flags |= groupStarted
 }

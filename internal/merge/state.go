@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -8,193 +9,296 @@ import (
 	"math"
 	"slices"
 
-	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/prometheus/prometheus/model/histogram"
+	"github.com/prometheus/prometheus/prompb"
+
+	"github.com/cardguard/cardguard/internal/record"
+	"github.com/cardguard/cardguard/series"
 )
 
-// A record is its kind, its generation, and a body. A word is 8 bytes, little-endian. A count
-// is a uvarint, and a text is a count and so many bytes. None holds anything about credentials.
+// A record begins with its kind. None holds a label, or anything about credentials.
+// Kinds 1 to 3 are those of state format 1.
 const (
-	// A count of floors, each the words replica and timestamp. Then a word for each merged output.
-	recordMerged byte = 1 + iota
-	// A group with its totals: see appendGroup.
+	// recordOutputs is written by [outputWriter].
+	recordOutputs byte = 4 + iota
+	// recordGroup is a group without its rows, which follow in any number of recordRows.
 	recordGroup
-	// For each lone that has passed, the words output, timestamp, value and member, and a byte of flags.
-	recordLones
+	recordRows
+	// recordPassthroughs has for each a key, a value, the low halves of a member and a timestamp, and flags.
+	recordPassthroughs
 )
 
-// savedAs identifies the record that a group was loaded from.
-type savedAs struct{ generation, hash uint64 }
+// recordBytes is the size at which a record that lists many things is ended.
+const recordBytes = 256 << 10
 
-func beginRecord(kind byte, generation uint64) []byte { return appendWords([]byte{kind}, generation) }
-
-// writeJournal returns once the journal has every group and floor so far.
-func (m *Merger) writeJournal() {
-	m.journalling.Lock()
-	defer m.journalling.Unlock()
-	m.mu.Lock()
-	p, record := &m.past, []byte(nil)
-	if p.sending || len(p.unwritten) > 0 {
-		p.generation++
-		record = appendWords(m.beginMerged(), p.unwritten...)
-	}
-	p.unwritten, p.sending = nil, false
-	m.mu.Unlock()
-	if record != nil && m.journal != nil {
-		m.journal(record)
-	}
+// SaveOutputs emits the records that outlive a crash: which outputs are merged, and up to when.
+func (a *Aggregator) SaveOutputs(emit func(data []byte)) {
+	a.lock()
+	keys := slices.Collect(maps.Keys(a.index.outputs))
+	a.unlock()
+	var w outputWriter
+	w.begin()
+	a.inSteps(func() (work int) {
+		if len(keys) == 0 {
+			return 0
+		}
+		if o := a.index.outputs[keys[0]]; o != nil && o.merged {
+			newest := o.floor
+			for g := range o.all() {
+				newest = max(newest, g.cursor)
+			}
+			w.add(keys[0], o, newest)
+		}
+		keys = keys[1:]
+		return 1
+	}, func() {
+		if w.Len() > 0 {
+			emit(w.Data())
+			w = outputWriter{}
+		}
+	})
 }
 
-// beginMerged starts a record with the floors.
-func (m *Merger) beginMerged() []byte {
-	floors := map[uint64]int64{}
-	for id, f := range m.past.floors {
-		floors[id] = f.timestamp
+// SaveTotals emits the records with which the next aggregator goes on exactly. They
+// hold only if nothing is emitted after them, so it is for a clean stop, after Drain.
+func (a *Aggregator) SaveTotals(emit func(data []byte)) {
+	a.sweeping.Lock()
+	defer a.sweeping.Unlock()
+	a.lock()
+	defer a.unlock()
+	var w record.Writer
+	flush := func(next byte) {
+		if w.Len() > 1 {
+			emit(w.Data())
+		}
+		w.Reset()
+		w.Byte(next)
 	}
-	for id, r := range m.replicas {
-		for key, timestamp := range r.written.floors(id) {
-			if timestamp > m.past.floorOf(key) {
-				floors[key] = timestamp
+	for _, g := range a.index.list {
+		if !g.is(groupStarted) {
+			continue
+		}
+		flush(recordGroup)
+		writeGroup(&w, g)
+		flush(recordRows)
+		for i := range g.rows.list {
+			if writeRow(&w, g, &g.rows.list[i]); w.Len() > recordBytes {
+				flush(recordRows)
 			}
 		}
 	}
-	record := binary.AppendUvarint(beginRecord(recordMerged, m.past.generation), uint64(len(floors)))
-	for _, id := range slices.Sorted(maps.Keys(floors)) {
-		record = appendWords(record, id, uint64(floors[id]))
+	flush(recordPassthroughs)
+	for _, shard := range a.passthroughs.shards {
+		for i := range shard.entries {
+			if p := &shard.entries[i]; p.is(hasPassed) {
+				w.Word(p.id())
+				w.Float(p.lastValue())
+				w.Word(uint64(p.fingerprint())<<32 | uint64(binary.LittleEndian.Uint32(p.time[:])))
+				if w.Byte(byte(p.flags & (1<<seenShift - 1))); w.Len() > recordBytes {
+					flush(recordPassthroughs)
+				}
+			}
+		}
 	}
-	return record
+	flush(0)
 }
 
-// Save emits records for [Merger.Load]. Only a clean save, after Drain, keeps totals and lone sources.
-func (m *Merger) Save(clean bool, emit func(record []byte)) {
-	m.mu.Lock()
-	generation, head := m.past.generation, m.beginMerged()
-	m.past.restored = m.past.restored || clean
-	merged := slices.Collect(maps.Keys(m.past.former))
-	m.mu.Unlock()
+func writeGroup(w *record.Writer, g *group) {
+	w.Word(uint64(g.key.output))
+	w.Word(g.key.replica)
+	w.Word(uint64(g.cursor))
+	w.Number(uint64(g.interval))
+	w.Number(uint64(g.number))
+	w.Number(uint64(len(g.columns.list)))
+	for i := range g.columns.list {
+		c, extra := &g.columns.list[i], cmp.Or(g.columns.list[i].extra, new(columnExtra))
+		w.Word(c.part)
+		w.Float(c.bound)
+		w.Float(c.total)
+		w.Float(c.owed)
+		if w.Byte(byte(c.kind)); c.shown {
+			w.Byte(1)
+		} else {
+			w.Byte(0)
+		}
+		WriteHistogram(w, extra.total)
+		WriteHistogram(w, extra.owed)
+	}
+}
 
-	var records [][]byte
-	emitAll := func() {
-		for _, record := range records {
-			emit(record)
-		}
-		records = records[:0]
-	}
-	m.eachGroup(func(g *group) {
-		merged = append(merged, formerKey(g.family))
-		if clean && g.started && m.isCredible(g) {
-			records = append(records, appendGroup(beginRecord(recordGroup, generation), g))
-		}
-	}, emitAll)
-	for keys := range slices.Chunk(merged, recordBytes/8) {
-		emit(appendWords(slices.Clip(head), keys...))
-	}
-	if !clean {
+// writeRow leaves out the scrapes that are not whole. The next whole one has their rises.
+func writeRow(w *record.Writer, g *group, r *row) {
+	if r.last == 0 {
 		return
 	}
-	m.inSteps(func(shard int) bool {
-		if m.index.tables == nil {
-			return false
-		}
-		head := beginRecord(recordLones, generation)
-		if record := m.appendLones(head, shard); len(record) > len(head) {
-			records = append(records, record)
-		}
-		return shard+1 < idtable.Shards
-	}, emitAll)
+	w.Word(r.member)
+	w.Word(uint64(g.rows.at(r.last).timestamp))
+	for _, n := range [...]int32{r.interval, r.idle, r.owed} {
+		w.Number(uint64(n))
+	}
+	w.Byte(byte(r.flags & (rowEnded | rowUnnamed | rowDelta)))
+	for _, v := range g.rows.valuesOf(r.last) {
+		w.Float(v)
+	}
+	WriteHistogram(w, g.rows.nativeOf(r.last))
 }
 
-// appendLones writes claims, not sources: a source that comes again finds its claim by its labels.
-func (m *Merger) appendLones(record []byte, shard int) []byte {
-	for output, r := range m.index.outputs.Shard(shard) {
-		l := m.index.lones.at(ref(r).number())
-		if !l.is(lonePassed) || l.is(loneSuperseded|lonePrivate) || m.clock.expired(l.seen) {
-			continue
-		}
-		member := l.member
-		if l.is(loneIsPart) {
-			member |= noFamily
-		}
-		record = appendWords(record, output, uint64(l.timestamp), math.Float64bits(l.value), member)
-		record = append(record, byte(l.flags))
+// WriteHistogram writes a native histogram as a text: remote write 1.0's message, or nothing for nil.
+func WriteHistogram(w *record.Writer, h *histogram.FloatHistogram) {
+	var message []byte
+	if h != nil {
+		wire := prompb.FromFloatHistogram(0, h)
+		message, _ = wire.Marshal() // it has no field that can fail
 	}
-	return record
+	w.Bytes(message)
 }
 
-// Load applies a record of Save or Journal. Records may come twice, and in any order.
-func (m *Merger) Load(record []byte) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	r := reader{rest: record}
-	kind, generation := r.byte(), r.word()
-	if generation > math.MaxInt64 {
-		r.fail(errors.New("its generation is out of range"))
+// ReadHistogram reads what WriteHistogram wrote.
+func ReadHistogram(r *record.Reader) *histogram.FloatHistogram {
+	message := r.Bytes()
+	if len(message) == 0 {
+		return nil
 	}
-	if r.err == nil && kind >= recordMerged && kind <= recordLones && generation > m.past.loaded {
-		m.past.loaded, m.past.generation = generation, max(m.past.generation, generation)
-		m.voidLones()
+	var wire prompb.Histogram
+	err := wire.Unmarshal(message)
+	h := wire.ToFloatHistogram()
+	if err == nil {
+		err = h.Validate()
 	}
-	switch kind {
-	case recordMerged:
-		m.loadMerged(&r)
-	case recordGroup:
-		m.loadGroup(&r, savedAs{generation, m.hasher.Text(string(record))})
-	case recordLones:
-		m.loadLones(&r, generation == m.past.loaded)
-	default:
-		r.fail(errors.New("there is no such kind"))
+	if err != nil {
+		r.Fail(fmt.Errorf("a native histogram is invalid: %w", err))
+		return nil
 	}
-	if r.err != nil {
-		return fmt.Errorf("merge record of kind %d and %d bytes: %w", kind, len(record), r.err)
-	}
-	return nil
+	return h
 }
 
-func (m *Merger) loadMerged(r *reader) {
-	for range r.count(16) {
-		if replica, timestamp := r.word(), r.time(); r.err == nil {
-			m.past.raiseFloor(replica, timestamp, m.clock.tick)
+// loader reads records into the tables.
+type loader struct {
+	*tables
+	*record.Reader
+	// group is that of the last recordGroup.
+	group *group
+}
+
+// Load applies the records of the saves and of the journal, before the aggregator is used. It skips those that it can't read.
+func (a *Aggregator) Load(records [][]byte) (skipped error) {
+	a.lock()
+	defer a.unlock()
+	l := loader{tables: a.tables}
+	for _, data := range records {
+		l.Reader, a.router.knowsPast = record.NewReader(data), true
+		switch kind := l.Byte(); kind {
+		case recordOutputs:
+			l.readOutputs()
+		case recordGroup:
+			l.readGroup()
+		case recordRows:
+			l.readRows()
+		case recordPassthroughs:
+			l.readPassthroughs()
+		default:
+			l.readFormat1(kind)
+		}
+		if l.Err() != nil {
+			skipped, l.group = errors.Join(skipped, fmt.Errorf("a merge record of %d bytes: %w", len(data), l.Err())), nil
 		}
 	}
-	for r.more() {
-		if output := r.word(); r.err == nil {
-			m.past.remember(output, m.clock.tick, &m.memory)
+	return skipped
+}
+
+func (l *loader) checkTime(timestamp int64) int64 {
+	if timestamp < never || timestamp > -2*never {
+		l.Fail(errors.New("a timestamp is out of range"))
+	}
+	return timestamp
+}
+
+func (l *loader) period() int32 { return int32(min(l.Number(), math.MaxInt32)) }
+
+func (l *loader) noteMerged(key uint64, newest int64) *output {
+	o := l.index.ensureOutput(key, &l.clock)
+	o.merged, o.floor = true, max(o.floor, newest)
+	return o
+}
+
+func (l *loader) readOutputs() {
+	for newest := int64(0); l.More(); {
+		key, step, firstValues := l.Word(), l.Number(), l.Byte()
+		if newest = l.checkTime(newest + (int64(step>>1) ^ -int64(step&1))); l.Err() == nil {
+			o := l.noteMerged(key, newest)
+			o.firstValues = max(o.firstValues, firstValues)
 		}
 	}
 }
 
-func (m *Merger) loadLones(r *reader, latest bool) {
-	for r.more() {
-		output := r.word()
-		l := lone{timestamp: r.time(), value: r.float(), member: r.word(), flags: loneFlags(r.byte())}
-		if l.is(loneIsPart) {
-			l.member |= noFamily
-		}
-		if r.err != nil || !latest {
-			continue
-		}
-		m.openIndex()
-		if known, _ := m.claimant(output); known == nil {
-			m.claim(output, l)
-			m.past.restored = true
-		}
+// addGroup makes a group that waits for its sender, unless the record was at fault.
+func (l *loader) addGroup(key groupKey, cursor int64, interval int32, list []column) *group {
+	if len(list) == 0 || len(list) > maxColumns {
+		l.Fail(fmt.Errorf("a group has %d series", len(list)))
+	}
+	if l.Err() != nil {
+		return nil
+	}
+	l.noteMerged(key.output.Mixed(), never)
+	g := l.index.add(key, &l.metrics.unlisted, groupLoaded|groupStarted, &l.clock)
+	g.cursor, g.floor, g.bornAt, g.interval = cursor, never, never, interval
+	g.columns.list, g.rows.columns = list, int32(len(list))
+	return g
+}
+
+func (l *loader) readGroup() {
+	key := groupKey{output: series.ID(l.Word()), replica: l.Word()}
+	cursor, interval, number := l.checkTime(int64(l.Word())), l.period(), uint16(l.Number())
+	list := make([]column, l.Count(4*8+4))
+	for i := range list {
+		list[i] = column{part: l.Word(), bound: l.Float(), total: l.Float(), owed: l.Float(), kind: series.PartKind(l.Byte()), shown: l.Byte() == 1}
+		list[i].setNatives(ReadHistogram(l.Reader), ReadHistogram(l.Reader))
+	}
+	if l.group = l.addGroup(key, cursor, interval, list); l.group != nil {
+		l.group.number = number
 	}
 }
 
-// voidLones forgets the lones that were loaded, because their sources have passed since.
-// A merged counter that went on from an older value would look like a reset.
-func (m *Merger) voidLones() {
-	if !m.past.restored {
+func (c *column) setNatives(total, owed *histogram.FloatHistogram) {
+	if total != nil {
+		x := c.openExtra()
+		x.total, x.owed, x.hasNatives, x.gaugeHint = total, owed, true, total.CounterResetHint == histogram.GaugeType
+	}
+}
+
+func (l *loader) readRows() {
+	g := l.group
+	if g == nil {
+		l.Fail(errors.New("it has rows, and follows no group"))
 		return
 	}
-	m.past.restored = false
-	for c := range m.index.lones.chunks {
-		for _, l := range m.index.lones.chunk(c) {
-			l.flags |= loneSuperseded
+	for l.More() {
+		member, timestamp := l.Word(), l.checkTime(int64(l.Word()))
+		r := row{member: member, heard: l.clock.now, interval: l.period(), idle: l.period(), owed: l.period(), flags: rowFlags(l.Byte())}
+		r.last = g.rows.newScrape(scrape{timestamp: timestamp})
+		for i := range g.columns.list {
+			g.rows.valuesOf(r.last)[i] = l.Float()
 		}
+		if h := ReadHistogram(l.Reader); l.Err() == nil {
+			g.rows.setNative(r.last, h)
+			g.rows.add(r)
+		}
+	}
+	l.index.recharge(g)
+}
+
+func (l *loader) readPassthroughs() {
+	for l.More() {
+		key, v, halves, flags := l.Word(), l.Word(), l.Word(), passthroughFlags(l.Byte())
+		l.addPassthrough(key, uint32(halves>>32), uint32(halves), v, flags)
 	}
 }
 
-// isCredible reports whether a group's totals are the last that the storage was sent.
-func (m *Merger) isCredible(g *group) bool {
-	return g.lane != nil || g.saved.generation == m.past.loaded
+func (l *loader) addPassthrough(key uint64, fingerprint, timestamp uint32, valueBits uint64, flags passthroughFlags) {
+	if key |= 1; l.Err() == nil && l.passthroughs.get(key) == nil {
+		p := l.passthroughs.add(key, fingerprint, &l.clock)
+		binary.LittleEndian.PutUint64(p.value[:], valueBits)
+		binary.LittleEndian.PutUint32(p.time[:], timestamp)
+		p.sender, p.flags = unknownSender, p.flags|flags&(1<<seenShift-1)
+	}
 }

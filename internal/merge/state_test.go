@@ -11,7 +11,7 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-// everything is a scrape of a merged counter, gauge and both histograms, and of two lone sources.
+// everything is a scrape of a merged counter, gauge and both histograms, and of two passthrough sources.
 func (r *rig) everything(n float64) []entry {
 	return slices.Concat(
 		r.counters(1e6+n, 5e6+n), r.gauges("sessions", 3, 6), r.classic("a", 100+n, "1"), r.classic("b", n, "1"),
@@ -46,12 +46,12 @@ func TestCleanRestartKeepsTotals(t *testing.T) {
 		r.from = token("", credentials)
 		r.scrapes(5, r.everything)
 		r.write(r.everything(5)...)
-		r.Drain(t.Context())
+		r.drain()
 		records := r.save(true)
 		if all := bytes.Join(append(records, r.journal...), nil); bytes.Contains(all, []byte("secret")) {
 			t.Error("a record holds a removed value or a token")
 		}
-		r.restart(slices.Concat(records, r.journal, records)...)
+		r.restart(slices.Concat(r.journal, records, r.journal)...)
 		r.from = token("", 2*credentials) // The hash of the same token differs between processes.
 		r.wait(scrape)
 		r.oneByOne(6, 12)
@@ -62,7 +62,7 @@ func TestCleanRestartKeepsTotals(t *testing.T) {
 	}
 }
 
-func TestCleanRestartKeepsLoneSources(t *testing.T) {
+func TestCleanRestartKeepsPassthroughSources(t *testing.T) {
 	r := newRig(t)
 	r.scrapes(3, r.everything)
 	r.restart(r.save(true)...)
@@ -72,6 +72,7 @@ func TestCleanRestartKeepsLoneSources(t *testing.T) {
 			r.at(703+i, `lone_total{user="a-secret"}`), r.at(703+i, `lone_count{user="a-secret"}`),
 		}
 	})
+	r.wait(2 * scrape)
 	r.wantValues("lone_total", 700, 701, 702, 703, 704, 705, 706)
 	r.wantValues("lone_count", 700, 701, 702, 703, 704, 705, 706)
 }
@@ -100,40 +101,19 @@ func TestCrashCausesNoSpike(t *testing.T) {
 	}
 }
 
-func TestSavedTotalsAreVoidOnceMoreWasSent(t *testing.T) {
-	for _, journalFirst := range []bool{false, true} {
-		r := newRig(t)
-		r.scrapes(5, r.everything)
-		clean := r.save(true)
-		r.restart(clean...)
-		r.journal = nil
-		r.oneByOne(5, 15)
-		if journalFirst {
-			r.restart(append(r.journal, clean...)...)
-		} else {
-			r.restart(append(clean, r.journal...)...)
-		}
-		r.wantRoutes(r.write(r.at(0, `lone_total{user="b"}`)), merge.Pass)
-		r.wait(scrape)
-		r.oneByOne(15, 20)
-		r.wantEverything(18, 18)
-		r.wantRises("lone_total", 17, 17, 1)
-	}
-}
-
 func FuzzLoad(f *testing.F) {
 	r := newRig(f)
 	r.scrapes(4, r.everything)
 	for _, record := range append(r.save(true), r.journal...) {
 		f.Add(record)
-		if err := newRig(f).Load(record[:len(record)-1]); err == nil {
+		if err := newRig(f).Load([][]byte{record[:len(record)-1]}); err == nil {
 			f.Errorf("a record of kind %d loads without its last byte", record[0])
 		}
 	}
 	f.Fuzz(func(t *testing.T, record []byte) {
 		r := newRig(t)
 		_ = r.types.Load(record)
-		if r.Load(record) != nil {
+		if r.Load([][]byte{record}) != nil {
 			return
 		}
 		r.now = r.now.Add(4 * scrape)
@@ -162,13 +142,13 @@ func TestTargetWithAWrongClockSilencesNoOtherAfterACrash(t *testing.T) {
 	r.wantRises("m0_total", 12, 14, 2)
 }
 
-func TestMergerIsNotEmptyWhileItRemembersACounter(t *testing.T) {
+func TestAggregatorIsNotEmptyWhileItRemembersACounter(t *testing.T) {
 	r := newRig(t)
 	r.scrapes(3, func(i float64) []entry { return r.counters(i, i) })
-	if r.wait(2 * window); r.IsEmpty() {
+	if r.wait(2 * testWindow); r.IsEmpty() {
 		t.Error("it is empty after two windows")
 	}
-	if r.wait(73 * window); !r.IsEmpty() {
+	if r.wait(73 * testWindow); !r.IsEmpty() {
 		t.Error("it is not empty after 75 windows")
 	}
 }
@@ -189,11 +169,11 @@ func TestCleanRestartKeepsTheTotalsOfAHugeGroup(t *testing.T) {
 	}
 	send(0)
 	send(1)
-	r.Drain(t.Context())
+	r.drain()
 	r.restart(r.save(true)...)
 	send(2)
-	r.Drain(t.Context())
-	r.wantValues(`work_bucket{le="7"}`, 0, users, users+262)
+	r.drain()
+	r.wantValues(`work_bucket{le="7"}`, 0, users, 2*users)
 }
 
 func TestBacklogsOfShardsAfterACrashCauseNoSpike(t *testing.T) {

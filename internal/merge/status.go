@@ -1,174 +1,220 @@
 package merge
 
 import (
-	"math"
 	"slices"
-	"strings"
+
+	"github.com/cardguard/cardguard/internal/window"
+	"github.com/cardguard/cardguard/series"
 )
 
-// maxWarned is how many metrics Status has warnings about, at most.
-const maxWarned = 1000
+// maxListed is how many metrics a Status names in each of its maps, at most.
+const maxListed = 1000
 
 const (
 	quantileWarning = "Quantiles of different sources can't be merged, so they are dropped. The summary's _sum and _count are merged."
 	bucketsWarning  = "The merged histograms have different buckets. Only those that all have are forwarded, so quantiles are coarser."
 	kindsWarning    = "Floats, exponential native histograms and those with custom buckets can't be added together, so some sources are left out."
+	sendersWarning  = "Senders with different credentials lead to the same merged series, so all but one have the label " + SenderLabel + "."
 )
 
-// Status is a merger's share of the reports. Its maps are read-only.
+// Status is an aggregator's share of the reports, as of the last tick. Its maps are read-only.
 type Status struct {
+	// Series counts the merged series.
+	Series int
 	// Saved counts for each rule the series that merging keeps from the storage.
 	Saved map[string]int
-	// Unmergeable counts for each metric the outputs that are dropped, since they are quantiles.
-	Unmergeable map[string]int
-	// Pending counts the merged samples that wait for the upstream.
-	Pending int
-	// Failing is true while the upstream doesn't take them.
-	Failing bool
-	// Refused counts the merged samples that the upstream has refused for good.
-	Refused uint64
-	// Dropped counts the entries that were dropped for lack of memory.
-	Dropped uint64
-	// MemoryFull is true if one was within the last quarter window.
-	MemoryFull bool
+	// Withheld counts for each metric the outputs that are not forwarded:
+	// quantiles, buckets that not all sources have, and other spellings of a bound.
+	Withheld map[string]int
 	// Warnings holds sentences about a metric, by its forwarded name.
 	Warnings map[string][]string
+	// OutOfMemory counts the entries that were dropped for lack of memory, for each metric or
+	// family that has lost one within the last slice. Those without room for a name are under "".
+	OutOfMemory map[string]uint64
 }
 
-// Status is cheap, and at most a tick old.
-func (m *Merger) Status() Status {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	t := &m.tally
-	s := Status{
-		Saved: t.saved, Unmergeable: t.unmergeable, Warnings: t.warnings, Refused: t.refused, Dropped: t.dropped,
-		MemoryFull: t.dropped > 0 && m.clock.tick-t.droppedAt <= quarterTicks,
+// Status returns the figures of the last tick.
+func (a *Aggregator) Status() Status {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.status
+}
+
+// Advance does what the tenant's clock has brought. Call it at every tick.
+func (a *Aggregator) Advance() {
+	a.sweeping.Lock()
+	defer a.sweeping.Unlock()
+	count := census{Status: Status{Saved: map[string]int{}, Withheld: map[string]int{}, Warnings: map[string][]string{}}}
+	next, kept := 0, 0
+	a.inSteps(func() (work int) {
+		x := &a.index
+		if next == len(x.list) {
+			clear(x.list[kept:])
+			x.list = x.list[:kept]
+			return 0
+		}
+		g := x.list[next]
+		if next++; !g.is(groupGone) {
+			a.closer.age(g)
+		}
+		if !g.is(groupGone) {
+			count.add(g, &a.clock)
+			x.list[kept] = g
+			kept++
+		}
+		return 1 + len(g.rows.list)*len(g.columns.list)
+	}, nil)
+
+	a.lock()
+	now, before := a.clock.ticks, a.sweptAt
+	a.sweptAt, a.status = now, count.finish(a.tables)
+	a.unlock()
+	if now/window.TicksPerSlice != before/window.TicksPerSlice {
+		a.expire(now/window.TicksPerWindow != before/window.TicksPerWindow)
 	}
-	for _, l := range m.lanes {
-		s.Pending += l.queued
-		s.Failing = s.Failing || l.failing
-	}
-	return s
 }
 
-// tally holds the figures of Status.
-type tally struct {
-	rules              ruleNames
-	saved, unmergeable map[string]int
-	warnings           map[string][]string
-	dropped, refused   uint64
-	// droppedAt and quietUntil are ticks.
-	droppedAt, quietUntil uint32
-}
+// expire runs once a slice.
+func (a *Aggregator) expire(newWindow bool) {
+	shard := 0
+	a.inSteps(func() (work int) {
+		if shard >= len(a.passthroughs.shards) {
+			return 0
+		}
+		a.passthroughs.expire(shard, &a.clock, func(p *passthrough) {
+			a.novelty.remember(sourceKey(p.id(), p.fingerprint()), a.clock.ticks, a.memory)
+		})
+		shard++
+		return 1 + a.passthroughs.used/len(a.passthroughs.shards)/8
+	}, nil)
 
-func (t *tally) noteDrop(tick uint32) { t.dropped, t.droppedAt = t.dropped+1, tick }
-
-// mayComplain allows one line in the log every quarter window.
-func (t *tally) mayComplain(tick uint32) bool {
-	if tick < t.quietUntil {
-		return false
-	}
-	t.quietUntil = tick + quarterTicks
-	return true
-}
-
-func (t *tally) publish(c *census) {
-	t.saved, t.unmergeable, t.warnings = nil, c.unmergeable, c.warnings
-	for n, saved := range c.saved {
-		if n > 0 && saved > 0 {
-			if t.saved == nil {
-				t.saved = map[string]int{}
-			}
-			t.saved[t.rules.names[n-1]] = saved
+	a.lock()
+	defer a.unlock()
+	a.index.expireOutputs(&a.clock)
+	a.metrics.expire(&a.clock, newWindow)
+	a.senders.expire(&a.clock)
+	a.novelty.expire(a.clock.ticks)
+	a.deltas.rotate()
+	for _, m := range a.metrics.byName {
+		if m.behaviour != 0 || m.bytes > 0 {
+			// The table of types keeps what is asked for.
+			a.closer.tellTypes(m)
+			a.opts.Types.Declared(m.name)
 		}
 	}
 }
 
-// ruleNumber is a rule's name in two bytes. Zero is no rule.
-type ruleNumber uint16
-
-type ruleNames struct {
-	names   []string
-	numbers map[string]ruleNumber
-}
-
-func (r *ruleNames) number(name string) ruleNumber {
-	n, known := r.numbers[name]
-	if known || name == "" || len(r.names) == math.MaxUint16 {
-		return n
+// RouteOf says what becomes of the next sample of a series, for any sender. With known it is one that the aggregator has.
+func (a *Aggregator) RouteOf(offered, forwarded series.Labels) (route Route, known bool) {
+	id := identityOf(a.hasher, a.hasher.ID(offered), offered, forwarded)
+	a.lock()
+	defer a.unlock()
+	p, o := a.passthroughs.get(groupKey{output: id.output}.passthroughKey()), a.index.outputs[id.output.Mixed()]
+	if p != nil && p.fingerprint() == uint32(id.member) {
+		return Pass, true
 	}
-	if r.numbers == nil {
-		r.numbers = map[string]ruleNumber{}
+	if o != nil {
+		for g := range o.all() {
+			if g.rows.find(id.member) != nil && g.is(groupHeld) {
+				return Pass, true
+			} else if g.rows.find(id.member) != nil {
+				return Merge, true
+			}
+		}
 	}
-	r.names = append(r.names, strings.Clone(name))
-	n = ruleNumber(len(r.names))
-	r.numbers[r.names[n-1]] = n
-	return n
+	if p != nil || o != nil {
+		return Merge, false
+	}
+	return Pass, false
 }
 
 // census adds up the groups, once a tick.
 type census struct {
-	saved       []int // by ruleNumber
-	unmergeable map[string]int
-	warnings    map[string][]string
+	Status
+	saved []int // by ruleNumber
 }
 
-func (c *census) add(m *Merger, g *group) {
-	if g.lane == nil || g.heir || m.isOutnumbered(g) {
+func (s *census) add(g *group, c *clock) {
+	for i := range g.columns.list {
+		if m := g.columns.list[i].metric; m != nil {
+			m.usedAt = c.ticks
+		}
+	}
+	if s.Series += len(g.columns.list); g.is(groupLoaded|groupHeld) || isOutnumbered(g) {
 		return
 	}
-	if missing := len(m.tally.rules.names) + 1 - len(c.saved); missing > 0 {
-		c.saved = append(c.saved, make([]int, missing)...)
-	}
-	for _, col := range g.columns {
+	for i := range g.columns.list {
+		col := &g.columns.list[i]
+		if col.series == nil {
+			continue
+		}
 		// One source of each output is not saved: an untouched one, or else the first.
 		var kept ruleNumber
 		sources := 0
-		for n := range col.cells {
-			if r := &g.rows[n]; col.cells[n].is(cellTaken) && !m.rowExpired(r) {
-				if c.saved[r.rule]++; sources == 0 || r.rule == 0 {
+		for n := range g.rows.list {
+			if r := &g.rows.list[n]; g.hasPart(r, i) {
+				s.saved = append(s.saved, make([]int, max(int(r.rule)+1-len(s.saved), 0))...)
+				if s.saved[r.rule]++; sources == 0 || r.rule == 0 {
 					kept = r.rule
 				}
 				sources++
 			}
 		}
-		if sources > 0 && !col.unmergeable {
-			c.saved[kept]--
+		if withheld := col.unmergeable || col.hidden; sources > 0 && withheld {
+			s.Withheld[col.metric.name]++
 		} else if sources > 0 {
-			if c.unmergeable == nil {
-				c.unmergeable = map[string]int{}
-			}
-			c.unmergeable[col.labels.metric()]++
+			s.saved[kept]--
 		}
-		c.warn(col, col.unmergeable, quantileWarning)
-		c.warn(col, g.mixed&mixedBuckets != 0, bucketsWarning)
-		c.warn(col, g.mixed&mixedKinds != 0, kindsWarning)
+		s.warn(col, col.unmergeable, quantileWarning)
+		s.warn(col, g.is(mixedBuckets), bucketsWarning)
+		s.warn(col, g.is(mixedKinds), kindsWarning)
+		s.warn(col, g.number != 0, sendersWarning)
+	}
+	for _, part := range g.columns.spellings {
+		if col := &g.columns.list[g.columns.find(part)]; col.metric != nil {
+			s.Withheld[col.metric.name]++
+		}
 	}
 }
 
-// isOutnumbered picks one replica to count for all: the one with the most sources.
-func (m *Merger) isOutnumbered(g *group) bool {
-	if g.replica == 0 {
-		return false
-	}
-	older := true
-	for sibling := range m.groups.siblings(g.family) {
-		older = older && sibling != g
-		if sibling.isReplicaOf(g) && (len(sibling.rows) > len(g.rows) || len(sibling.rows) == len(g.rows) && older) {
+func (g *group) hasPart(r *row, column int) bool {
+	return r.last != 0 && !isAbsent(g.rows.valuesOf(r.last)[column]) || r.first != 0 && !isAbsent(g.rows.valuesOf(r.first)[column])
+}
+
+// isOutnumbered picks one group to count for all the replicas, and for renewed credentials: that with the most sources.
+func isOutnumbered(g *group) bool {
+	isEarlier := true
+	for other := range g.output.all() {
+		isEarlier = isEarlier && other != g
+		more := len(other.rows.list) - len(g.rows.list)
+		if other != g && other.number == g.number && !other.is(groupLoaded) && (more > 0 || more == 0 && isEarlier) {
 			return true
 		}
 	}
 	return false
 }
 
-func (c *census) warn(col *column, applies bool, warning string) {
-	if !applies || len(c.warnings) >= maxWarned {
-		return
+func (s *census) warn(col *column, applies bool, warning string) {
+	if name := col.metric.name; applies && len(s.Warnings) < maxListed && !slices.Contains(s.Warnings[name], warning) {
+		s.Warnings[name] = append(s.Warnings[name], warning)
 	}
-	if c.warnings == nil {
-		c.warnings = map[string][]string{}
+}
+
+func (s *census) finish(t *tables) Status {
+	for n, saved := range s.saved {
+		if n > 0 && saved > 0 {
+			s.Saved[t.rules.list[n].name] = saved
+		}
 	}
-	if metric := col.labels.metric(); !slices.Contains(c.warnings[metric], warning) {
-		c.warnings[metric] = append(c.warnings[metric], warning)
+	s.OutOfMemory = map[string]uint64{}
+	note := func(m *metric) {
+		if m.dropped > 0 && t.clock.ticks-m.droppedAt <= window.TicksPerSlice && len(s.OutOfMemory) < maxListed {
+			s.OutOfMemory[m.name] = m.dropped
+		}
 	}
+	note(&t.metrics.unlisted)
+	for _, m := range t.metrics.byName {
+		note(m)
+	}
+	return s.Status
 }

@@ -5,9 +5,12 @@ import "math"
 // Behaviour is what the values of a metric have shown.
 type Behaviour uint8
 
-// The behaviours. Their numbers are stored.
+// The behaviours.
 const (
 	Unclear Behaviour = iota
+	// Constant and Changes say little, and never overrule what was seen before.
+	Constant
+	Changes
 	// OnlyRises is for values that fall only to near zero, as a counter's do.
 	OnlyRises
 	// Falls is enough to take a metric for a gauge, and KeepsFalling even one that is named as a counter.
@@ -84,6 +87,10 @@ func (e *Evidence) Behaviour() Behaviour {
 	case e.resets > 0 && (e.rises >= 8*e.resets || e.resets == e.steepResets && e.rises >= e.resets),
 		e.churn && e.rises > 0 && e.rises >= 4*e.sources:
 		return OnlyRises
+	case e.rises+e.falls+e.resets > 0:
+		return Changes
+	case e.sources > 0:
+		return Constant
 	}
 	return Unclear
 }

@@ -62,7 +62,7 @@ func gaugeAs(name string, part series.Part, values Behaviour) policy.MergeAs {
 
 // guess gives the type of a metric that has no metadata.
 func guess(name string, part series.Part, values Behaviour) Type {
-	gauge := Type{As: gaugeAs(name, part, values), Source: FromValues}
+	gauge := Type{As: gaugeAs(name, part, values), Source: FromValues, keepsFalling: values == KeepsFalling}
 	if part.Kind == series.Bucket || strings.HasSuffix(name, "_total") {
 		if values == KeepsFalling {
 			return gauge
@@ -72,7 +72,7 @@ func guess(name string, part series.Part, values Behaviour) Type {
 	namedAsCounter := hasSuffix(strings.ToLower(name), "_total", "_count", "_sum", "_bucket", ".count", ".sum", ".total")
 	isLevel := hasAny(wordsOf(name), levelWords)
 	switch {
-	case values == Falls, values == KeepsFalling, values == Timestamps && !namedAsCounter:
+	case values == Falls, values == KeepsFalling, values == Timestamps, values == Constant && namedAsCounter:
 		return gauge
 	case namedAsCounter && !isLevel:
 		return Type{As: policy.AsCounter, Source: FromName}

@@ -82,7 +82,7 @@ func (t *Table) LearnValues(metric string, values Behaviour) (news []byte) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	e := t.ensure(metric, func(n int) bool { return t.memory.HasRoomFor(0, n) })
-	if e == nil || values == Unclear || e.values == values {
+	if e == nil || e.values == values || values <= Changes && values < e.values {
 		return nil
 	}
 	e.values = values
@@ -177,6 +177,7 @@ func (t *Table) Advance(tick uint64) {
 
 // A record is pairs of texts: a name, and then a metadata type or one of these.
 var behaviourTexts = []string{
+	Constant: "values are constant", Changes: "values change",
 	OnlyRises: "values only rise", Falls: "values fall", KeepsFalling: "values keep falling", Timestamps: "values are timestamps",
 }
 

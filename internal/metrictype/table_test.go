@@ -77,6 +77,8 @@ func TestValuesCorrectTheName(t *testing.T) {
 		want   string
 	}{
 		{"jvm_thread_count", []float64{10, 14, 10}, "sum values?"},
+		{"cpu_count", []float64{8, 8, 8}, "sum values?"},
+		{"calls_count", []float64{8, 9, 10}, "counter name?"},
 		{"requests_count", []float64{1, 0, 1, 0}, "sum values?"},
 		{"keys_total", []float64{100, 104, 100, 103}, "sum values?"},
 		{"restarting_total", []float64{10, 20, 30, 10, 20, 30, 10}, "counter name"},

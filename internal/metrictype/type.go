@@ -26,6 +26,7 @@ type Type struct {
 	Unmergeable bool
 	// conventional is true for a counter that is named as only counters are.
 	conventional bool
+	keepsFalling bool
 }
 
 // IsGuess reports whether nobody has stated the type, and the name is not one that only counters have.
@@ -41,7 +42,7 @@ func (t Type) AddsUpGauges() bool {
 // InFamily returns the type of a _sum or _count that is known to have sibling parts.
 // By itself such a name says little: many gauges end in _count.
 func (t Type) InFamily() Type {
-	if t.Source == FromName {
+	if t.IsGuess() && !t.keepsFalling {
 		return Type{As: policy.AsCounter, Source: FromName, conventional: true}
 	}
 	return t

@@ -238,6 +238,8 @@ type Stats struct {
 	HistoryFailing bool
 	// MergedPending counts merged samples that wait for the upstream.
 	MergedPending int
+	// MergedRefused counts those that it has refused for good.
+	MergedRefused uint64
 	// Cluster is nil for a guard that works alone.
 	Cluster *Cluster
 }

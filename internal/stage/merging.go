@@ -3,18 +3,16 @@ package stage
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 
-	"github.com/prometheus/common/model"
-
 	"github.com/cardguard/cardguard/internal/admission"
-	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/merge"
+	"github.com/cardguard/cardguard/internal/metrictype"
+	"github.com/cardguard/cardguard/internal/sendqueue"
 	"github.com/cardguard/cardguard/internal/state"
-	"github.com/cardguard/cardguard/internal/upstream"
-	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
@@ -22,21 +20,18 @@ import (
 
 // MergingOptions configure a [Merging].
 type MergingOptions struct {
-	// Merger lacks only Types and Journal.
-	Merger  merge.Options
-	Cache   *memory.Account
-	Clock   *window.Clock
-	Journal state.Emit
+	Aggregator merge.Options
+	Queue      sendqueue.Options
+	Journal    state.Emit
 	// FlushSoon asks for a Flush before the next step.
 	FlushSoon func()
 }
 
-// Merging is the [Aggregator] of one guard: a tenant's merger and the types of its metrics.
+// Merging is the [Aggregator] of one guard. It joins a tenant's aggregator to its send queue and its table of types.
 type Merging struct {
-	opts   MergingOptions
-	types  *merge.Types
-	merger atomic.Pointer[merge.Merger]
-	// mayMerge is true if a rule can change labels, hasSources once one has.
+	opts    MergingOptions
+	current atomic.Pointer[merger]
+	// mayMerge is true if a rule can change labels, hasSources once there has been a source.
 	mayMerge, hasSources atomic.Bool
 	// standby is true while another guard merges.
 	standby atomic.Bool
@@ -47,24 +42,49 @@ type Merging struct {
 	changingRules []string
 }
 
+// merger is an aggregator with its queue. They are replaced together.
+type merger struct {
+	*merge.Aggregator
+	queue *sendqueue.Queue
+	// collecting keeps the samples in order on their way from one to the other.
+	collecting sync.Mutex
+}
+
+// MergingStatus is merging's share of the reports.
+type MergingStatus struct {
+	merge.Status
+	Queue sendqueue.Status
+}
+
 // routing is what Route leaves in a write for Commit or Abort.
 type routing struct {
 	batch  merge.Batch
-	merger *merge.Merger
-	labels series.Labels // borrows from the request
+	merger *merger
+	// Working space. labels borrows from the request.
+	labels         series.Labels
+	watched, known []int
 }
 
 func (r *routing) clear() {
 	clear(r.labels[:cap(r.labels)])
-	r.batch.Request, r.batch.From, r.batch.Sources, r.merger = nil, upstream.Sender{}, r.batch.Sources[:0], nil
+	r.batch.Clear()
+	r.merger = nil
 }
 
 // NewMerging returns one that knows nothing.
 func NewMerging(opts MergingOptions) *Merging {
-	m := &Merging{opts: opts, types: merge.NewTypes(opts.Cache)}
-	m.opts.Merger.Types, m.opts.Merger.Journal = m.types, opts.Journal.As(state.Merge)
-	m.merger.Store(merge.New(m.opts.Merger))
+	m := &Merging{opts: opts}
+	m.current.Store(m.newMerger())
 	return m
+}
+
+func (m *Merging) newMerger() *merger {
+	return &merger{Aggregator: merge.New(m.opts.Aggregator), queue: sendqueue.New(m.opts.Queue)}
+}
+
+func (r *merger) close() {
+	r.Close()
+	r.queue.Close()
 }
 
 // SetRules takes the rules files, and the tenant's plan under them.
@@ -78,36 +98,53 @@ func (m *Merging) SetRules(rules *policy.Rules, planner *policy.Planner) {
 		}
 	}
 	m.mayMerge.Store(len(m.changingRules) > 0)
-	m.merger.Load().SetRules(rules, m.changingRules)
+	m.current.Load().SetRules(rules, m.changingRules)
 }
 
-// Restart replaces the merger with one that knows only records of [Merging.Save] and of the journal.
+// Restart begins again with only what the records of [Merging.Save] and of the journal hold.
 func (m *Merging) Restart(records []state.Record) (skipped error) {
-	merger := merge.New(m.opts.Merger)
-	merger.Advance(m.opts.Clock.Tick())
+	next := m.newMerger()
+	var own [][]byte
+	for _, r := range records {
+		if r.Kind == state.UnsentSamples {
+			skipped = errors.Join(skipped, next.queue.Load(r.Data))
+		} else {
+			own = append(own, r.Data)
+		}
+	}
+	skipped = errors.Join(skipped, next.Load(own))
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	merger.SetRules(m.rules, m.changingRules)
-	for _, r := range records {
-		skipped = errors.Join(skipped, merger.Load(r.Data))
-	}
+	next.SetRules(m.rules, m.changingRules)
 	m.hasSources.Store(len(records) > 0)
-	m.merger.Swap(merger).Close()
+	m.current.Swap(next).close()
 	return skipped
 }
 
 // StandBy says whether another guard merges the tenant's series.
 func (m *Merging) StandBy(standby bool) { m.standby.Store(standby) }
 
-// Save emits the records that outlive a crash. With clean, after Drain, it adds the totals.
+// Save emits the records that outlive a crash. With clean, after Drain, it adds the totals and what was not sent.
 func (m *Merging) Save(clean bool, emit state.Emit) {
 	if !m.hasSources.Load() {
 		return
 	}
-	m.merger.Load().Save(false, emit.As(state.Merge))
-	if clean {
-		m.merger.Load().Save(true, emit.As(state.MergeTotals))
+	r := m.current.Load()
+	if r.SaveOutputs(emit.As(state.Merge)); !clean {
+		return
 	}
+	r.SaveTotals(emit.As(state.MergeTotals))
+	m.mu.Lock()
+	rewrites := m.rules.RewritesDigest()
+	m.mu.Unlock()
+	if _, lost := r.queue.Save(rewrites, emit.As(state.UnsentSamples)); lost > 0 {
+		m.warn("Dropped unsent merged samples of earlier rewrites, since their labels may hold a value that is now removed", "samples", lost)
+	}
+}
+
+func (m *Merging) warn(message string, attrs ...any) {
+	q := &m.opts.Queue
+	q.Log.Warn(q.Now(), message, append([]any{"tenant", q.Tenant}, attrs...)...)
 }
 
 // Known returns the records that outlive a crash.
@@ -119,29 +156,44 @@ func (m *Merging) Known() (records []state.Record) {
 }
 
 // Types returns the types of the tenant's metrics.
-func (m *Merging) Types() *merge.Types { return m.types }
+func (m *Merging) Types() *metrictype.Table { return m.opts.Aggregator.Types }
+
+// RouteOf is [merge.Aggregator.RouteOf]. Unless ok, another guard merges, and this one can't tell.
+func (m *Merging) RouteOf(offered, forwarded series.Labels) (route merge.Route, known, ok bool) {
+	route, known = m.current.Load().RouteOf(offered, forwarded)
+	return route, known, !m.standby.Load()
+}
 
 // IsEmpty reports whether nothing would be lost with the tenant.
-func (m *Merging) IsEmpty() bool { return m.standby.Load() || m.merger.Load().IsEmpty() }
+func (m *Merging) IsEmpty() bool {
+	r := m.current.Load()
+	return m.standby.Load() || r.IsEmpty() && r.queue.Status().Pending == 0
+}
 
-// Close gives back the merger's memory.
-func (m *Merging) Close() { m.merger.Load().Close() }
+// Close gives back the memory.
+func (m *Merging) Close() { m.current.Load().close() }
 
 // Route implements [Aggregator].
-func (m *Merging) Route(_ context.Context, w *Write) (failure remotewrite.Answer, ok bool) {
-	b := &w.routing.batch
-	b.Request, b.From = w.Request, w.From
+func (m *Merging) Route(ctx context.Context, w *Write) (failure remotewrite.Answer, ok bool) {
+	b, r := &w.routing.batch, m.current.Load()
+	b.Batch, b.Credentials = w.Request.Batch(), w.From.Credentials
 	for _, i := range w.Sources {
 		class := w.Admitted.Classes[i]
-		b.Sources = append(b.Sources, merge.Source{Entry: i, Edit: class.Edit, EditID: class.EditID, Rule: class.Rule, Shared: class.Shared})
+		b.Sources = append(b.Sources, merge.Source{
+			Entry: i, Edit: class.Edit, EditID: class.EditID, Metric: class.Metric(), Rule: class.Rule, Shared: class.Shared,
+		})
 	}
 	m.hasSources.Store(true)
-	m.learnTypes(w)
-	merger := m.merger.Load()
-	if err := merger.Route(b); err != nil {
+	if r.Route(b); b.Merges {
+		r.queue.NoteSender(w.From)
+	}
+	w.routing.merger = r
+	if b.Released > r.queue.Released() {
+		m.collect(r)
+	}
+	if err := r.queue.Wait(ctx, b.Credentials, b.Merges); err != nil {
 		return Unavailable(err.Error()), false
 	}
-	w.routing.merger = merger
 	for i := range b.Sources {
 		if source := &b.Sources[i]; source.Route != merge.Pass {
 			w.Request.Drop(source.Entry)
@@ -154,106 +206,118 @@ func (m *Merging) Route(_ context.Context, w *Write) (failure remotewrite.Answer
 
 // Abort implements [Aggregator].
 func (m *Merging) Abort(w *Write) {
-	m.noteOthers(w)
-	if r := &w.routing; r.merger != nil {
-		r.merger.Abort(&r.batch)
+	if m.watch(w); w.routing.merger != nil {
+		w.routing.merger.Abort(&w.routing.batch)
 	}
 }
 
 // Commit implements [Aggregator].
 func (m *Merging) Commit(w *Write) {
-	m.noteOthers(w)
-	for family, typ := range w.Request.Metadata() {
-		m.learnType(family, typ)
-	}
-	r := &w.routing
-	if r.merger == nil {
-		if w.Request.Version == remotewrite.V2 {
-			m.learnTypes(w)
-		}
+	learnTypes(w, m.Types(), m.opts.Journal.As(state.Types))
+	m.watch(w)
+	b, r := &w.routing.batch, w.routing.merger
+	if r == nil {
 		return
 	}
-	r.merger.Commit(&r.batch)
-	for i := range r.batch.Sources {
-		source := &r.batch.Sources[i]
-		entry, class := &w.Request.Entries[source.Entry], w.Admitted.Classes[source.Entry]
-		if samples := int(entry.Samples + entry.Histograms); source.Route == merge.Merge {
-			w.MergedSamples += uint64(samples)
-			class.CountMerged(samples, 0)
-		} else if source.Route != merge.Pass {
-			class.CountMerged(0, samples)
+	if r.Commit(b) {
+		if r.collecting.TryLock() {
+			m.collectLocked(r)
+			r.collecting.Unlock()
 		}
-	}
-	select {
-	case <-r.merger.Due():
 		m.opts.FlushSoon()
-	default:
+	}
+	for i := range b.Sources {
+		source := &b.Sources[i]
+		if source.Route == merge.Pass {
+			continue
+		}
+		entry, class := &b.Entries[source.Entry], w.Admitted.Classes[source.Entry]
+		switch samples := int(entry.Samples + entry.Histograms); source.Route {
+		case merge.Merge:
+			w.MergedSamples += uint64(samples)
+			class.CountMerged(samples)
+		case merge.Hold:
+			w.MergedSamples += uint64(samples)
+		default:
+			class.CountDropped(samples)
+		}
 	}
 }
 
-// noteOthers tells the merger of the series that may become its sources, and of their targets.
-func (m *Merging) noteOthers(w *Write) {
-	if !m.mayMerge.Load() || m.standby.Load() {
+// watch tells the aggregator, once a slice, of the targets that send and of the series that may become sources.
+func (m *Merging) watch(w *Write) {
+	b, r := &w.Admitted, &w.routing
+	if !m.mayMerge.Load() || m.standby.Load() || len(b.Misses) == 0 {
 		return
 	}
-	b, merger := &w.Admitted, m.merger.Load()
+	r.watched, r.known = r.watched[:0], r.known[:0]
 	for i := range b.Misses {
 		miss := &b.Misses[i]
 		class := b.Classes[miss.Entry]
 		if miss.Counted || class == admission.Relayed {
 			continue
 		}
-		if class.Foldable || class.Refused {
-			merger.NoteVeteran(miss.ID)
+		if class.Foldable || class.Action == admission.Drop && !class.AllHidden {
+			r.known = append(r.known, miss.Entry)
 		}
-		if class.Action == admission.Forward {
-			w.routing.labels, _ = b.Labels(w.routing.labels[:0], miss.Entry)
-			merger.NoteTarget(w.routing.labels, w.Request.Entries[miss.Entry].Replica)
+		if class.Action != admission.Drop {
+			r.watched = append(r.watched, miss.Entry)
 		}
 	}
+	m.current.Load().Watch(new(w.Request.Batch()), r.watched, r.known)
 }
 
-// learnTypes gives each metric, under the name that it is forwarded with, the type
-// that a 2.0 request states or that its offered name has. It runs once a slice.
-func (m *Merging) learnTypes(w *Write) {
-	var last admission.Class
-	for i := range w.Admitted.Misses {
-		miss := &w.Admitted.Misses[i]
-		class := w.Admitted.Classes[miss.Entry]
-		if class == last || class.Action == admission.Drop || class.Metric() == "" {
-			continue
-		}
-		last = class
-		typ, family := w.Request.Type(miss.Entry), class.Metric()
-		w.routing.labels, _ = w.Admitted.Labels(w.routing.labels[:0], miss.Entry)
-		if offered := w.routing.labels.Metric(); typ == model.MetricTypeUnknown && offered != family {
-			typ = m.types.Declared(offered)
-		}
-		if typ == model.MetricTypeHistogram || typ == model.MetricTypeGaugeHistogram || typ == model.MetricTypeSummary {
-			renamed := (&series.Edit{Set: series.FromStrings(series.NameLabel, family)}).Apply(nil, w.routing.labels)
-			family = series.PartOf(renamed).Family
-		}
-		m.learnType(family, typ)
-	}
+func (m *Merging) collect(r *merger) {
+	r.collecting.Lock()
+	defer r.collecting.Unlock()
+	m.collectLocked(r)
 }
 
-func (m *Merging) learnType(family string, typ model.MetricType) {
-	if typ != model.MetricTypeUnknown && m.types.Learn(family, typ) {
-		m.opts.Journal(state.Types, merge.TypeRecord(family, typ))
+// collectLocked journals first, so that after a crash nothing older than a sent sample is sent.
+func (m *Merging) collectLocked(r *merger) {
+	out := r.Collect()
+	for _, data := range out.Types {
+		m.opts.Journal(state.Types, data)
 	}
+	if out.Journal != nil {
+		m.opts.Journal(state.Merge, out.Journal)
+	}
+	r.queue.Add(out)
 }
 
 // HasSources reports whether there may be something to flush.
 func (m *Merging) HasSources() bool { return m.hasSources.Load() }
 
 // Advance implements [Aggregator].
-func (m *Merging) Advance(tick uint64) { m.merger.Load().Advance(tick) }
+func (m *Merging) Advance() {
+	r := m.current.Load()
+	r.Advance()
+	if starved := r.Status().OutOfMemory; len(starved) > 0 {
+		names := slices.Sorted(maps.Keys(starved))
+		m.warn("Merging has filled --memory.limit, so new sources of these metrics are dropped", "metrics", names[:min(len(names), 10)])
+	}
+}
 
 // Flush implements [Aggregator].
-func (m *Merging) Flush(ctx context.Context) { m.merger.Load().Flush(ctx) }
+func (m *Merging) Flush(ctx context.Context) {
+	r := m.current.Load()
+	r.Flush()
+	m.collect(r)
+	r.queue.Flush(ctx)
+}
 
 // Drain implements [Aggregator].
-func (m *Merging) Drain(ctx context.Context) { m.merger.Load().Drain(ctx) }
+func (m *Merging) Drain(ctx context.Context) {
+	r := m.current.Load()
+	r.Drain()
+	m.collect(r)
+	if r.queue.Drain(ctx); r.queue.Status().Pending > 0 {
+		m.warn("The upstream has not taken all merged samples. They are saved with the state, and sent after the next start", "samples", r.queue.Status().Pending)
+	}
+}
 
 // Status implements [Aggregator].
-func (m *Merging) Status() merge.Status { return m.merger.Load().Status() }
+func (m *Merging) Status() MergingStatus {
+	r := m.current.Load()
+	return MergingStatus{r.Status(), r.queue.Status()}
+}

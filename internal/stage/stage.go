@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/cardguard/cardguard/internal/admission"
-	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/rulestats"
 	"github.com/cardguard/cardguard/internal/state"
@@ -66,12 +65,12 @@ type Aggregator interface {
 	Commit(w *Write)
 	Abort(w *Write)
 	// Advance is called at every tick, and Flush at least every second.
-	Advance(tick uint64)
+	Advance()
 	Flush(ctx context.Context)
 	// Drain sends all that it can, for a clean stop.
 	Drain(ctx context.Context)
 	// Status covers the whole tenant, wherever it is merged.
-	Status() merge.Status
+	Status() MergingStatus
 }
 
 // Peers is a tenant's dealings with the other guards.

@@ -17,6 +17,7 @@ const (
 	RuleTotals
 	History
 	ClockLead
+	UnsentSamples
 )
 
 // Trait says how long a kind of record holds, or where it goes in a cluster.
@@ -39,18 +40,19 @@ const (
 )
 
 var traits = [256]Trait{
-	Rewrites:    OutlivesCrash,
-	TenantGone:  OutlivesCrash,
-	Admission:   OutlivesCrash | Replicated,
-	Merge:       OutlivesCrash | HandedOver | OfAggregator,
-	Types:       OutlivesCrash | HandedOver | Replicated,
-	Findings:    OutlivesCrash | HandedOver | OwnerPublishes,
-	Autopilot:   OutlivesCrash | HandedOver | OwnerPublishes,
-	MergeTotals: HandedOver | OfAggregator,
-	ClockLead:   OutlivesCrash | EachPublishes,
-	Sketches:    EachPublishes,
-	RuleTotals:  0,
-	History:     0,
+	Rewrites:      OutlivesCrash,
+	TenantGone:    OutlivesCrash,
+	Admission:     OutlivesCrash | Replicated,
+	Merge:         OutlivesCrash | HandedOver | OfAggregator,
+	Types:         OutlivesCrash | HandedOver | Replicated,
+	Findings:      OutlivesCrash | HandedOver | OwnerPublishes,
+	Autopilot:     OutlivesCrash | HandedOver | OwnerPublishes,
+	MergeTotals:   HandedOver | OfAggregator,
+	ClockLead:     OutlivesCrash | EachPublishes,
+	UnsentSamples: HandedOver | OfAggregator,
+	Sketches:      EachPublishes,
+	RuleTotals:    0,
+	History:       0,
 }
 
 // Is reports whether records of this kind have the trait.

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/cardguard/cardguard/internal/cluster"
-	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/remotewrite"
 )
@@ -56,9 +55,9 @@ func (a aggregator) Abort(w *stage.Write)      { a.Merging.Abort(w) }
 func (a aggregator) Flush(ctx context.Context) { a.whileOwner(ctx, a.Merging.Flush) }
 func (a aggregator) Drain(ctx context.Context) { a.whileOwner(ctx, a.Merging.Drain) }
 
-func (a aggregator) Advance(tick uint64) {
+func (a aggregator) Advance() {
 	if a.owner.isOwner() {
-		a.Merging.Advance(tick)
+		a.Merging.Advance()
 	}
 }
 
@@ -71,7 +70,7 @@ func (a aggregator) whileOwner(ctx context.Context, send func(context.Context)) 
 	}
 }
 
-func (a aggregator) Status() merge.Status {
+func (a aggregator) Status() stage.MergingStatus {
 	if owners := a.exchange.heard().merging; owners != nil {
 		return *owners
 	}

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/cardguard/cardguard/internal/cluster"
-	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/internal/record"
 	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/state"
@@ -32,7 +31,7 @@ type exchange struct {
 type gathered struct {
 	summaries []stage.Summary
 	// merging is nil unless one of them is the owner.
-	merging *merge.Status
+	merging *stage.MergingStatus
 }
 
 // message is small, and published at every tick.
@@ -41,8 +40,8 @@ type message struct {
 	// Sketches changes when the guard publishes its sketches.
 	Sketches int64 `json:"sketches"`
 	// The owner adds these.
-	Merging *merge.Status `json:"merging,omitempty"`
-	Records []byte        `json:"records,omitempty"`
+	Merging *stage.MergingStatus `json:"merging,omitempty"`
+	Records []byte               `json:"records,omitempty"`
 }
 
 func (e *exchange) heard() gathered {

@@ -70,7 +70,7 @@ func (s *simulated) rise(countFirst bool, fell func(before, after counts) bool) 
 type shard struct {
 	queue    []entry
 	length   int // of the request that is being sent
-	inFlight *merge.Batch
+	inFlight *write
 	pausedTo time.Time
 }
 
@@ -86,7 +86,7 @@ type simulation struct {
 	faulty   bool
 }
 
-func TestSimulation(t *testing.T) {
+func TestTotalsAreExactThroughShardsAndRetries(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			s := newSimulation(t, seed)
@@ -99,17 +99,17 @@ func TestSimulation(t *testing.T) {
 }
 
 const (
-	simulatedTime = 2 * window
+	simulatedTime = 2 * testWindow
 	classic       = "the parts of work"
 )
 
 func newSimulation(t *testing.T, seed uint64) *simulation {
 	s := &simulation{rig: newRig(t), random: rand.New(rand.NewPCG(seed, 0)), passed: map[string]string{}, faulty: true}
-	s.interval = window / time.Duration([]int{10, 20, 40, 80}[seed%4])
+	s.interval = testWindow / time.Duration([]int{10, 20, 40, 80}[seed%4])
 	for user := range 4 + s.random.IntN(20) {
 		source := &simulated{user: strconv.Itoa(user), stays: user < 3, offset: time.Duration(s.random.Int64N(int64(s.interval))).Truncate(time.Second)}
 		if source.isNew = !source.stays && s.random.IntN(3) > 0; source.isNew {
-			source.born = int((window/2 + time.Duration(s.random.Int64N(int64(window)))) / s.interval)
+			source.born = int((testWindow/2 + time.Duration(s.random.Int64N(int64(testWindow)))) / s.interval)
 		} else {
 			source.counts = counts{float64(s.random.IntN(1e6)), float64(s.random.IntN(1e6)), float64(s.random.IntN(1e6))}
 		}
@@ -126,7 +126,7 @@ func newSimulation(t *testing.T, seed uint64) *simulation {
 
 func (s *simulation) run() {
 	const step = time.Second
-	for elapsed := time.Duration(0); elapsed < simulatedTime+window/2; elapsed += step {
+	for elapsed := time.Duration(0); elapsed < simulatedTime+testWindow/2; elapsed += step {
 		s.faulty = elapsed < simulatedTime
 		for _, source := range s.sources {
 			if since := elapsed - source.offset; s.faulty && since >= 0 && since%s.interval == 0 {
@@ -144,7 +144,7 @@ func (s *simulation) scrape(source *simulated, n int) {
 	if n < source.born {
 		return
 	}
-	settled := time.Duration(n)*s.interval > window/2
+	settled := time.Duration(n)*s.interval > testWindow/2
 	absent := settled && !source.stays && n > source.born && s.random.IntN(10) == 0
 	if settled && s.random.IntN(15) == 0 {
 		source.counts = counts{}
@@ -193,7 +193,7 @@ func (s *simulation) send(sh *shard) {
 			sh.length = max(1+s.random.IntN(len(sh.queue)), len(sh.queue)-8)
 		}
 		b := s.batchOf(sh.queue[:sh.length]...)
-		if s.Route(b) == nil {
+		if s.admit(b) == nil {
 			sh.inFlight = b
 		}
 		for i, source := range b.Sources {
@@ -203,11 +203,11 @@ func (s *simulation) send(sh *shard) {
 					output = classic
 				}
 				s.passed[output] = e.labels.Get("user")
-				s.lastPass = max(s.lastPass, b.Request.Timestamp(i))
+				s.lastPass = max(s.lastPass, b.Timestamp(i))
 			}
 		}
 		if s.random.IntN(25) == 0 && len(sh.queue) < 100 {
-			sh.pausedTo = s.now.Add(time.Duration(s.random.Int64N(int64(window / 20))))
+			sh.pausedTo = s.now.Add(time.Duration(s.random.Int64N(int64(testWindow / 20))))
 		}
 	}
 }
@@ -257,7 +257,7 @@ func (s *simulation) checkTotals() {
 			s.t.Errorf("%s falls: %v", name, values)
 		}
 	}
-	if status := s.Status(); status.Pending > 0 || status.Refused > 0 {
+	if status := s.queue.Status(); status.Pending > 0 || status.Refused > 0 {
 		s.t.Errorf("%d merged samples are pending, and %d were refused", status.Pending, status.Refused)
 	}
 }
@@ -289,7 +289,7 @@ func (s *simulation) checkCadence() {
 		}
 	}
 	for _, sample := range s.storage.series["sessions"] {
-		settled := sample.at > epoch.Add(window/4).UnixMilli() && !sample.isStale()
+		settled := sample.at > epoch.Add(testWindow/4).UnixMilli() && !sample.isStale()
 		if settled && (sample.value < 3 || sample.value > float64(len(s.sources))) {
 			s.t.Errorf("at %v sessions is %v, with %d sources of 1", time.UnixMilli(sample.at).Sub(epoch), sample.value, len(s.sources))
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/prometheus/prompb"
 
 	"github.com/cardguard/cardguard/internal/merge"
+	"github.com/cardguard/cardguard/internal/sendqueue"
 	"github.com/cardguard/cardguard/internal/upstream"
 )
 
@@ -38,10 +39,10 @@ func TestMergedSamplesOutlastAnOutage(t *testing.T) {
 		r.scrapes(1, func(float64) []entry { return r.groups(3, 4) })
 
 		waiting := r.groups(3, 5)
-		if err := r.Route(r.batchOf(waiting...)); !errors.Is(err, merge.ErrFailing) {
+		if err := r.admit(r.batchOf(waiting...)); !errors.Is(err, sendqueue.ErrFailing) {
 			t.Errorf("a merged source gets %v during the outage", err)
 		}
-		if status := r.Status(); !status.Failing || status.Pending != 6 {
+		if status := r.queue.Status(); !status.Failing || status.Pending != 6 {
 			t.Errorf("status is %+v", status)
 		}
 		r.storage.fault = nil
@@ -50,7 +51,7 @@ func TestMergedSamplesOutlastAnOutage(t *testing.T) {
 		r.wait(scrape)
 		r.storage.conflicts = 0
 		r.wantValues("m2_total", 0, 2, 4, 6, 8, 10)
-		if status := r.Status(); status.Failing || status.Pending+int(status.Refused) > 0 {
+		if status := r.queue.Status(); status.Failing || status.Pending+int(status.Refused) > 0 {
 			t.Errorf("afterwards status is %+v", status)
 		}
 	}
@@ -76,7 +77,7 @@ func TestRefusedSampleTakesNoOtherWithIt(t *testing.T) {
 	for name := range r.storage.series {
 		r.wantValues(name, 0, 2, 4, 6)
 	}
-	if n, refused := len(r.storage.series), r.Status().Refused; n != 2498 || refused != 8 {
+	if n, refused := len(r.storage.series), r.queue.Status().Refused; n != 2498 || refused != 8 {
 		t.Errorf("%d series are stored, and %d samples refused", n, refused)
 	}
 }
@@ -85,7 +86,8 @@ func TestStorageThatRefusesEverythingIsNotFlooded(t *testing.T) {
 	r := newRig(t)
 	r.answer(http.StatusBadRequest, false)
 	r.scrapes(2, func(i float64) []entry { return r.groups(1000, i) })
-	if status := r.Status(); r.storage.requests > 300 || status.Pending > 0 || status.Refused != 2000 {
+	r.wait(scrape)
+	if status := r.queue.Status(); r.storage.requests > 300 || status.Pending > 0 || status.Refused != 2000 {
 		t.Errorf("after %d requests status is %+v", r.storage.requests, status)
 	}
 }
@@ -99,44 +101,44 @@ func TestPastItsMemoryNewSourcesAreDropped(t *testing.T) {
 		for n := range 600 {
 			entries = append(entries, r.at(1, `flood{user="%v-%d"}`, i, n), r.at(1, `lone{n="%v-%d",user="a"}`, i, n))
 		}
-		if used := r.pool.Used(); used > limit {
+		if used := r.memory.Used(); used > limit {
 			t.Errorf("%d bytes are used", used)
 		}
 		return entries
 	})
 	r.wantRises("hits_total", 24, 24, 2)
-	if status := r.Status(); !status.MemoryFull || status.Dropped == 0 {
+	if status := r.Status(); status.OutOfMemory["flood"] == 0 || status.OutOfMemory["hits_total"] > 0 {
 		t.Errorf("status is %+v", status)
 	}
 
-	r.wait(2 * window)
-	if used := r.pool.Used(); used > limit/4 || r.Status().MemoryFull {
+	r.wait(2 * testWindow)
+	if used := r.memory.Used(); used > limit/4 || len(r.Status().OutOfMemory) > 0 {
 		t.Errorf("%d bytes are still used after everything has expired", used)
 	}
 	r.wantRoutes(r.write(r.at(1, `later{user="a"}`)), merge.Pass)
-	if r.Close(); r.pool.Used() != 0 {
-		t.Errorf("%d bytes are used after Close", r.pool.Used())
+	if r.close(); r.memory.Used() != 0 {
+		t.Errorf("%d bytes are used after Close", r.memory.Used())
 	}
 }
 
 func TestCounterSurvivesTheChurnOfItsSources(t *testing.T) {
 	r := newRig(t)
-	r.NoteTarget(labelsOf("up"), 0)
-	r.wait(window / 4)
+	r.watch("up", false)
+	r.wait(testWindow / 4)
 	var settled int64
 	r.scrapes(6*80, func(i float64) (entries []entry) {
 		for n := range 5 {
 			entries = append(entries, r.at(1, `hits_total{user="%v-%d"}`, i, n))
 		}
 		if i == 3*80 {
-			settled = r.pool.Used()
+			settled = r.memory.Used()
 		}
 		return entries
 	})
-	if used := r.pool.Used(); used > settled*3/2 {
+	if used := r.memory.Used(); used > settled*3/2 {
 		t.Errorf("memory grew from %d to %d bytes", settled, used)
 	}
-	r.wait(window / 4)
+	r.wait(testWindow / 4)
 	if values := r.values("hits_total"); values[len(values)-1] != 6*80*5 {
 		t.Errorf("the counter ends at %v, want %d", values[len(values)-1], 6*80*5)
 	}
@@ -145,12 +147,15 @@ func TestCounterSurvivesTheChurnOfItsSources(t *testing.T) {
 func TestFloodOfCredentialsStaysWithinMemory(t *testing.T) {
 	const limit = 256 << 10
 	r := newRigWithin(t, limit)
+	dropped := 0
 	for n := range uint64(1000) {
 		r.from = token("", n+1)
 		r.from.Header.Set("Authorization", strings.Repeat("x", 4096))
-		r.write(r.counters(1)...)
+		if r.write(r.counters(1, 1)...)[1] == merge.Drop {
+			dropped++
+		}
 	}
-	if used, dropped := r.pool.Used(), r.Status().Dropped; used > limit || dropped < 900 {
+	if used := r.memory.Used(); used > limit || dropped < 900 {
 		t.Errorf("%d bytes are used, and %d sources dropped", used, dropped)
 	}
 }
@@ -168,15 +173,18 @@ func (r *rig) refuse(isBad func(group int) bool) {
 	}
 }
 
-func TestManyRefusedSamplesTakeNoOtherWithThem(t *testing.T) {
+func TestManyRefusedSeriesAreFoundWithSpareRequests(t *testing.T) {
 	r := newRig(t)
 	r.refuse(func(group int) bool { return group%5 == 0 })
-	r.scrapes(3, func(i float64) []entry { return r.groups(1000, i) })
+	const scrapes = 120
+	r.scrapes(scrapes, func(i float64) []entry { return r.groups(1000, i) })
 	for name := range r.storage.series {
-		r.wantValues(name, 0, 2, 4)
+		if last := r.last(name); last.value != 2*(scrapes-1) {
+			t.Errorf("%s ends with %v", name, last)
+		}
 	}
-	if n := len(r.storage.series); n != 800 {
-		t.Errorf("%d series are stored, want 800", n)
+	if n := len(r.storage.series); n != 800 || r.storage.requests > 20*scrapes {
+		t.Errorf("%d series are stored, want 800, after %d requests", n, r.storage.requests)
 	}
 }
 
@@ -191,7 +199,7 @@ func TestSeriesThatIsWelcomeAgainLeavesTheRefusedOnes(t *testing.T) {
 	}
 }
 
-func TestLoneSourcesPassInAnyOrderWhenMemoryIsFull(t *testing.T) {
+func TestPassthroughSourcesPassInAnyOrderWhenMemoryIsFull(t *testing.T) {
 	r := newRigWithin(t, 256<<10)
 	random := rand.New(rand.NewPCG(1, 1))
 	const lones = 500
@@ -211,7 +219,7 @@ func TestLoneSourcesPassInAnyOrderWhenMemoryIsFull(t *testing.T) {
 		r.wantValues(fmt.Sprintf("m%d", n), 0, 1, 2, 3, 4, 5)
 		r.wantValues(fmt.Sprintf("m%d_count", n), 0, 1, 2, 3, 4, 5)
 	}
-	if !r.Status().MemoryFull {
+	if len(r.Status().OutOfMemory) == 0 {
 		t.Error("memory is not full")
 	}
 }

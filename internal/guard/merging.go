@@ -1,0 +1,63 @@
+package guard
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/cardguard/cardguard/internal/merge"
+	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
+)
+
+// mergingWarnings says what keeps merged samples from the storage.
+func (v view) mergingWarnings() (all []string) {
+	if queue := v.merging.Queue; queue.Behind {
+		all = append(all, "The upstream takes merged samples too slowly. They are two scrapes behind, so senders wait, and keep their samples.")
+	} else if queue.RefusedSeries > 0 {
+		all = append(all, fmt.Sprintf("The upstream refuses merged samples. Up to %d merged series are missing them.", queue.RefusedSeries))
+	}
+	if starved := slices.Sorted(maps.Keys(v.merging.OutOfMemory)); len(starved) > 0 {
+		names := head(starved, 5)
+		if names[0] == "" {
+			names = append(names[1:], "new metrics")
+		}
+		all = append(all, "Merging has filled --memory.limit, so new sources are dropped, of "+strings.Join(names, ", ")+".")
+	}
+	return all
+}
+
+func (v view) metricWarnings(name string) []string {
+	if dropped := v.droppedForMemory(name); dropped > 0 {
+		warning := fmt.Sprintf("Merging this metric has filled --memory.limit. Its new sources are dropped: %d samples so far.", dropped)
+		return append([]string{warning}, v.merging.Warnings[name]...)
+	}
+	return v.merging.Warnings[name]
+}
+
+func (v view) droppedForMemory(metric string) uint64 {
+	return v.merging.OutOfMemory[series.FamilyOf(metric)]
+}
+
+// explainMerging adds what only the aggregator knows of a series that admission lets through.
+func (v view) explainMerging(offered series.Labels, e report.Explanation) report.Explanation {
+	forwarded, err := policy.ParseSeries(e.As)
+	if err != nil || e.Verdict == report.Dropped || e.Verdict == report.Forwarded && e.Rule == "" {
+		return e
+	}
+	metric := forwarded.Metric()
+	switch route, known, ok := v.t.merging.RouteOf(offered, forwarded); {
+	case ok && !known && v.droppedForMemory(metric) > 0:
+		e.Verdict, e.As = report.Dropped, ""
+		e.Reason = "Merging " + metric + " has filled --memory.limit, so its new sources are dropped. Those that were flowing go on."
+	case ok && known && route == merge.Pass:
+		e.Verdict = report.Forwarded
+		e.Reason = strings.Replace(e.Reason, "It is merged with the other series that have the same labels.", "No other series has the new labels, so its samples pass as they are.", 1)
+	case e.Verdict == report.Merged && series.PartOf(forwarded).Kind == series.Quantile && v.merging.Withheld[metric] > 0:
+		e.Verdict, e.As = report.Dropped, ""
+		e.Reason = "Under the rules it has the same labels as another series, and quantiles can't be merged. The summary's _sum and _count are."
+	}
+	return e
+}

@@ -1,0 +1,275 @@
+package merge
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/metrictype"
+	"github.com/cardguard/cardguard/internal/pace"
+	"github.com/cardguard/cardguard/internal/window"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
+)
+
+// Options configure an [Aggregator].
+type Options struct {
+	Hasher series.Hasher
+	Window time.Duration
+	Clock  *window.Clock
+	// Now tells the time of day.
+	Now    func() time.Time
+	Memory *memory.Budget
+	Types  *metrictype.Table
+}
+
+// Aggregator merges the series of one tenant. It is safe for concurrent use, and never waits for anything but its lock.
+//
+// A write goes through Route, and then Commit or Abort. What is emitted waits for Collect.
+type Aggregator struct {
+	opts Options
+	// sweeping is taken before mu by the jobs that let go of mu between their steps.
+	sweeping sync.Mutex
+
+	// mu guards all that follows.
+	mu sync.Mutex
+	*tables
+	router  router
+	filler  filler
+	closer  closer
+	status  Status
+	sweptAt uint32
+}
+
+// tables are what the parts of an aggregator share.
+type tables struct {
+	hasher       series.Hasher
+	clock        clock
+	memory       *memory.Account
+	index        index
+	passthroughs passthroughs
+	senders      senders
+	metrics      metrics
+	rules        ruleTable
+	novelty      novelty
+	deltas       deltas
+	labels       labelCache
+	out          outbox
+	// passing lists, in order, the batches whose passthrough samples are on their way. batches numbers them.
+	passing []uint64
+	batches uint64
+	// rewrites is the digest of those in rulesFiles.
+	rewrites   uint64
+	rulesFiles *policy.Rules
+	// startedAt is the time of day at which the aggregator began.
+	startedAt int64
+	// otherBytes is what the tables that don't pay for themselves were last charged.
+	otherBytes int
+	closed     bool
+}
+
+// New returns an aggregator that knows nothing. Call SetRules before anything else.
+func New(opts Options) *Aggregator {
+	account := opts.Memory.NewAccount(memory.Merging)
+	t := &tables{
+		hasher: opts.Hasher, clock: newClock(opts.Window), memory: account,
+		index:   index{memory: account, byKey: map[uint64]*group{}, outputs: map[uint64]*output{}},
+		senders: senders{memory: account, byCredentials: map[uint64]*sender{}},
+		metrics: metrics{memory: account, byName: map[string]*metric{}},
+		rules:   ruleTable{list: []ruleEntry{{}}, numbers: map[string]ruleNumber{"": 0}},
+		novelty: novelty{targets: map[uint64]watch{}},
+	}
+	t.clock.set(opts.Clock.Now(), opts.Now())
+	t.startedAt = t.clock.wall
+	return &Aggregator{
+		opts: opts, tables: t, sweptAt: t.clock.ticks,
+		router: router{tables: t, startTick: t.clock.ticks}, filler: filler{tables: t}, closer: closer{tables: t, types: opts.Types},
+	}
+}
+
+func (a *Aggregator) lock() {
+	a.mu.Lock()
+	a.clock.set(a.opts.Clock.Now(), a.opts.Now())
+}
+
+func (a *Aggregator) unlock() {
+	bytes := a.passthroughs.bytes + a.novelty.size() + a.deltas.size() + len(a.senders.byCredentials)*senderBytes
+	if a.closed {
+		a.memory.Close() // a write may still have been under way
+	} else if bytes != a.otherBytes {
+		a.memory.Force(bytes - a.otherBytes)
+		a.otherBytes = bytes
+	}
+	a.mu.Unlock()
+}
+
+// Close gives back the aggregator's memory.
+func (a *Aggregator) Close() {
+	a.lock()
+	defer a.unlock()
+	a.closed = true
+}
+
+// SetRules takes the rules files, and the names of the tenant's live rules that change labels.
+func (a *Aggregator) SetRules(rules *policy.Rules, names []string) {
+	a.lock()
+	defer a.unlock()
+	a.novelty.setRules(names, a.rewrites != rules.RewritesDigest(), a.clock.ticks)
+	a.rulesFiles, a.rewrites = rules, rules.RewritesDigest()
+	a.closer.reloads++
+}
+
+// IsEmpty reports whether nothing is merged, or has been so lately that a source passing alone would make it jump.
+func (a *Aggregator) IsEmpty() bool {
+	a.lock()
+	defer a.unlock()
+	return len(a.index.outputs) == 0 && len(a.out.Samples) == 0
+}
+
+// Route sets the Route of each source.
+func (a *Aggregator) Route(b *Batch) {
+	for i := range b.Sources {
+		b.identify(a.hasher, &b.Sources[i])
+	}
+	a.lock()
+	defer a.unlock()
+	a.router.routeAll(b)
+	b.Released = a.out.Released
+}
+
+// Commit takes in the samples of a batch that its sender will not send again. It
+// reports whether so many have been emitted that they should be collected now.
+func (a *Aggregator) Commit(b *Batch) (isDue bool) {
+	for i := range b.Ended {
+		b.identify(a.hasher, &b.Ended[i])
+	}
+	a.lock()
+	defer a.unlock()
+	a.land(b)
+	var ripe []*group
+	for i := range b.Sources {
+		s := &b.Sources[i]
+		if g := s.group; g != nil {
+			if s.Route = a.filler.take(b, s); g.taken >= g.checkAt && g.checkAt >= 0 {
+				g.checkAt, ripe = -1, append(ripe, g)
+			}
+		}
+	}
+	for i := range b.Sources {
+		if s := &b.Sources[i]; s.group != nil && s.group.is(groupHeld) {
+			s.Route = Hold
+		}
+	}
+	for i := range b.Ended {
+		a.filler.end(b, &b.Ended[i], a.router.findGroup(b, &b.Ended[i]))
+	}
+	for _, g := range ripe {
+		a.closer.closeSlots(g, false)
+	}
+	return len(a.out.Samples) >= collectAt
+}
+
+// collectAt is as many samples as fill a few requests.
+const collectAt = 16_000
+
+// Abort ends a batch that its sender may send again.
+func (a *Aggregator) Abort(b *Batch) {
+	a.lock()
+	defer a.unlock()
+	a.land(b)
+}
+
+func (t *tables) land(b *Batch) {
+	if i, found := slices.BinarySearch(t.passing, b.number); found {
+		t.passing = slices.Delete(t.passing, i, i+1)
+	}
+	for i := range b.Sources {
+		if g := b.Sources[i].group; g != nil {
+			g.inFlight--
+		}
+	}
+}
+
+// Watch tells the aggregator of entries that are no sources, or are seen for the first time in a slice,
+// so that it can tell which sources are new. Those in known are not new should they become sources.
+func (a *Aggregator) Watch(b *series.Batch, entries, known []int) {
+	var targets []uint64
+	for _, i := range entries {
+		if target := targetOf(b, i); len(targets) == 0 || target != targets[len(targets)-1] {
+			targets = append(targets, target)
+		}
+	}
+	a.lock()
+	defer a.unlock()
+	for _, target := range targets {
+		a.novelty.noteTarget(target, a.clock.ticks, a.memory)
+	}
+	for _, i := range known {
+		a.novelty.remember(uint64(b.Entries[i].ID), a.clock.ticks, a.memory)
+	}
+}
+
+// Flush closes the slots that have waited long enough. Call it at least every second.
+func (a *Aggregator) Flush() { a.flush(false) }
+
+// Drain closes every slot, for a clean stop.
+func (a *Aggregator) Drain() { a.flush(true) }
+
+func (a *Aggregator) flush(draining bool) {
+	a.sweeping.Lock()
+	defer a.sweeping.Unlock()
+	next, kept := 0, 0
+	a.inSteps(func() (work int) {
+		x := &a.index
+		if next == len(x.waiting) {
+			clear(x.waiting[kept:])
+			x.waiting = x.waiting[:kept]
+			return 0
+		}
+		w := x.waiting[next]
+		if next, work = next+1, 1; draining || a.clock.hasReached(w.due) {
+			work += len(w.rows.list)
+			if a.closer.closeSlots(w.group, draining); w.rows.pending == 0 {
+				w.flags &^= groupWaiting
+				return work
+			}
+			w.due = recheckAt(w.group, &a.clock)
+		}
+		x.waiting[kept] = w
+		kept++
+		return work
+	}, nil)
+}
+
+// inSteps calls step under the lock until it returns 0, and lets writes in after every so much work.
+// between, if not nil, runs then, and at the end.
+func (a *Aggregator) inSteps(step func() (work int), between func()) {
+	for more := true; more; {
+		a.lock()
+		for done := 0; more && done < 4096; {
+			work := step()
+			done, more = done+work, work > 0
+		}
+		a.unlock()
+		if between != nil {
+			between()
+		}
+		if more {
+			pace.Yield()
+		}
+	}
+}
+
+// Collect returns what has been emitted since the last call.
+func (a *Aggregator) Collect() Output {
+	a.lock()
+	defer a.unlock()
+	out := a.out.Output
+	out.Series = max(len(a.index.byKey), a.status.Series)
+	if a.out.journal.Len() > 0 {
+		out.Journal = a.out.journal.Data()
+	}
+	a.out = outbox{Output: Output{Released: out.Released}}
+	return out
+}

@@ -1,0 +1,211 @@
+package merge
+
+import (
+	"slices"
+
+	"github.com/cardguard/cardguard/internal/metrictype"
+	"github.com/cardguard/cardguard/series"
+)
+
+// closer closes the slots of groups, and sees to what a group needs before its first.
+type closer struct {
+	*tables
+	types *metrictype.Table
+	// reloads counts the changes of rules.
+	reloads uint32
+	scratch series.Labels
+}
+
+// closeSlots closes every slot of a group that is ready. When draining, every one is.
+func (k *closer) closeSlots(g *group, draining bool) {
+	c, waited := &k.clock, g.rows.pending
+	// A merged sample must not overtake the last passthrough one.
+	if waited > 0 && (len(k.passing) == 0 || k.passing[0] > g.after) {
+		k.setTypes(g)
+		if int(waited) > 4*len(g.rows.list) && !k.memory.HasRoomFor(g.family.bytes, int(g.bytes)) {
+			draining = true // a backlog can't wait for the other shards'
+		}
+		for g.rows.pending > 0 {
+			s := g.oldestSlot(c, draining)
+			if !g.isReady(&s, c) || !g.is(groupStarted) && !k.start(g, &s) {
+				break
+			}
+			k.closeSlot(g, &s)
+		}
+	}
+	if g.is(groupGone) {
+		return
+	}
+	// Looking costs a pass over the rows, so it is done about once a slot.
+	cells := int32(len(g.rows.list)) * g.rows.columns
+	if g.rows.pending < waited {
+		g.checkAt, g.taken = (waited-g.rows.pending)*g.rows.columns, g.rows.pending*g.rows.columns
+		g.checkAt = max(min(g.checkAt, cells), g.taken+1, cells/8)
+	} else {
+		g.checkAt = max(g.taken+max(g.taken/4, cells/8, 1), cells)
+	}
+	k.index.recharge(g)
+}
+
+func (k *closer) closeSlot(g *group, s *slot) {
+	c, isFirst := &k.clock, !g.is(groupStarted)
+	g.addSlot(s, c)
+	if g.key.replica != 0 && g.output.groups.sibling != nil {
+		g.followReplicas(s, isFirst, c)
+	}
+	if g.is(groupResumes) && g.lacksOldSource(s, isFirst, c) {
+		return
+	}
+	// A slot of nothing but scrapes from before the floor only gives values to rise from.
+	if s.start != noScrape || g.cursor > g.floor || g.rows.hasAddedAfter(g.floor) {
+		g.emit(s.timestamp, c, &k.out)
+	}
+}
+
+// start prepares a group's first slot, which it may change. It reports whether that can close.
+func (k *closer) start(g *group, s *slot) bool {
+	if g.is(groupHeld) {
+		if g.inFlight > 0 || k.release(g) {
+			return false
+		}
+		k.stopHolding(g)
+	}
+	if !k.claimLabels(g, s.draining) {
+		return false
+	}
+	for i := range g.columns.list {
+		if col := &g.columns.list[i]; col.guessed && col.isCounter() {
+			col.metric.watched = true
+		}
+	}
+	*s = g.oldestSlot(&k.clock, s.draining)
+	return true
+}
+
+// release turns a held group into a passthrough series, unless another source has its output.
+func (k *closer) release(g *group) bool {
+	key, source := g.key.passthroughKey(), g.key.fingerprint(g.rows.list[0].member)
+	p := k.passthroughs.get(key)
+	if g.output.merged || p != nil && p.fingerprint() != source {
+		return false
+	}
+	if p == nil {
+		p = k.passthroughs.add(key, source, &k.clock)
+	}
+	last, isFloat := g.release(&k.out)
+	p.note(last, isFloat && g.columns.list[0].kind == series.NotAPart, k.senders.note(g.key.credentials, &k.clock).number, &k.clock)
+	// From now on the journal would know of a merged output, so a crash calls for no holding.
+	k.out.journal.begin()
+	k.rules.list[g.heldBy].held--
+	k.index.remove(g, &k.clock)
+	return true
+}
+
+// claimLabels gives a group labels that no other sender writes. It reports false while that is unclear.
+func (k *closer) claimLabels(g *group, draining bool) bool {
+	c := &k.clock
+	p := k.passthroughs.get(g.key.passthroughKey())
+	if p == nil && g.number == 0 && g.output.groups.sibling == nil {
+		return true
+	}
+	var plainIsTaken bool
+	if p != nil && !p.is(hasEnded) && p.age(c) <= 1 {
+		other := k.senders.other(p, k.senders.byCredentials[g.key.credentials])
+		plainIsTaken = other != nil && int64(int32(other.heard-g.born)) > max(g.width(c)/2, c.step())
+	}
+	number, replaced, decided := g.chooseNumber(plainIsTaken, c, draining)
+	if !decided || g.is(groupStarted) && number != 0 || replaced != nil && replaced.inFlight > 0 {
+		return false
+	}
+	if g.is(groupStarted) {
+		g.end(g.cursor+1, &k.out)
+		g.columns.restart()
+	}
+	if replaced != nil {
+		g.cursor = max(g.cursor, replaced.cursor)
+		k.index.remove(replaced, c)
+	}
+	if p != nil && number == 0 {
+		g.cursor = max(g.cursor, p.lastTimestamp(max(g.cursor, c.wall)))
+		k.passthroughs.remove(p.id())
+	}
+	k.renumber(g, number)
+	return true
+}
+
+func (k *closer) renumber(g *group, number uint16) {
+	for i := range g.columns.list {
+		if col := &g.columns.list[i]; col.series != nil && number != g.number {
+			s := k.labels.newSeries(k.hasher, withNumber(col.series.AppendLabels(nil), g.number, number))
+			s.Credentials, s.Replica, s.Rewrites = col.series.Credentials, col.series.Replica, col.series.Rewrites
+			g.columns.setSeries(col, s)
+			col.shown = false
+		}
+	}
+	g.number = number
+}
+
+// setTypes tells the table of types what a group's values have shown, and asks it again if it or the rules have changed.
+func (k *closer) setTypes(g *group) {
+	for i := range g.columns.list {
+		if col := &g.columns.list[i]; col.observed && col.metric.name != "" && (i == 0 || col.metric != g.columns.list[i-1].metric) {
+			if behaviour := col.metric.evidence.Behaviour(); behaviour != col.metric.behaviour {
+				col.metric.behaviour = behaviour
+				k.tellTypes(col.metric)
+			}
+		}
+	}
+	if version := 1 + k.reloads + k.types.Version(); g.typed != version {
+		g.typed = version
+		g.columns.setTypes(k.typeOf)
+	}
+}
+
+func (k *closer) typeOf(s *Series) metrictype.Type {
+	k.scratch = s.AppendLabels(k.scratch[:0])
+	return k.types.Of(k.rulesFiles, k.scratch)
+}
+
+func (k *closer) tellTypes(m *metric) {
+	if news := k.types.LearnValues(m.name, m.behaviour); news != nil {
+		k.out.Types = append(k.out.Types, news)
+	}
+}
+
+// age does what silence brings to a group: its last rises, its stale markers, and the end of its rows.
+func (k *closer) age(g *group) {
+	c := &k.clock
+	if g.inFlight > 0 {
+		return
+	}
+	if g.number != 0 && !g.is(groupLoaded) && g.rows.pending == 0 && !c.isSilent(g.heard) {
+		k.claimLabels(g, false) // the other sender may be gone
+	}
+	if g.rows.pending == 0 && g.is(groupStarted) && !g.is(groupLoaded) {
+		isSilent := c.isSilent(g.heard)
+		if isSilent || !slices.ContainsFunc(g.rows.list, func(r row) bool { return g.isLive(&r, c) }) {
+			for steps := c.since(g.emitted) / g.width(c); steps > 0 && g.columns.isOwed(); steps-- {
+				k.closeSlot(g, &slot{start: g.cursor, end: never, aheadOf: noScrape, timestamp: g.cursor + g.width(c)})
+			}
+		}
+		if isSilent && !g.columns.isOwed() {
+			g.end(g.cursor+max(g.width(c)*9/10, 1), &k.out)
+		}
+	}
+	if g.columns.isOwed() && !g.is(groupLoaded) {
+		return
+	}
+	g.rows.compact(func(r *row) bool {
+		if !c.isForgotten(r.heard) {
+			return false
+		}
+		k.novelty.remember(g.key.sourceKey(r.member), c.ticks, k.memory)
+		return true
+	})
+	if k.index.recharge(g); len(g.rows.list) == 0 && c.isSilent(g.heard) || g.is(groupHeld) && g.rows.pending == 0 && c.isSilent(g.heard) {
+		if g.is(groupHeld) {
+			k.rules.list[g.heldBy].held--
+		}
+		k.index.remove(g, c)
+	}
+}

@@ -1,0 +1,216 @@
+package merge
+
+import (
+	"math"
+
+	"github.com/prometheus/prometheus/model/histogram"
+
+	"github.com/cardguard/cardguard/series"
+)
+
+// filler puts the samples of sources into their groups.
+type filler struct {
+	*tables
+	histograms []series.Histogram
+	exemplars  []series.Exemplar
+}
+
+// take returns what has become of the source.
+func (f *filler) take(b *Batch, s *Source) Route {
+	g, c := s.group, &f.clock
+	defer f.index.recharge(g)
+	at := g.columns.find(s.part)
+	if at < 0 || g.columns.list[at].series == nil {
+		var ok bool
+		if at, ok = f.addColumn(b, s, !s.Moved); !ok {
+			return Drop
+		}
+	}
+	r, col := g.rows.find(s.member), &g.columns.list[at]
+	if r == nil {
+		if r = f.addRow(b, s); r == nil {
+			return Drop
+		}
+	}
+	if f.rules.list[r.rule].name != s.Rule {
+		r.rule = f.rules.number(s.Rule)
+	}
+	if r.is(rowContinued) && !g.is(groupStarted) {
+		// The storage has this part, and its bound stays spelled as it is there.
+		if col.shown = true; col.part != s.part {
+			g.columns.setSeries(col, f.newSeries(b, s))
+		}
+	}
+	if s.Moved {
+		g.movedAt = max(g.movedAt, s.last.Timestamp)
+	}
+	r.heard, g.heard, col.series.Rewrites = c.now, c.now, f.rewrites
+	f.takeSamples(b, s, r, at)
+	f.index.wait(g, c)
+	if col.unmergeable {
+		return Drop
+	}
+	return Merge
+}
+
+func (f *filler) takeSamples(b *Batch, s *Source, r *row, column int) {
+	g, entry := s.group, &b.Entries[s.Entry]
+	if r.flags &^= rowDelta; entry.Delta {
+		r.flags |= rowDelta
+	}
+	take := func(sample series.Sample, h *histogram.FloatHistogram) {
+		if !entry.Delta || f.placeDelta(entry, g, r, &sample) {
+			g.take(r, column, sample, h, &f.clock)
+		}
+	}
+	if entry.Samples == 1 && entry.Histograms == 0 {
+		take(s.last, nil)
+	} else {
+		b.samples = b.Samples(b.samples[:0], s.Entry)
+		for _, sample := range b.samples {
+			take(sample, nil)
+		}
+	}
+	if entry.Histograms > 0 && !s.isPart() {
+		f.histograms, _ = b.Histograms(f.histograms[:0], s.Entry) // the storage would refuse invalid ones too
+		for _, h := range f.histograms {
+			if isStale(h.Value.Sum) {
+				take(series.Sample{Timestamp: h.Timestamp, Value: staleMarker}, nil)
+			} else {
+				take(series.Sample{Timestamp: h.Timestamp, Value: h.Value.Count}, h.Value)
+			}
+		}
+		clear(f.histograms)
+	}
+	if entry.Exemplars > 0 {
+		f.exemplars = b.Exemplars(f.exemplars[:0], s.Entry, s.Edit)
+		for _, e := range f.exemplars {
+			g.columns.list[column].openExtra().noteExemplar(e)
+		}
+		clear(f.exemplars)
+	}
+}
+
+// placeDelta reports whether a delta is news. One that was overtaken is moved to just after its row's last scrape.
+func (f *filler) placeDelta(entry *series.Entry, g *group, r *row, s *series.Sample) bool {
+	if !f.deltas.isNew(entry.ID+series.ID(entry.Replica), s.Timestamp) {
+		return false
+	}
+	if r.last == 0 || s.Timestamp > g.rows.at(r.last).timestamp {
+		return true
+	}
+	last := g.rows.at(r.last).timestamp
+	isRemembered := s.Timestamp > max(last-f.clock.slice, f.startedAt)
+	s.Timestamp = last + 1
+	return isRemembered
+}
+
+// addRow returns nil if there is no memory for a source that has not been flowing.
+func (f *filler) addRow(b *Batch, s *Source) *row {
+	g, c, id := s.group, &f.clock, uint64(b.Entries[s.Entry].ID)
+	if len(g.rows.list) > 0 && !s.Moved && !f.metrics.hasRoom(g.family, g.rows.growth(), c) {
+		return nil
+	}
+	r := row{member: s.member}
+	// A source that found no memory before is not new when it does.
+	mayHaveBeenDropped := g.family.dropped > 0 && c.ticks-g.family.droppedAt <= sourceTicks
+	if from := f.senders.byCredentials[b.Credentials]; !s.Moved && !mayHaveBeenDropped && !f.novelty.isKnown(id) && !f.novelty.isKnown(g.key.sourceKey(s.member)) {
+		// Renewed credentials bring old sources.
+		if from != nil && c.since(from.since)+c.step() >= c.slice || len(f.senders.byCredentials) == 1 {
+			if f.novelty.hasWatched(s.Rule, targetOf(&b.Batch, s.Entry), c.ticks) {
+				r.flags = rowNew
+			}
+		}
+		if g.is(groupStarted) {
+			r.flags |= rowMaybeNew
+		}
+	}
+	if len(g.rows.list) == 1 {
+		f.rules.list[f.rules.number(s.Rule)].hasMerged = true
+		f.stopHolding(g)
+	}
+	return g.rows.add(r)
+}
+
+func (t *tables) stopHolding(g *group) {
+	if g.is(groupHeld) {
+		g.flags &^= groupHeld
+		t.rules.list[g.heldBy].held--
+		g.journal(&t.out)
+	}
+}
+
+// addColumn finds or makes the column of a source by its labels.
+func (t *tables) addColumn(b *Batch, s *Source, needsRoom bool) (at int, ok bool) {
+	g := s.group
+	labels := b.labelsOf(s)
+	part := series.PartOf(labels)
+	col := column{part: s.part, kind: part.Kind, bound: math.NaN(), shown: g.floor != never && part.Kind != series.Quantile}
+	if at = g.columns.find(s.part); at < 0 {
+		col.bound = boundOf(part)
+		if at, ok = g.columns.place(&col); ok {
+			g.columns.addSpelling(s.part, at)
+		} else if len(g.columns.list) == maxColumns || needsRoom && len(g.columns.list) > 0 &&
+			!t.metrics.hasRoom(g.family, columnBytes+seriesBytes+8*len(g.rows.scrapes), &t.clock) {
+			return 0, false
+		} else {
+			g.columns.insert(at, col)
+			g.rows.insertColumn(at)
+		}
+	}
+	if c := &g.columns.list[at]; c.series == nil {
+		c.metric, c.observed, c.unmergeable = t.metrics.get(labels.Metric(), &t.clock), true, part.Kind == series.Quantile
+		g.columns.setSeries(c, t.newSeries(b, s))
+		g.typed = 0
+	}
+	return at, true
+}
+
+// newSeries makes the series of a source's labels, for its group if it has one.
+func (t *tables) newSeries(b *Batch, s *Source) *Series {
+	ls := b.storedLabelsOf(s)
+	if s.group != nil {
+		ls = withNumber(ls, 0, s.group.number)
+	}
+	made := t.labels.newSeries(t.hasher, ls)
+	made.Credentials, made.Replica = b.Credentials, b.Entries[s.Entry].Replica
+	if made.Replica != 0 {
+		made.Replica += t.hasher.Text(ls.Get(t.rulesFiles.ClusterLabel(b.ReplicaLabels(nil, s.Entry))))
+	}
+	return made
+}
+
+// end says that a series no longer comes under the labels that it had. g is their group, or nil.
+func (f *filler) end(b *Batch, s *Source, g *group) {
+	if !s.hasSample {
+		return
+	}
+	marker := series.Sample{Timestamp: s.last.Timestamp, Value: staleMarker}
+	if b.samples = b.Samples(b.samples[:0], s.Entry); len(b.samples) > 0 {
+		marker.Timestamp = b.samples[0].Timestamp
+	}
+	if g != nil {
+		s.group = g
+		if r := g.rows.find(s.member); r != nil {
+			if at, ok := f.addColumn(b, s, false); ok {
+				g.movedAt = max(g.movedAt, marker.Timestamp)
+				g.take(r, at, marker, nil, &f.clock)
+				f.index.wait(g, &f.clock)
+				f.index.recharge(g)
+			}
+		}
+		return
+	}
+	if p := f.passthroughs.get(b.keyOf(s).passthroughKey()); p != nil {
+		if p.fingerprint() != b.keyOf(s).fingerprint(s.member) {
+			return // another series has those labels now
+		}
+		p.note(marker, false, p.sender, &f.clock)
+	} else if o := f.index.outputs[s.output.Mixed()]; o != nil {
+		if o.groups != nil || marker.Timestamp < o.floor {
+			return
+		}
+		o.floor = marker.Timestamp
+	}
+	f.out.add(f.newSeries(b, s), marker.Timestamp, marker.Value, nil)
+}

@@ -1,0 +1,322 @@
+package merge
+
+import (
+	"math"
+	"slices"
+
+	"github.com/prometheus/prometheus/model/histogram"
+)
+
+// row is one source, or all the parts of one source histogram.
+type row struct {
+	member uint64
+	// last is the scrape that was last added to the columns. Those from first to tail wait, in order.
+	last, first, tail scrapeID
+	heard             instant
+	// interval is its scrape interval, or 0 while that is unknown.
+	interval int32
+	// idle is how far the group's time has moved since last was added.
+	idle int32
+	// owed is the time over which its late rises are still to be spread.
+	owed  int32
+	rule  ruleNumber
+	flags rowFlags
+}
+
+type rowFlags uint8
+
+// Their values are stored.
+const (
+	rowEnded     rowFlags = 1 << iota // its last scrape was stale markers
+	rowUnnamed                        // it was a passthrough series, and member has only the low half so far
+	rowDelta                          // its samples are rises
+	rowNew                            // its first values count
+	rowMaybeNew                       // they count if they are as small as first values have been
+	rowContinued                      // the storage has its own values, so the group goes on from its next scrape
+)
+
+func (r *row) is(flags rowFlags) bool { return r.flags&flags != 0 }
+
+// scrape is one row's values at one time.
+type scrape struct {
+	timestamp int64
+	arrived   instant
+	next      scrapeID
+}
+
+// scrapeID is 1 plus a place in [rows.scrapes], or 0 for none.
+type scrapeID int32
+
+// absentBits is the NaN that marks a part which a scrape lacks.
+const absentBits = 0x7ff00000_0000ab5e
+
+var absent = math.Float64frombits(absentBits)
+
+func isAbsent(v float64) bool { return math.Float64bits(v) == absentBits }
+
+// rows holds a group's sources and their scrapes, in a few flat slices that cost the collector nothing.
+type rows struct {
+	list []row
+	// index is nil while there are few rows. next is the row that is likely to be asked for next.
+	index map[uint64]int32
+	next  int32
+
+	scrapes []scrape
+	// values has one for each column of each scrape, and natives, if it is not nil, one for each scrape.
+	values      []float64
+	natives     []*histogram.FloatHistogram
+	nativeBytes int
+	columns     int32
+	free        scrapeID
+	// pending counts the scrapes that wait.
+	pending int32
+}
+
+const (
+	fewRows        = 16
+	rowBytes       = 40
+	scrapeBytes    = 16
+	mapEntryBytes  = 32
+	histogramBytes = 64
+)
+
+func (t *rows) size() int {
+	return cap(t.list)*rowBytes + len(t.index)*mapEntryBytes + cap(t.scrapes)*scrapeBytes + 8*(cap(t.values)+cap(t.natives)) + t.nativeBytes
+}
+
+// growth is what one more row may cost.
+func (t *rows) growth() int {
+	each := rowBytes + mapEntryBytes + 2*(scrapeBytes+8*int(t.columns))
+	if len(t.list) == cap(t.list) {
+		return each * (1 + len(t.list)/4)
+	}
+	return each
+}
+
+// find returns the row of a source, or nil. It is valid until the next add.
+func (t *rows) find(member uint64) *row {
+	n, found := t.next, true
+	switch {
+	case int(n) < len(t.list) && t.list[n].member == member:
+	case n > 0 && int(n) <= len(t.list) && t.list[n-1].member == member:
+		n--
+	case t.index != nil:
+		n, found = t.index[member]
+	default:
+		n = int32(slices.IndexFunc(t.list, func(r row) bool { return r.member == member }))
+		found = n >= 0
+	}
+	if found {
+		t.next = n + 1
+		return &t.list[n]
+	}
+	if len(t.list) > 0 && t.list[0].is(rowUnnamed) && uint32(t.list[0].member) == uint32(member) {
+		t.list[0].member, t.list[0].flags = member, t.list[0].flags&^rowUnnamed
+		t.reindex()
+		return &t.list[0]
+	}
+	return nil
+}
+
+func (t *rows) add(r row) *row {
+	t.list = append(grown(t.list, 1), r)
+	if t.index != nil {
+		t.index[r.member] = int32(len(t.list) - 1)
+	} else {
+		t.reindex()
+	}
+	return &t.list[len(t.list)-1]
+}
+
+// grown makes room by a quarter, where append would double the small slices that most groups have.
+func grown[T any](s []T, n int) []T {
+	if len(s)+n <= cap(s) {
+		return s
+	}
+	return append(slices.Grow([]T(nil), len(s)+len(s)/4+n), s...)
+}
+
+func (t *rows) reindex() {
+	if t.index = nil; len(t.list) > fewRows {
+		t.index = make(map[uint64]int32, len(t.list))
+		for n := range t.list {
+			t.index[t.list[n].member] = int32(n)
+		}
+	}
+}
+
+func (t *rows) at(id scrapeID) *scrape { return &t.scrapes[id-1] }
+
+func (t *rows) valuesOf(id scrapeID) []float64 {
+	return t.values[int(id-1)*int(t.columns) : int(id)*int(t.columns)]
+}
+
+func (t *rows) nativeOf(id scrapeID) *histogram.FloatHistogram {
+	if id == 0 || int(id) > len(t.natives) {
+		return nil
+	}
+	return t.natives[id-1]
+}
+
+func (t *rows) setNative(id scrapeID, h *histogram.FloatHistogram) {
+	if old := t.nativeOf(id); old != nil {
+		t.nativeBytes -= old.Size() + histogramBytes
+		t.natives[id-1] = nil
+	}
+	if h != nil {
+		t.natives = append(t.natives, make([]*histogram.FloatHistogram, max(int(id)-len(t.natives), 0))...)
+		t.natives[id-1] = h
+		t.nativeBytes += h.Size() + histogramBytes
+	}
+}
+
+// newest returns the timestamp of a row's newest scrape.
+func (t *rows) newest(r *row) int64 {
+	if id := r.newest(); id != 0 {
+		return t.at(id).timestamp
+	}
+	return never
+}
+
+func (r *row) newest() scrapeID {
+	if r.tail != 0 {
+		return r.tail
+	}
+	return r.last
+}
+
+// newScrape returns one that has no values, and is in no row.
+func (t *rows) newScrape(s scrape) scrapeID {
+	id := t.free
+	if id != 0 {
+		t.free, *t.at(id) = t.at(id).next, s
+	} else {
+		t.scrapes = append(grown(t.scrapes, 1), s)
+		t.values = grown(t.values, int(t.columns))[:len(t.values)+int(t.columns)]
+		id = scrapeID(len(t.scrapes))
+	}
+	for i, values := 0, t.valuesOf(id); i < len(values); i++ {
+		values[i] = absent
+	}
+	return id
+}
+
+func (t *rows) freeScrape(id scrapeID) {
+	if id != 0 {
+		t.setNative(id, nil)
+		t.at(id).next, t.free = t.free, id
+	}
+}
+
+// scrapeAt finds or makes a row's waiting scrape of a time, and also returns the one before
+// it. It returns 0 for a time that has been added to the columns already.
+func (t *rows) scrapeAt(r *row, timestamp int64, now instant) (id, before scrapeID) {
+	before, link := r.last, &r.first
+	if r.tail != 0 && t.at(r.tail).timestamp < timestamp {
+		before, link = r.tail, &t.at(r.tail).next
+	} else if r.last != 0 && t.at(r.last).timestamp >= timestamp {
+		return 0, 0
+	}
+	for *link != 0 && t.at(*link).timestamp < timestamp {
+		before, link = *link, &t.at(*link).next
+	}
+	next := *link
+	if next != 0 && t.at(next).timestamp == timestamp {
+		return next, before
+	}
+	// This may move the scrapes, and link with them.
+	id = t.newScrape(scrape{timestamp, now, next})
+	if before == r.last {
+		r.first = id
+	} else {
+		t.at(before).next = id
+	}
+	if t.pending++; next == 0 {
+		r.tail = id
+	}
+	return id, before
+}
+
+// advance makes a waiting scrape the row's last, and drops those before it.
+func (t *rows) advance(r *row, id scrapeID) {
+	for t.pending--; r.first != id; t.pending-- {
+		skipped := r.first
+		r.first = t.at(skipped).next
+		t.freeScrape(skipped)
+	}
+	t.freeScrape(r.last)
+	if r.last, r.first = id, t.at(id).next; r.first == 0 {
+		r.tail = 0
+	}
+}
+
+// turnBack moves a row's scrapes to just before a time, when its clock has jumped back to there.
+func (t *rows) turnBack(r *row, to int64) {
+	var ids []scrapeID
+	for id := r.first; id != 0; id = t.at(id).next {
+		ids = append(ids, id)
+	}
+	for _, id := range slices.Backward(append([]scrapeID{r.last}, ids...)) {
+		if to--; id != 0 {
+			t.at(id).timestamp = min(t.at(id).timestamp, to)
+		}
+	}
+}
+
+func (t *rows) insertColumn(at int) {
+	old, width := t.values, int(t.columns)
+	t.columns++
+	t.values = make([]float64, 0, cap(t.scrapes)*int(t.columns))
+	for n := range t.scrapes {
+		values := old[n*width : (n+1)*width]
+		t.values = append(append(append(t.values, values[:at]...), absent), values[at:]...)
+	}
+}
+
+// compact removes the rows that expire says to, and gives back the room that a backlog or a flood took.
+func (t *rows) compact(expire func(*row) bool) {
+	kept := t.list[:0]
+	for i := range t.list {
+		if r := &t.list[i]; r.first != 0 || !expire(r) {
+			kept = append(kept, *r)
+		} else {
+			t.freeScrape(r.last)
+		}
+	}
+	if len(kept) < len(t.list) {
+		t.list = slices.Clone(kept)
+		t.reindex()
+	}
+	if used := len(t.list) + int(t.pending); len(t.scrapes) <= 4*used {
+		return
+	}
+	old := *t
+	t.scrapes, t.values, t.natives, t.nativeBytes, t.free = nil, nil, nil, 0, 0
+	move := func(from scrapeID) scrapeID {
+		id := t.newScrape(scrape{old.at(from).timestamp, old.at(from).arrived, 0})
+		copy(t.valuesOf(id), old.valuesOf(from))
+		t.setNative(id, old.nativeOf(from))
+		return id
+	}
+	for i := range t.list {
+		r := &t.list[i]
+		if r.last != 0 {
+			r.last = move(r.last)
+		}
+		from := r.first
+		for r.first, r.tail = 0, 0; from != 0; from = old.at(from).next {
+			id := move(from)
+			if r.tail == 0 {
+				r.first = id
+			} else {
+				t.at(r.tail).next = id
+			}
+			r.tail = id
+		}
+	}
+}
+
+// hasAddedAfter reports whether the slot that has just closed had a scrape after a time.
+func (t *rows) hasAddedAfter(timestamp int64) bool {
+	return slices.ContainsFunc(t.list, func(r row) bool { return r.last != 0 && r.idle == 0 && t.at(r.last).timestamp > timestamp })
+}

@@ -1,0 +1,237 @@
+package merge
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/prometheus/model/value"
+
+	"github.com/cardguard/cardguard/series"
+)
+
+// Route is what becomes of a source's entry.
+type Route uint8
+
+const (
+	// Pass is for a source that coincides with no other. It stays in its request.
+	Pass Route = iota
+	// Merge is for one that leaves the request, and goes into a merged series.
+	Merge
+	// Hold is for one that leaves the request until it is clear whether it coincides.
+	Hold
+	// Drop is for one that there is no memory for, and for quantiles that coincide.
+	Drop
+)
+
+// Source is an entry that a rule changed, that coincides with such an entry, or that holds deltas.
+type Source struct {
+	Entry int
+	// Edit is nil or empty for an untouched series, whose EditID is 0.
+	Edit   *series.Edit
+	EditID uint64
+	// Metric is the name that it is forwarded under, or "" if that is not known.
+	Metric string
+	// Rule gets the credit if merging saves the series.
+	Rule string
+	// Shared says that another series may have been flowing under the output's labels, unseen by the aggregator.
+	Shared bool
+	// Moved says that the series was flowing under other labels until now.
+	Moved bool
+	// Route is set by [Aggregator.Route]. Commit may change it, but never to or from Pass.
+	Route Route
+
+	identity
+	// last is its newest sample, if it has one.
+	last        series.Sample
+	hasSample   bool
+	group       *group
+	passthrough *passthrough
+}
+
+// Batch is the sources of one write. It can be used again after Clear.
+type Batch struct {
+	series.Batch
+	// Credentials tells the senders of one tenant apart, and is 0 for those that have none.
+	Credentials uint64
+	Sources     []Source
+	// Ended lists the entries whose labels have just changed, each with the edit that it had before.
+	Ended []Source
+
+	// Set by Route. Released counts the held series that have become passthrough ones so far:
+	// their samples must reach the storage before this write does.
+	Merges   bool
+	Released uint64
+
+	number  uint64
+	shape   shape
+	samples []series.Sample
+	// These borrow from the write.
+	offered, forwarded series.Labels
+}
+
+// Clear lets go of the write, and keeps the buffers.
+func (b *Batch) Clear() {
+	clear(b.Sources)
+	clear(b.Ended)
+	clear(b.offered[:cap(b.offered)])
+	clear(b.forwarded[:cap(b.forwarded)])
+	*b = Batch{
+		Sources: b.Sources[:0], Ended: b.Ended[:0], shape: shape{changed: b.shape.changed[:0]},
+		samples: b.samples, offered: b.offered, forwarded: b.forwarded,
+	}
+}
+
+// identity is where a source belongs.
+type identity struct {
+	// output is the id of the forwarded labels. For a part it is that of the family.
+	output series.ID
+	// member names the row in the same way, by the offered labels.
+	member uint64
+	// part names the column: the term of the bound, or else the kind of part.
+	part uint64
+	// removes is true if the edit takes a value away, without which two sources can't have the same edit and output.
+	removes bool
+	// rebounds is true if it changes a bound, so that two parts of one source might coincide.
+	rebounds bool
+}
+
+// familySalt keeps the family of a classic histogram apart from the native one of the same name.
+const familySalt = 0x6a09e667f3bcc909
+
+func (id *identity) isPart() bool { return id.part != uint64(series.NotAPart) }
+
+func identityOf(h series.Hasher, id series.ID, offered, forwarded series.Labels) identity {
+	before, after := series.PartOf(offered), series.PartOf(forwarded)
+	is := identity{output: id + h.ID(forwarded) - h.ID(offered), member: uint64(id), part: partKey(h, after)}
+	is.removes = slices.ContainsFunc(offered, func(l series.Label) bool { return forwarded.Get(l.Name) != l.Value })
+	if is.isPart() {
+		is.output = h.FamilyID(is.output, forwarded, after) + familySalt
+	}
+	if is.isPart() && before.Kind == after.Kind {
+		is.member, is.rebounds = uint64(h.FamilyID(id, offered, before)+familySalt), before.Bound != after.Bound
+	}
+	return is
+}
+
+func partKey(h series.Hasher, part series.Part) uint64 {
+	if part.Bound != "" {
+		return h.Term(part.BoundLabel, part.Bound)
+	}
+	return uint64(part.Kind)
+}
+
+// shape is what the sources of one metric and edit have in common. It lets
+// [Batch.identify] get the result of [identityOf] without listing the labels.
+type shape struct {
+	metric string
+	editID uint64
+	// changed names the labels that the edit removes or sets, and set sums the new terms.
+	changed []string
+	set     series.ID
+	// needsLabels is true if the edit changes the name or a bound.
+	needsLabels bool
+	kind        series.PartKind
+	bounds      []string
+	// toFamily turns the metric's name into the family's.
+	toFamily series.ID
+}
+
+var (
+	bucketLabels  = []string{series.BucketLabel, series.RangeLabel}
+	quantileLabel = []string{series.QuantileLabel}
+)
+
+func (s *shape) describe(h series.Hasher, source *Source) {
+	*s = shape{metric: source.Metric, editID: source.EditID, changed: s.changed[:0]}
+	if source.Edit != nil {
+		s.changed, s.set = append(s.changed, source.Edit.Remove...), h.ID(source.Edit.Set)
+		for _, l := range source.Edit.Set {
+			s.changed = append(s.changed, l.Name)
+		}
+	}
+	s.needsLabels = s.metric == "" || slices.Contains(s.changed, series.NameLabel) || slices.ContainsFunc(s.changed, series.IsBoundLabel)
+
+	family, isBucket := strings.CutSuffix(s.metric, "_bucket")
+	if s.bounds = bucketLabels; !isBucket {
+		part := series.PartOf(series.Labels{{Name: series.NameLabel, Value: s.metric}})
+		if s.kind, s.bounds, family = part.Kind, nil, part.Family; s.kind == series.NotAPart {
+			s.bounds = quantileLabel
+		}
+	}
+	if s.toFamily = familySalt; family != s.metric {
+		s.toFamily += series.ID(h.Term(series.NameLabel, family) - h.Term(series.NameLabel, s.metric))
+	}
+}
+
+func (b *Batch) identify(h series.Hasher, s *Source) {
+	shape, id := &b.shape, b.Entries[s.Entry].ID
+	s.last, s.hasSample = b.newest(s.Entry)
+	if shape.editID != s.EditID || shape.metric != s.Metric || s.Metric == "" {
+		shape.describe(h, s)
+	}
+	if shape.needsLabels {
+		forwarded := b.labelsOf(s)
+		s.identity = identityOf(h, id, b.offered, forwarded)
+		return
+	}
+	var removed, bound uint64
+	if len(shape.changed) > 0 {
+		removed = b.Terms(s.Entry, shape.changed)
+	}
+	for i := 0; i < len(shape.bounds) && bound == 0; i++ {
+		bound = b.Terms(s.Entry, shape.bounds[i:i+1])
+	}
+	if s.part = bound + uint64(shape.kind); s.isPart() {
+		id += shape.toFamily - series.ID(bound)
+	}
+	s.output, s.member, s.removes = id+shape.set-series.ID(removed), uint64(id), removed != 0
+}
+
+// labelsOf returns the labels that a source is forwarded under, until the next call.
+func (b *Batch) labelsOf(s *Source) series.Labels {
+	b.offered, _ = b.Labels(b.offered[:0], s.Entry) // admission has left out the invalid ones
+	if s.Edit == nil {
+		return b.offered
+	}
+	b.forwarded = s.Edit.Apply(b.forwarded[:0], b.offered)
+	return b.forwarded
+}
+
+// storedLabelsOf is labelsOf with the replica labels.
+func (b *Batch) storedLabelsOf(s *Source) series.Labels {
+	ls := b.labelsOf(s)
+	if b.Entries[s.Entry].Replica != 0 {
+		ls = b.ReplicaLabels(ls, s.Entry)
+		ls.Sort()
+	}
+	return ls
+}
+
+// familyOf returns a source's forwarded name, without the suffix of a part.
+func (b *Batch) familyOf(s *Source) string {
+	if s.Metric == "" {
+		return series.FamilyOf(b.labelsOf(s).Metric())
+	}
+	return series.FamilyOf(s.Metric)
+}
+
+// newest returns the last sample of an entry. For a native histogram its value is only stale, or not.
+func (b *Batch) newest(entry int) (last series.Sample, ok bool) {
+	if b.Entries[entry].Histograms > 0 {
+		if last.Timestamp = b.Timestamp(entry); b.OnlyStale(entry) {
+			last.Value = staleMarker
+		}
+		return last, true
+	}
+	if b.samples = b.Samples(b.samples[:0], entry); len(b.samples) == 0 {
+		return last, false
+	}
+	return b.samples[len(b.samples)-1], true
+}
+
+var staleMarker = math.Float64frombits(value.StaleNaN)
+
+func isStale(v float64) bool { return value.IsStaleNaN(v) }
+
+func isFinite(v float64) bool { return v-v == 0 }
