@@ -24,7 +24,8 @@ func (g *Guard) Tenants() []report.Tenant {
 		total := v.total()
 		all = append(all, report.Tenant{
 			Tenant: t.name, OfferedSeries: total.OfferedSeries, ForwardedSeries: total.ForwardedSeries,
-			SamplesPerSecond: total.SamplesPerSecond, LastSample: v.lastSample(), Findings: len(t.detection.findings()),
+			SamplesPerSecond: total.SamplesPerSecond, LastSample: v.lastSample(),
+			Findings: t.detection.count(report.Open), Contained: t.detection.count(report.Contained),
 		})
 	}
 	slices.SortFunc(all, func(a, b report.Tenant) int {

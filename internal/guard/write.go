@@ -187,10 +187,11 @@ func (g *Guard) turnAway(req *remotewrite.Request, from upstream.Sender, answer 
 }
 
 // writeWithoutTenant serves a tenant that there is no memory for. Its request
-// passes untracked unless a rule is enforced on it, and must wait otherwise.
+// passes untracked unless a rule is enforced on it or it has deltas, and must wait otherwise.
 func (g *Guard) writeWithoutTenant(ctx context.Context, req *remotewrite.Request, from upstream.Sender) remotewrite.Answer {
 	g.tenantsFullAt.Store(g.opts.Now().UnixNano())
-	if slices.ContainsFunc(g.currentRules().For(from.Tenant).Rules(), func(r *policy.Rule) bool { return !r.DryRun }) {
+	if slices.ContainsFunc(g.currentRules().For(from.Tenant).Rules(), func(r *policy.Rule) bool { return !r.DryRun }) ||
+		slices.ContainsFunc(req.Entries, func(e series.Entry) bool { return e.Delta }) {
 		return g.turnAway(req, from, stage.Unavailable("no room for a new tenant under --memory.limit"))
 	}
 	answer := g.opts.Storage.Send(ctx, req, from)

@@ -74,11 +74,12 @@ func New(opts Options) *Aggregator {
 	account := opts.Memory.NewAccount(memory.Merging)
 	t := &tables{
 		hasher: opts.Hasher, clock: newClock(opts.Window), memory: account,
-		index:   index{memory: account, byKey: map[uint64]*group{}, outputs: map[uint64]*output{}},
-		senders: senders{memory: account, byCredentials: map[uint64]*sender{}},
-		metrics: metrics{memory: account, byName: map[string]*metric{}},
-		rules:   ruleTable{list: []ruleEntry{{}}, numbers: map[string]ruleNumber{"": 0}},
-		novelty: novelty{targets: map[uint64]watch{}},
+		index:        index{memory: account, byKey: map[uint64]*group{}, outputs: map[uint64]*output{}},
+		passthroughs: passthroughs{memory: account},
+		senders:      senders{memory: account, byCredentials: map[uint64]*sender{}},
+		metrics:      metrics{memory: account, byName: map[string]*metric{}},
+		rules:        ruleTable{list: []ruleEntry{{}}, numbers: map[string]ruleNumber{"": 0}},
+		novelty:      novelty{targets: map[uint64]watch{}},
 	}
 	t.clock.set(opts.Clock.Now(), opts.Now())
 	t.startedAt = t.clock.wall
@@ -94,7 +95,7 @@ func (a *Aggregator) lock() {
 }
 
 func (a *Aggregator) unlock() {
-	bytes := a.passthroughs.bytes + a.novelty.size() + a.deltas.size() + len(a.senders.byCredentials)*senderBytes
+	bytes := a.novelty.size() + a.deltas.size() + len(a.senders.byCredentials)*senderBytes
 	if a.closed {
 		a.memory.Close() // a write may still have been under way
 	} else if bytes != a.otherBytes {

@@ -54,6 +54,7 @@ func (k *closer) closeSlot(g *group, s *slot) {
 		g.followReplicas(s, isFirst, c)
 	}
 	if g.is(groupResumes) && g.lacksOldSource(s, isFirst, c) {
+		g.cursor = s.timestamp
 		return
 	}
 	// A slot of nothing but scrapes from before the floor only gives values to rise from.

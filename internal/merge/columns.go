@@ -34,6 +34,8 @@ type column struct {
 	rose bool
 	// hidden says that it is a bucket which some source lacks.
 	hidden bool
+	// optional says that some source has lacked it.
+	optional bool
 }
 
 const columnBytes = 64
@@ -161,7 +163,7 @@ func (t *columns) add(s *step) {
 		if isStale(v) {
 			s.after[i] = absent
 		}
-		if !c.isCounter() && !s.isDelta {
+		if c.optional = c.optional || isAbsent(v); !c.isCounter() && !s.isDelta {
 			continue
 		}
 		var rise float64

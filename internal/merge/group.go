@@ -191,11 +191,13 @@ func (g *group) isWhole(r *row, id scrapeID, c *clock, draining bool) bool {
 		}
 		return true
 	}
-	// A new source may lack parts that the rest have. In a backlog, one without +Inf, _sum or _count more likely has a shard that lags.
-	isBacklog := g.rows.newest(r)-g.rows.at(id).timestamp > waited+g.grace(c)
+	// A new source may have other buckets than the rest. One that lacks +Inf, _sum or _count,
+	// which all others have, more likely has a shard that lags.
+	expectsAll := g.is(groupStarted) || g.rows.newest(r)-g.rows.at(id).timestamp > waited+g.grace(c)
 	for i := range values {
-		if col := &g.columns.list[i]; isBacklog && isAbsent(values[i]) && (col.kind == series.Sum || col.kind == series.Count || math.IsInf(col.bound, 1)) {
-			return draining
+		col := &g.columns.list[i]
+		if expectsAll && isAbsent(values[i]) && !col.optional && (col.kind == series.Sum || col.kind == series.Count || math.IsInf(col.bound, 1)) {
+			return false
 		}
 	}
 	return draining || waited >= g.grace(c)

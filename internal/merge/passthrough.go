@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/series"
 )
@@ -90,7 +91,7 @@ func (k groupKey) passthroughKey() uint64 { return (k.output + series.ID(k.repli
 type passthroughs struct {
 	shards []passthroughShard // none, one or passthroughShards
 	used   int
-	bytes  int
+	memory *memory.Account
 }
 
 type passthroughShard struct {
@@ -102,7 +103,7 @@ type passthroughShard struct {
 const (
 	passthroughShards = 256
 	// A table starts as one shard, so that a thousand small tenants cost little.
-	splitPassthroughsAt = 4096
+	splitPassthroughsAt = 1 << 15
 )
 
 func (t *passthroughs) shardOf(key uint64) *passthroughShard {
@@ -132,13 +133,24 @@ func (t *passthroughs) get(key uint64) *passthrough {
 	return nil
 }
 
+func (s *passthroughShard) isFull() bool { return s.used >= s.homes*92/100 }
+
+// growth is what adding a key may cost.
+func (t *passthroughs) growth(key uint64) int {
+	if t.used > 0 && t.shardOf(key).isFull() {
+		return passthroughBytes * (1 + t.shardOf(key).used/6)
+	}
+	return passthroughBytes
+}
+
 // add makes the entry of a key that has none.
 func (t *passthroughs) add(key uint64, fingerprint uint32, c *clock) *passthrough {
 	if len(t.shards) == 0 {
 		t.shards = make([]passthroughShard, 1)
 	} else if len(t.shards) == 1 && t.used >= splitPassthroughsAt {
 		whole := t.shards[0].entries
-		*t = passthroughs{shards: make([]passthroughShard, passthroughShards)}
+		t.shards, t.used = make([]passthroughShard, passthroughShards), 0
+		t.memory.Give(len(whole) * passthroughBytes)
 		for _, p := range whole {
 			if p.id() != 0 {
 				t.insert(p)
@@ -154,7 +166,7 @@ func (t *passthroughs) add(key uint64, fingerprint uint32, c *clock) *passthroug
 func (t *passthroughs) insert(p passthrough) *passthrough {
 	s := t.shardOf(p.id())
 	for room := s.used + 1; ; room += room/8 + 1 {
-		if s.used < s.homes*92/100 {
+		if !s.isFull() {
 			at := s.search(p.id())
 			if gap := slices.IndexFunc(s.entries[at:], func(e passthrough) bool { return e.key == [8]byte{} }); gap >= 0 {
 				copy(s.entries[at+1:], s.entries[at:at+gap])
@@ -179,7 +191,7 @@ func (t *passthroughs) resize(s *passthroughShard, room int) {
 		}
 	}
 	s.entries = s.entries[:cap(s.entries)]
-	t.bytes += (len(s.entries) - len(old)) * passthroughBytes
+	t.memory.Force((len(s.entries) - len(old)) * passthroughBytes)
 }
 
 func (t *passthroughs) remove(key uint64) {

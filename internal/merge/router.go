@@ -126,7 +126,7 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 
 	need := groupBytes
 	if isAlone && !holds {
-		need = passthroughBytes
+		need = r.passthroughs.growth(key.passthroughKey())
 	}
 	// A series that was flowing is never turned away.
 	if !s.Moved && !isOwn && !r.metrics.hasRoom(family, need, &r.clock) {
@@ -138,7 +138,7 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 		s.Route, s.passthrough = Pass, p
 		return false
 	case isAlone && !holds:
-		family.passthroughBytes[0] += passthroughBytes
+		family.passthroughBytes[0] += passthroughBytes * 5 / 4
 		p = r.passthroughs.add(key.passthroughKey(), key.fingerprint(s.member), &r.clock)
 		if p.sender = from.number; r.leaps(s, p) {
 			p.flags |= isAhead
