@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
@@ -38,7 +37,7 @@ func (v view) metricWarnings(name string) []string {
 }
 
 func (v view) droppedForMemory(metric string) uint64 {
-	return v.merging.OutOfMemory[series.FamilyOf(metric)]
+	return v.merging.OutOfMemory[series.PartOfName(metric).Family]
 }
 
 // explainMerging adds what only the aggregator knows of a series that admission lets through.
@@ -48,13 +47,10 @@ func (v view) explainMerging(offered series.Labels, e report.Explanation) report
 		return e
 	}
 	metric := forwarded.Metric()
-	switch route, known, ok := v.t.merging.RouteOf(offered, forwarded); {
-	case ok && !known && v.droppedForMemory(metric) > 0:
+	switch {
+	case v.droppedForMemory(metric) > 0 && !v.t.merging.MayHave(offered, forwarded):
 		e.Verdict, e.As = report.Dropped, ""
 		e.Reason = "Merging " + metric + " has filled --memory.limit, so its new sources are dropped. Those that were flowing go on."
-	case ok && known && route == merge.Pass:
-		e.Verdict = report.Forwarded
-		e.Reason = strings.Replace(e.Reason, "It is merged with the other series that have the same labels.", "No other series has the new labels, so its samples pass as they are.", 1)
 	case e.Verdict == report.Merged && series.PartOf(forwarded).Kind == series.Quantile && v.merging.Withheld[metric] > 0:
 		e.Verdict, e.As = report.Dropped, ""
 		e.Reason = "Under the rules it has the same labels as another series, and quantiles can't be merged. The summary's _sum and _count are."

@@ -37,6 +37,10 @@ var codecs = []codec{{
 	save: func(t *tenant, emit func([]byte)) error { t.merging.Types().Save(emit); return nil },
 	load: func(t *tenant, data []byte) error { return t.merging.Types().Load(data) },
 }, {
+	kind: state.EndedSources,
+	save: func(*tenant, func([]byte)) error { return nil }, // they matter only for a moment
+	load: func(t *tenant, data []byte) error { return t.merging.EndSources(data) },
+}, {
 	kind:  state.Findings,
 	save:  single(func(t *tenant) ([]byte, error) { return t.detection.detector.MarshalBinary() }),
 	load:  func(t *tenant, data []byte) error { return t.detection.loadFindings(data, true) },

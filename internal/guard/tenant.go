@@ -17,7 +17,6 @@ import (
 	"github.com/cardguard/cardguard/internal/state"
 	"github.com/cardguard/cardguard/internal/usage/inventory"
 	"github.com/cardguard/cardguard/internal/window"
-	"github.com/cardguard/cardguard/series"
 )
 
 // tenant assembles the parts that count, limit and merge one tenant's series.

@@ -64,6 +64,8 @@ type tables struct {
 	rulesFiles *policy.Rules
 	// startedAt is the time of day at which the aggregator began.
 	startedAt int64
+	// seenJobs has the jobs of which a whole scrape has been seen, in the first slice.
+	seenJobs map[uint32]bool
 	// otherBytes is what the tables that don't pay for themselves were last charged.
 	otherBytes int
 	closed     bool
@@ -79,6 +81,7 @@ func New(opts Options) *Aggregator {
 		senders:      senders{memory: account, byCredentials: map[uint64]*sender{}},
 		metrics:      metrics{memory: account, byName: map[string]*metric{}},
 		rules:        ruleTable{list: []ruleEntry{{}}, numbers: map[string]ruleNumber{"": 0}},
+		seenJobs:     map[uint32]bool{},
 		novelty:      novelty{targets: map[uint64]watch{}},
 	}
 	t.clock.set(opts.Clock.Now(), opts.Now())

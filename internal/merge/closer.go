@@ -65,6 +65,9 @@ func (k *closer) closeSlot(g *group, s *slot) {
 
 // start prepares a group's first slot, which it may change. It reports whether that can close.
 func (k *closer) start(g *group, s *slot) bool {
+	if !s.draining && !g.rows.list[0].is(rowDelta) && k.seenJobs != nil {
+		k.seenJobs[g.job] = true
+	}
 	if g.is(groupHeld) {
 		if g.inFlight > 0 || k.release(g) {
 			return false

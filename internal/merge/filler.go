@@ -179,38 +179,3 @@ func (t *tables) newSeries(b *Batch, s *Source) *Series {
 	}
 	return made
 }
-
-// end says that a series no longer comes under the labels that it had. g is their group, or nil.
-func (f *filler) end(b *Batch, s *Source, g *group) {
-	if !s.hasSample {
-		return
-	}
-	marker := series.Sample{Timestamp: s.last.Timestamp, Value: staleMarker}
-	if b.samples = b.Samples(b.samples[:0], s.Entry); len(b.samples) > 0 {
-		marker.Timestamp = b.samples[0].Timestamp
-	}
-	if g != nil {
-		s.group = g
-		if r := g.rows.find(s.member); r != nil {
-			if at, ok := f.addColumn(b, s, false); ok {
-				g.movedAt = max(g.movedAt, marker.Timestamp)
-				g.take(r, at, marker, nil, &f.clock)
-				f.index.wait(g, &f.clock)
-				f.index.recharge(g)
-			}
-		}
-		return
-	}
-	if p := f.passthroughs.get(b.keyOf(s).passthroughKey()); p != nil {
-		if p.fingerprint() != b.keyOf(s).fingerprint(s.member) {
-			return // another series has those labels now
-		}
-		p.note(marker, false, p.sender, &f.clock)
-	} else if o := f.index.outputs[s.output.Mixed()]; o != nil {
-		if o.groups != nil || marker.Timestamp < o.floor {
-			return
-		}
-		o.floor = marker.Timestamp
-	}
-	f.out.add(f.newSeries(b, s), marker.Timestamp, marker.Value, nil)
-}

@@ -40,6 +40,8 @@ type group struct {
 	// inFlight counts the sources that have been routed here, and not yet committed.
 	inFlight int32
 	bytes    int32
+	// job is the [Batch.jobOf] of its first source.
+	job uint32
 	// typed is the version of the rules and types that the columns follow.
 	typed uint32
 	// number is its value of [SenderLabel], or 0 for none.
@@ -156,20 +158,20 @@ func (r *row) learnInterval(gap int64) {
 
 func (g *group) noteEvidence(column int, before scrapeID, s series.Sample, h *histogram.FloatHistogram) {
 	col := &g.columns.list[column]
-	switch evidence := &col.metric.evidence; {
+	switch {
 	case h != nil:
 		if x, isGauge := col.openExtra(), h.CounterResetHint == histogram.GaugeType; !x.hasNatives || x.gaugeHint != isGauge {
 			x.hasNatives, x.gaugeHint, g.typed = true, isGauge, 0
 		}
 	case !col.observed:
 	case isStale(s.Value):
-		evidence.AddChurn()
+		col.metric.evidence.AddChurn()
 	case before == 0:
-		if evidence.AddSource(s.Timestamp, s.Value); g.is(groupStarted) {
-			evidence.AddChurn()
+		if col.metric.evidence.AddSource(s.Timestamp, s.Value); g.is(groupStarted) {
+			col.metric.evidence.AddChurn()
 		}
 	default:
-		evidence.AddStep(s.Timestamp, g.rows.valuesOf(before)[column], s.Value)
+		col.metric.evidence.AddStep(s.Timestamp, g.rows.valuesOf(before)[column], s.Value)
 	}
 }
 

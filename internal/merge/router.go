@@ -122,7 +122,7 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 	}
 	family, rule := r.metrics.get(b.familyOf(s), &r.clock), r.rules.number(s.Rule)
 	isAlone := !wasMerged && !b.Entries[s.Entry].Delta && (isOwn || p == nil && !s.Shared)
-	holds := isAlone && isLive && (r.leaps(s, p) || s.removes && r.mayHaveBeenMerged(s, rule)) && r.memory.HasSpareRoom(groupBytes)
+	holds := isAlone && isLive && (r.leaps(s, p) || s.removes && r.mayHaveBeenMerged(b, s, rule)) && r.memory.HasSpareRoom(groupBytes)
 
 	need := groupBytes
 	if isAlone && !holds {
@@ -147,11 +147,11 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 	}
 
 	s.group = r.index.add(key, family, 0, &r.clock)
-	if holds {
+	if s.group.job = b.jobOf(s); holds {
 		s.group.flags, s.group.heldBy = s.group.flags|groupHeld, rule
 		r.rules.list[rule].held++
 	}
-	if p == nil && !s.Moved && (wasMerged || r.mayHaveBeenMerged(s, rule)) {
+	if p == nil && !s.Moved && (wasMerged || r.mayHaveBeenMerged(b, s, rule)) {
 		if s.group.flags |= groupResumes; wasMerged {
 			s.group.oldUntil = r.clock.wall
 		}
@@ -170,10 +170,18 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 
 // mayHaveBeenMerged reports whether the storage may have a merged series under a source's
 // labels, from a guard whose state is lost. The source's own value would then be a jump.
-func (r *router) mayHaveBeenMerged(s *Source, rule ruleNumber) bool {
-	isEarly := r.clock.ticks-r.startTick < window.TicksPerSlice || s.last.Timestamp < r.startedAt
-	return !r.knowsPast && isEarly && (r.rules.list[rule].hasMerged || r.rules.list[rule].held < maxHeldAlone)
+func (r *router) mayHaveBeenMerged(b *Batch, s *Source, rule ruleNumber) bool {
+	if r.knowsPast || !r.rules.list[rule].hasMerged && r.rules.list[rule].held >= maxHeldAlone {
+		return false
+	}
+	isBacklog := s.last.Timestamp < r.startedAt-sendDeadline
+	return isBacklog || r.clock.ticks-r.startTick < window.TicksPerSlice && !r.seenJobs[b.jobOf(s)]
 }
+
+// jobLabels tell apart the senders' jobs, whose scrapes come in their own time.
+var jobLabels = []string{"cluster", "job", "prometheus"}
+
+func (b *Batch) jobOf(s *Source) uint32 { return uint32(b.Terms(s.Entry, jobLabels) + b.Credentials) }
 
 // continuePassthrough makes the source that has passed so far the first row of a new group.
 func (r *router) continuePassthrough(b *Batch, s *Source, p *passthrough) {

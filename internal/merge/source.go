@@ -211,9 +211,9 @@ func (b *Batch) storedLabelsOf(s *Source) series.Labels {
 // familyOf returns a source's forwarded name, without the suffix of a part.
 func (b *Batch) familyOf(s *Source) string {
 	if s.Metric == "" {
-		return series.FamilyOf(b.labelsOf(s).Metric())
+		return series.PartOfName(b.labelsOf(s).Metric()).Family
 	}
-	return series.FamilyOf(s.Metric)
+	return series.PartOfName(s.Metric).Family
 }
 
 // newest returns the last sample of an entry. For a native histogram its value is only stale, or not.

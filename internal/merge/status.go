@@ -95,6 +95,9 @@ func (a *Aggregator) expire(newWindow bool) {
 	a.senders.expire(&a.clock)
 	a.novelty.expire(a.clock.ticks)
 	a.deltas.rotate()
+	if a.clock.ticks-a.router.startTick >= window.TicksPerSlice {
+		a.seenJobs = nil
+	}
 	for _, m := range a.metrics.byName {
 		if m.behaviour != 0 || m.bytes > 0 {
 			// The table of types keeps what is asked for.

@@ -124,6 +124,9 @@ func (m *Merging) Restart(records []state.Record) (skipped error) {
 // StandBy says whether another guard merges the tenant's series.
 func (m *Merging) StandBy(standby bool) { m.standby.Store(standby) }
 
+// IsStandingBy reports what StandBy last said.
+func (m *Merging) IsStandingBy() bool { return m.standby.Load() }
+
 // Save emits the records that outlive a crash. With clean, after Drain, it adds the totals and what was not sent.
 func (m *Merging) Save(clean bool, emit state.Emit) {
 	if !m.hasSources.Load() {
@@ -158,10 +161,10 @@ func (m *Merging) Known() (records []state.Record) {
 // Types returns the types of the tenant's metrics.
 func (m *Merging) Types() *metrictype.Table { return m.opts.Aggregator.Types }
 
-// RouteOf is [merge.Aggregator.RouteOf]. Unless ok, another guard merges, and this one can't tell.
-func (m *Merging) RouteOf(offered, forwarded series.Labels) (route merge.Route, known, ok bool) {
-	route, known = m.current.Load().RouteOf(offered, forwarded)
-	return route, known, !m.standby.Load()
+// MayHave reports whether a series is a source that has its memory. A guard that stands by can't tell.
+func (m *Merging) MayHave(offered, forwarded series.Labels) bool {
+	_, known := m.current.Load().RouteOf(offered, forwarded)
+	return known || m.standby.Load()
 }
 
 // IsEmpty reports whether nothing would be lost with the tenant.
@@ -182,6 +185,11 @@ func (m *Merging) Route(ctx context.Context, w *Write) (failure remotewrite.Answ
 		b.Sources = append(b.Sources, merge.Source{
 			Entry: i, Edit: class.Edit, EditID: class.EditID, Metric: class.Metric(), Rule: class.Rule, Shared: class.Shared,
 		})
+	}
+	for _, change := range w.Admitted.Changes {
+		if i, found := slices.BinarySearch(w.Sources, change.Entry); found {
+			b.Sources[i].Moved = true
+		}
 	}
 	m.hasSources.Store(true)
 	if r.Route(b); b.Merges {
@@ -215,6 +223,7 @@ func (m *Merging) Abort(w *Write) {
 func (m *Merging) Commit(w *Write) {
 	learnTypes(w, m.Types(), m.opts.Journal.As(state.Types))
 	m.watch(w)
+	m.endFormerLabels(w)
 	b, r := &w.routing.batch, w.routing.merger
 	if r == nil {
 		return
@@ -235,14 +244,42 @@ func (m *Merging) Commit(w *Write) {
 		switch samples := int(entry.Samples + entry.Histograms); source.Route {
 		case merge.Merge:
 			w.MergedSamples += uint64(samples)
-			class.CountMerged(samples)
+			class.CountMerged(samples, 0)
 		case merge.Hold:
 			w.MergedSamples += uint64(samples)
 		default:
-			class.CountDropped(samples)
+			class.CountMerged(0, samples)
 		}
 	}
 }
+
+// endFormerLabels lists the series whose labels have changed, so that they get a stale marker under the old ones.
+// A guard that stands by sends those itself, except for the sources of merged series, which it tells the owner of.
+func (m *Merging) endFormerLabels(w *Write) {
+	if len(w.Admitted.Changes) == 0 {
+		return
+	}
+	b, isStandby := &w.routing.batch, m.standby.Load()
+	if w.routing.merger == nil {
+		w.routing.merger, b.Batch, b.Credentials = m.current.Load(), w.Request.Batch(), w.From.Credentials
+	}
+	var merged []merge.Source
+	for _, change := range w.Admitted.Changes {
+		if source := (merge.Source{Entry: change.Entry, Edit: change.Former}); isStandby && change.WasMerged {
+			merged = append(merged, source)
+		} else {
+			b.Ended = append(b.Ended, source)
+		}
+	}
+	if len(merged) > 0 {
+		m.opts.Journal(state.EndedSources, w.routing.merger.RecordEnds(b, merged))
+	}
+	m.hasSources.Store(true)
+	w.routing.merger.queue.NoteSender(w.From)
+}
+
+// EndSources applies another guard's record of the kind [state.EndedSources].
+func (m *Merging) EndSources(data []byte) error { return m.current.Load().ApplyEnds(data) }
 
 // watch tells the aggregator, once a slice, of the targets that send and of the series that may become sources.
 func (m *Merging) watch(w *Write) {
@@ -257,7 +294,7 @@ func (m *Merging) watch(w *Write) {
 		if miss.Counted || class == admission.Relayed {
 			continue
 		}
-		if class.Foldable || class.Action == admission.Drop && !class.AllHidden {
+		if class.Foldable || class.Refused {
 			r.known = append(r.known, miss.Entry)
 		}
 		if class.Action != admission.Drop {

@@ -18,6 +18,7 @@ const (
 	History
 	ClockLead
 	UnsentSamples
+	EndedSources
 )
 
 // Trait says how long a kind of record holds, or where it goes in a cluster.
@@ -50,6 +51,7 @@ var traits = [256]Trait{
 	MergeTotals:   HandedOver | OfAggregator,
 	ClockLead:     OutlivesCrash | EachPublishes,
 	UnsentSamples: HandedOver | OfAggregator,
+	EndedSources:  Replicated,
 	Sketches:      EachPublishes,
 	RuleTotals:    0,
 	History:       0,

@@ -52,8 +52,14 @@ func (a aggregator) findOwner(mayRelay bool) (owner *cluster.Member, found bool)
 
 func (a aggregator) Commit(w *stage.Write)     { a.Merging.Commit(w) }
 func (a aggregator) Abort(w *stage.Write)      { a.Merging.Abort(w) }
-func (a aggregator) Flush(ctx context.Context) { a.whileOwner(ctx, a.Merging.Flush) }
 func (a aggregator) Drain(ctx context.Context) { a.whileOwner(ctx, a.Merging.Drain) }
+
+func (a aggregator) Flush(ctx context.Context) {
+	if a.Merging.IsStandingBy() {
+		a.Merging.Flush(ctx) // it has only stale markers
+	}
+	a.whileOwner(ctx, a.Merging.Flush)
+}
 
 func (a aggregator) Advance() {
 	if a.owner.isOwner() {

@@ -1,0 +1,86 @@
+package merge
+
+import (
+	"github.com/cardguard/cardguard/internal/record"
+	"github.com/cardguard/cardguard/series"
+)
+
+// A series whose labels a rule begins or ceases to change ends under its old ones. Left to
+// linger there for PromQL's five minutes, it would count twice in a sum.
+
+// end ends a source. g is the group of its old labels, or nil.
+func (f *filler) end(b *Batch, s *Source, g *group) {
+	if !s.hasSample {
+		return
+	}
+	marker := series.Sample{Timestamp: b.firstTimestamp(s), Value: staleMarker}
+	if g != nil {
+		if r := g.rows.find(s.member); r != nil {
+			// A group that was loaded needs the labels for its own stale marker.
+			s.group = g
+			if at, ok := f.addColumn(b, s, false); ok {
+				f.endPart(g, r, at, marker.Timestamp)
+			}
+		}
+		return
+	}
+	if p := f.passthroughs.get(b.keyOf(s).passthroughKey()); p != nil {
+		if p.fingerprint() != b.keyOf(s).fingerprint(s.member) {
+			return // another series has those labels now
+		}
+		p.note(marker, false, p.sender, &f.clock)
+	} else if o := f.index.outputs[s.output.Mixed()]; o != nil {
+		if o.groups != nil || marker.Timestamp < o.floor {
+			return
+		}
+		o.floor = marker.Timestamp
+	}
+	f.out.add(f.newSeries(b, s), marker.Timestamp, marker.Value, nil)
+}
+
+func (b *Batch) firstTimestamp(s *Source) int64 {
+	if b.samples = b.Samples(b.samples[:0], s.Entry); len(b.samples) > 0 {
+		return b.samples[0].Timestamp
+	}
+	return s.last.Timestamp
+}
+
+func (t *tables) endPart(g *group, r *row, column int, timestamp int64) {
+	g.movedAt = max(g.movedAt, timestamp)
+	g.take(r, column, series.Sample{Timestamp: timestamp, Value: staleMarker}, nil, &t.clock)
+	t.index.wait(g, &t.clock)
+	t.index.recharge(g)
+}
+
+// RecordEnds is for sources that another guard merges. It returns a record for that guard's
+// [Aggregator.ApplyEnds]: for each the words output, replica, member, part and timestamp.
+func (a *Aggregator) RecordEnds(b *Batch, ended []Source) []byte {
+	var w record.Writer
+	for i := range ended {
+		s := &ended[i]
+		if b.identify(a.hasher, s); s.hasSample {
+			for _, word := range [...]uint64{uint64(s.output), b.Entries[s.Entry].Replica, s.member, s.part, uint64(b.firstTimestamp(s))} {
+				w.Word(word)
+			}
+		}
+	}
+	return w.Data()
+}
+
+// ApplyEnds ends the sources of such a record.
+func (a *Aggregator) ApplyEnds(data []byte) error {
+	a.lock()
+	defer a.unlock()
+	r := record.NewReader(data)
+	for r.More() {
+		output, replica, member, part, timestamp := series.ID(r.Word()), r.Word(), r.Word(), r.Word(), int64(r.Word())
+		if o := a.index.outputs[output.Mixed()]; o != nil && r.Err() == nil {
+			for g := range o.all() {
+				if source, at := g.rows.find(member), g.columns.find(part); g.key.replica == replica && source != nil && at >= 0 {
+					a.endPart(g, source, at, timestamp)
+				}
+			}
+		}
+	}
+	return r.Err()
+}
