@@ -74,7 +74,15 @@ func (g *group) is(flags groupFlags) bool { return g.flags&flags != 0 }
 // groupBytes is what a group costs without rows and columns, with its output and their places in the index.
 const groupBytes = 352 + 32 + 3*mapEntryBytes
 
-func (g *group) size() int { return groupBytes + g.rows.size() + g.columns.size() }
+// newGroupBytes also has room for the first row and column, which can't be refused.
+const newGroupBytes = groupBytes + 512
+
+func (g *group) size() int {
+	if len(g.columns.list) == 0 {
+		return newGroupBytes
+	}
+	return groupBytes + g.rows.size() + g.columns.size()
+}
 
 // width is the scrape interval, or a tick while that is unknown.
 func (g *group) width(c *clock) int64 {

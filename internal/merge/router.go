@@ -122,9 +122,9 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 	}
 	family, rule := r.metrics.get(b.familyOf(s), &r.clock), r.rules.number(s.Rule)
 	isAlone := !wasMerged && !b.Entries[s.Entry].Delta && (isOwn || p == nil && !s.Shared)
-	holds := isAlone && isLive && (r.leaps(s, p) || s.removes && r.mayHaveBeenMerged(b, s, rule)) && r.memory.HasSpareRoom(groupBytes)
+	holds := isAlone && isLive && (r.leaps(s, p) || s.removes && r.mayHaveBeenMerged(b, s, rule)) && r.memory.HasSpareRoom(newGroupBytes)
 
-	need := groupBytes
+	need := newGroupBytes
 	if isAlone && !holds {
 		need = r.passthroughs.growth(key.passthroughKey())
 	}
