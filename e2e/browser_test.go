@@ -222,7 +222,7 @@ func (b tab) until(condition string) {
 	harness.Eventually(b.t, condition, func() error {
 		holds, err := chromedp.Run(b.ctx, chromedp.Evaluate[bool]("Boolean("+condition+")"))
 		if err == nil && !holds {
-			err = fmt.Errorf("the page reads:\n%s", b.text(`document.body?.innerText ?? ""`))
+			err = fmt.Errorf("the page reads:\n%s", b.text(`document.body?.innerText.replace(/^.*UTC [\d, ]+\n/gm, "") ?? ""`))
 		}
 		return err
 	})

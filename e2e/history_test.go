@@ -149,3 +149,29 @@ func TestAFullDiskStopsOnlyTheHistory(t *testing.T) {
 	harness.Get(t, "http://"+web+"/history", nil)
 	g.Kill()
 }
+
+func TestAGuardThatJoinsHasTheClustersHistory(t *testing.T) {
+	t.Parallel()
+	options := harness.GuardOptions{
+		Rules: "limits: [{name: cap, max_series: 10}]", Window: 8 * time.Second, Flags: []string{"--cluster.url=" + harness.StartValkey(t).URL},
+	}
+	first := harness.StartGuard(t, options)
+	var clock scrapeClock
+	var events []report.Event
+	harness.Eventually(t, "the budget is full, and some time has passed", func() error {
+		harness.Write(t, first.WriteURL, nil, perUser(clock.next(), 1, "visits", 0, 50)...)
+		events = harness.GetData[[]report.Event](t, first.URL+"/api/v1/events", nil)
+		return equal("events and points", len(events) == 2 && len(harness.GetData[report.History](t, first.URL+"/api/v1/history", nil).Times) > 15, true)
+	})
+
+	joined := time.Now()
+	second := harness.StartGuard(t, options)
+	harness.Eventually(t, "the new guard has the team's figures", func() error {
+		harness.Write(t, first.WriteURL, nil, perUser(clock.next(), 1, "visits", 0, 50)...)
+		teams := harness.GetData[[]report.Team](t, second.URL+"/api/v1/teams", nil)
+		return equal(fmt.Sprint(teams), len(teams) == 1 && teams[0].RefusedSeries == 40 && teams[0].SamplesPerSecond > 0, true)
+	})
+	expect(t, equal("its events", fmt.Sprint(harness.GetData[[]report.Event](t, second.URL+"/api/v1/events", nil)), fmt.Sprint(events)))
+	h := harness.GetData[report.History](t, second.URL+"/api/v1/history?start=0", nil)
+	expect(t, equal("it has points from before it joined", h.Times[1].Before(joined), true))
+}

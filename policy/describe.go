@@ -34,6 +34,19 @@ func (r *Rule) Spec() Spec {
 	return e
 }
 
+// ValueIn returns the value of a label that all series of one of a limit's budgets share, or nil.
+func (r *Rule) ValueIn(label string, by []string) *string {
+	if i := slices.Index(r.By, label); i >= 0 {
+		return new(by[i])
+	}
+	for _, m := range r.scope.match.labels {
+		if m.Name == label && m.Type == labels.MatchEqual {
+			return new(m.Value)
+		}
+	}
+	return nil
+}
+
 // spelledOut returns the matchers, with all the parts for a name that stands for its family.
 func (s *selector) spelledOut() []*labels.Matcher {
 	all := slices.Clone(s.labels)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/cardguard/cardguard/internal/cli/analyze"
 	"github.com/cardguard/cardguard/internal/cli/fetch"
+	"github.com/cardguard/cardguard/internal/cli/review"
 	"github.com/cardguard/cardguard/internal/cli/terminal"
 	"github.com/cardguard/cardguard/internal/cli/textreport"
 	"github.com/cardguard/cardguard/internal/report"
@@ -31,7 +32,10 @@ Examples:
   cardguard analyze --rules.file=rules.yaml --label=job=api metrics.txt
 
   # In CI: fail when a change adds more than 5% of series.
-  curl -s localhost:8080/metrics | cardguard analyze --baseline=main.txt --max-growth=5% -`
+  curl -s localhost:8080/metrics | cardguard analyze --baseline=main.txt --max-growth=5% -
+
+  # Will twelve replicas of this build fit in their team's budget?
+  cardguard analyze --url=http://cardguard:9202 --label=namespace=checkout --replicas=12 --baseline=main.txt new.txt`
 
 const (
 	exitExceeded = 1
@@ -43,6 +47,7 @@ type analyzeCommand struct {
 	rules  rulesFlags
 	http   httpFlags
 	output outputFlags
+	review reviewFlags
 
 	sources, labels                     []string
 	tenant, metric, baseline, maxGrowth string
@@ -62,11 +67,12 @@ func addAnalyzeCommand(app *kingpin.Application) {
 	cmd.Arg("source", "Files, URLs, or - for standard input.").StringsVar(&c.sources)
 	cmd.Flag("rules.file", "Rules to apply. Repeatable, and may be a glob.").PlaceHolder("FILE").StringsVar(&c.rules.patterns)
 	cmd.Flag("label", "A label that Prometheus would add to this target. Repeatable.").PlaceHolder("NAME=VALUE").StringsVar(&c.labels)
-	cmd.Flag("tenant", "The tenant whose rules apply.").StringVar(&c.tenant)
+	cmd.Flag("tenant", "The tenant whose rules apply. At a guard, the default is the largest.").IsSetByUser(&c.review.hasTenant).StringVar(&c.tenant)
 	cmd.Flag("metric", "Show the labels of this metric, instead of the overview.").StringVar(&c.metric)
 	cmd.Flag("baseline", "An earlier scrape body, or an earlier --output=json, to compare with.").
 		PlaceHolder("FILE").IsSetByUser(&c.hasBaseline).StringVar(&c.baseline)
 	cmd.Flag("max-growth", "How far the offered series may exceed the baseline's.").Default("10%").IsSetByUser(&c.hasMaxGrowth).StringVar(&c.maxGrowth)
+	c.review.add(cmd)
 	c.output.addFormat(cmd)
 	c.output.addLimit(cmd)
 	cmd.Flag("max-size", "The largest body to read into memory.").Default("2GiB").SetValue(&c.maxSize)
@@ -108,7 +114,7 @@ func (c *analyzeCommand) run() (exceeded []string, err error) {
 		exceeded = append(exceeded, fmt.Sprintf("series grew from %s to %s (%s), past --max-growth=%s",
 			terminal.Count(g.Total.Before), terminal.Count(g.Total.Now), g.Total.Percent(), c.maxGrowth))
 	}
-	return exceeded, c.print(result, limit)
+	return append(exceeded, c.review.exceeded()...), c.print(result, limit)
 }
 
 func (c *analyzeCommand) analyze(limit int) (result analyzed, err error) {
@@ -132,9 +138,18 @@ func (c *analyzeCommand) analyze(limit int) (result analyzed, err error) {
 		return result, err
 	}
 
+	opts = c.review.begin(opts)
+	read := func(source string, isBaseline bool) (fetch.Body, error) {
+		body, err := reader.Read(source)
+		if err != nil {
+			return body, err
+		}
+		return c.review.deploy(body, isBaseline, reader.MaxBytes)
+	}
+
 	var baseline *analyze.Baseline
 	if c.baseline != "" {
-		body, err := reader.Read(c.baseline)
+		body, err := read(c.baseline, true)
 		if err == nil {
 			baseline, err = analyze.ReadBaseline(opts, body)
 		}
@@ -145,14 +160,17 @@ func (c *analyzeCommand) analyze(limit int) (result analyzed, err error) {
 	bodies := make([]fetch.Body, len(c.sources))
 	for i, source := range c.sources {
 		// kingpin hands a lone "-" over as "".
-		if bodies[i], err = reader.Read(cmp.Or(source, "-")); err != nil {
+		if bodies[i], err = read(cmp.Or(source, "-"), false); err != nil {
 			return result, err
 		}
 	}
-	if result.Analysis, err = analyze.Run(opts, bodies...); err == nil && baseline != nil {
+	if result.Analysis, err = analyze.Run(opts, bodies...); err != nil {
+		return result, err
+	}
+	if baseline != nil {
 		result.growth = new(result.Compare(baseline, limit))
 	}
-	return result, err
+	return result, c.review.judge(opts, fetch.Guard{Client: reader.Client}, result.growth)
 }
 
 func (c *analyzeCommand) print(result analyzed, limit int) error {
@@ -163,10 +181,17 @@ func (c *analyzeCommand) print(result analyzed, limit int) error {
 	if result.growth != nil {
 		overview.Drivers = result.growth.Drivers
 	}
-	return printReport(&c.output, overview, func(p *terminal.Printer, r report.Report) {
-		textreport.Report(p, r, result.WidestLabels(r.Metrics, labelsPerMetric))
+	overview.Warnings = append(overview.Warnings, c.review.warnings...)
+	type reviewed struct {
+		report.Report
+		AtTheGuard []review.Verdict `json:"guard_budgets,omitempty"`
+	}
+	verdicts := c.review.verdicts[:min(limit, len(c.review.verdicts))]
+	return printReport(&c.output, reviewed{overview, verdicts}, func(p *terminal.Printer, r reviewed) {
+		textreport.Report(p, r.Report, result.WidestLabels(r.Metrics, labelsPerMetric))
 		if result.growth != nil {
 			textreport.Growth(p, *result.growth)
 		}
+		review.Print(p, r.AtTheGuard)
 	})
 }

@@ -60,10 +60,10 @@ func (c *Controller) limits(planner *policy.Planner, n int, team *string, refusi
 		if r.series += b.series; len(b.by) != len(r.rule.By) || b.places() == 0 && !refuses && !r.rule.DryRun {
 			continue
 		}
-		if i := slices.Index(r.rule.By, c.env.TeamLabel); team != nil && (i < 0 || b.by[i] != *team) {
+		one := budgetReport{budget: b, by: b.by, refuses: refuses}
+		if one.Team = r.rule.ValueIn(c.env.TeamLabel, b.by); team != nil && (one.Team == nil || *one.Team != *team) {
 			continue
 		}
-		one := budgetReport{budget: b, by: b.by, refuses: refuses}
 		one.Used, one.Peak, one.Ended, one.RefusedSamples = b.used(), max(b.peak, b.used()), b.ended-b.lent, b.refused.Samples()
 		one.Starting = b.starting()
 		if one.Max, _ = planner.Max(r.rule.Name, b.by); r.rule.DryRun {

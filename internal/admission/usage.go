@@ -93,9 +93,25 @@ func (c *Controller) ForwardedOfTeam(metricName, team string) int {
 // Metrics returns the usage of every metric, in no order.
 func (c *Controller) Metrics() []Usage { return c.metricsOf(func(*group) bool { return true }) }
 
-// TeamMetrics returns the usage of every metric within one team, in no order.
-func (c *Controller) TeamMetrics(team string) []Usage {
-	return c.metricsOf(func(g *group) bool { return *g.team.name.Load() == team })
+// TeamMetrics returns the usage of every metric within each of these teams, in no order.
+func (c *Controller) TeamMetrics(teams []string) map[string][]Usage {
+	all, places := map[string][]Usage{}, map[string]map[*metric]int{}
+	for _, name := range teams {
+		places[name] = map[*metric]int{}
+	}
+	for g := range reading(c, c.groups.byKey) {
+		team := *g.team.name.Load()
+		if places[team] == nil {
+			continue
+		}
+		i, has := places[team][g.metric]
+		if !has {
+			i, places[team][g.metric] = len(all[team]), len(all[team])
+			all[team] = append(all[team], Usage{Name: g.metric.name})
+		}
+		all[team][i].add(&c.groups, g, max(g.metric.since, g.team.since))
+	}
+	return all
 }
 
 // Metric returns the usage of one metric.

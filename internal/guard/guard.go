@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"math/rand/v2"
 	"sync"
@@ -42,6 +43,8 @@ type Options struct {
 	HasQueries bool
 	// HistoryRetention may be 0, for the default.
 	HistoryRetention time.Duration
+	// MissedHistory may be nil. It fetches what another guard's [Guard.ExportHistory] writes.
+	MissedHistory func(since time.Time) io.ReadCloser
 	// Deployment is nil for a guard that works alone. The guard joins it, and leaves it in Close.
 	Deployment stage.Deployment
 	// ChangedQueries names the known queries whose answers a suggested rule would change. It may be nil.
@@ -112,11 +115,11 @@ func (g *Guard) start() error {
 	if err != nil {
 		return err
 	}
-	if err := g.openHistory(); err != nil {
-		return err
-	}
 	seed, err := g.opts.Deployment.Join(own)
 	if err != nil {
+		return err
+	}
+	if err := g.openHistory(); err != nil {
 		return err
 	}
 	g.hasher = series.NewHasher(seed)

@@ -1,21 +1,31 @@
 package guard
 
 import (
+	"io"
+	"slices"
+	"time"
+
 	"github.com/cardguard/cardguard/internal/history"
 	"github.com/cardguard/cardguard/internal/report"
 )
 
-// recordedBudgets is how many budgets of each limit the history looks at.
-const recordedBudgets = 200
+// How much of a tenant the history looks at, beside its metrics and teams.
+const recordedBudgets, teamsWithMetrics, metricsOfATeam = 200, 50, 8
 
 // openHistory bounds the file by the memory limit, since its pages are resident while they are read.
 func (g *Guard) openHistory() (err error) {
 	g.history, err = history.Open(history.Options{
 		Dir: g.opts.StoragePath, Window: g.opts.Window, Retention: g.opts.HistoryRetention, MaxBytes: min(256<<20, g.opts.MemoryLimit/8),
 		TeamLabel: g.opts.TeamLabel, Rules: g.currentRules(), Memory: g.memory, Logger: g.opts.Logger, Now: g.opts.Now,
+		Missed: g.opts.MissedHistory,
 	})
 	g.Past = g.history
 	return err
+}
+
+// ExportHistory writes the history since a time, for a guard that has missed it.
+func (g *Guard) ExportHistory(to io.Writer, since time.Time) error {
+	return g.history.Export(to, since)
 }
 
 // subject is a tenant as the history sees it.
@@ -24,10 +34,16 @@ type subject struct{ view }
 func (s subject) Total() report.Metric { return s.total() }
 
 func (s subject) Findings() []report.Finding {
-	return append(s.t.detection.findings(), s.t.detection.detector.Resolved()...)
+	return slices.Concat(s.t.detection.findings(), s.t.detection.detector.Resolved())
 }
 
 func (s subject) Details() history.Details {
-	rules, _ := s.rules(report.Query{Limit: recordedBudgets, BusyRules: true})
-	return history.Details{Metrics: s.metrics(), Rules: rules}
+	teams := s.teams()
+	d := history.Details{Metrics: s.metrics(), Teams: teams.All()}
+	d.Rules, _ = s.rules(report.Query{Limit: recordedBudgets, BusyRules: true})
+	d.TeamMetrics = teams.Metrics(head(d.Teams, teamsWithMetrics))
+	for team, metrics := range d.TeamMetrics {
+		d.TeamMetrics[team] = head(metrics, metricsOfATeam)
+	}
+	return d
 }

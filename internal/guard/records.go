@@ -8,6 +8,7 @@ import (
 	"github.com/cardguard/cardguard/internal/rulestats"
 	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/state"
+	"github.com/cardguard/cardguard/internal/teams"
 )
 
 // codec saves and loads one kind of a tenant's records. When it does is up to the
@@ -54,6 +55,11 @@ var codecs = []codec{{
 	save:  saveSketches,
 	load:  func(t *tenant, data []byte) error { return t.counts.tracker.UnmarshalBinary(data) },
 	merge: addSketches,
+}, {
+	kind:  state.LeftOut,
+	save:  func(t *tenant, emit func([]byte)) error { t.leftOut.Save(emit); return nil },
+	load:  func(t *tenant, data []byte) error { return t.leftOut.Merge(data, true) },
+	merge: func(t *tenant, data []byte, withValues bool) error { return t.leftOut.Merge(data, withValues) },
 }, {
 	kind: state.History,
 	save: func(*tenant, func([]byte)) error { return nil }, // the history has its own file since format 2
@@ -161,5 +167,8 @@ func (r replica) MoveClock(now float64) { r.t.moveClock(now) }
 
 func (r replica) Summary() (stage.Summary, error) {
 	ledger := r.t.ledger
-	return stage.Summary{Exact: ledger.Health().Exact, Total: ledger.Total(), Metrics: ledger.Metrics(), Rules: ledger.RuleTotals(), LastSample: r.t.lastSample.Load()}, nil
+	return stage.Summary{
+		Exact: ledger.Health().Exact, Total: ledger.Total(), Metrics: ledger.Metrics(), Teams: teams.RatesOf(ledger),
+		Rules: ledger.RuleTotals(), LastSample: r.t.lastSample.Load(),
+	}, nil
 }

@@ -55,19 +55,28 @@ func (g *Guard) sections(tenant string) (names []string) {
 	return names
 }
 
-func (v view) report(q report.Query) report.Report {
+// summary is the part of a report that has no list but the findings.
+func (v view) summary(q report.Query) report.Report {
 	t, total := v.t, v.total()
-	r := report.Report{
+	return report.Report{
 		Tenant: q.Tenant, WindowSeconds: t.guard.opts.Window.Seconds(),
 		OfferedSeries: total.OfferedSeries, ForwardedSeries: total.ForwardedSeries,
 		SamplesPerSecond: total.SamplesPerSecond, LastSample: v.lastSample(), Sections: t.guard.sections(t.name),
 		Exact: v.isExact(), LearningUntil: t.detection.detector.LearningUntil(), Warnings: v.warnings(),
-		Findings: head(t.detection.findings(), q.Limit),
+		Findings: t.detection.findings(),
 	}
+}
+
+func (v view) report(q report.Query) report.Report {
+	if q.Team != nil {
+		return v.teamReport(q)
+	}
+	r := v.summary(q)
+	r.Findings = head(r.Findings, q.Limit)
 	r.Rules, r.SavedByDryRuns = v.rules(q)
 	finds := report.Searcher(q.Search)
 	r.Metrics = head(slices.DeleteFunc(v.metrics(), func(m report.Metric) bool { return !finds(m.Name) }), q.Limit)
-	for _, d := range t.counts.tracker.Drivers(q.Limit) {
+	for _, d := range v.t.counts.tracker.Drivers(q.Limit) {
 		r.Drivers = append(r.Drivers, report.Driver(d))
 	}
 	return r

@@ -15,6 +15,7 @@ import (
 	"github.com/cardguard/cardguard/internal/sendqueue"
 	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/state"
+	"github.com/cardguard/cardguard/internal/teams"
 	"github.com/cardguard/cardguard/internal/usage/inventory"
 	"github.com/cardguard/cardguard/internal/window"
 )
@@ -30,6 +31,7 @@ type tenant struct {
 	ledger    *admission.Controller
 	merging   *stage.Merging
 	counts    counts
+	leftOut   *teams.LeftOut
 	inventory *inventory.Inventory
 	detection *detection
 	redactor  redactor
@@ -71,6 +73,7 @@ func (g *Guard) newTenant(name string) *tenant {
 
 	t.counts.account = t.newAccount(memory.Sketches)
 	t.counts.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: g.hasher, Memory: t.counts.account, Yield: pace.Yield})
+	t.leftOut = teams.NewLeftOut(t.newAccount(memory.Sketches))
 	t.inventory = t.newInventory()
 	t.detection = newDetection(t, logger)
 	t.merging = stage.NewMerging(stage.MergingOptions{
@@ -90,7 +93,7 @@ func (g *Guard) newTenant(name string) *tenant {
 
 	// Whatever keeps label values is listed here, each before those that copy from it.
 	t.redactor.init(g.currentRules().RewritesDigest(),
-		t.ledger.ForgetValues, t.counts.tracker.ForgetValues, t.detection.forgetValues, t.Peers.Purge)
+		t.ledger.ForgetValues, t.counts.tracker.ForgetValues, t.leftOut.ForgetValues, t.detection.forgetValues, t.Peers.Purge)
 	t.applyRules()
 	return t
 }
@@ -170,6 +173,7 @@ func (t *tenant) moveClock(now float64) (counting uint64) {
 	counting = max(t.countingTick, t.clock.Counting(now))
 	// The sketches go first: a series that the ledger renews must land in their new slice.
 	t.counts.tracker.Advance(counting)
+	t.leftOut.MoveTo(counting)
 	t.ledger.Advance(now)
 	if window.SliceOf(counting) > window.SliceOf(t.countingTick) && window.SliceOf(uint64(now)) <= window.SliceOf(t.clock.Tick()) {
 		t.ledger.Recount() // the ledger renews nothing, and the sketches must still see every series once
@@ -182,6 +186,7 @@ func (t *tenant) moveClock(now float64) (counting uint64) {
 // tick is the work that comes forty times a window, by the clock of counting.
 func (t *tenant) tick(tick uint64, newSlice bool) {
 	t.detection.tick(tick, newSlice)
+	t.leftOut.Prune(t.ledger.Holds)
 	t.guard.history.Record(t.name, subject{t.view()})
 	if newSlice {
 		t.inventory.NextSlice()

@@ -119,6 +119,7 @@ func (w *write) commit(answer remotewrite.Answer) remotewrite.Answer {
 		t.Admitter.Withdraw(&w.Write)
 	} else {
 		t.counts.observe(w, &t.redactor)
+		t.redactor.keep(w.generation, func() { t.leftOut.Observe(&w.Admitted) })
 		w.takeInventory()
 	}
 	if answer.Unauthorized() || answer.Retryable() {

@@ -33,6 +33,7 @@ var (
 	budgetsBucket  = []byte("budgets")  // hash → nothing, for the budgets that are full
 
 	versionKey  = []byte("version")
+	writtenKey  = []byte("written")  // the time of the last write
 	rulesKey    = []byte("rules")    // the outline of the rules that were loaded last
 	rewritesKey = []byte("rewrites") // the digest of the rewrites under which values were kept
 )

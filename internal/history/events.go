@@ -133,7 +133,7 @@ func (s *Store) watchBudgets(t *tenant, rules []report.Rule, now time.Time) {
 				if logged++; logged > maxBudgetEventsAtOnce || len(t.full) >= maxFullBudgets {
 					continue
 				}
-				s.addEvent(scopeOf(t.name), s.budgetEvent(rule, b))
+				s.addEvent(scopeOf(t.name), budgetEvent(rule, b))
 				s.queue.put(scopeOf(t.name), budgetsBucket, hashKey(id), dated(now, nil))
 			}
 			t.full[id] = now
@@ -147,7 +147,7 @@ func (s *Store) watchBudgets(t *tenant, rules []report.Rule, now time.Time) {
 	}
 }
 
-func (s *Store) budgetEvent(rule report.Rule, b report.Budget) storedEvent {
+func budgetEvent(rule report.Rule, b report.Budget) storedEvent {
 	unit := "series"
 	if rule.Kind == report.ValueLimit {
 		unit = "values"
@@ -155,16 +155,13 @@ func (s *Store) budgetEvent(rule report.Rule, b report.Budget) storedEvent {
 	sentence := func(which string) string {
 		return fmt.Sprintf("The limit %s is full%s, at %s %s.", rule.Name, which, terminal.Count(b.Max), unit)
 	}
-	e := storedEvent{Event: report.Event{Kind: report.BudgetFull, Rule: rule.Name, Summary: sentence("")}}
+	e := storedEvent{Event: report.Event{Kind: report.BudgetFull, Rule: rule.Name, Team: b.Team, Summary: sentence("")}}
 	if len(b.By) > 0 {
 		var pairs []string
 		for _, label := range slices.Sorted(maps.Keys(b.By)) {
 			pairs = append(pairs, series.QuoteName(label)+"="+strconv.Quote(terminal.Shorten(b.By[label], 200)))
 		}
 		e.Summary, e.Plain, e.Quotes = sentence(" for "+strings.Join(pairs, ", ")), sentence(" for one of its budgets"), b.By
-	}
-	if team, ok := b.By[s.opts.TeamLabel]; ok {
-		e.Team = &team
 	}
 	return e
 }

@@ -74,7 +74,7 @@ func TestAFindingThatTheGuardHasLostDoesNotStayOpen(t *testing.T) {
 
 func TestABudgetIsLoggedOnceEachTimeThatItFills(t *testing.T) {
 	r := newRig(t)
-	budget := []report.Budget{{By: map[string]string{"namespace": "shop"}, Used: 1000, Max: 1000}}
+	budget := []report.Budget{{By: map[string]string{"namespace": "shop"}, Team: new("shop"), Used: 1000, Max: 1000}}
 	r.limits = []report.Rule{{Name: "teams", Budgets: budget}, {Name: "trial", DryRun: true, Budgets: budget}}
 	for _, step := range []struct {
 		used int
@@ -128,7 +128,7 @@ func TestALaterRewriteErasesItsValues(t *testing.T) {
 				r := newRig(t)
 				r.teams["SECRET-team"], r.metrics["SECRET_name"] = 10, 10
 				r.limits = []report.Rule{{Name: "cap", Budgets: []report.Budget{
-					{By: map[string]string{"user": "SECRET-budget"}}, {By: map[string]string{"namespace": "SECRET-team"}},
+					{By: map[string]string{"user": "SECRET-budget"}}, {By: map[string]string{"namespace": "SECRET-team"}, Team: new("SECRET-team")},
 				}}}
 				r.explode("f1", "SECRET-user").Team = new("SECRET-team")
 				r.play(10*time.Minute, tick)

@@ -1,8 +1,11 @@
 package history
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
+	"io"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -142,5 +145,42 @@ func TestAFloodOfTenantsGetsNoHistoryButALargeOneDoes(t *testing.T) {
 	r.play(time.Minute, tick)
 	if used, h := r.options.Memory.Used(), r.History(r.since(epoch)); used > 2<<20 || len(h.Times) != 2 {
 		t.Errorf("%d bytes are in use, and the large tenant has %d points", used, len(h.Times))
+	}
+}
+
+func TestAGuardCopiesWhatItMissedFromAnother(t *testing.T) {
+	const rules = `rewrites: [{name: r, drop_labels: [%s]}]`
+	a := newRig(t)
+	a.load(fmt.Sprintf(rules, "other"))
+	a.play(day, time.Hour)
+	a.explode("f1", "SECRET")
+	a.play(time.Hour, 10*time.Minute)
+
+	// The new guard has rules that the other has yet to load.
+	b := newRig(t)
+	b.now, b.options.Rules = a.now.Add(time.Second), b.parse(fmt.Sprintf(rules, "user"))
+	b.options.Missed = func(since time.Time) io.ReadCloser {
+		var exported bytes.Buffer
+		a.check(a.Export(&exported, since))
+		return io.NopCloser(&exported)
+	}
+	b.kill()
+	b.findings, b.metrics = slices.Clone(a.findings), maps.Clone(a.metrics)
+	b.findings[0].Examples, b.findings[0].Rule = nil, ""
+	b.play(tick, tick)
+	b.wantEvents(report.RulesLoaded, report.FindingOpened, report.RulesLoaded)
+	if strings.Contains(b.file(), "SECRET") {
+		t.Error("a value that its rules remove came along")
+	}
+
+	// It is down while the finding ends.
+	a.play(time.Hour, 10*time.Minute)
+	a.resolve()
+	a.play(time.Hour, 10*time.Minute)
+	b.now = a.now.Add(time.Second)
+	b.kill()
+	f, _ := b.PastFinding("t", "f1")
+	if h := b.History(b.since(epoch)); f.State != report.Resolved || len(h.Times) < 24+18 || h.Teams[0].Name != "shop" {
+		t.Errorf("it has %d points, and the finding is %s", len(h.Times), f.State)
 	}
 }

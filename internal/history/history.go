@@ -8,6 +8,7 @@ package history
 import (
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"path/filepath"
 	"sync"
@@ -26,7 +27,7 @@ import (
 // DefaultRetention is five weeks, so that a month can be compared with the one before.
 const DefaultRetention = 35 * 24 * time.Hour
 
-// Options configure a Store. Only Dir and Retention may be left out.
+// Options configure a Store. Only Dir, Retention and Missed may be left out.
 type Options struct {
 	// Dir is the state folder. Without one, nothing outlives the store.
 	Dir       string
@@ -39,6 +40,8 @@ type Options struct {
 	Memory    *memory.Budget
 	Logger    *slog.Logger
 	Now       func() time.Time
+	// Missed returns what another guard exports of the time since this one last wrote, or nil.
+	Missed func(since time.Time) io.ReadCloser
 }
 
 // Subject is a tenant as it is now.
@@ -113,6 +116,11 @@ func Open(opts Options) (*Store, error) {
 		s.db.path = filepath.Join(opts.Dir, FileName)
 	}
 	s.rules.Store(opts.Rules)
+	if opts.Missed != nil && s.db.path != "" {
+		if err := s.catchUp(); err != nil {
+			opts.Logger.Warn("Could not copy from another guard the history that this one missed", "err", err)
+		}
+	}
 	if err := s.db.view(s.restore); errors.Is(err, errNewer) {
 		return nil, fmt.Errorf("%s: %w", s.db.path, err)
 	} else if err != nil {
@@ -143,7 +151,7 @@ func (s *Store) tenant(name string) *tenant {
 }
 
 const (
-	tenantBytes = 12 << 10
+	tenantBytes = 1 << 10
 	// fileBytesPerTenant is the least in which a small tenant's history is of use.
 	fileBytesPerTenant = 128 << 10
 	// largeTenant is so many series that a flood of such tenants meets the memory limit first.
@@ -231,15 +239,13 @@ func (s *Store) LoadFormat1(name string, data []byte) error {
 	return err
 }
 
-// Growth returns the offered series that each of these teams has gained within three windows.
-func (s *Store) Growth(tenant string, teams []report.Team) []int {
-	gains := make([]int, len(teams))
+// SetGrowth gives each team the offered series that it has gained within three windows.
+func (s *Store) SetGrowth(tenant string, teams []report.Team) {
 	if t := s.tenant(tenant); t != nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		for i, team := range teams {
-			gains[i] = t.recent.growth(teamKey(team.Team))
+		for i := range teams {
+			teams[i].Growth = t.recent.growth(teamKey(teams[i].Team))
 		}
 	}
-	return gains
 }

@@ -20,6 +20,7 @@ const (
 
 	traceBytes  = 192
 	changeBytes = 48
+	momentBytes = 64
 )
 
 // How many of the largest are held in memory, and how many of those go to disk.
@@ -52,6 +53,8 @@ func (r *recent) addPoint(m moment) {
 	if r.moments = append(r.moments, m); len(r.moments) > recentPoints {
 		r.moments = r.moments[1:]
 		r.first++
+	} else {
+		r.account.Force(momentBytes)
 	}
 }
 

@@ -89,7 +89,7 @@ func (s *Store) commit(batch []unwritten) error {
 	}
 	err := s.db.update(func(tx *bolt.Tx) error {
 		meta := tx.Bucket(metaBucket)
-		errs := []error{meta.Put(rulesKey, []byte(rules))}
+		errs := []error{meta.Put(rulesKey, []byte(rules)), meta.Put(writtenKey, timeKey(now))}
 		if meta.Get(rewritesKey) == nil && !s.unerased.Load() {
 			errs = append(errs, meta.Put(rewritesKey, []byte(rewritesOf(s.rules.Load()))))
 		}

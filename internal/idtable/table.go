@@ -21,7 +21,7 @@ const (
 // Reads may run side by side, but not beside a write.
 type Table struct {
 	// Dense makes a table of any size grow as sparingly as a very large one.
-	Dense bool
+	Dense  bool
 	shards []shard // none, one, or Shards; each has a bucket or more
 	used   int
 }

@@ -55,7 +55,8 @@ func (t Tenant) Explain(ls series.Labels) report.Explanation {
 		if text := guess.String(); !tried[text] {
 			tried[text] = true
 			if fit := t.Judge(guess); fit.Seen {
-				fit.Series, e.Fits = text, append(e.Fits, fit)
+				fit.Series = text
+				e.Fits = append(e.Fits, fit)
 			}
 		}
 		if len(e.Fits) == maxFits || len(tried) > maxTries {

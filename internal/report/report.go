@@ -3,6 +3,7 @@
 package report
 
 import (
+	"iter"
 	"time"
 
 	"github.com/cardguard/cardguard/series"
@@ -22,6 +23,8 @@ type Source interface {
 	Past
 	// Explain fails only if selector can't be read as one series.
 	Explain(tenant, selector string) (Explanation, error)
+	// Demands says what some series would need of the tenant's budgets.
+	Demands(tenant string, offered iter.Seq[series.Labels]) []Demand
 	RulesStatus() RulesStatus
 	Stats() Stats
 }
@@ -134,6 +137,8 @@ type Rule struct {
 // Budget is how full one budget of a limit is.
 type Budget struct {
 	By map[string]string `json:"by"`
+	// Team is set if all its series are one team's.
+	Team *string `json:"team,omitempty"`
 	// Used leaves out the series of ended targets. Peak is the most that it has been.
 	Used int `json:"used"`
 	Peak int `json:"peak"`

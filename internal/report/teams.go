@@ -1,5 +1,7 @@
 package report
 
+import "fmt"
+
 // Team is the series of a tenant that have one value of --team.label.
 type Team struct {
 	Team            string `json:"team"`
@@ -20,3 +22,18 @@ type Refusal struct {
 	Series string `json:"series"`
 	Rule   string `json:"rule"`
 }
+
+// Demand is the room that some series would need in one budget. Those that flow already need none.
+type Demand struct {
+	Rule   string            `json:"rule"`
+	Kind   RuleKind          `json:"kind"`
+	DryRun bool              `json:"dry_run"`
+	By     map[string]string `json:"by"`
+	Used   int               `json:"used"`
+	Max    int               `json:"max"`
+	// Needed counts series or, in a value limit, values, of which the budget may hold some already.
+	Needed int `json:"needed"`
+}
+
+// Budget names the budget.
+func (d Demand) Budget() string { return fmt.Sprintf("%q %q", d.Rule, d.By) }

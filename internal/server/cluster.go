@@ -3,7 +3,11 @@ package server
 import (
 	"context"
 	"crypto/tls"
+	"io"
 	"net"
+	"net/http"
+	"strconv"
+	"time"
 
 	"github.com/cardguard/cardguard/internal/cluster"
 	"github.com/cardguard/cardguard/internal/cluster/clustered"
@@ -41,9 +45,10 @@ func (s *server) servePeers(ctx context.Context, writes *ingest.Handler, failed 
 	if s.cluster == nil {
 		return
 	}
-	go func() {
-		failed <- s.peers.serve(ctx, s.cluster.Handler(writes.Relayed(guard.Relayed{Guard: s.guard})), &s.ready)
-	}()
+	mux := http.NewServeMux()
+	mux.Handle("/", writes.Relayed(guard.Relayed{Guard: s.guard}))
+	mux.HandleFunc("GET "+historyPath, s.exportHistory)
+	go func() { failed <- s.peers.serve(ctx, s.cluster.Handler(mux), &s.ready) }()
 	go func() {
 		select {
 		case err := <-s.cluster.Expelled():
@@ -51,4 +56,27 @@ func (s *server) servePeers(ctx context.Context, writes *ingest.Handler, failed 
 		case <-ctx.Done():
 		}
 	}()
+}
+
+const (
+	historyPath = "/history"
+	// historyTimeout bounds how long one guard's start waits, and the other's history.
+	historyTimeout = 30 * time.Second
+)
+
+func (s *server) missedHistory(since time.Time) io.ReadCloser {
+	if s.cluster == nil {
+		return nil
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	time.AfterFunc(historyTimeout, cancel)
+	return s.cluster.AskAny(ctx, historyPath+"?since="+strconv.FormatInt(since.UnixMicro(), 10))
+}
+
+func (s *server) exportHistory(w http.ResponseWriter, r *http.Request) {
+	since, _ := strconv.ParseInt(r.URL.Query().Get("since"), 10, 64) // without it, all
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(historyTimeout))
+	if err := s.guard.ExportHistory(w, time.UnixMicro(since)); err != nil {
+		panic(http.ErrAbortHandler) // so that a part is not taken for the whole
+	}
 }

@@ -165,6 +165,7 @@ func (s *server) openGuard() (err error) {
 		ReplicaLabels:    s.ReplicaLabels,
 		HasQueries:       s.advisor.HasQueries(),
 		ChangedQueries:   s.advisor.ChangedQueries,
+		MissedHistory:    s.missedHistory,
 		HistoryRetention: s.HistoryRetention,
 		TeamLabel:        s.TeamLabel,
 	})

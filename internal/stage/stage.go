@@ -12,6 +12,7 @@ import (
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/rulestats"
 	"github.com/cardguard/cardguard/internal/state"
+	"github.com/cardguard/cardguard/internal/teams"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/remotewrite"
@@ -104,6 +105,7 @@ type Summary struct {
 	Total   admission.Usage     `json:"total"`
 	Metrics []admission.Usage   `json:"metrics"`
 	Rules   []*rulestats.Totals `json:"rules"`
+	Teams   teams.Rates         `json:"teams"`
 	// LastSample is when the last write came, in Unix milliseconds.
 	LastSample int64 `json:"last_sample"`
 }

@@ -19,6 +19,7 @@ const (
 	ClockLead
 	UnsentSamples
 	EndedSources
+	LeftOut // the teams' dropped and refused series
 )
 
 // Trait says how long a kind of record holds, or where it goes in a cluster.
@@ -53,6 +54,7 @@ var traits = [256]Trait{
 	UnsentSamples: HandedOver | OfAggregator,
 	EndedSources:  Replicated,
 	Sketches:      EachPublishes,
+	LeftOut:       EachPublishes,
 	RuleTotals:    0,
 	History:       0,
 }

@@ -52,9 +52,9 @@ type LeftOut struct {
 
 	mu sync.Mutex
 	// teams is keyed by a hash, since names come and go: see ForgetValues.
-	teams   map[uint64]*team
-	entries int
-	slice   uint32
+	teams           map[uint64]*team
+	entries         int
+	slice, prunedAt uint32
 }
 
 // NewLeftOut returns an estimate of nothing.
@@ -134,6 +134,12 @@ func (l *LeftOut) resize(t *team, change func()) {
 }
 
 func (l *LeftOut) add(t *team, id series.ID, why reason, slice uint32) {
+	// Until admission knows a team, it gives the team's dropped series none.
+	if !why.refused {
+		if none := l.teams[hash("")]; none != nil && none != t {
+			l.resize(none, func() { none.remove([]series.ID{id}) })
+		}
+	}
 	for _, s := range [...]*sample{t.sample, t.next} {
 		if !s.takes(id) {
 			continue
@@ -160,19 +166,31 @@ func (l *LeftOut) isTooLarge(t *team, s *sample) bool {
 	return l.entries > maxInAll || !l.account.HasSpareRoom(entryBytes)
 }
 
+// keys puts the team "" first, so that whoever merges a series under it and under a real team keeps the second.
 func (l *LeftOut) keys() []uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.Collect(maps.Keys(l.teams))
+	keys := slices.Collect(maps.Keys(l.teams))
+	if i := slices.Index(keys, hash("")); i > 0 {
+		keys[0], keys[i] = keys[i], keys[0]
+	}
+	return keys
 }
 
-// Advance is for every tick. It forgets the series that have been silent for a window,
-// and those that are admitted now. Calls must not overlap.
-func (l *LeftOut) Advance(tick uint64, isAdmitted func(series.ID) bool) {
+// MoveTo sets the clock. It never moves back.
+func (l *LeftOut) MoveTo(tick uint64) {
 	l.mu.Lock()
-	slice := max(l.slice, uint32(tick/window.TicksPerSlice))
-	newSlice, few := slice > l.slice, l.entries <= 2*maxSample && len(l.teams) <= 1000
-	l.slice = slice
+	defer l.mu.Unlock()
+	l.slice = max(l.slice, uint32(window.SliceOf(tick)))
+}
+
+// Prune is for every tick. It forgets the series that have been silent for a window,
+// and those that are admitted now. Calls must not overlap.
+func (l *LeftOut) Prune(isAdmitted func(series.ID) bool) {
+	l.mu.Lock()
+	slice := l.slice
+	newSlice, few := slice > l.prunedAt, l.entries <= 2*maxSample && len(l.teams) <= 1000
+	l.prunedAt = slice
 	l.mu.Unlock()
 	if !newSlice && !few {
 		return

@@ -36,6 +36,11 @@ func newLeftOut(limit int64) *LeftOut {
 	return NewLeftOut(memory.NewBudget(limit).NewAccount(memory.Cache))
 }
 
+func advance(l *LeftOut, tick uint64, isAdmitted func(series.ID) bool) {
+	l.MoveTo(tick)
+	l.Prune(isAdmitted)
+}
+
 func never(series.ID) bool { return false }
 
 func wantAbout(t *testing.T, what string, got, want int, tolerance float64) {
@@ -67,13 +72,13 @@ func TestASeriesThatIsAdmittedOrSilentIsNoLongerRefused(t *testing.T) {
 	for n := range 600 {
 		admitted[hasher.ID(labelsOf("a", n))] = true
 	}
-	l.Advance(1, func(id series.ID) bool { return admitted[id] })
+	advance(l, 1, func(id series.ID) bool { return admitted[id] })
 	_, examples := l.OfTeam("a")
 	wantAbout(t, "once admitted", l.ByTeam(nil)["a"].Refused+len(examples), 300, 0)
 
-	l.Advance(window.TicksPerWindow, never)
+	advance(l, window.TicksPerWindow, never)
 	wantAbout(t, "after a window", l.ByTeam(nil)["a"].Refused, 300, 0)
-	if l.Advance(window.TicksPerWindow+window.TicksPerSlice, never); len(l.ByTeam(nil)) > 0 || l.account.Used() != 0 {
+	if advance(l, window.TicksPerWindow+window.TicksPerSlice, never); len(l.ByTeam(nil)) > 0 || l.account.Used() != 0 {
 		t.Errorf("%v is left, in %d bytes", l.ByTeam(nil), l.account.Used())
 	}
 }
@@ -82,7 +87,7 @@ func TestTheCountIsExactAgainWhenAFloodHasExpired(t *testing.T) {
 	l := newLeftOut(1 << 30)
 	refuse(l, "a", 1000, 200_000)
 	for slice := range uint64(7) {
-		l.Advance(slice*window.TicksPerSlice, never)
+		advance(l, slice*window.TicksPerSlice, never)
 		refuse(l, "a", 0, 137)
 	}
 	wantAbout(t, "the rest", l.ByTeam(nil)["a"].Refused, 137, 0)
@@ -136,6 +141,7 @@ func TestTheTeamOfADroppedSeriesIsNamedOnlyByOthers(t *testing.T) {
 	l := newLeftOut(1 << 30)
 	notes := l.Notes()
 	notes.Add(1, Cause{Team: "secret"})
+	notes.Add(2, Cause{})
 	notes.Add(2, Cause{Team: "known"})
 	notes.Done()
 	refuse(l, "forgotten", 0, 3)

@@ -24,6 +24,7 @@ func (s *server) routeAPI(mux *http.ServeMux) {
 	mux.Handle("/api/v1/tenants", endpoint(s, getTenants))
 	mux.Handle("/api/v1/teams", endpoint(s, getTeams, teamsParams...))
 	mux.HandleFunc("GET /api/v1/teams.csv", s.serveTeamsCSV)
+	mux.HandleFunc("POST /api/v1/demand", s.serveDemand)
 	mux.Handle("/api/v1/report", endpoint(s, getReport, "team"))
 	mux.Handle("/api/v1/report/metric", endpoint(s, getMetric, "name"))
 	mux.Handle("/api/v1/report/finding", endpoint(s, getFinding, "id"))

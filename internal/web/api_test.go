@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -180,5 +181,20 @@ func TestReload(t *testing.T) {
 	outcome = errors.New("rules.yaml:3: unknown key")
 	if r := ask(h, "POST", "/-/reload"); r.status != http.StatusInternalServerError || !strings.Contains(r.body, outcome.Error()) {
 		t.Errorf("a mistake: %d %s", r.status, r.body)
+	}
+}
+
+func TestDemand(t *testing.T) {
+	for body, want := range map[string]string{
+		`["a", "b{c=\"d\"}"]`:  `"rule":"mine","kind":"","dry_run":false,"by":{},"used":0,"max":0,"needed":2`,
+		`["a", "b{c=~\"d\"}"]`: "selects many series",
+		`["a"`:                 "reading the series",
+		`a 1`:                  "must be a JSON list",
+	} {
+		r, w := httptest.NewRequest("POST", "/api/v1/demand?tenant=secret", strings.NewReader(body)), httptest.NewRecorder()
+		r.Header.Set("X-Scope-OrgID", "mine")
+		if handlerOf().ServeHTTP(w, r); !strings.Contains(w.Body.String(), want) {
+			t.Errorf("%s: %s", body, w.Body)
+		}
 	}
 }

@@ -2,10 +2,12 @@ package web
 
 import (
 	"errors"
+	"iter"
 	"slices"
 	"strings"
 
 	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/series"
 )
 
 // fakeSource serves fixed answers, cut to the query as a guard would.
@@ -83,6 +85,11 @@ func (s *fakeSource) PastFinding(tenant, id string) (report.PastFinding, bool) {
 		return all[i], true
 	}
 	return report.PastFinding{}, false
+}
+
+// Demands names its one rule after the tenant.
+func (s *fakeSource) Demands(tenant string, offered iter.Seq[series.Labels]) []report.Demand {
+	return []report.Demand{{Rule: tenant, Needed: len(slices.Collect(offered))}}
 }
 
 func (s *fakeSource) Explain(tenant, selector string) (report.Explanation, error) {

@@ -102,7 +102,9 @@ func budgetsOf(rules []report.Rule) (all []ruleBudget) {
 			all = append(all, ruleBudget{rule.Name, rule.Kind, rule.DryRun, b})
 		}
 	}
-	slices.SortStableFunc(all, func(a, b ruleBudget) int { return cmp.Or(b.Refused-a.Refused, b.Used*a.Max-a.Used*b.Max) })
+	slices.SortStableFunc(all, func(a, b ruleBudget) int {
+		return cmp.Or(b.Refused-a.Refused, b.Used*max(1, a.Max)-a.Used*max(1, b.Max))
+	})
 	return all
 }
 

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"log/slog"
 	"net/http"
+	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
@@ -38,6 +39,7 @@ type Options struct {
 type server struct {
 	Options
 	allMetrics prometheus.Gatherer
+	demanding  sync.Mutex
 	// posting is held while a question with queries is read and answered.
 	posting chan struct{}
 }

@@ -37,24 +37,25 @@ function switchTenant(picker) {
   const url = new URL(location.href);
   const next = url.searchParams.has("id") ? new URL(picker.form.action) : url;
   next.searchParams.set("tenant", picker.value);
-  history.pushState(null, "", next);
-  refresh({ asked: true });
+  refresh({ asked: true, next });
 }
 
-// What the reader asked for is shown even while refreshing is paused.
-async function refresh({ asked = false } = {}) {
+// What the reader asked for is shown even while refreshing is paused. The address becomes
+// next only together with the page.
+async function refresh({ asked = false, next = null } = {}) {
   if (answering && !asked) return;
   answering = asked;
   latest?.abort();
   const mine = (latest = new AbortController());
   try {
     const signal = AbortSignal.any([mine.signal, AbortSignal.timeout(15000)]);
-    const answer = await fetch(location.href, { signal });
+    const answer = await fetch(next ?? location.href, { signal });
     const fresh = new DOMParser().parseFromString(await answer.text(), "text/html");
     // A proxy's error or login page must not replace the last figures.
     if (!fresh.body.dataset.refreshMs) throw new Error(`HTTP ${answer.status}`);
     offline.hidden = true;
     if (asked || !(paused || selecting())) {
+      if (next) history.pushState(null, "", next);
       document.title = fresh.title;
       patch(document.body, fresh.body);
       updatedAt = new Date();
