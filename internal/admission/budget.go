@@ -209,7 +209,7 @@ func (d *demand) hasRoom(n int, t *borrower) bool {
 	if spare := b.ended - b.lent; spare > 0 && t != nil && b.taken(d.Rule)-spare+need <= d.Max {
 		d.borrows = t.canBorrow(d, n)
 	}
-	return b.taken(d.Rule)-d.borrows+need <= d.Max
+	return d.borrows == n || b.taken(d.Rule)-d.borrows+need <= d.Max
 }
 
 // budgets holds all budgets of a tenant.

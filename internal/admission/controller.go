@@ -68,6 +68,7 @@ type ruleSet struct {
 	*policy.Planner
 	// A decision holds while it has the present epoch. Those from since on were made under these rules.
 	epoch, since uint32
+	limits       []*policy.Rule
 	// digest stands for the rules files, limitsDigest for what their limits cover.
 	digest, limitsDigest uint64
 	// newUntil is the slice until which a scrape may have begun under other rules.
@@ -92,30 +93,26 @@ func New(opts Options) *Controller {
 // planned again at its next sample, and until then keeps the places that it has.
 func (c *Controller) SetRules(planner *policy.Planner, digest uint64) {
 	rules := ruleSet{Planner: planner, digest: series.Mix(digest, uint64(len(planner.Rules()))), reads: []string{series.NameLabel, c.env.TeamLabel}}
-	var limits []*policy.Rule
 	for _, rule := range planner.Rules() {
 		rules.mayCoincide = rules.mayCoincide || rule.ChangesLabels()
 		if rule.Kind != policy.Rewrite {
-			limits, rules.reads = append(limits, rule), append(rules.reads, rule.Reads()...)
-			rules.limitsDigest += series.Mix(rule.ScopeDigest(), c.env.Hasher.Text(rule.Name))
+			rules.limits, rules.reads = append(rules.limits, rule), append(rules.reads, rule.Reads()...)
+			rules.limitsDigest += rule.ScopeDigest()
 			rules.rollouts = rules.rollouts || rule.Rollouts > 0
 		}
 	}
 	rules.reads = slices.Compact(slices.Sorted(slices.Values(rules.reads)))
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	old := c.rules
-	rules.epoch, rules.since, rules.newUntil = old.epoch+1, old.epoch+1, c.env.slice+idtable.ShortLifetime
-	c.rules = rules
-	// Where every series has two entries, the memory matters more than a few nanoseconds.
-	c.index.outputs.IDs.Dense = rules.mayCoincide
-	c.stats.SetRules(planner.Rules())
-	if old.Planner != nil && old.limitsDigest != rules.limitsDigest {
-		c.startCounting(slices.DeleteFunc(limits, func(limit *policy.Rule) bool {
-			return slices.ContainsFunc(old.Rules(), func(r *policy.Rule) bool { return r.Name == limit.Name && r.ScopeDigest() == limit.ScopeDigest() })
-		}))
-	}
+	c.change(func() {
+		old, counted := c.rules, c.countedLimits()
+		rules.epoch, rules.since, rules.newUntil = old.epoch+1, old.epoch+1, c.env.slice+idtable.ShortLifetime
+		c.rules = rules
+		// Where every series has two entries, the memory matters more than a few nanoseconds.
+		c.index.outputs.IDs.Dense = rules.mayCoincide
+		if c.stats.SetRules(planner.Rules()); old.limitsDigest != rules.limitsDigest {
+			c.startCounting(counted)
+		}
+	})
 }
 
 // Recount makes every series a miss once more, and changes nothing else.
@@ -197,7 +194,12 @@ func (c *Controller) beginSlice(slice uint64) {
 	}
 	c.change(c.index.collect)
 	c.change(c.groups.collect)
-	c.change(c.budgets.collect)
+	c.change(func() {
+		if len(c.budgets.countingUntil) > 0 {
+			c.env.journal.counted(c.countedLimits())
+		}
+		c.budgets.collect()
+	})
 	c.change(c.targets.collect)
 }
 

@@ -206,7 +206,7 @@ func (d *decider) noteTarget(o *offer) (wantsNext bool) {
 		return false
 	}
 	t := o.target
-	if !o.held.exists() && len(o.demands) > 0 && t.born != longAgo && d.env.slice < t.bornIn+idtable.Lifetime {
+	if !o.held.exists() && !o.former.exists() && len(o.demands) > 0 && t.born != longAgo && d.env.slice < t.bornIn+idtable.Lifetime {
 		t.size++
 		d.env.journal.noteTarget(t)
 	}

@@ -34,6 +34,8 @@ const (
 	opFormerSeed
 	// opSurge has a budget, and the places that new targets have taken in this slice.
 	opSurge
+	// opCounted has the digests of the limits that know what flows.
+	opCounted
 )
 
 // Flags of a stored class. Its count of sources comes after them.
@@ -207,6 +209,12 @@ func (e *encoder) ending(end *ending) {
 	e.Number(uint64(len(end.passes)))
 	e.numbers(end.passes...)
 	e.urgent = true
+}
+
+func (e *encoder) counted(limits []uint64) {
+	e.op(opCounted)
+	e.Number(uint64(len(limits)))
+	e.numbers(limits...)
 }
 
 func (e *encoder) loan(l *loan) {

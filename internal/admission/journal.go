@@ -87,7 +87,7 @@ func (s *snapshot) piece(fill func(cut func())) {
 func (c *Controller) Save(standAlone bool, emit func(record []byte)) {
 	s, x, h := snapshot{Controller: c, standAlone: standAlone, emit: emit}, &c.index, &c.histograms
 	s.piece(func(func()) {
-		s.clockMoved = true
+		s.counted(c.countedLimits())
 		for _, hasher := range x.formerHashers {
 			s.op(opFormerSeed, hasher.Seed())
 		}

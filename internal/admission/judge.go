@@ -265,7 +265,8 @@ func (d *decider) judgePart(o *offer) int {
 	if d.batch == nil {
 		return h.shapes[h.shapeKey(f.part, f.salt)].size()
 	}
-	if f.shape = h.learn(f); !slices.ContainsFunc(o.demands, func(d demand) bool { return d.reserves() && !d.hasRoom(1, o.borrower) }) {
+	isFull := func(d demand) bool { return d.reserves() && !d.hasRoom(1, o.borrower) }
+	if f.shape = h.learn(f); f.shape != nil && !f.shape.isSettled() || !slices.ContainsFunc(o.demands, isFull) {
 		d.surveyParts()
 	}
 	f.size = f.shape.size()
@@ -279,7 +280,7 @@ func (d *decider) surveyParts() {
 		return
 	}
 	b.surveyed = true
-	parts := survey{}
+	var parts []sighting
 	for i := range b.Misses {
 		m := &b.Misses[i]
 		if m.kind == lifeless || b.Classes[m.Entry].exists() || d.read(o, m) != nil || series.PartOf(o.labels).Kind == series.NotAPart || !d.plan(o) {
@@ -288,11 +289,11 @@ func (d *decider) surveyParts() {
 		if d.findBudgets(o); o.family.salt == 0 || h.families.Get(o.family.key()) != 0 {
 			continue
 		}
-		if s := h.learn(&o.family); s != nil && !s.isSettled() {
-			parts.add(s, o.family.key(), h.partKey(o.plan.Part), traitsOf(o.plan.Part))
+		if s := h.learn(&o.family); s != nil {
+			parts = append(parts, sighting{s, o.family.key(), h.partKey(o.plan.Part), traitsOf(o.plan.Part)})
 		}
 	}
-	h.estimate(parts)
+	h.estimate(survey(parts))
 }
 
 // checkMemory admits a new output if there is memory for it. Budgets in use admit the longest.

@@ -3,12 +3,10 @@ package admission
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/record"
 	"github.com/cardguard/cardguard/internal/window"
-	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -31,10 +29,10 @@ func (c *Controller) Load(data []byte) error { return c.load(&c.loader, data) }
 // The journal is called in order, and under no lock that known series need.
 func (c *Controller) Loaded(journal func(record []byte)) {
 	c.change(func() {
-		c.loader, c.records.write, c.rules.newUntil = loader{}, journal, c.env.slice+idtable.ShortLifetime
+		c.records.write, c.env.journal.off, c.rules.newUntil = journal, journal == nil, c.env.slice+idtable.ShortLifetime
 		c.groups.readAt = [...]float64{c.env.now, c.env.now, c.env.now, c.env.now}
-		c.startCounting(slices.DeleteFunc(slices.Clone(c.rules.Rules()), func(r *policy.Rule) bool { return r.Kind == policy.Rewrite }))
-		c.env.journal.off = journal == nil
+		c.startCounting(c.loader.counted)
+		c.loader = loader{}
 	})
 }
 
@@ -46,6 +44,8 @@ type loader struct {
 	slice uint64
 	// foreign is true for a record that comes from another guard, rather than from disk.
 	foreign bool
+	// counted has the limits that knew what flows.
+	counted []uint64
 	// classes and groups hold what the numbers of the controller that wrote the records stand for.
 	classes map[uint64]*storedClass
 	groups  map[uint64]*storedGroup
@@ -120,6 +120,8 @@ func (l *loader) operation(op byte) {
 		l.ending()
 	case opLoan:
 		l.loan()
+	case opCounted:
+		l.counted = l.numbers()
 	case opSurge:
 		if b, n, age := l.c.budgets.byKey[l.Word()], l.Number(), l.c.env.slice-l.slice; b != nil && age < uint64(len(b.surge)) {
 			b.surge[age] = int(min(n, uint64(b.places())))
@@ -215,7 +217,7 @@ func (l *loader) groupFor(stored *storedGroup) *group {
 		draft.team.Value = ""
 	}
 	g := c.groups.intern(&draft)
-	if l.foreign && draft.limits != c.rules.limitsDigest {
+	if draft.limits != c.rules.limitsDigest {
 		draft.charges = append(draft.charges, c.missingCharges(g.metric.name, g.team, draft.charges)...)
 		g = c.groups.intern(&draft)
 	}
@@ -311,8 +313,7 @@ func (l *loader) reserve(family uint64, stored *storedGroup) {
 		return
 	}
 	r := h.reservations[family]
-	if left == 0 {
-		h.close(family)
+	if r == nil && left == 0 {
 		return
 	}
 	if r == nil {
@@ -320,7 +321,9 @@ func (l *loader) reserve(family uint64, stored *storedGroup) {
 		r.slice = uint32(l.slice)
 	}
 	r.parts, r.scrapes.seen = max(r.parts, parts), r.scrapes.seen|seen
-	h.setRoom(r, min(left, int(r.left)))
+	if h.setRoom(r, min(left, int(r.left))); r.left == 0 {
+		h.close(family)
+	}
 }
 
 func (l *loader) target() {

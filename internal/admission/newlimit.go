@@ -14,19 +14,31 @@ import (
 // once. Otherwise it is uncounted until its series come by, for at most a slice,
 // and a new series is admitted only if there is room for it and all of those.
 
+// countedLimits returns the digests of the limits that know what flows.
+func (c *Controller) countedLimits() (digests []uint64) {
+	for _, limit := range c.rules.limits {
+		if c.env.now >= c.budgets.countingUntil[rulestats.Definition(c.env.Hasher, limit)] {
+			digests = append(digests, limit.ScopeDigest())
+		}
+	}
+	return digests
+}
+
 // startCounting charges the flowing series to limits that they were not planned under.
-func (c *Controller) startCounting(limits []*policy.Rule) {
+func (c *Controller) startCounting(counted []uint64) {
 	var outdated []uint64
 	for key, g := range c.groups.byKey {
 		if g.limits != c.rules.limitsDigest && g.forwarded > 0 {
 			outdated = append(outdated, key)
 		}
 	}
-	if len(outdated) == 0 {
-		return
+	for _, limit := range c.rules.limits {
+		if len(outdated) > 0 && !slices.Contains(counted, limit.ScopeDigest()) {
+			c.budgets.countingUntil[rulestats.Definition(c.env.Hasher, limit)] = c.env.now + window.TicksPerSlice
+		}
 	}
-	for _, limit := range limits {
-		c.budgets.countingUntil[rulestats.Definition(c.env.Hasher, limit)] = c.env.now + window.TicksPerSlice
+	if now := c.countedLimits(); !slices.Equal(now, counted) {
+		c.env.journal.counted(now)
 	}
 	for _, key := range outdated {
 		g := c.groups.byKey[key]

@@ -96,8 +96,7 @@ func (d *decider) noteRefusal(o *offer, refusal *Decision) (lasting bool) {
 	if refusal.barrier != nil {
 		d.batch.raise(refusal.barrier, o.timestamp)
 	}
-	// Of a shape that is not settled nothing more needs to be learned while there is no room at all.
-	return o.by.uncounted == 0 && (shape == nil || shape.isSettled() || b.taken(o.by.Rule)-(b.ended-b.lent) >= o.by.Max)
+	return o.by.uncounted == 0 && (shape == nil || shape.isSettled())
 }
 
 // raisedBy returns the barrier that a part raises when it finds no room.

@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -77,7 +78,7 @@ func (l *loan) count(change int) {
 	b := l.budget
 	if l.from.open {
 		if b.ended += change; l.places == 0 {
-			b.loans = append(b.loans, l)
+			l.open()
 		}
 	}
 	l.places += change
@@ -87,6 +88,12 @@ func (l *loan) count(change int) {
 			b.loans = slices.Delete(b.loans, i, i+1)
 		}
 	}
+}
+
+// open lists the loan in its budget. The oldest places pass first, as they are the first to expire.
+func (l *loan) open() {
+	i, _ := slices.BinarySearchFunc(l.budget.loans, l.from.at, func(other *loan, at int64) int { return cmp.Compare(other.from.at, at) })
+	l.budget.loans = slices.Insert(l.budget.loans, i, l)
 }
 
 func (l *loan) setLent(lent int) {
@@ -102,7 +109,8 @@ func (e *ending) begin() {
 	}
 	e.open = true
 	for b, l := range e.loans {
-		b.ended, b.loans = b.ended+l.places, append(b.loans, l)
+		b.ended += l.places
+		l.open()
 		b.changed()
 	}
 }

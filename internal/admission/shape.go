@@ -197,10 +197,15 @@ func (h *histograms) ageShapes() {
 	}
 }
 
-// survey is the parts of new families in one request, by shape. A sender spreads
-// a scrape over its shards by hash, so a request is a fair sample of them.
-type survey map[*shape]*surveyed
+// sighting is a part of a new family in a request.
+type sighting struct {
+	shape        *shape
+	family, part uint64
+	traits       traits
+}
 
+// surveyed is what a request has of one shape. A sender spreads a scrape over
+// its shards by hash, so a request is a fair sample of the parts.
 type surveyed struct {
 	// families has what came of each family, and parts in how many families each part came.
 	families map[uint64]surveyedFamily
@@ -213,18 +218,26 @@ type surveyedFamily struct {
 	traits traits
 }
 
-func (v survey) add(s *shape, family, part uint64, t traits) {
-	if v[s] == nil {
-		v[s] = &surveyed{families: map[uint64]surveyedFamily{}, parts: map[uint64]int{}}
+// survey sums up the sightings of the shapes that are not settled.
+func survey(sightings []sighting) map[*shape]*surveyed {
+	all := map[*shape]*surveyed{}
+	for _, s := range sightings {
+		if s.shape.isSettled() {
+			continue
+		}
+		if all[s.shape] == nil {
+			all[s.shape] = &surveyed{families: map[uint64]surveyedFamily{}, parts: map[uint64]int{}}
+		}
+		seen, f := all[s.shape], all[s.shape].families[s.family]
+		seen.families[s.family] = surveyedFamily{f.parts + 1, f.traits | s.traits}
+		seen.parts[s.part]++
+		seen.traits |= s.traits
 	}
-	seen, f := v[s], v[s].families[family]
-	seen.families[family] = surveyedFamily{f.parts + 1, f.traits | t}
-	seen.parts[part]++
-	seen.traits |= t
+	return all
 }
 
 // estimate sets the sizes that a request shows.
-func (h *histograms) estimate(v survey) {
+func (h *histograms) estimate(v map[*shape]*surveyed) {
 	// Shards leave as many _sum series without siblings as _count series. Many more of those are gauges.
 	const many = 8
 	alone := map[traits]int{}
@@ -238,6 +251,8 @@ func (h *histograms) estimate(v survey) {
 			s.estimate = 1
 		} else if seen.traits.complete() {
 			s.estimate = min(max(len(s.parts), len(seen.parts)+seen.missedParts()), maxParts)
+		} else if guess := len(seen.parts) + seen.missedParts(); guess > s.size() && s.estimate == 0 && len(seen.families) > 2 {
+			s.estimate = min(guess, maxParts)
 		}
 		h.fit(s)
 	}
@@ -250,10 +265,13 @@ func (s *surveyed) missedParts() (missed int) {
 			return 0
 		}
 	}
+	inFamilies := map[int]int{}
 	for _, families := range s.parts {
-		if families == 1 {
-			missed += 3
-		}
+		inFamilies[families]++
 	}
-	return missed
+	once, twice := inFamilies[1], inFamilies[2]
+	if len(s.families) > 2 {
+		missed = once * once / (twice + 1) // twice Chao's estimate of unseen species
+	}
+	return max(missed, 3*once)
 }

@@ -1,0 +1,135 @@
+package admission
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/cardguard/cardguard/internal/window"
+)
+
+const dropUser = "rewrites: [{name: no-user, drop_labels: [user]}]\n"
+
+func setEnv(value string) string {
+	return fmt.Sprintf("rewrites: [{name: env, relabel_configs: [{target_label: env, replacement: %s}]}]\n", value)
+}
+
+// eachChange runs a test for each way in which new rules can come.
+func eachChange(t *testing.T, rules string, test func(r *rig, change func(rules string))) {
+	for name, change := range map[string]func(*rig, string){
+		"reload": (*rig).reload, "restart": func(r *rig, s string) { r.restart(s) }, "crash": func(r *rig, s string) { r.crash(s) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachRig(t, rules, func(r *rig) { test(r, func(rules string) { change(r, rules) }) })
+		})
+	}
+}
+
+func TestARewriteMovesPlacesAndCountsNoneTwice(t *testing.T) {
+	eachChange(t, limitOf(1000), func(r *rig, change func(string)) {
+		r.scrape(users(1, 600))
+		for i, rewrite := range []string{setEnv("a"), setEnv("b"), ""} {
+			change(limitOf(1000) + rewrite)
+			flowing := 600 + 100*i
+			r.wantCount(r.scrape(users(flowing+1, flowing+100), users(1, flowing)), flowing+100)
+			if used := r.rule("cap").Budgets[0].Used; used != flowing+100 || len(r.changes) != flowing {
+				r.Fatalf("the budget holds %d, and %d series have changed", used, len(r.changes))
+			}
+		}
+		r.wantCount(r.scrape(users(1, 2000)), 1000)
+	})
+}
+
+func TestAMergedSeriesThatFallsApartHandsOnOnePlace(t *testing.T) {
+	eachChange(t, limitOf(1)+dropUser, func(r *rig, change func(string)) {
+		r.scrape(users(1, 50))
+		change(limitOf(1))
+		r.want(r.scrape(users(1, 25), users(26, 50)), users(1, 1))
+	})
+}
+
+func TestADropFreesPlacesAtOnce(t *testing.T) {
+	eachChange(t, limitOf(5), func(r *rig, change func(string)) {
+		r.scrape(users(1, 5))
+		change(limitOf(5) + `rewrites: [{name: w, match: requests, drop: true}]`)
+		r.wantCount(r.scrape(users(1, 5), numbered(`other{n="%d"}`, 1, 9)), 5)
+	})
+}
+
+func TestAChangeIsListedWithItsFormerEditUntilItIsSent(t *testing.T) {
+	r := newRig(t, 1, setEnv("a"))
+	r.scrape(users(1, 1))
+	r.restart(setEnv("b"))
+	g := r.guards[0]
+	for attempt, finish := range []func(*Batch){g.Withdraw, g.Retry, g.Retry, g.Commit} {
+		b := r.lookUp(g, users(1, 1))
+		if g.Decide(b); len(b.Changes) != 1 || b.Changes[0].Former.Set.Get("env") != "a" || b.Changes[0].WasMerged {
+			t.Fatalf("attempt %d lists %+v", attempt, b.Changes)
+		}
+		finish(b)
+	}
+	if r.scrape(users(1, 1)); len(r.changes) != 0 {
+		t.Errorf("it is listed again: %+v", r.changes)
+	}
+}
+
+func TestOnlyASourceThatJoinsAnotherIsShared(t *testing.T) {
+	r := newRig(t, 1, dropUser)
+	for range 2 {
+		b := r.lookUp(r.guards[0], users(1, 2))
+		if r.guards[0].Decide(b); b.Classes[0].Shared || !b.Classes[1].Shared {
+			t.Errorf("Shared is %v and %v", b.Classes[0].Shared, b.Classes[1].Shared)
+		}
+		r.crash()
+	}
+}
+
+func TestANewLimitAdmitsNothingUntilItKnowsWhatFlows(t *testing.T) {
+	of := func(first, last int) []string {
+		return numbered(`requests{job="a",namespace="b",user="%d"}`, first, last)
+	}
+	for _, limit := range []string{
+		"by: [job], max_series: 5000", "by: [namespace], max_series: 5000", `match: '{job="a"}', max_series: 5000`, "labels: [user], max_values: 5000",
+	} {
+		t.Run(limit, func(t *testing.T) {
+			eachChange(t, "", func(r *rig, change func(string)) {
+				r.scrape(of(1, 5000))
+				change("limits: [{name: cap, " + limit + "}]")
+				r.want(r.scrape(of(5001, 6000), of(1, 2500), of(6001, 7000), of(2501, 5000), of(7001, 8000)), of(1, 5000))
+			})
+		})
+	}
+}
+
+func TestANewLimitWaitsNoLongerThanItMust(t *testing.T) {
+	of := func(job string, last int) []string { return numbered(`requests{job="`+job+`",user="%d"}`, 1, last) }
+	r := newRig(t, 1, "")
+	r.scrape(of("gone", 10), of("a", 10))
+	r.reload(`limits: [{name: cap, by: [job], max_series: 25}]`)
+	r.want(r.scrape(of("b", 25)), of("b", 5))
+	if reason := r.guards[0].Explain(labelsOf(of("b", 25)[24]), nil).Reason; !strings.Contains(reason, "yet to be counted") {
+		t.Errorf("the reason is: %s", reason)
+	}
+	r.want(r.scrape(of("a", 10), of("b", 25)), of("a", 10), of("b", 15))
+	r.wait(window.TicksPerSlice)
+	r.want(r.scrape(of("b", 30)), of("b", 25))
+}
+
+func TestARestartUnderTheSameLimitsHoldsNothingUp(t *testing.T) {
+	r := newRig(t, 1, `limits: [{name: cap, match: '{job="a"}', max_series: 5}]`)
+	r.scrape(users(1, 100))
+	r.restart()
+	r.wantCount(r.scrape(numbered(`requests{job="a",n="%d"}`, 1, 9)), 5)
+}
+
+func TestAJoinKeepsFlowingSeriesWhateverTheClusterHasAdmitted(t *testing.T) {
+	eachRig(t, limitOf(101)+`rewrites: [{name: w, match: queue, drop_labels: [n]}]`, func(r *rig) {
+		flowing := slices.Concat(users(1, 100), numbered(`queue{n="%d"}`, 1, 3))
+		r.scrape(flowing)
+		r.join()
+		r.scrape(users(201, 400))
+		r.restart()
+		r.want(r.scrape(users(101, 200), flowing), users(1, 100), []string{"queue"})
+	})
+}

@@ -1,0 +1,187 @@
+package admission
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/cardguard/cardguard/internal/window"
+)
+
+// pod returns a scrape of one target: so many series, and then its `up`.
+func pod(id, size int) []string {
+	return append(numbered(fmt.Sprintf(`work{instance="%d",n="%%d"}`, id), 1, size), fmt.Sprintf(`up{instance="%d"}`, id))
+}
+
+func pods(first, last, size int) (names []string) {
+	for id := first; id <= last; id++ {
+		names = append(names, pod(id, size)...)
+	}
+	return names
+}
+
+func TestAllPodsAreReplacedAndRolledBack(t *testing.T) {
+	for name, between := range map[string]func(*rig, ...string){"running": func(*rig, ...string) {}, "crash": (*rig).crash, "restart": (*rig).restart} {
+		t.Run(name, func(t *testing.T) {
+			eachRig(t, limitOf(140), func(r *rig) {
+				r.scrape(pods(1, 2, 53))
+				r.scrape(pods(1, 2, 53))
+				for first := 3; first <= 5; first += 2 {
+					r.scrape(stale(pods(first-2, first-1, 53)))
+					between(r)
+					r.want(r.scrape(pod(first, 53), pod(first+1, 53)), pods(first, first+1, 53))
+					between(r)
+					if b := r.rule("cap").Budgets[0]; b.Used != 106 || b.Refused != 0 || b.Starting != 0 {
+						r.Errorf("the budget is %+v", b)
+					}
+				}
+				// A third time within the window, only the places that have never passed are left.
+				r.scrape(stale(pods(5, 6, 53)))
+				between(r)
+				r.wantCount(r.scrape(pods(7, 8, 53)), 34+2)
+				r.wait(window.TicksPerWindow + window.TicksPerSlice)
+				r.want(r.scrape(pods(7, 8, 53)), pods(7, 8, 53))
+			})
+		})
+	}
+}
+
+func TestARollingDeployNeedsRoomForOnePod(t *testing.T) {
+	withHistogram := func(first, last int) (names []string) {
+		for id := first; id <= last; id++ {
+			names = append(names, pod(id, 4)...)
+			for _, part := range []string{`_bucket{instance="%d",le="1"}`, `_bucket{instance="%d",le="+Inf"}`, `_sum{instance="%d"}`, `_count{instance="%d"}`} {
+				names = append(names, "latency"+fmt.Sprintf(part, id))
+			}
+		}
+		return names
+	}
+	eachRig(t, limitOf(88), func(r *rig) {
+		r.scrape(withHistogram(1, 10))
+		for oldest := 1; oldest <= 20; oldest++ {
+			running := withHistogram(oldest, oldest+10)
+			r.want(r.scrape(slices.Collect(slices.Chunk(running, 2))...), running)
+			if b := r.rule("cap").Budgets[0]; b.Used != 88 || b.Used-b.Starting != 80 && oldest == 1 {
+				r.Fatalf("beside pod %d the budget is %+v", oldest, b)
+			}
+			r.scrape(stale(withHistogram(oldest, oldest)), withHistogram(oldest+1, oldest+10))
+		}
+	})
+}
+
+func TestANewPodWaitsOnlyWhileTheOldOneRuns(t *testing.T) {
+	eachRig(t, limitOf(10), func(r *rig) {
+		r.scrape(pod(1, 10))
+		for range 5 {
+			r.wantCount(r.scrape(pod(1, 10), pod(2, 10)), 10+2)
+		}
+		old := stale(pod(1, 10))
+		slices.Reverse(old) // `up` may come first
+		r.scrape(old[:1], old[1:])
+		r.want(r.scrape(pod(2, 10)), pod(2, 10))
+	})
+}
+
+func TestPlacesPassOnlyFromAnEndedTargetToANewOne(t *testing.T) {
+	for name, test := range map[string]struct {
+		rules     string
+		meanwhile []string
+		asks      []string
+	}{
+		"a running target explodes": {limitOf(20), stale(pod(1, 10)), pod(2, 50)},
+		"a running target churns":   {limitOf(20), stale(pod(2, 10)[:10]), pod(2, 20)[10:]},
+		"a target is only down":     {limitOf(20), stale(pod(1, 10)[:10]), pod(3, 10)},
+		"a series has no target":    {limitOf(20), stale(pod(1, 10)), users(1, 10)},
+		"rollouts are off":          {`limits: [{name: cap, max_series: 20, rollouts: 0}]`, stale(pod(1, 10)), pod(3, 10)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachRig(t, test.rules, func(r *rig) {
+				r.scrape(pods(1, 2, 10))
+				r.scrape(pods(1, 2, 10))
+				r.scrape(test.meanwhile)
+				for range 3 {
+					for _, got := range r.scrape(test.asks) {
+						if got[:2] != "up" && !slices.Contains(pod(2, 10), got) {
+							r.Fatalf("%s was admitted", got)
+						}
+					}
+				}
+			})
+		})
+	}
+}
+
+func TestAnExplosionInTheSameBudgetDoesNotHoldUpANewPod(t *testing.T) {
+	eachRig(t, limitOf(30), func(r *rig) {
+		r.scrape(pods(1, 2, 10))
+		r.wantCount(r.scrape(pod(1, 10), pod(2, 100)), 30+2)
+		r.scrape(stale(pod(1, 10)), pod(2, 200))
+		r.want(r.scrape(pod(2, 300), pod(3, 10)), pod(2, 20), pod(3, 10))
+	})
+}
+
+func TestANewPodThatExplodesLeavesRoomForItsSiblings(t *testing.T) {
+	eachRig(t, limitOf(40), func(r *rig) {
+		r.scrape(pods(1, 4, 10))
+		r.scrape(stale(pods(1, 4, 10)))
+		for size := 10; size <= 100; size += 5 {
+			r.scrape(pod(5, size))
+		}
+		r.want(r.scrape(pod(5, 100), pods(6, 7, 10)), pod(5, 15), pods(6, 7, 10))
+	})
+}
+
+func TestAnEndedTargetThatComesBack(t *testing.T) {
+	eachRig(t, limitOf(10), func(r *rig) {
+		r.scrape(pod(1, 10))
+		r.scrape(stale(pod(1, 10)))
+		r.want(r.scrape(pod(1, 10), pod(2, 10)), pod(1, 10), pod(2, 0))
+
+		r.scrape(stale(pod(1, 10)))
+		r.want(r.scrape(pod(3, 10)), pod(3, 10))
+		r.want(r.scrape(pod(1, 10), pod(3, 10)), pod(1, 0), pod(3, 10))
+		r.scrape(stale(pod(3, 10)))
+		r.want(r.scrape(pod(1, 10)), pod(1, 10))
+	})
+}
+
+func TestRolloutsWithOtherRulesAndSenders(t *testing.T) {
+	withoutUp := func(id int) []string { return pod(id, 5)[:5] }
+	for name, test := range map[string]struct {
+		rules string
+		pod   func(id int) []string
+	}{
+		"no up":       {limitOf(5), withoutUp},
+		"value limit": {`limits: [{name: cap, labels: [instance], max_values: 1}]`, func(id int) []string { return pod(id, 5) }},
+		"two limits":  {`limits: [{name: a, max_series: 5}, {name: b, by: [n], max_series: 1}]`, func(id int) []string { return pod(id, 5) }},
+		"a rewrite":   {limitOf(5) + `rewrites: [{name: w, relabel_configs: [{target_label: env, replacement: prod}]}]`, func(id int) []string { return pod(id, 5) }},
+		"one address": {limitOf(5), func(id int) []string {
+			return append(numbered(fmt.Sprintf(`work{instance="a",n="%%d",pod="%d"}`, id), 1, 5), fmt.Sprintf(`up{instance="a",pod="%d"}`, id))
+		}},
+		"one name": {limitOf(5), func(id int) []string {
+			return append(numbered(fmt.Sprintf(`work{instance="a",n="%%d",version="%d"}`, id), 1, 5), fmt.Sprintf(`up{instance="a",version="%d"}`, id))
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachRig(t, test.rules, func(r *rig) {
+				for id := 1; id <= 3; id++ {
+					for range 2 {
+						r.wantCount(r.scrape(test.pod(id)), len(test.pod(id)))
+					}
+					r.scrape(stale(test.pod(id)))
+				}
+				r.wantCount(r.scrape(test.pod(4)), len(test.pod(4))-5)
+			})
+		})
+	}
+}
+
+func TestADryRunSeesARolloutAsEnforcingWould(t *testing.T) {
+	r := newRig(t, 1, `limits: [{name: cap, max_series: 11, dry_run: true}]`)
+	r.scrape(pod(1, 10))
+	r.scrape(stale(pod(1, 10)))
+	r.scrape(pod(2, 13))
+	if got := r.rule("cap"); got.SeriesSaved != 2 || got.Budgets[0].Used != 13 {
+		t.Errorf("the rule is %+v", got)
+	}
+}
