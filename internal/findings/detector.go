@@ -148,6 +148,7 @@ func (d *Detector) Step(t *cardinality.Tracker, p Pipeline, tick uint64, now tim
 	for _, f := range d.Open {
 		f.learnTypes(p)
 		s := f.suggest(d.opts)
+		f.suggestion = &s
 		f.ChangedQueries = p.ChangedQueries(s.Rule)
 		offers[f.ID] = autopilot.Offer{Lossless: harmless(s.Merging), WithDrops: cmp.Or(harmless(s.Unattended), harmless(s.Merging))}
 	}

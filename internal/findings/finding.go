@@ -62,6 +62,8 @@ type finding struct {
 	Kept *matcher `json:",omitempty"`
 
 	trail trail
+	// suggestion is worked out at each step, and again if values are hidden. It is nil until then.
+	suggestion *suggest.Suggestion
 }
 
 // member is one metric of a finding.

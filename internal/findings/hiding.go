@@ -92,6 +92,7 @@ func (f *finding) hide(planner *policy.Planner, teamLabel string) (ruleChanged b
 
 	// Each try needs the values that the others may take out, so the finding changes last.
 	kept := *f
+	kept.suggestion = nil
 	kept.Scope, kept.Established, kept.Examples, kept.Probe = nil, nil, map[string][]string{}, map[string]string{}
 	if planner.Plan(f.probe(f.metrics()[0]), &plan); plan.DroppedBy != nil {
 		kept.HiddenBy = plan.DroppedBy.Name

@@ -76,7 +76,10 @@ func (f *finding) suggest(o Options) suggest.Suggestion {
 
 // report returns the finding as its readers see it.
 func (f *finding) report(o Options) report.Finding {
-	s, terms := f.suggest(o), suggest.Terms(f.scope(o.TeamLabel)...)
+	if f.suggestion == nil {
+		f.suggestion = new(f.suggest(o))
+	}
+	s, terms := f.suggestion, suggest.Terms(f.scope(o.TeamLabel)...)
 	r := report.Finding{
 		ID: f.ID, State: f.State, Team: f.Team, Metrics: f.metrics(), Labels: append([]string{}, f.Labels...), Since: f.Since,
 		SeriesBefore: f.before(), SeriesNow: f.SeriesNow, ForwardedNow: f.Forwarded, AsOf: f.AsOf,

@@ -85,6 +85,9 @@ func TestAFindingIsContainedByWhateverHoldsIt(t *testing.T) {
 				if f := tr.wantState(report.Contained, 0.3, 1.3); !slices.Equal(f.HeldBy, []string{"mine"}) {
 					t.Errorf("held by %v", f.HeldBy)
 				}
+				if tenant := tr.guard.Tenants()[0]; tenant.Findings != 0 || tenant.Contained != 1 {
+					t.Errorf("the tenant is %+v", tenant)
+				}
 				tr.load("fix", "")
 				if f := tr.wantState(report.Open, 0.3, 0.5); f.ID != id || f.HeldBy != nil {
 					t.Errorf("without the rule, %s became %+v", id, f)
@@ -106,6 +109,28 @@ func TestARuleThatHoldsNothingContainsNothing(t *testing.T) {
 			tr.load("fix", spoil.Replace(tr.only().Rule))
 			tr.wantState(report.Open, 0, 1.5)
 		})
+	}
+}
+
+func TestALevelledExplosionStaysContainedUntilItsRuleGoes(t *testing.T) {
+	tr := begin(t, plain, "", users)
+	tr.repeated = tr.sent
+	f := tr.wantState(report.Open, 0, 0.5)
+	tr.load("fix", f.Rule)
+	tr.wantState(report.Contained, 0.3, 2.5)
+	tr.generation = "-new"
+	tr.wantState(report.Contained, 0, 1.4)
+	if got := tr.only(); got.ForwardedNow != f.SeriesAfter {
+		t.Errorf("after a deploy the rule leaves %d series, and was expected to leave %d:\n%s", got.ForwardedNow, f.SeriesAfter, f.Rule)
+	}
+
+	tr.load("fix", "")
+	tr.wantState(report.Open, 0.2, 1.5)
+	if listed := tr.play(0.6); len(listed) > 0 {
+		t.Fatalf("two windows later, the findings are %+v", listed)
+	}
+	if past, _ := tr.guard.PastFinding("", f.ID); past.State != report.Resolved || !strings.Contains(past.Reason, "still forwarded") {
+		t.Errorf("got %+v", past.Finding)
 	}
 }
 
@@ -222,6 +247,11 @@ func TestEachTeamHasItsOwnFinding(t *testing.T) {
 				if f.SeriesBefore > 100 || f.SeriesNow < 1700 || f.SeriesNow > 2050 || !strings.Contains(f.Scope, `namespace="`+team+`"`) {
 					t.Errorf("got %+v", f)
 				}
+			}
+			tr.load("fix", found[c.second].Rule)
+			found = byTeam(tr.play(0.3))
+			if found[c.second].State != report.Contained || found["checkout"].State != report.Open {
+				t.Errorf("with the rule of %q, the findings are %+v", c.second, found)
 			}
 		})
 	}
