@@ -97,7 +97,9 @@ func finding(p *terminal.Printer, f report.Finding) {
 			p.Line(terminal.Plain, "Examples of %s: %s", name(label), strings.Join(quoted, ", "))
 		}
 	}
-	if f.Rule == "" || f.State == report.Contained && !f.Autopilot {
+	// One that only a general limit holds still needs its own rule.
+	isLoaded := slices.ContainsFunc(f.HeldBy, func(name string) bool { return strings.Contains(f.Rule, "- name: "+name+"\n") })
+	if f.Rule == "" || isLoaded && !f.Autopilot {
 		return
 	}
 	if f.Autopilot {
