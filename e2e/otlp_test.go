@@ -134,7 +134,7 @@ func TestOTLPKeepsItsDotsAndCustomBuckets(t *testing.T) {
 
 func TestAnExplodingAttributeIsBlamedAndItsRuleKeepsTheRate(t *testing.T) {
 	t.Parallel()
-	for name, temporality := range map[string]sdk.TemporalitySelector{"cumulative": sdk.CumulativeTemporalitySelector} {
+	for name, temporality := range map[string]sdk.TemporalitySelector{"cumulative": sdk.CumulativeTemporalitySelector, "delta": sdk.DeltaTemporalitySelector} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			storage := harness.StartStorage(t)
@@ -142,14 +142,16 @@ func TestAnExplodingAttributeIsBlamedAndItsRuleKeepsTheRate(t *testing.T) {
 			shop := startOTelShop(t, "shop", temporality, guard.OTLPURL())
 			during := func(newcomers int, what string, condition func() bool) {
 				t.Helper()
-				harness.Eventually(t, what, func() error {
-					shop.round(newcomers)
-					return equal(what, condition(), true)
-				})
+				for shop.round(newcomers); !condition(); shop.round(newcomers) {
+					if shop.rounds > 120 {
+						t.Fatalf("waited in vain until %s", what)
+					}
+				}
 			}
 
 			during(0, "the guard has learned", func() bool { return guard.Report().LearningUntil.IsZero() })
-			during(100, "there is a finding", func() bool { return len(guard.Report().Findings) > 0 })
+			// A delta is sent only while its user is active, so the series of one window must be enough.
+			during(250, "there is a finding", func() bool { return len(guard.Report().Findings) > 0 })
 			finding := guard.Report().Findings[0]
 			expect(t, equal("the blame", fmt.Sprint(finding.Metrics, finding.Labels), "[http_requests_total] [user_id]"))
 			expect(t, equal("lossless", finding.Lossless, true))
@@ -172,5 +174,43 @@ func TestAnExplodingAttributeIsBlamedAndItsRuleKeepsTheRate(t *testing.T) {
 				storage.Value("sum(rate(http_requests_total"+rangeOf(from, to)+"))", to),
 				storage.Value("rate(shop_requests_total"+rangeOf(from, to)+")", to), 0.01))
 		})
+	}
+}
+
+// One of the two guards relays to the other. The shop that exports to both sends everything twice.
+func TestDeltasBecomeTotalsAndARepeatCountsOnce(t *testing.T) {
+	t.Parallel()
+	storage := harness.StartStorage(t)
+	guards := startFleet(t, 2, harness.StartValkey(t).URL, harness.GuardOptions{
+		Upstream: storage.WriteURL, Window: 20 * time.Second,
+		// It may have two samples in an export, and Prometheus refuses the first when it comes again.
+		Rules: `rewrites: [{name: info, match: '{__name__="target_info"}', drop: true}]`,
+	})
+	guards.awaitWhole(t)
+	first, second := guards[0].OTLPURL(), guards[1].OTLPURL()
+	shops := map[string]*otelShop{}
+	for job, urls := range map[string][]string{"first": {first}, "second": {second}, "both": {first, second}} {
+		shops[job] = startOTelShop(t, job, sdk.DeltaTemporalitySelector, urls...)
+	}
+	const rounds = 4
+	for range rounds {
+		for _, shop := range shops {
+			shop.round(0)
+		}
+	}
+	for job := range shops {
+		for query, want := range map[string]float64{
+			`shop_requests_total{job=%q}`:                          rounds * otelRegulars,
+			`sum(http_requests_total{job=%q})`:                     rounds * otelRegulars,
+			`shop_latency_milliseconds_sum{job=%q}`:                30 + 60 + 90 + 120,
+			`shop_latency_milliseconds_bucket{job=%q,le="75"}`:     2,
+			`shop_latency_milliseconds_bucket{job=%q,le="+Inf"}`:   rounds,
+			`histogram_sum(shop_size_exponential_bytes{job=%q})`:   100 + 400 + 900 + 1600,
+			`histogram_count(shop_size_exponential_bytes{job=%q})`: rounds,
+			`count(resets(http_requests_total{job=%q}[5m]) == 0)`:  otelRegulars,
+		} {
+			query = fmt.Sprintf(query, job)
+			harness.Eventually(t, "the total is stored", func() error { return equal(query, storage.Value(query, time.Now()), want) })
+		}
 	}
 }
