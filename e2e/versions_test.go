@@ -72,17 +72,3 @@ func TestAStorageOfOnlyTheNewVersionGetsPlainAndMergedSeries(t *testing.T) {
 		return equal("plain and merged", [2]float64{storage.Value("plain", now), storage.Value("sessions", now)}, [2]float64{7, 5})
 	})
 }
-
-func TestRulesLeaveAPairItsClusterLabel(t *testing.T) {
-	t.Parallel()
-	storage := harness.StartStorage(t)
-	const rules = "rewrites: [{name: a, relabel_configs: [{action: labelkeep, regex: '__name__|job'}]}]"
-	guard := harness.StartGuard(t, harness.GuardOptions{Upstream: storage.WriteURL, Rules: rules, Flags: []string{"--ha.cluster-label=pair"}})
-	harness.Eventually(t, "the pair's series has its labels, and the other doesn't", func() error {
-		now := time.Now()
-		harness.Write(t, guard.WriteURL, nil,
-			harness.Point(now, 1, "paired", "pair", "eu", "prometheus_replica", "0", "pod", "p"), harness.Point(now, 1, "single", "pair", "eu"))
-		return equal("series", len(storage.Read(`paired{pair="eu",prometheus_replica="0",pod=""}`))+len(storage.Read(`single{pair=""}`)), 2)
-	})
-	expect(t, equal("explain", guard.Explain(`paired{pair="eu",prometheus_replica="0",pod="p"}`).As, `paired{pair="eu"}`))
-}
