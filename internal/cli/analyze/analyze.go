@@ -45,8 +45,9 @@ type Analysis struct {
 	tallies  tallies
 	limiter  limiter
 
-	labels series.Labels
-	plan   policy.Plan
+	labels  series.Labels
+	replica series.Labels // what was taken out of labels
+	plan    policy.Plan
 }
 
 // Run analyses bodies together. A series that is in several counts once.
@@ -87,7 +88,9 @@ func (a *Analysis) read(line scrape.Line) error {
 	if len(a.opts.Labels) > 0 {
 		ls = scrape.WithTargetLabels(ls, a.opts.Labels)
 	}
-	a.labels = slices.DeleteFunc(ls, func(l series.Label) bool { return slices.Contains(a.opts.ReplicaLabels, l.Name) })
+	isReplica := func(l series.Label) bool { return slices.Contains(a.opts.ReplicaLabels, l.Name) }
+	a.replica = slices.DeleteFunc(append(a.replica[:0], ls...), func(l series.Label) bool { return !isReplica(l) })
+	a.labels = slices.DeleteFunc(ls, isReplica)
 	for i := range a.labels {
 		a.labels[i].Term = a.hasher.TermOf(&a.labels[i])
 	}
@@ -104,7 +107,7 @@ func (a *Analysis) offer(line scrape.Line) error {
 		return nil
 	}
 	plan := &a.plan
-	a.planner.Plan(a.labels, plan)
+	a.planner.PlanWithReplica(a.labels, a.replica, plan)
 
 	// A renamed series is listed under its new name.
 	name := a.labels.Metric()

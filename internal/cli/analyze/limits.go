@@ -90,7 +90,7 @@ func (a *Analysis) applyLimits() error {
 // ask plans the series in a.labels, folds it where it must be, and notes the room that it needs.
 func (a *Analysis) ask(unit uint32, m *metric) {
 	l, plan := &a.limiter, &a.plan
-	a.planner.Plan(a.labels, plan)
+	a.planner.PlanWithReplica(a.labels, a.replica, plan)
 	var foldedBy *tally
 	for i := 0; i < len(plan.Budgets); i++ {
 		if rule := plan.Budgets[i].Rule; rule.Fold && !rule.DryRun {
