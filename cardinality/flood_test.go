@@ -114,6 +114,11 @@ func TestAValueWithTwoPercentIsListedWheneverItCame(t *testing.T) {
 				send(hot, tracker)
 			}
 		},
+		"once, while the others are sent again and again": func(others, hot workload, tracker *Tracker) {
+			refuseThrice(others, tracker)
+			hot.offer(tracker)
+			refuseThrice(others, tracker)
+		},
 		"once, three slices ago": func(others, hot workload, tracker *Tracker) {
 			others.offer(tracker)
 			hot.offer(tracker)
@@ -139,6 +144,25 @@ func TestAValueWithTwoPercentIsListedWheneverItCame(t *testing.T) {
 			})
 		}
 	}
+}
+
+// Guards send each other what they have merged, again and again.
+func TestALateValueIsListedByGuardsThatExchangeCounts(t *testing.T) {
+	guards := []*Tracker{newTracker(nil), newTracker(nil), newTracker(nil)}
+	exchange := func() {
+		for i := range 3 * len(guards) {
+			if err := guards[i%3].Merge(guards[(i+1)%3]); err != nil {
+				t.Fatal(err)
+			}
+		}
+	}
+	for _, w := range []workload{routes(0, 29_400, oneOf(40)), routes(29_400, 600, always("/hot"))} {
+		for n, guard := range guards {
+			w.batches(func(i int) bool { return i%3 == n }, guard.Observe)
+		}
+		exchange()
+	}
+	wantAbout(t, "its series", labelNamed(t, guards[0], "m", "path").seriesOf("/hot"), 600, 0.08)
 }
 
 func TestAValueThatOthersLeftHeavyGetsItsText(t *testing.T) {

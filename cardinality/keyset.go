@@ -28,18 +28,8 @@ func (s *keySet) find(key uint32) int {
 	return int(*s.slot(key)) - 1
 }
 
-func (s *keySet) home(key uint32) int { return int(uint64(key) * uint64(len(s.slots)) >> 32) }
-
-// peek reads what a search for key begins with.
-func (s *keySet) peek(key uint32) uint32 {
-	if s.slots == nil {
-		return 0
-	}
-	return s.keys[max(s.slots[s.home(key)], 1)-1]
-}
-
 func (s *keySet) slot(key uint32) *uint16 {
-	for i := s.home(key); ; {
+	for i := int(uint64(key) * uint64(len(s.slots)) >> 32); ; {
 		if slot := &s.slots[i]; *slot == 0 || s.keys[*slot-1] == key {
 			return slot
 		}

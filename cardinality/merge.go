@@ -106,7 +106,7 @@ func (t *table) merge(other *table, tick uint64) (whole bool) {
 
 func (s *sketches) merge(other *sketches) (whole bool) {
 	s.series.merge(&other.series)
-	s.count, s.offered = 0, s.offered+other.offered
+	s.count, s.offered = 0, max(s.offered, other.offered)
 	if s.lean || other.lean {
 		s.makeLean()
 		return false
@@ -153,15 +153,16 @@ func (l *labelSketch) mergeTop(other *labelSketch) {
 	for i, term := range l.top.terms.keys {
 		if j := other.top.terms.find(term); j >= 0 {
 			mine, theirs := &l.top.values[i], &other.top.values[j]
-			apart[0], apart[1] = apart[0]+mine.series.Count(), apart[1]+theirs.series.Count()
+			counted := [2]int{mine.series.Count(), theirs.series.Count()}
 			mine.series.merge(&theirs.series)
-			together += mine.series.Count()
-			if mine.since == theirs.since {
-				mine.missed = max(mine.missed, theirs.missed)
-			} else if theirs.since < mine.since {
-				mine.since, mine.missed = theirs.since, theirs.missed
+			merged := mine.series.Count()
+			apart[0], apart[1], together = apart[0]+counted[0], apart[1]+counted[1], together+merged
+			// The missed series are taken to overlap as much as the counted ones do.
+			missed := [2]int{mine.missed * max(merged, 1) / max(counted[0], 1), theirs.missed * max(merged, 1) / max(counted[1], 1)}
+			if mine.missed = missed[0]; theirs.since < mine.since || theirs.since == mine.since && counted[1] > counted[0] {
+				mine.since, mine.missed = theirs.since, missed[1]
 			}
-			mine.offered, mine.floor, mine.text = mine.offered+theirs.offered, max(mine.floor, theirs.floor), max(mine.text, theirs.text)
+			mine.offered, mine.floor, mine.text = max(mine.offered, theirs.offered), max(mine.floor, theirs.floor), max(mine.text, theirs.text)
 		}
 	}
 	sides := [2]*labelSketch{l, other}

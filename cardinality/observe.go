@@ -2,7 +2,6 @@ package cardinality
 
 import (
 	"cmp"
-	"runtime"
 	"slices"
 	"sync"
 
@@ -41,9 +40,6 @@ func (t *Tracker) Observe(batch []Observation) { t.ObserveFrom(nil, batch) }
 
 // ObserveFrom is [Tracker.Observe] for series whose labels are still to be read.
 func (t *Tracker) ObserveFrom(source Source, batch []Observation) {
-	if len(batch) == 0 {
-		return
-	}
 	o := observers.Get().(*observer)
 	o.Tracker, o.source = t, source
 	for chunk := range slices.Chunk(batch, seriesPerLock) {
@@ -81,6 +77,7 @@ func (o *observer) countAll(batch []Observation) {
 		o.total.Add(batch[i].ID.Mixed())
 	}
 	o.totalChanged()
+	// Looking all names up first lets the CPU wait for several at once.
 	var metrics [seriesPerLock]*metric
 	for i := range batch {
 		if i > 0 && batch[i].Metric == batch[i-1].Metric {
@@ -89,38 +86,22 @@ func (o *observer) countAll(batch []Observation) {
 			metrics[i] = o.metrics[batch[i].Metric]
 		}
 	}
-	preload(batch, metrics[:])
-	var m *metric
-	for i := range batch {
-		if m == nil {
-			if m = metrics[i]; m == nil || m.removed {
-				m = o.findOrList(batch[i].Metric)
+	for i := 0; i < len(batch); {
+		m := metrics[i]
+		if m == nil || m.removed {
+			m = o.findOrList(batch[i].Metric)
+		}
+		o.catchUp(m)
+		for first := i; i == first || i < len(batch) && metrics[i] == m; i++ {
+			if m.sketches == nil {
+				o.countExactly(m, &batch[i])
+			} else {
+				o.countInSketches(m, &batch[i])
 			}
-			o.catchUp(m)
 		}
-		if m.sketches == nil {
-			o.countExactly(m, &batch[i])
-		} else {
-			o.countInSketches(m, &batch[i])
-		}
-		if i+1 == len(batch) || metrics[i+1] != m {
-			o.settle(m)
-			m = nil
-		}
+		o.settle(m)
 	}
 	o.updates.flush()
-}
-
-// preload reads where the search for each series' row will begin. Outside a flood that
-// is seldom in the CPU's cache, and in this short loop the CPU waits for many reads at once.
-func preload(batch []Observation, metrics []*metric) {
-	var read uint32
-	for i := range batch {
-		if m := metrics[i]; m != nil && !m.isLean() && m.refused < maxSampleRows {
-			read += m.table.ids.peek(uint32(batch[i].ID))
-		}
-	}
-	runtime.KeepAlive(read)
 }
 
 func (o *observer) countExactly(m *metric, s *Observation) {

@@ -57,6 +57,8 @@ type topValue struct {
 	// since is the slice in which the value got its place, and missed its series before that in that slice.
 	since  uint64
 	missed int
+	// stillMissed is how many of them had not come again at the last count.
+	stillMissed int
 	// floor is the least count until the next slice. Merging sets it.
 	floor int
 }
@@ -172,12 +174,15 @@ func (s *sketches) topCounts(l *labelSketch, sample *table) []int {
 	for i, r := range sampled {
 		v := &l.top.values[i]
 		counted, missed := countSample(v.series.union(), all, s.seriesCount()), v.missed
-		if v.since < s.series.slice {
+		if v.stillMissed = missed; v.since < s.series.slice {
 			missed = missed * r.notBack / max(r.notBack+r.back, 1)
 		} else if missed > 0 {
-			// The missed series may have come again, so the value has no more than its share of what was offered.
-			share := float64(v.offered) / float64(max(s.offered, 1))
-			missed = min(missed, max(int(share*float64(s.series.now.Count()))-counted, 0))
+			// The missed series may have come again, so the value has no more than its share
+			// of what was offered. The sample tells if only those of other values were repeated.
+			if share := v.offered * s.series.now.Count() / max(s.offered, 1); 2*share >= r.notBack {
+				missed = min(missed, max(share-counted, 0))
+			}
+			v.stillMissed = missed
 		}
 		counts[i] = min(max(counted+missed+r.earlier, v.floor), s.seriesCount())
 	}
@@ -275,7 +280,7 @@ func (top *topValues) startSlice(tick uint64) {
 	for i := range top.values {
 		v := &top.values[i]
 		v.series.Advance(tick)
-		v.offered, v.floor = 0, 0
+		v.offered, v.floor, v.missed = 0, 0, v.stillMissed
 	}
 }
 
