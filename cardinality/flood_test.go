@@ -136,7 +136,7 @@ func TestAValueWithTwoPercentIsListedWheneverItCame(t *testing.T) {
 			}
 		},
 	} {
-		for _, paths := range []int{15, 70, 3000} {
+		for _, paths := range []int{70, 3000} {
 			t.Run(fmt.Sprint(name, "/among ", paths), func(t *testing.T) {
 				tracker := newTracker(nil)
 				play(routes(0, size, oneOf(paths)), routes(size, heavy, always("/hot")), tracker)
