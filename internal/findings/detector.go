@@ -158,10 +158,9 @@ func (d *Detector) Step(t *cardinality.Tracker, p Pipeline, tick uint64, now tim
 
 func (d *Detector) watchLocked(t *cardinality.Tracker, p Pipeline, at moment) {
 	candidates, newNames := d.survey(t, at)
-	if at.tick < d.textsDue {
-		return
+	if at.tick >= d.textsDue {
+		d.watchLabels(candidates, at)
 	}
-	d.watchLabels(t, candidates, at)
 	namesMatter := newNames || slices.ContainsFunc(d.Open, func(f *finding) bool { return f.Names != nil })
 	if namesMatter && (at.startsSlice || at.tick >= d.namesDue) {
 		d.watchNames(t, p, at)
@@ -194,7 +193,7 @@ func (d *Detector) beginLocked(t *cardinality.Tracker, tick uint64, now time.Tim
 		learning:    watched < learningTicks,
 		oldest:      min(watched-startTicks, 2*cardinality.MaxAge),
 		teamLabel:   d.opts.TeamLabel,
-		sample:      t.Sample,
+		sample:      func(metric string) cardinality.Sample { return d.withTeamsLocked(t.Sample(metric)) },
 		up:          sync.OnceValue(func() cardinality.Sample { return t.Sample("up") }),
 	}
 	for _, f := range d.Open {

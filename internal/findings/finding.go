@@ -23,6 +23,8 @@ type finding struct {
 	Since time.Time
 	// Team is nil if the explosion is not one team's.
 	Team *string `json:",omitempty"`
+	// TeamTerm finds the team's series in a sample that lacks its name.
+	TeamTerm uint32 `json:",omitempty"`
 	// These four stay as they were at the opening.
 	SourceJob, SourceNamespace, FirstMetric string
 	FirstLabels                             []string
@@ -102,6 +104,9 @@ func openLabelFinding(group []*diagnosis, t *trend, team *string, at moment) *fi
 	first := group[0]
 	f := newFinding(t, at, slices.Concat([]string{first.metric}, first.labels(), guiltyTeams(group...))...)
 	f.Team, f.Members, f.Labels = team, map[string]*member{}, first.labels()
+	if l := first.label(at.teamLabel); l != nil && team != nil && *team != "" {
+		f.TeamTerm = l.Terms[max(slices.Index(l.Texts, *team), 0)]
+	}
 	f.Scope = scopeOf(group, f.Labels)
 	if !first.trend.isFresh {
 		f.Began = at.tick - min(uint64(t.onset()+t.leadIn), at.tick)
@@ -251,7 +256,7 @@ func (f *finding) count(t *cardinality.Tracker, p Pipeline, at moment) (now coun
 			continue
 		}
 		now = counts{now.offered + m.Others, now.forwarded + m.Others + p.Forwarded(metric, f.Team)}
-		d := diagnosis{sample: t.Sample(metric), at: at}
+		d := diagnosis{sample: at.sample(metric), at: at}
 		for i, isOwn := 0, d.ofTeams(*f.Team); i < len(d.sample.Series); i++ {
 			if isOwn(i) {
 				now.offered += d.sample.Series[i].Weight

@@ -70,7 +70,7 @@ func (d *Detector) survey(t *cardinality.Tracker, at moment) (candidates []candi
 }
 
 // watchLabels brings the open findings up to date, and opens new ones.
-func (d *Detector) watchLabels(t *cardinality.Tracker, candidates []candidate, at moment) {
+func (d *Detector) watchLabels(candidates []candidate, at moment) {
 	var ripe trend
 	for i := range candidates {
 		if c := &candidates[i]; !c.isMember && c.isRipe() {
@@ -96,7 +96,7 @@ func (d *Detector) watchLabels(t *cardinality.Tracker, candidates []candidate, a
 		if budget <= 0 {
 			break
 		}
-		found := diagnose(c, t.Sample(c.metric), at)
+		found := diagnose(c, at.sample(c.metric), at)
 		budget -= len(found.sample.Series)
 		// A name is to blame within one metric only if a rewrite already takes care of it.
 		if len(found.sample.Series) > 0 && !slices.Contains(found.labels(), series.NameLabel) {

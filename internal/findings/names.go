@@ -63,7 +63,7 @@ func (d *Detector) watchNames(t *cardinality.Tracker, p Pipeline, at moment) {
 	}
 	d.namesDue = at.tick + uint64((len(names)-len(unclaimed))/namesPerTick)
 	young := filter(unclaimed, func(n cardinality.Name) bool { return n.Age <= min(recall, at.oldest) })
-	if at.learning || len(young) < minNames {
+	if at.learning || at.tick < d.textsDue || len(young) < minNames {
 		return
 	}
 	// Names come in no order, so any of them are a fair sample.

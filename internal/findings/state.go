@@ -71,7 +71,7 @@ func (f *finding) judge(now counts, p Pipeline, at moment) {
 
 	before, calm := f.before(), ticksSince(f.LastGrowth, at.tick)
 	// A rule that was there all along may save series too, but no longer an explosion's.
-	isSaving := f.State == report.Contained && now.savesSome() && (now.offered-before)*4 > before
+	isSaving := now.savesSome() && (now.offered-before)*4 > before
 	switch {
 	case f.State == report.Contained && f.trail.hasEscaped(before, f.Ceiling):
 		f.State, f.HeldBy, f.HiddenBy, f.LastGrowth, f.trail = report.Open, nil, "", at.tick, trail{now}

@@ -16,6 +16,19 @@ func valueAt(l *cardinality.SampledLabel, i int) (text string, ok bool) {
 	return l.Texts[l.Codes[i]], isUsable(l.Texts[l.Codes[i]])
 }
 
+// withTeamsLocked gives a sample the names of the findings' teams. It lacks one after a
+// reload, and if a rewrite drops all of that team's series.
+func (d *Detector) withTeamsLocked(s cardinality.Sample) cardinality.Sample {
+	if l := (&diagnosis{sample: s}).label(d.opts.TeamLabel); l != nil {
+		for _, f := range d.Open {
+			if code := slices.Index(l.Terms, f.TeamTerm); code > 0 && f.Team != nil {
+				l.Texts[code] = *f.Team
+			}
+		}
+	}
+	return s
+}
+
 // ofTeams returns a test for the series that belong to one of some teams.
 func (d *diagnosis) ofTeams(teams ...string) func(i int) bool {
 	l := d.label(d.at.teamLabel)

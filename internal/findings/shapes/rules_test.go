@@ -86,6 +86,12 @@ func TestAutopilotDropsOnlyWhenAllowed(t *testing.T) {
 	if counters, gauges := count(); counters != 11 || gauges < 500 || tr.only().State != report.Open || tr.only().Lossless {
 		t.Errorf("%v counters and %v gauges, with %+v", counters, gauges, tr.only())
 	}
+	// The part that merges outlasts the growth, though it doesn't contain the finding.
+	tr.repeated = tr.sent
+	tr.play(3.2)
+	if counters, _ := count(); counters != 11 {
+		t.Errorf("long after it levelled off, %v counters", counters)
+	}
 	tr.load("rules", "autopilot: {allow_drops: true}")
 	if counters, gauges := count(); counters != 11 || gauges != 10 || tr.only().State != report.Contained {
 		t.Errorf("with allow_drops, %v counters and %v gauges, with %+v", counters, gauges, tr.only())

@@ -256,3 +256,19 @@ func TestEachTeamHasItsOwnFinding(t *testing.T) {
 		})
 	}
 }
+
+func TestAFindingKeepsItsTeamWhenAllItsSeriesAreDropped(t *testing.T) {
+	tr := begin(t, plain, "", func(s *scene) {
+		for i := range 30 {
+			s.outside("queue_depth", "job", "mq", "namespace", "calm", "queue", num(i))
+		}
+		for i := range s.kept(1500) {
+			s.inside("queue_depth", "job", "mq", "namespace", "ci", "queue", hex(i))
+		}
+	})
+	before := tr.only()
+	tr.load("fix", before.Rule)
+	if f := tr.wantState(report.Contained, 0.3, 1.5); f.ID != before.ID || f.Rule != before.Rule || *f.Team != "ci" || f.SeriesNow < 3000 {
+		t.Errorf("before %+v\nafter  %+v", before, f)
+	}
+}
