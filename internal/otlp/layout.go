@@ -71,9 +71,16 @@ func (n *namer) layout(attributes []pair, s *shared, bound string) *layout {
 }
 
 func (l *layout) addAttributes(attributes []pair, n *namer) {
+	// The keys are compared for every point, so they lie side by side.
+	var joined strings.Builder
+	for _, a := range attributes {
+		joined.WriteString(a.name)
+	}
 	var slots []slot
+	rest := strings.Clone(joined.String())
 	for i, a := range attributes {
-		key := strings.Clone(a.name)
+		key := rest[:len(a.name)]
+		rest = rest[len(key):]
 		// Without escaping Prometheus takes any key, even one of underscores alone.
 		name, err := key, error(nil)
 		if !n.labels.UTF8Allowed || key == "" {
