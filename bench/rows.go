@@ -30,6 +30,7 @@ var rows = []row{
 	{"one-explosion", oneExplosion},
 	{"v2", besideUsual("Remote write 2.0", 0.8, recipe{name: "v2", shape: fixed(load.Shape{V2: true})})},
 	{"tenants", besideUsual("1,000 tenants", 1.25, recipe{name: "tenants", cost: 1.25, shape: fixed(load.Shape{Tenants: 1000})})},
+	{"teams", manyTeams},
 	{"zstd", besideLimiter("zstd and unsorted labels", 2, recipe{name: "zstd", cost: 2, shape: fixed(load.Shape{Zstd: true, Unsorted: true})})},
 	{"otlp", besideLimiter("OTLP sums in gzip", 2, recipe{name: "otlp", cost: 3, shape: fixed(load.Shape{OTLP: true})})},
 	{"small", besideLimiter("100 samples a request", 1.7, recipe{name: "small", cost: 2.5, shape: fixed(load.Shape{Batch: 100})})},
