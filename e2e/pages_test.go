@@ -139,7 +139,7 @@ func TestFromADryRunToAHeldExplosion(t *testing.T) {
 	const budgets = `
 rewrites:
   - {name: rename, match: '{job="app"}', relabel_configs: [{source_labels: [__name__], regex: rows, target_label: __name__, replacement: table_rows}]}
-  - {name: no-slow-eu, match: 'wait_seconds{region="eu"}', drop: true}
+  - {name: no-slow-eu, match: '{__name__=~"wait_seconds.*",region="eu"}', drop: true}
 limits: [{name: teams, match: table_rows, by: [namespace], max_series: 100, dry_run: %t}]
 `
 	storage := harness.StartStorage(t)
