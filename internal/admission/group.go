@@ -172,7 +172,8 @@ func (s *groups) accountOf(dropped bool) *memory.Account {
 func (s *groups) intern(d *groupDraft) *group {
 	key, account := d.key(), s.accountOf(d.dropped)
 	g := s.byKey[key]
-	if g == nil && d.team.Term >= uint64(len(fixedTeams)) && s.teams[d.team.Term] == nil && !s.Series.HasSpareRoom(len(d.team.Value)) {
+	if g == nil && d.team.Term >= uint64(len(fixedTeams)) && s.teams[d.team.Term] == nil &&
+		(len(s.teams) >= s.Series.MaxListed() || !s.Series.HasSpareRoom(len(d.team.Value))) {
 		d.team.Term = otherTeams.key
 		return s.intern(d)
 	}

@@ -3,6 +3,7 @@ package admission
 import (
 	"cmp"
 	"maps"
+	"math/bits"
 	"slices"
 
 	"github.com/cardguard/cardguard/series"
@@ -90,8 +91,36 @@ func (c *Controller) ForwardedOfTeam(metricName, team string) int {
 	return cmp.Or(c.metricsOf(of)...).Forwarded
 }
 
-// Metrics returns the usage of every metric, in no order.
-func (c *Controller) Metrics() []Usage { return c.metricsOf(func(*group) bool { return true }) }
+// ForwardedWhere returns the forwarded series of the metrics whose name passes a test.
+func (c *Controller) ForwardedWhere(test func(metricName string) bool) (series int) {
+	for m := range reading(c, c.groups.metrics) {
+		if test(m.name) {
+			series += m.forwarded
+		}
+	}
+	return series
+}
+
+// Metrics returns the usage of every metric, in no order. A flood of names leaves out the smallest.
+func (c *Controller) Metrics() []Usage {
+	least := c.leastListed()
+	return c.metricsOf(func(g *group) bool { return g.metric.forwarded >= least })
+}
+
+// leastListed returns the forwarded series that a metric needs to be in a list: 0, unless there are too many.
+func (c *Controller) leastListed() int {
+	var byBits [bits.UintSize]int
+	for m := range reading(c, c.groups.metrics) {
+		byBits[bits.Len(uint(max(m.forwarded, 0)))]++
+	}
+	room := c.env.Series.MaxListed()
+	for length, metrics := range slices.Backward(byBits[:]) {
+		if room -= metrics; room < 0 {
+			return 1 << length
+		}
+	}
+	return 0
+}
 
 // TeamMetrics returns the usage of every metric within each of these teams, in no order.
 func (c *Controller) TeamMetrics(teams []string) map[string][]Usage {
@@ -99,9 +128,10 @@ func (c *Controller) TeamMetrics(teams []string) map[string][]Usage {
 	for _, name := range teams {
 		places[name] = map[*metric]int{}
 	}
+	least := c.leastListed()
 	for g := range reading(c, c.groups.byKey) {
 		team := *g.team.name.Load()
-		if places[team] == nil {
+		if places[team] == nil || g.metric.forwarded < least {
 			continue
 		}
 		i, has := places[team][g.metric]

@@ -108,13 +108,8 @@ func (d *detection) Forwarded(metric string, team *string) int {
 	return d.t.ledger.ForwardedOfTeam(metric, *team)
 }
 
-func (d *detection) ForwardedWhere(test func(metric string) bool) (series int) {
-	for _, usage := range d.t.ledger.Metrics() {
-		if test(usage.Name) {
-			series += usage.Forwarded
-		}
-	}
-	return series
+func (d *detection) ForwardedWhere(test func(metric string) bool) int {
+	return d.t.ledger.ForwardedWhere(test)
 }
 
 func (d *detection) IsExact() bool { return d.t.ledger.Health().Exact }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/upstream"
 )
 
@@ -62,6 +63,23 @@ limits: [{name: cap, match: requests, by: [team], max_series: 6}, {name: parts, 
 				t.Error("they are too far apart")
 			}
 		})
+	}
+}
+
+func TestAReportDuringAFloodOfNamesCopiesLittle(t *testing.T) {
+	r := newRig(t, alone, "", func(o *Options) { o.MemoryLimit, o.Storage = 32<<20, upstream.Discard })
+	r.offer(slices.Concat(users(1, 50), []string{"up"})...)
+	for n := 0; n < 40_000; n += 2000 {
+		r.offer(numbered("flood_%d", n, n+1999)...)
+	}
+	g := r.guards[0]
+	if listed := len(g.tenants.get("").ledger.Metrics()); listed > 2048 {
+		t.Errorf("admission lists %d metrics", listed)
+	}
+	for search, want := range map[string]int{"": 50, "up": 1} {
+		if got := g.Report(report.Query{Limit: 1, Search: search}).Metrics; len(got) != 1 || got[0].ForwardedSeries != want {
+			t.Errorf("a search for %q finds %+v, want %d series", search, got, want)
+		}
 	}
 }
 

@@ -159,6 +159,10 @@ func (a *Account) HasSpareRoom(n int) bool {
 	return a.budget.freeUpTo(sparePercent) >= int64(n) || (a.Used()+int64(n))*timesFree <= a.budget.freeUpTo(ampleUpTo)
 }
 
+// MaxListed returns how many metrics or teams a report may copy. A report is not
+// charged to any account, so it must fit in what the accounts leave free.
+func (a *Account) MaxListed() int { return int(max(a.budget.limit/(16<<10), 1000)) }
+
 // Take claims n bytes if the account has room for them.
 func (a *Account) Take(n int) bool {
 	if !a.HasRoom(n) {
