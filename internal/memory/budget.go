@@ -138,7 +138,7 @@ func (a *Account) HasRoom(n int) bool { return a.HasRoomFor(int(a.Used()), n) }
 func (a *Account) HasRoomFor(held, n int) bool {
 	b, more := a.budget, int64(n)
 	switch {
-	case b.freeUpTo(ampleUpTo) >= more:
+	case b.freeUpTo(ampleUpTo) > 0 && b.freeUpTo(fullAt) >= more:
 		return true
 	case int64(held+n) <= timesFree*(b.freeUpTo(fullAt)-more):
 		return true
