@@ -87,7 +87,10 @@ func TestClusterTakesInGuardsThatAreNewOrStartedWithoutValkey(t *testing.T) {
 		}
 		return errors.New("it has no tenant")
 	})
-	s.expectPassing(late, 0, 120, 10)
+	s.expectPassing(late, 0, 100, 10)
+	for _, guard := range []*harness.Guard{late, guards[1]} {
+		s.expectPassing(guard, 100, 120, 110) // those that flowed through the late guard go on
+	}
 }
 
 func TestClusterRefusesAGuardWithAnotherWindow(t *testing.T) {

@@ -70,7 +70,9 @@ func (d *decider) admit(o *offer, mark idtable.Entry) Class {
 	if !o.held.exists() {
 		x.forgetRefusal(o.id, o.output)
 	}
-	g.notePeaks()
+	if g.notePeaks(); !o.former.exists() {
+		x.claimInherited(o.labels)
+	}
 	// The other guards must know at once which places a rollout frees, and which series to merge.
 	if old.exists() && (old.Action != output.Action || old.group.ending != g.ending) {
 		d.env.journal.urgent = true
@@ -116,6 +118,8 @@ func (d *decider) groupOfOutput(o *offer, old Class) *group {
 		if limit.Rule.DryRun && d.wouldRefuse(o, limit) {
 			ch.flags |= chargeOver
 			dry.Over = append(dry.Over, rulestats.Over{Rule: limit.Rule, Budget: d.refusedBy(d.budgets.open(limit))})
+		} else if d.batch.Whole && !old.exists() {
+			d.batch.partsLeft[limit.definition]--
 		}
 		ch.budget = d.budgets.open(limit)
 		draft.charges = append(draft.charges, ch)
@@ -145,7 +149,7 @@ func (d *decider) wouldRefuse(o *offer, limit *demand) bool {
 	if ch, _ := before.group.chargeIn(limit.budget); (o.held.exists() || o.keepsPlace) && !ch.is(chargeOver) {
 		return false
 	}
-	if limit.hasRoom(1, o.borrower) {
+	if limit.hasRoom(d.partsLeft(limit), o.borrower) {
 		return false
 	}
 	limit.borrows = 0

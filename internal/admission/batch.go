@@ -20,6 +20,9 @@ type Batch struct {
 	// Invalid lists the entries that are no valid series, and FirstInvalid says why the first is not.
 	Invalid      []int
 	FirstInvalid error
+	// Whole, if set before Decide, says that the entries are all the parts of one histogram
+	// or summary, which then needs no reservation. A scrape body shows that, and a request doesn't.
+	Whole bool
 	// Urgent is set by Decide if it journalled something that other guards must know for the rest of this scrape.
 	Urgent bool
 
@@ -28,8 +31,10 @@ type Batch struct {
 	positions []position
 	entries   []uint32
 
-	undo          []undo
-	raised        []*barrier
+	undo   []undo
+	raised []*barrier
+	// partsLeft has, for a Whole batch and the definition of each limit, the parts that have yet to get a place.
+	partsLeft     map[uint64]int
 	hasRefusals   bool
 	surveyed      bool
 	addedAtLookUp uint64

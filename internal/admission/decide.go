@@ -22,6 +22,9 @@ func (c *Controller) decide(b *Batch, mayAdmit bool) (done bool) {
 	done = true
 	c.change(func() {
 		d := decider{Controller: c, batch: b, mayAdmit: mayAdmit}
+		if b.Whole {
+			d.countParts()
+		}
 		for kind := known; kind <= lifeless && (done || kind != lifeless); kind++ {
 			for i := range b.Misses {
 				if m := &b.Misses[i]; m.kind == kind && !b.Classes[m.Entry].exists() {

@@ -116,15 +116,26 @@ func (x *index) forgetRefusal(id, output series.ID) {
 	}
 }
 
-// wasInherited reports whether a series was flowing before a guard joined the cluster.
-func (x *index) wasInherited(ls series.Labels) bool {
-	return slices.ContainsFunc(x.formerHashers, func(h series.Hasher) bool {
+// inheritedID returns the old id of a series that was flowing before a guard joined the cluster, or 0.
+func (x *index) inheritedID(ls series.Labels) uint64 {
+	for _, h := range x.formerHashers {
 		var id uint64
 		for _, l := range ls {
 			id += h.Term(l.Name, l.Value)
 		}
-		return x.inherited.Get(id) != 0
-	})
+		if x.inherited.Get(id) != 0 {
+			return id
+		}
+	}
+	return 0
+}
+
+// claimInherited ends a series' inheritance, once it has an entry of its own.
+func (x *index) claimInherited(ls series.Labels) {
+	for id := x.inheritedID(ls); id != 0; id = x.inheritedID(ls) {
+		x.inherited.Delete(id)
+		x.journal.delete(inheritedTable, id)
+	}
 }
 
 func (x *index) addFormerHasher(h series.Hasher) {

@@ -95,7 +95,7 @@ func (d *decider) findBudgets(o *offer) {
 	}
 	o.family = family{id: d.env.Hasher.FamilyID(o.output, o.plan.Labels, o.plan.Part), part: o.plan.Part, timestamp: d.timestampOf(o)}
 	for i := range o.demands {
-		o.family.salt += bit(o.demands[i].reserves(), o.demands[i].key)
+		o.family.salt += bit(o.demands[i].reserves() && (d.batch == nil || !d.batch.Whole), o.demands[i].key)
 	}
 }
 
@@ -164,7 +164,7 @@ func (d *decider) wasFlowing(o *offer) bool {
 	case o.lost.exists(), f.output.exists() && hasLostPlace(f.output, o.isPart()):
 		return false
 	case !f.exists():
-		return d.index.wasInherited(o.labels)
+		return d.index.inheritedID(o.labels) != 0
 	case f.id == o.output:
 		return true // a source that left it has taken the place along
 	case f.folded():
@@ -239,7 +239,7 @@ func (d *decider) judgeRoom(o *offer) {
 		need = 0
 	}
 	for i := range o.demands {
-		if limit := &o.demands[i]; limit.reserves() && !limit.hasRoom(need, o.borrower) {
+		if limit := &o.demands[i]; limit.reserves() && !limit.hasRoom(need*d.partsLeft(limit), o.borrower) {
 			o.refuse(limit, noRoom)
 			return
 		}
@@ -294,6 +294,30 @@ func (d *decider) surveyParts() {
 		}
 	}
 	h.estimate(survey(parts))
+}
+
+// countParts counts what a Whole batch asks of each limit.
+func (d *decider) countParts() {
+	b, o, outputs := d.batch, d.batch.ahead, map[series.ID]bool{}
+	b.partsLeft = map[uint64]int{}
+	for i := range b.Misses {
+		if d.read(o, &b.Misses[i]) != nil || !d.plan(o) {
+			continue
+		}
+		if d.findBudgets(o); !outputs[o.output] {
+			outputs[o.output] = true
+			for _, limit := range o.demands {
+				b.partsLeft[limit.definition]++
+			}
+		}
+	}
+}
+
+func (d *decider) partsLeft(limit *demand) int {
+	if d.batch == nil {
+		return 1
+	}
+	return max(1, d.batch.partsLeft[limit.definition])
 }
 
 // checkMemory admits a new output if there is memory for it. Budgets in use admit the longest.

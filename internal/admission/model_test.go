@@ -180,6 +180,7 @@ func (m *model) offer(in unit) []string {
 	if delete(m.sources, in); !ok {
 		return nil
 	}
+	delete(m.inherited, in)
 	old := m.outputs[out]
 	if old == nil && !flowed {
 		m.pods[in.pod].size += in.size()

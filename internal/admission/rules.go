@@ -150,10 +150,7 @@ func (c *Controller) Rules(q report.Query, elsewhere []*rulestats.Totals, merged
 	for _, t := range c.totals(limits) {
 		index(t)
 	}
-	c.mu.RLock()
-	merged = c.stats.Divide(merged)
-	c.mu.RUnlock()
-
+	merged = c.SavedByMerging(merged)
 	for _, rule := range planner.Rules() {
 		if q.BusyRules && ofRule[rule.Name] == nil {
 			continue
@@ -166,6 +163,13 @@ func (c *Controller) Rules(q report.Query, elsewhere []*rulestats.Totals, merged
 		rules = append(rules, r)
 	}
 	return rules, rulestats.SavedByDryRuns(ofRule, rules)
+}
+
+// SavedByMerging returns the series that each rule saves by merging, given those that are saved under each [Decision.Rule].
+func (c *Controller) SavedByMerging(merged map[string]int) map[string]int {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.stats.Divide(merged)
 }
 
 func (r *limitReport) describe(planner *policy.Planner, totals map[uint64][]rulestats.BudgetTotals) []report.Budget {

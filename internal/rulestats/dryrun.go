@@ -13,28 +13,36 @@ import (
 // trial counts, exactly, the series that a dry-run rewrite or fold would leave.
 // A saving is a difference of two counts, which estimates would drown in their errors.
 type trial struct {
-	// outputs holds a fingerprint of the one series that would lead to an output, or coincides.
+	// outputs holds a fingerprint of the one series that would lead to an output, or coincides, or joins.
 	outputs idtable.Expiring
 	// changed counts the series that the rule would change, alone those that would coincide with none.
-	changed, alone int
+	// joined counts the outputs that flow anyway.
+	changed, alone, joined int
 	// samples counts the samples of changed series since the last tick.
 	samples atomic.Uint64
 }
 
-const coincides = 1
+const (
+	joins = iota + 1
+	coincides
+)
 
-func (t *trial) forget(e idtable.Entry) {
+func (t *trial) count(e idtable.Entry, change int) {
 	if e.Payload() > coincides {
-		t.alone--
+		t.alone += change
+	} else if e.Payload() == joins {
+		t.joined += change
 	}
 }
+
+func (t *trial) forget(e idtable.Entry) { t.count(e, -1) }
 
 // coinciding returns the share of so many samples that belongs to series that would coincide.
 func (t *trial) coinciding(samples uint64) uint64 {
 	if t.changed <= t.alone {
 		return 0
 	}
-	return uint64(float64(samples)*float64(t.changed-t.alone)/float64(t.changed) + 0.5)
+	return uint64(float64(samples)*float64(t.changed-t.alone+t.joined)/float64(t.changed) + 0.5)
 }
 
 func (r *Rule) trialOf(kind Kind) *trial {
@@ -120,18 +128,13 @@ func (s *Stats) tryChange(f *Forwarded, rule *policy.Rule, labels series.Labels)
 		return
 	}
 	f.Effects = append(f.Effects, effect)
-	if f.Others.Get(to) != 0 {
-		trial.forget(trial.outputs.Delete(to))
-		return // it would join a series that flows anyway
-	}
 	payload := coincides + 1 + uint32(f.ID.Mixed()%(idtable.MaxPayload-coincides))
-	switch old.Payload() {
-	case 0:
-		trial.alone++
-	case payload:
-	default:
-		trial.forget(old)
+	if f.Others.Get(to) != 0 {
+		payload = joins
+	} else if old.Payload() > joins && old.Payload() != payload {
 		payload = coincides
 	}
-	trial.outputs.Put(to, idtable.NewEntry(payload, s.tick/window.TicksPerSlice))
+	e := idtable.NewEntry(payload, s.tick/window.TicksPerSlice)
+	trial.forget(trial.outputs.Put(to, e))
+	trial.count(e, 1)
 }

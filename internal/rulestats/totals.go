@@ -36,7 +36,7 @@ func (s *Stats) Totals() map[string]*Totals {
 			Name: name, Definition: r.Definition, DryRun: r.rule.DryRun, DroppedTotals: r.Dropped.Totals(),
 			MergedSamples: r.mergedSamples.Load() + r.merges.coinciding(r.merges.samples.Load()),
 			Matched:       r.wouldDrop + r.changed + r.merges.changed + r.quantiles.changed,
-			Saved:         r.wouldDrop + max(0, r.merges.changed-r.merges.outputs.Len()) + max(0, r.quantiles.changed-r.quantiles.alone),
+			Saved:         r.wouldDrop + max(0, r.merges.changed-r.merges.outputs.Len()+r.merges.joined) + max(0, r.quantiles.changed-r.quantiles.alone+r.quantiles.joined),
 		}
 		t.Samples += r.quantiles.coinciding(r.quantiles.samples.Load())
 		all[name] = t

@@ -42,8 +42,8 @@ type Analysis struct {
 	repeated int
 	census   census
 	detail   detail
-	tallies  tallies
-	limiter  limiter
+	// rules is nil if the tenant has none.
+	rules *rules
 
 	labels  series.Labels
 	replica series.Labels // what was taken out of labels
@@ -55,7 +55,9 @@ func Run(opts Options, bodies ...fetch.Body) (*Analysis, error) {
 	a := &Analysis{opts: opts, hasher: series.NewHasher(0), planner: opts.Rules.For(opts.Tenant)}
 	a.census.metrics = map[string]*metric{}
 	a.detail.labels = map[string]*labelDetail{}
-	a.tallies = newTallies(a.planner.Rules())
+	if len(a.planner.Rules()) > 0 {
+		a.rules = newRules(a)
+	}
 	for _, body := range bodies {
 		samples := 0
 		for line := range scrape.Lines(body.Text) {
@@ -72,11 +74,10 @@ func Run(opts Options, bodies ...fetch.Body) (*Analysis, error) {
 			return nil, fmt.Errorf("%s: holds no series", body.Name)
 		}
 	}
-	if err := a.applyLimits(); err != nil {
-		return nil, err
+	if a.rules == nil {
+		return a, nil
 	}
-	a.tallies.finishDryRuns()
-	return a, nil
+	return a, a.rules.apply()
 }
 
 // read puts a line's series into a.labels, as a guard's rules would be shown it.
@@ -119,24 +120,10 @@ func (a *Analysis) offer(line scrape.Line) error {
 		a.detail.count(id, a.labels, plan)
 	}
 
-	a.tallies.noteRewrites(a.hasher, plan)
-	if plan.DroppedBy != nil {
-		return nil
-	}
-	out := a.outputOf(m, nil)
-	if len(plan.Budgets) == 0 {
-		a.tallies.forward(out)
+	if a.rules == nil {
+		m.forwarded++
 	} else {
-		a.limiter.enqueue(a.hasher.FamilyID(out.id, plan.Labels, plan.Part), plan.Part, waiting{line: line, metric: m})
+		a.rules.enqueue(waiting{line, m}, plan)
 	}
 	return nil
-}
-
-// outputOf describes the series in a.plan. foldedBy may be nil.
-func (a *Analysis) outputOf(m *metric, foldedBy *tally) output {
-	out := output{id: a.hasher.ID(a.plan.Labels), metric: m, changedBy: foldedBy, isQuantile: a.plan.Part.Kind == series.Quantile}
-	if n := len(a.plan.Rewrites); n > 0 && foldedBy == nil {
-		out.changedBy = a.tallies.of[a.plan.Rewrites[n-1]]
-	}
-	return out
 }

@@ -75,7 +75,7 @@ func TestWhatRulesDo(t *testing.T) {
 		{"a fold", `limits: [{name: l, labels: [p], max_values: 1, overflow: fold}]`, paths,
 			`6->4 exceeded=[l]; l saved=2 dropped=0 merged=3 1/1`},
 		{"a fold as a dry run", `limits: [{name: l, labels: [p], max_values: 1, overflow: fold, dry_run: true}]`, paths,
-			`6->6 exceeded=[]; l saved=2 dropped=0 merged=3 1/1`},
+			`6->6 exceeded=[]; l saved=2 dropped=0 merged=3 4/1`},
 	} {
 		if got := summary(run(t, optionsFor(t, c.rules), c.series)); got != c.want {
 			t.Errorf("%s\n got %s\nwant %s", c.name, got, c.want)

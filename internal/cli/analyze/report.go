@@ -7,15 +7,8 @@ import (
 	"strings"
 
 	"github.com/cardguard/cardguard/internal/report"
-	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
-
-var ruleKinds = map[policy.Kind]report.RuleKind{
-	policy.Rewrite:     report.Rewrite,
-	policy.SeriesLimit: report.SeriesLimit,
-	policy.ValueLimit:  report.ValueLimit,
-}
 
 // largest sorts a list by size and then by name, and keeps its first limit items.
 func largest[T any](list []T, limit int, key func(T) (size int, name string)) []T {
@@ -38,8 +31,8 @@ func (a *Analysis) Report(limit int) report.Report {
 		r.Metrics = append(r.Metrics, m.report())
 	}
 	r.Metrics = largest(r.Metrics, limit, func(m report.Metric) (int, string) { return m.OfferedSeries, m.Name })
-	for _, t := range a.tallies.list {
-		r.Rules = append(r.Rules, t.report(limit))
+	if a.rules != nil {
+		r.Rules, r.SavedByDryRuns = a.rules.report(limit)
 	}
 	slices.SortStableFunc(r.Rules, func(a, b report.Rule) int { return b.SeriesSaved - a.SeriesSaved })
 	return r
@@ -49,41 +42,14 @@ func (m *metric) report() report.Metric {
 	return report.Metric{Name: m.name, OfferedSeries: m.offered, ForwardedSeries: m.forwarded}
 }
 
-func (t *tally) report(limit int) report.Rule {
-	rule := report.Rule{
-		Name: t.rule.Name, Kind: ruleKinds[t.rule.Kind], DryRun: t.rule.DryRun, MatchedSeries: t.matched,
-		SeriesSaved: t.saved, DroppedSamples: uint64(t.dropped), MergedSamples: uint64(t.merged), Budgets: []report.Budget{},
-	}
-	fullness := func(b *budget) float64 {
-		if b.max == 0 {
-			return 1
-		}
-		return float64(b.used) / float64(b.max)
-	}
-	slices.SortStableFunc(t.budgets, func(a, b *budget) int { return cmp.Compare(fullness(b), fullness(a)) })
-	for _, b := range t.budgets[:min(limit, len(t.budgets))] {
-		by := map[string]string{}
-		for i, name := range t.rule.By {
-			by[name] = b.by[i]
-		}
-		rule.Budgets = append(rule.Budgets, report.Budget{By: by, Used: b.used, Max: b.max})
-	}
-	return rule
-}
-
 func (a *Analysis) warnings() (warnings []string) {
 	if a.repeated > 0 {
 		warnings = append(warnings, fmt.Sprintf("Lines that repeat an earlier series, which counts once: %d.", a.repeated))
 	}
-	for _, t := range a.tallies.list {
-		switch {
-		case t.matched == 0 && len(t.budgets) == 0:
-			warnings = append(warnings, fmt.Sprintf("The rule %q matched nothing.", t.rule.Name))
-		case t.exceeded && t.rule.DryRun:
-			warnings = append(warnings, fmt.Sprintf("The limit %q would be exceeded, but is a dry run.", t.rule.Name))
-		}
+	if a.rules != nil {
+		warnings = append(warnings, a.rules.warnings()...)
 	}
-	if others := len(a.opts.Rules.All()) - len(a.tallies.list); others > 0 {
+	if others := len(a.opts.Rules.All()) - len(a.planner.Rules()); others > 0 {
 		warnings = append(warnings, fmt.Sprintf("Rules left out because they are for other tenants (see --tenant): %d.", others))
 	}
 	return warnings
@@ -91,9 +57,9 @@ func (a *Analysis) warnings() (warnings []string) {
 
 // Exceeded names the limits, other than dry runs, that refused or folded a series.
 func (a *Analysis) Exceeded() (limits []string) {
-	for _, t := range a.tallies.list {
-		if t.exceeded && !t.rule.DryRun {
-			limits = append(limits, t.rule.Name)
+	for _, rule := range a.planner.Rules() {
+		if !rule.DryRun && a.rules.exceeded[rule.Name] {
+			limits = append(limits, rule.Name)
 		}
 	}
 	return limits
