@@ -122,6 +122,14 @@ func (h *histograms) admit(f *family, g *group, borrowed bool) (wantsNext bool) 
 				h.close(key)
 			}
 		}
+		// Two families that have all the same parts, and lack none plainly, show the size too.
+		if s := r.shape; s != nil && !s.isSettled() && r.scrapes.seen.complete() && int(r.parts) == len(s.parts) {
+			if s.lastWhole == len(s.parts) {
+				s.estimate = len(s.parts)
+				h.fit(s)
+			}
+			s.lastWhole = len(s.parts)
+		}
 	}
 	if r.left > 0 && r.scrapes.hasEnded(f.timestamp) {
 		h.shapeIsKnown(r.shape, true)

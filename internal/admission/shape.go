@@ -23,6 +23,8 @@ type shape struct {
 	// estimate is the size that a request has shown, or 0. known is true once a whole scrape has been seen.
 	estimate int
 	known    bool
+	// lastWhole is the size of the last family that seemed complete.
+	lastWhole int
 	// probe is a family whose next scrape will show that the first is complete.
 	probe      uint64
 	scrapes    scrapes
