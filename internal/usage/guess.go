@@ -22,7 +22,7 @@ var (
 	// pieces finds what may select series: a word with what follows it, or matchers alone.
 	// Its other branches are there to pass over what can't.
 	pieces = regexp.MustCompile(quoted + `|\[[^\]]*\]|\b(?i:by|without|on|ignoring|group_left|group_right)\s*\([^()]*\)|\b(?i:offset)\s+-?\w+|` +
-		`\b(?i:and|or|unless|bool|atan2|if|ifnot|default)\b|(` + word + `)\s*(\(|(?i:by|without)\s*\([^()]*\)\s*\(|` + matchers + `)?|(` + matchers + `)`)
+		`\b(?i:and|or|unless|bool|atan2|group_left|group_right|if|ifnot|default)\b|(` + word + `)\s*(\(|(?i:by|without)\s*\([^()]*\)\s*\(|` + matchers + `)?|(` + matchers + `)`)
 )
 
 // guessReads returns all that a query which doesn't parse might read. It may be in
@@ -40,6 +40,9 @@ func guessReads(text string) (reads []Read) {
 	}
 	for _, piece := range pieces.FindAllStringSubmatch(text, -1) {
 		name, following, alone := piece[1], piece[2], piece[3]
+		if strings.Contains(following, series.NameLabel) {
+			alone = following
+		}
 		switch {
 		case alone != "":
 			var w walker

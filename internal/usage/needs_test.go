@@ -92,6 +92,8 @@ func TestAQueryThatDoesNotParseKeepsAllThatItMightRead(t *testing.T) {
 		`$aggregate by ($g) (c + a.b)`:                      false,
 		`{__name__=~"a.b|c"} keep_metric_names`:             false,
 		`sum({job="x", $filter})`:                           true,
+		`a.b * on (p) group_left {job="x"} limit 5`:         true,
+		`sum {__name__=~".+"}`:                              true,
 		`sum($metric) limit 5`:                              true,
 		`sum({{ .Metric }})`:                                true,
 		strings.Repeat("(", 100_000) + `c + {"a.b"} + a.b `: false,
