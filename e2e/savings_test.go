@@ -16,6 +16,7 @@ import (
 
 	"github.com/prometheus/common/model"
 	"github.com/prometheus/prometheus/prompb"
+	"github.com/prometheus/prometheus/promql/parser"
 
 	"github.com/cardguard/cardguard/e2e/harness"
 	"github.com/cardguard/cardguard/internal/cli/scrape"
@@ -87,6 +88,9 @@ func asSent(expr string) string {
 	} {
 		expr = regexp.MustCompile(step[0]).ReplaceAllString(expr, step[1])
 	}
+	if parsed, err := parser.NewParser(parser.Options{}).ParseExpr(expr); err == nil && parsed.Type() == parser.ValueTypeScalar {
+		return "vector(" + expr + ")"
+	}
 	return expr
 }
 
@@ -117,7 +121,7 @@ func TestRecommendedRulesChangeNoAnswerOfARealPrometheus(t *testing.T) {
 		sendScrape(t, body, later, start.Add(time.Duration(later)*interval), direct.WriteURL, guard.WriteURL)
 	}
 	if again := recommend(guard); again != rules {
-		t.Errorf("with the rules enforced, a second run gives\n%.3000s\ninstead of\n%.3000s", again, rules)
+		t.Errorf("with the rules enforced, a second run adds %q and lacks %q", linesOnlyIn(again, rules), linesOnlyIn(rules, again))
 	}
 	guard.Stop()
 
@@ -249,4 +253,8 @@ func TestAGuardAlertsWhenANewQueryNeedsWhatARuleRemoves(t *testing.T) {
 	if advice := harness.GetData[report.Recommendations](t, guard.URL+"/api/v1/recommendations?tenant=shop", nil); len(advice.Conflicts) > 0 {
 		t.Errorf("%+v", advice.Conflicts)
 	}
+}
+
+func linesOnlyIn(text, other string) []string {
+	return slices.DeleteFunc(strings.Split(text, "\n"), func(line string) bool { return strings.Contains(other, line+"\n") })
 }

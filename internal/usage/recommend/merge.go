@@ -137,8 +137,9 @@ func (a *adviser) mergesAs(t *table, way usage.Merge, all []*use, rows []int) []
 	left := func(proposals []*proposal) float64 {
 		return t.count(mergeable, usage.AllLabels) - float64(totalSaving(proposals))
 	}
-	// A rule that also matches unread series would be credited with them in a dry run.
-	if isIntricate || left(together) <= 1.02*left(apart) && !t.matchesUnread(common, selectorsOf(uses)) {
+	// A rule that also matches the series which another drops would be credited with them in a dry run.
+	overlapsDrop := len(rows) < len(t.rows) && !slices.ContainsFunc(selectorsOf(uses), common.Within)
+	if isIntricate || left(together) <= 1.02*left(apart) && !overlapsDrop {
 		return together
 	}
 	return apart

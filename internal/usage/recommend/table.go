@@ -41,8 +41,9 @@ func (t *table) all() []int {
 
 func (t *table) has(label string) bool { return t.names[label] }
 
+// isNamedLikeCounter is false for _sum and _count, which the guard takes for counters only beside their siblings.
 func (t *table) isNamedLikeCounter() bool {
-	return t.family != t.name || strings.HasSuffix(t.name, "_total")
+	return strings.HasSuffix(t.name, "_total") || strings.HasSuffix(t.name, "_bucket")
 }
 
 // ids returns a function that identifies a row by some of its labels.
@@ -205,11 +206,4 @@ func members(set []uint64) (indices []int) {
 		}
 	}
 	return indices
-}
-
-// matchesUnread reports whether a selector matches a row that none of the others does.
-func (t *table) matchesUnread(s usage.Selector, others []usage.Selector) bool {
-	return slices.ContainsFunc(t.classes(t.all(), append([]usage.Selector{s}, others...)), func(c class) bool {
-		return slices.Equal(c.matched, []int{0})
-	})
 }
