@@ -124,7 +124,9 @@ func (s *server) checkAlerts() error {
 }
 
 func (s *server) newNotifier() (*alerts.Notifier, error) {
-	return alerts.New(alerts.Options{URLs: s.AlertmanagerURLs, Source: s.guard, Window: s.Window, ExternalURL: s.ExternalURL, Logger: s.Logger})
+	return alerts.New(alerts.Options{
+		URLs: s.AlertmanagerURLs, Source: s.guard, Conflicts: s.advisor.Conflicts, Window: s.Window, ExternalURL: s.ExternalURL, Logger: s.Logger,
+	})
 }
 
 func (s *server) bind() (err error) {
