@@ -186,7 +186,7 @@ func (s *server) openGuard() (err error) {
 }
 
 func (s *server) newAdvisor() *advisor.Advisor {
-	options := advisor.Options{ReplicaLabels: s.ReplicaLabels, Window: s.Window, Logger: s.Logger}
+	options := advisor.Options{ReplicaLabels: s.ReplicaLabels, Window: s.Window, MemoryLimit: s.MemoryLimit, Logger: s.Logger}
 	if len(s.Queries.Sources) > 0 {
 		options.Read = s.Queries.Read
 	}

@@ -15,8 +15,6 @@ import (
 )
 
 const (
-	// maxQuestionBytes holds some 50,000 queries.
-	maxQuestionBytes = 32 << 20
 	// A page waits for advice, or for the first reading of the queries, less long than the API does.
 	apiPatience  = 45 * time.Second
 	pagePatience = 5 * time.Second
@@ -34,7 +32,7 @@ func advised[T any](s *server, get func(question, *http.Request) (T, error), par
 	return func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithTimeout(r.Context(), apiPatience)
 		defer cancel()
-		r.Body = http.MaxBytesReader(w, r.Body, maxQuestionBytes)
+		r.Body = http.MaxBytesReader(w, r.Body, s.Advisor.MaxQueryBytes())
 		var data T
 		q, err := s.apiQuestionOf(r, params)
 		if err == nil {
@@ -71,7 +69,7 @@ func (s *server) postRecommendations(q question, r *http.Request) (report.Recomm
 	decoder := json.NewDecoder(r.Body)
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(&asked); err != nil {
-		return report.Recommendations{}, fmt.Errorf("the body must be a question in JSON, of at most %d MiB: %w", maxQuestionBytes>>20, err)
+		return report.Recommendations{}, fmt.Errorf("the body must be a question in JSON, of at most %d MiB (a 64th of --memory.limit): %w", s.Advisor.MaxQueryBytes()>>20, err)
 	}
 	return q.advisor.Recommend(r.Context(), q.query.Tenant, q.confined, asked)
 }

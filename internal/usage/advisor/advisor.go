@@ -38,6 +38,7 @@ type Options struct {
 	Read          func(context.Context) ([]usage.Query, error)
 	ReplicaLabels []string
 	Window        time.Duration
+	MemoryLimit   int64
 	Logger        *slog.Logger
 }
 
@@ -77,6 +78,9 @@ func (a *Advisor) Watch(guard Guard) { a.guard = guard }
 // HasQueries reports whether the guard has queries of its own.
 func (a *Advisor) HasQueries() bool { return a.opts.Read != nil }
 
+// MaxQueryBytes is how much text of queries the guard takes at once. Once parsed they are some ten times as large.
+func (a *Advisor) MaxQueryBytes() int64 { return max(a.opts.MemoryLimit/64, 1<<20) }
+
 // IsCurrent reports whether the last try to read the queries, if there was one, succeeded.
 func (a *Advisor) IsCurrent() bool { return a.reading.Load().err == nil }
 
@@ -101,6 +105,13 @@ func (a *Advisor) Run(ctx context.Context) {
 func (a *Advisor) read(ctx context.Context) (ok bool) {
 	next := *a.reading.Load()
 	queries, err := a.opts.Read(ctx)
+	size := 0
+	for _, q := range queries {
+		size += len(q.Name) + len(q.Expr)
+	}
+	if int64(size) > a.MaxQueryBytes() {
+		err = fmt.Errorf("the %d queries have %d KiB, which is more than a 64th of --memory.limit", len(queries), size>>10)
+	}
 	switch {
 	case err != nil && ctx.Err() == nil && (next.err == nil || next.err.Error() != err.Error()):
 		a.opts.Logger.Error("Failed to read the queries; there is no advice until that works", "err", err)
