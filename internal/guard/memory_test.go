@@ -76,7 +76,7 @@ func TestAReportDuringAFloodOfNamesCopiesLittle(t *testing.T) {
 	if listed := len(g.tenants.get("").ledger.Metrics()); listed > 2048 {
 		t.Errorf("admission lists %d metrics", listed)
 	}
-	for search, want := range map[string]int{"": 50} {
+	for search, want := range map[string]int{"": 50, "up": 1} {
 		if got := g.Report(report.Query{Limit: 1, Search: search}).Metrics; len(got) != 1 || got[0].ForwardedSeries != want {
 			t.Errorf("a search for %q finds %+v, want %d series", search, got, want)
 		}
