@@ -39,7 +39,8 @@ func (d *decider) leaveFormer(o *offer) {
 	if f.source.exists() {
 		change.Former = f.source.Edit
 	}
-	if !f.output.exists() || f.output.group.ending == nil {
+	isKnown := change.Former == nil || !slices.ContainsFunc(change.Former.Set, func(l series.Label) bool { return l.Value == "" })
+	if isKnown && (!f.output.exists() || f.output.group.ending == nil) {
 		d.batch.Changes = append(d.batch.Changes, change)
 	}
 	if f.alone || forwarded && d.mayTakeOver(o) {
@@ -83,18 +84,20 @@ func (d *decider) admit(o *offer, mark idtable.Entry) Class {
 	return d.admitSource(o, x.classes.bySlot[slot], mark)
 }
 
-// noteRollout gives a new series the places that it borrows, and counts those that a new target takes besides.
+// noteRollout gives a new series the places that it borrows, and counts those of a new target.
 func (d *decider) noteRollout(o *offer) {
 	for i := range o.demands {
-		switch limit, b := &o.demands[i], o.demands[i].budget; {
-		case limit.borrows > 0:
+		limit, b := &o.demands[i], o.demands[i].budget
+		if limit.borrows > 0 {
 			o.borrower.target = cmp.Or(o.target, o.borrower.target) // it is remembered by now
 			d.targets.borrow(o.borrower, limit)
-		case b == nil || o.target == nil || limit.Rule.Rollouts == 0 || limit.countsValues() && limit.holdsValue():
+		}
+		switch {
+		case b == nil || o.target == nil || limit.Rule.Rollouts == 0 || limit.countsValues() && b.values[limit.value].series > 0:
 		case b.series == 0:
 			b.firstAt = o.target.born
-		case o.target.born == o.timestamp && o.timestamp > b.firstAt && !(o.family.promised && b.lent > 0):
-			b.surge[0]++
+		case o.target.born > b.firstAt && (o.target.born == o.timestamp || limit.borrows > 0 || o.family.promised && b.lent > 0):
+			b.addSurge(1)
 			d.env.journal.noteSurge(b)
 		}
 	}
@@ -191,6 +194,7 @@ func (d *decider) admitPart(o *offer, g *group, borrowed bool) (wantsNext bool) 
 	h, f := &d.histograms, &o.family
 	if !o.held.exists() && h.births.Get(uint64(f.id)) == 0 && d.env.Cache.HasSpareRoom(idtable.BytesPerEntry) {
 		d.env.stamp(&h.births, uint64(f.id), bornUnder(&d.rules, f.timestamp))
+		h.lastBirth = max(h.lastBirth, f.timestamp)
 	}
 	if f.salt == 0 {
 		return false

@@ -29,10 +29,11 @@ type budget struct {
 	// reserved is room for the parts of histograms that have yet to arrive.
 	reserved int
 	peak     int
-	// firstAt is the scrape that opened it. surge counts, in this slice and the last, the
-	// free places that later targets took at their first scrape, as at the start of a rollout.
+	// firstAt is the scrape that opened it. surge is the places that later targets took at their first
+	// scrape, less those of ended targets. It returns to 0 after a whole slice without a change.
 	firstAt int64
-	surge   [2]int
+	surge   int
+	surging bool
 
 	// version rises at the first change after a refusal, and so ends the cached ones.
 	version  uint32
@@ -94,9 +95,9 @@ func (b *budget) places() int {
 func (b *budget) used() int { return b.places() - b.ended }
 
 // starting counts the places in use that a rollout may be about to give back.
-func (b *budget) starting() int {
-	return max(0, min(b.surge[0]+b.surge[1]-(b.ended-b.lent), b.used()))
-}
+func (b *budget) starting() int { return max(0, min(b.surge, b.used())) }
+
+func (b *budget) addSurge(places int) { b.surge, b.surging = b.surge+places, true }
 
 // taken counts the places that an established target can't have.
 func (b *budget) taken(limit *policy.Rule) int {
@@ -273,7 +274,10 @@ func (s *budgets) name(b *budget, by []string) {
 // collect runs once a slice, and forgets the budgets that hold, refuse and bar nothing.
 func (s *budgets) collect() {
 	for key, b := range s.byKey {
-		if b.surge = [2]int{0, b.surge[0]}; b.refused != nil {
+		if !b.surging {
+			b.surge = 0
+		}
+		if b.surging = false; b.refused != nil {
 			b.refused.Advance()
 		}
 		if idle := b.barriers.lowerIfIdle(); idle && b.groups == 0 && !b.refused.Recent() {

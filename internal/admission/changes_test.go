@@ -133,3 +133,24 @@ func TestAJoinKeepsFlowingSeriesWhateverTheClusterHasAdmitted(t *testing.T) {
 		r.want(r.scrape(users(101, 200), flowing), users(1, 100), []string{"queue"})
 	})
 }
+
+func TestAValueThatAnEarlierRuleCopiedLeavesTheDiskAndKeepsItsPlace(t *testing.T) {
+	secret := []string{`requests{user="secret"}`}
+	r := newRig(t, 1, limitOf(1)+`rewrites: [{name: w, relabel_configs: [{source_labels: [user], target_label: customer}]}]`)
+	r.scrape(secret)
+	r.reload(limitOf(1) + dropUser)
+	r.guards[0].ForgetValues()
+	if r.restart(); strings.Contains(string(slices.Concat(r.guards[0].disk...)), "secret") {
+		t.Error("the value is saved")
+	}
+	if r.want(r.scrape(secret), []string{"requests"}); len(r.changes) > 0 {
+		t.Errorf("a change is listed though its labels are not known: %+v", r.changes)
+	}
+}
+
+func TestALimitAddedDuringAScrapeSplitsNoHistogram(t *testing.T) {
+	r, parts := newRig(t, 1, ""), partsOf("latency", 1, 1, 6)
+	r.scrape(parts[:2])
+	r.reload(limitOf(1))
+	r.want(r.offer(partsOf("latency", 2, 9, 6), parts[2:]), parts[2:])
+}

@@ -73,6 +73,8 @@ type ruleSet struct {
 	digest, limitsDigest uint64
 	// newUntil is the slice until which a scrape may have begun under other rules.
 	newUntil uint64
+	// formerBirth is the newest scrape at which other rules admitted a histogram.
+	formerBirth int64
 	// mayCoincide is true if a rule can give one series the labels of another.
 	mayCoincide bool
 	// rollouts is true if a limit passes places on.
@@ -83,7 +85,7 @@ type ruleSet struct {
 
 // New returns an empty controller. Call SetRules before anything else.
 func New(opts Options) *Controller {
-	c := &Controller{env: env{Options: opts, journal: encoder{off: true}}, stats: rulestats.New(opts.Hasher, opts.Cache)}
+	c := &Controller{env: env{Options: opts, journal: encoder{hasher: opts.Hasher, off: true}}, stats: rulestats.New(opts.Hasher, opts.Cache)}
 	c.index, c.groups, c.budgets = newIndex(&c.env), newGroups(&c.env), newBudgets(&c.env)
 	c.histograms, c.targets = newHistograms(&c.env), newTargets(&c.env)
 	return c
@@ -106,6 +108,7 @@ func (c *Controller) SetRules(planner *policy.Planner, digest uint64) {
 	c.change(func() {
 		old, counted := c.rules, c.countedLimits()
 		rules.epoch, rules.since, rules.newUntil = old.epoch+1, old.epoch+1, c.env.slice+idtable.ShortLifetime
+		rules.formerBirth = c.histograms.lastBirth
 		c.rules = rules
 		// Where every series has two entries, the memory matters more than a few nanoseconds.
 		c.index.outputs.IDs.Dense = rules.mayCoincide
@@ -141,6 +144,7 @@ func (c *Controller) ForgetValues() {
 		c.groups.forgetTeamNames()
 	}
 	c.rules.epoch++ // series that were planned in the meantime must come by again
+	c.env.journal.valuesSince = c.rules.epoch
 }
 
 // Now returns the tenant's clock.

@@ -6,6 +6,8 @@ import (
 
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/record"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/series"
 )
 
 // A stored record is the tenant's clock followed by operations. Their numbers and
@@ -32,7 +34,7 @@ const (
 	opLoan
 	// opFormerSeed has the seed of ids in the inherited table.
 	opFormerSeed
-	// opSurge has a budget, and the places that new targets have taken in this slice.
+	// opSurge has a budget, and its surge.
 	opSurge
 	// opCounted has the digests of the limits that know what flows.
 	opCounted
@@ -63,6 +65,9 @@ type encoder struct {
 	clockMoved bool
 	// urgent is true if the record bears on the rest of the present scrape.
 	urgent bool
+	// An edit of before the epoch valuesSince may set values that rewrites now remove, so only their terms are stored.
+	valuesSince uint32
+	hasher      series.Hasher
 	// off is true while nothing is to be recorded.
 	off bool
 }
@@ -134,7 +139,12 @@ func (e *encoder) defineClass(slot uint32, c Class) {
 		e.Number(uint64(len(c.Edit.Set)))
 		for _, l := range c.Edit.Set {
 			e.Text(l.Name)
-			e.Text(l.Value)
+			if c.epoch >= e.valuesSince || l.Name == series.NameLabel || l.Value == policy.Overflow {
+				e.Text(l.Value)
+			} else {
+				e.Text("")
+			}
+			e.Word(e.hasher.TermOf(&l))
 		}
 	}
 }
@@ -252,8 +262,7 @@ func (e *encoder) take(now float64) []byte {
 		e.loan(l)
 	}
 	for _, b := range e.surges {
-		e.op(opSurge, b.key)
-		e.Number(uint64(b.surge[0]))
+		e.op(opSurge, b.key, uint64(b.surge))
 	}
 	if !e.started && e.clockMoved {
 		e.Float(0)
@@ -264,7 +273,7 @@ func (e *encoder) take(now float64) []byte {
 		clock.Word(math.Float64bits(now))
 		copy(data, clock.Data())
 	}
-	*e = encoder{classes: e.classes, groups: e.groups, off: e.off}
+	*e = encoder{classes: e.classes, groups: e.groups, valuesSince: e.valuesSince, hasher: e.hasher, off: e.off}
 	return data
 }
 

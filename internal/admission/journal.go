@@ -69,6 +69,7 @@ func (s *snapshot) piece(fill func(cut func())) {
 	}
 	pace.Yield()
 	s.mu.RLock()
+	s.hasher, s.valuesSince = s.env.Hasher, s.env.journal.valuesSince
 	fill(func() {
 		if s.Len() >= maxRecordBytes {
 			end()

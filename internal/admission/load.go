@@ -6,6 +6,7 @@ import (
 
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/record"
+	"github.com/cardguard/cardguard/internal/rulestats"
 	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/series"
 )
@@ -45,7 +46,8 @@ type loader struct {
 	// foreign is true for a record that comes from another guard, rather than from disk.
 	foreign bool
 	// counted has the limits that knew what flows.
-	counted []uint64
+	counted     []uint64
+	definitions map[uint64]bool
 	// classes and groups hold what the numbers of the controller that wrote the records stand for.
 	classes map[uint64]*storedClass
 	groups  map[uint64]*storedGroup
@@ -79,7 +81,7 @@ func (c *Controller) load(l *loader, data []byte) error {
 	}
 	c.advance(now)
 	if l.classes == nil {
-		l.classes, l.groups = map[uint64]*storedClass{}, map[uint64]*storedGroup{}
+		l.classes, l.groups, l.definitions = map[uint64]*storedClass{}, map[uint64]*storedGroup{}, map[uint64]bool{}
 	}
 	l.c, l.Reader, l.slice = c, record.NewReader(data), uint64(now)/window.TicksPerSlice
 	c.mu.Lock()
@@ -123,8 +125,8 @@ func (l *loader) operation(op byte) {
 	case opCounted:
 		l.counted = l.numbers()
 	case opSurge:
-		if b, n, age := l.c.budgets.byKey[l.Word()], l.Number(), l.c.env.slice-l.slice; b != nil && age < uint64(len(b.surge)) {
-			b.surge[age] = int(min(n, uint64(b.places())))
+		if b, surge := l.c.budgets.byKey[l.Word()], int32(l.Word()); b != nil {
+			b.addSurge(int(surge) - b.surge)
 		}
 	case opFormerSeed:
 		l.c.index.addFormerHasher(series.NewHasher(l.Word()))
@@ -173,8 +175,22 @@ func (l *loader) defineClassV1() {
 	for range l.Count(1) {
 		flags, _ := chargeFlags(l.Number()), l.Text() // the rule's name
 		c.group.budgets = append(c.group.budgets, l.charge(flags))
+		l.countedAsOf1(c.group.budgets[len(c.group.budgets)-1].definition)
 	}
 	l.classes[slot] = c
+}
+
+// countedAsOf1 stands in for opCounted in format 1: a limit that has a budget there is not new.
+func (l *loader) countedAsOf1(definition uint64) {
+	if l.definitions[definition] {
+		return
+	}
+	l.definitions[definition] = true
+	for _, limit := range l.c.rules.limits {
+		if rulestats.Definition(l.c.env.Hasher, limit) == definition {
+			l.counted = append(l.counted, limit.ScopeDigest())
+		}
+	}
 }
 
 func (l *loader) defineGroup() {
@@ -192,7 +208,7 @@ func (l *loader) defineClass() {
 	if c.flags&classIsSource != 0 {
 		c.edit = &series.Edit{Remove: l.texts()}
 		for range l.Count(2) {
-			c.edit.Set = append(c.edit.Set, series.Label{Name: l.Text(), Value: l.Text()})
+			c.edit.Set = append(c.edit.Set, series.Label{Name: l.Text(), Value: l.Text(), Term: l.Word()})
 		}
 	}
 	l.classes[slot] = c

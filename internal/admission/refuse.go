@@ -142,7 +142,7 @@ func (d *decider) refuseAlike(m *Miss) Class {
 	if c.shape != nil {
 		// It may be a part of a family that has room already.
 		timestamp := d.batch.Timestamp(m.Entry)
-		if len(c.shape.open) > 0 && c.budget.reserved > 0 || timestamp <= c.shape.admittedAt {
+		if len(c.shape.open) > 0 && c.budget.reserved > 0 || timestamp <= max(c.shape.admittedAt, d.rules.formerBirth) {
 			return Class{}
 		}
 		d.batch.raise(c.barrier, timestamp)

@@ -15,6 +15,8 @@ type histograms struct {
 	// births holds the same for families just admitted, under any rules, with a few
 	// bits of the rules' digest. A limit added in the middle of that scrape lets the rest in.
 	births table
+	// lastBirth is the newest scrape that has added to births.
+	lastBirth int64
 	// mixed holds the families of which an untouched part coincides with a rewritten
 	// one. Their other parts go through the merger too, or quantiles would be wrong.
 	mixed        table

@@ -77,6 +77,9 @@ func (e *ending) hasLent(b *budget, isPart bool) bool {
 func (l *loan) count(change int) {
 	b := l.budget
 	if l.from.open {
+		if change > 0 {
+			b.addSurge(-change)
+		}
 		if b.ended += change; l.places == 0 {
 			l.open()
 		}
@@ -110,6 +113,7 @@ func (e *ending) begin() {
 	e.open = true
 	for b, l := range e.loans {
 		b.ended += l.places
+		b.addSurge(-l.places)
 		l.open()
 		b.changed()
 	}

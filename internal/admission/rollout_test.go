@@ -61,10 +61,11 @@ func TestARollingDeployNeedsRoomForOnePod(t *testing.T) {
 		for oldest := 1; oldest <= 20; oldest++ {
 			running := withHistogram(oldest, oldest+10)
 			r.want(r.scrape(slices.Collect(slices.Chunk(running, 2))...), running)
-			if b := r.rule("cap").Budgets[0]; b.Used != 88 || b.Used-b.Starting != 80 && oldest == 1 {
+			if b := r.rule("cap").Budgets[0]; b.Used != 88 || b.Starting != 8 {
 				r.Fatalf("beside pod %d the budget is %+v", oldest, b)
 			}
 			r.scrape(stale(withHistogram(oldest, oldest)), withHistogram(oldest+1, oldest+10))
+			r.wait(3)
 		}
 	})
 }

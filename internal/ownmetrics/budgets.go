@@ -63,8 +63,6 @@ func (m budgetMetrics) collect(out sink, budgets *ranking[ruleBudget]) {
 		out.gauge(m.max, float64(b.Max), ranked.tenant, b.rule, name)
 		out.gauge(m.refusedSeries, float64(b.Refused), ranked.tenant, b.rule, name)
 		out.counter(m.refusedSamples, b.RefusedSamples, ranked.tenant, b.rule, name)
-		if b.Starting > 0 {
-			out.gauge(m.starting, float64(b.Starting), ranked.tenant, b.rule, name)
-		}
+		out.gauge(m.starting, float64(b.Starting), ranked.tenant, b.rule, name)
 	}
 }
