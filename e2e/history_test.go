@@ -22,7 +22,7 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-var fullWeeks = flag.Bool("full-weeks", false, "play the five weeks with the default window and 1,000 metrics, and time the pages")
+var weeksWindow = flag.Duration("weeks-window", 0, "play the five weeks with this window and 1,000 metrics, and time the pages")
 
 // playWeeks plays up to now on a simulated clock, with an explosion on the third day.
 // It returns a copy of the folder as a kill would leave it.
@@ -80,8 +80,8 @@ func playWeeks(t *testing.T, length time.Duration, metrics int) (folder string, 
 
 func TestAnExplosionOfFiveWeeksAgoIsFoundFromTheOverview(t *testing.T) {
 	length, metrics := 16*time.Hour, 50
-	if *fullWeeks {
-		length, metrics = 20*time.Minute, 1000
+	if *weeksWindow > 0 {
+		length, metrics = *weeksWindow, 1000
 	}
 	folder, explosion := playWeeks(t, length, metrics)
 	file, err := os.Stat(filepath.Join(folder, history.FileName))
@@ -104,13 +104,13 @@ func TestAnExplosionOfFiveWeeksAgoIsFoundFromTheOverview(t *testing.T) {
 	page.text(fmt.Sprintf(`range.start.value = %q, range.end.value = %q, range.requestSubmit(), ""`,
 		explosion.Add(-24*time.Hour).UTC().Format(field), explosion.Add(max(length*3/4, 40*time.Minute)).UTC().Format(field)))
 	page.until(`location.search.includes("start=") && document.querySelector("#findings")`)
-	if !*fullWeeks { // there, the explosion is shorter than the hour between two points
+	if length > 2*time.Hour { // or the explosion is shorter than the hour between two points
 		page.until(`document.querySelector("#grown-metrics a").innerText == "logins_total" && document.querySelector("#grown-teams a").innerText == "team07"`)
 	}
 	whole := harness.GetData[report.History](t, g.URL+"/api/v1/history?team=team07&start=0", nil)
 	expect(t, near("the team's peak", slices.Max(whole.Total.Offered)-whole.Total.Offered[len(whole.Times)/2], 7800, 0.05))
 
-	if *fullWeeks {
+	if *weeksWindow > 0 {
 		timePages(t, g, "/", finding, "/teams", "/team?team=team07", "/history", "/history?last=7d", "/history?team=team07",
 			"/metric?name=queue_depth", "/rules", "/explain?series=queue_depth", "/api/v1/events", "/api/v1/history?start=0")
 	}
@@ -119,13 +119,15 @@ func TestAnExplosionOfFiveWeeksAgoIsFoundFromTheOverview(t *testing.T) {
 func timePages(t *testing.T, g *harness.Guard, paths ...string) {
 	for _, path := range paths {
 		var times []time.Duration
+		cpu := g.OwnMetric("process_cpu_seconds_total")
 		for range 11 {
 			began := time.Now()
 			harness.Get(t, g.URL+path, nil)
 			times = append(times, time.Since(began))
 		}
 		slices.Sort(times)
-		if t.Logf("%-40s median %v, slowest %v", path, times[5], times[10]); times[5] > 100*time.Millisecond {
+		cpu = (g.OwnMetric("process_cpu_seconds_total") - cpu) / 11
+		if t.Logf("%-40s median %v, slowest %v, %.0f ms of CPU", path, times[5], times[10], 1000*cpu); times[5] > 100*time.Millisecond {
 			t.Errorf("%s takes over 100 ms", path)
 		}
 	}
