@@ -100,10 +100,13 @@ func TestAnExplosionOfFiveWeeksAgoIsFoundFromTheOverview(t *testing.T) {
 
 	page.follow(`.choices a:last-child`, "#grown-metrics")
 	page.until(`document.querySelector("#grown-metrics a").innerText == "queue_depth" && document.querySelector("#grown-teams a").innerText == "team03"`)
+	page.text(`window.box = document.querySelector(".plot").getBoundingClientRect(), [["pointerdown", .02], ["pointerup", .2]].forEach(([type, at]) =>
+		document.querySelector(".plot").dispatchEvent(new PointerEvent(type, {bubbles: true, clientX: box.left + at * box.width}))), ""`)
+	page.until(`Math.round((new Date(range.end.value) - new Date(range.start.value)) / 864e5) == 6 && document.readyState == "complete"`)
 	const field = "2006-01-02T15:04:05"
 	page.text(fmt.Sprintf(`range.start.value = %q, range.end.value = %q, range.requestSubmit(), ""`,
 		explosion.Add(-24*time.Hour).UTC().Format(field), explosion.Add(max(length*3/4, 40*time.Minute)).UTC().Format(field)))
-	page.until(`location.search.includes("start=") && document.querySelector("#findings")`)
+	page.until(`Math.round((new Date(range.end.value) - new Date(range.start.value)) / 864e5) <= 2 && document.querySelector("#findings")`)
 	if length > 2*time.Hour { // or the explosion is shorter than the hour between two points
 		page.until(`document.querySelector("#grown-metrics a").innerText == "logins_total" && document.querySelector("#grown-teams a").innerText == "team07"`)
 	}

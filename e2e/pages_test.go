@@ -16,6 +16,7 @@ import (
 	"github.com/chromedp/chromedp/kb"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/prometheus/prompb"
 
 	"github.com/cardguard/cardguard/e2e/harness"
 	"github.com/cardguard/cardguard/internal/report"
@@ -213,5 +214,38 @@ limits: [{name: teams, match: table_rows, by: [namespace], max_series: 100, dry_
 	for _, link := range []string{shared, strings.TrimSuffix(shared, "&tenant=")} {
 		page.open(link)
 		page.reads("Resolved", "user exploded in visits_total", "Peak", "It was held by", "!customer-")
+	}
+}
+
+func TestWhatMattersComesFirstAndReadsWell(t *testing.T) {
+	guard := harness.StartGuard(t, harness.GuardOptions{Rules: `
+limits: [{name: teams, match: rows, by: [namespace], max_series: 10, overrides: [{match: '{namespace="barred"}', max_series: 0}]}]`})
+	var points []prompb.TimeSeries
+	for team, series := range map[string]int{"a": 10, "b": 10, "c": 10, "d": 10, "e": 10, "f": 10, "over": 900, "barred": 7} {
+		for i := range series {
+			points = append(points, harness.Point(time.Now(), 1, "rows", "n", strconv.Itoa(i), "namespace", team))
+		}
+	}
+	long := strings.Repeat("x", 210)
+	for _, value := range []string{"a b", "a  b", "a b ", long + "1", long + "2", "مرحبا", "می\u200cخواهم", "👩\u200d👩\u200d👧"} {
+		points = append(points, harness.Point(time.Now(), 1, "words", "word", value))
+	}
+	harness.Write(t, guard.WriteURL, nil, points...)
+
+	page := tab{t, startChromium(t)}
+	for _, path := range []string{"/", "/rules"} {
+		page.open(guard.URL + path)
+		page.until(`/over\s+10 of 10 · 890 refused\s.*barred\s+0 of 0 · 7 refused/.test([...document.querySelectorAll(".budget")].slice(0, 2).map(b => b.innerText).join(" "))`)
+	}
+	page.open(guard.URL + "/metric?name=words&limit=60")
+	page.reads("می\u200cخواهم", "👩\u200d👩\u200d👧")
+	page.until(`new Set([...document.querySelectorAll(".values bdi")].map(value => value.innerText.trim())).size == 8`)
+	page.until(`[...document.querySelectorAll(".values bdi")].filter(value => value.innerText.length < 20)
+		.every(value => value.nextElementSibling.getBoundingClientRect().left >= value.getBoundingClientRect().right)`)
+
+	page.do(chromedp.EmulateViewport(360, 640))
+	for _, path := range []string{"/", "/teams", "/team?team=over", "/history", "/rules", "/metric?name=words", "/explain?series=rows"} {
+		page.open(guard.URL + path)
+		page.until(`document.documentElement.scrollWidth <= 360`)
 	}
 }

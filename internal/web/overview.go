@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/cardguard/cardguard/internal/report"
-	"github.com/cardguard/cardguard/internal/web/display"
 	"github.com/cardguard/cardguard/internal/web/plot"
 )
 
@@ -69,7 +68,7 @@ func viewOverview(q question, f *frame) overviewView {
 			v.Elsewhere = append(v.Elsewhere, t)
 		}
 	}
-	v.Tight = first(slices.DeleteFunc(budgetsOf(r.Rules), func(b ruleBudget) bool { return b.DryRun || display.Fullness(b.Budget) == display.Roomy }), shortList)
+	v.Tight = first(slices.DeleteFunc(budgetsOf(r.Rules), func(b ruleBudget) bool { return b.DryRun || b.Tone() == roomy }), shortList)
 	// Without a rule at work, the difference is only the estimate's error.
 	if slices.ContainsFunc(r.Rules, func(rule report.Rule) bool { return !rule.DryRun && rule.SeriesSaved > 0 }) {
 		v.Saved = max(0, r.OfferedSeries-r.ForwardedSeries)
@@ -93,6 +92,19 @@ type ruleBudget struct {
 	Kind   report.RuleKind
 	DryRun bool
 	report.Budget
+}
+
+const roomy = "fine"
+
+// Tone is a budget's style, at the levels of the shipped alerts. A dry run harms nothing, so it is never red.
+func (b ruleBudget) Tone() string {
+	switch {
+	case !b.DryRun && (b.Used >= b.Max || b.Refused > 0):
+		return "bad"
+	case 10*b.Used >= 8*b.Max || b.Refused > 0:
+		return "warn"
+	}
+	return roomy
 }
 
 // budgetsOf returns the budgets of all rules: those that refuse most first, then the fullest.

@@ -187,6 +187,7 @@ var templateFuncs = template.FuncMap{
 	"findings":    func(f *frame, of []findingCard) part[[]findingCard] { return part[[]findingCard]{f, of} },
 	"explanation": func(f *frame, of report.Explanation) part[report.Explanation] { return part[report.Explanation]{f, of} },
 	"series":      func(f *frame, of int) part[int] { return part[int]{f, of} },
+	"budgets":     func(rule report.Rule) []ruleBudget { return budgetsOf([]report.Rule{rule}) },
 	"tone":        func(kind report.EventKind) string { return cmp.Or(eventTones[kind], "info") },
 	"oneLine":     func(text string) string { return strings.Join(strings.Fields(text), " ") },
 	"text":        func(s *string) string { return *s },

@@ -176,6 +176,33 @@ func TestPagesSaySomethingUseful(t *testing.T) {
 	}
 }
 
+func TestAdviceFitsWhatIsLoaded(t *testing.T) {
+	typo, trial, held, bare := tenantOf("", "m", 9000), tenantOf("", "m", 9000), tenantOf("", "m", 9000), tenantOf("", "m", 9000)
+	typo.report.Rules[0].SeriesSaved = 0
+	trial.report.Rules[0].DryRun, trial.report.Rules[0].Budgets[0].Refused = true, 890
+	held.report.Rules[0].Name = "cap"
+	held.report.Findings[0].State, held.report.Findings[0].HeldBy, held.report.Findings[0].ForwardedNow = report.Contained, []string{"cap"}, 1000
+	bare.report.Rules, bare.report.Sections = nil, []string{"merges", "autopilot"}
+	for _, c := range []struct {
+		tenant       fakeTenant
+		target, says string
+	}{
+		{typo, "/", "It is not held"},
+		{typo, "/finding?id=m", "It is not held"},
+		{trial, "/finding?id=m", "loaded as a dry run"},
+		{trial, "/rules", "would refuse 890"},
+		{held, "/", "Held by cap. The storage gets 1,000 of its 9,000 series."},
+		{held, "/finding?id=m", "Save it as a file of its own"},
+		{bare, "/rules", "Autopilot is on"},
+		{bare, "/rules", "No rewrite or limit yet"},
+		{bare, "/finding?id=old", "77,000"},
+	} {
+		if text := textOf(parse(t, get(watching(c.tenant), c.target))); !strings.Contains(text, c.says) {
+			t.Errorf("%s lacks %q:\n%s", c.target, c.says, text)
+		}
+	}
+}
+
 func TestRulesPageBeforeTheFirstSeries(t *testing.T) {
 	h := New(Options{Source: &fakeSource{status: report.RulesStatus{Files: []string{"rules.yaml"}}}})
 	if text := textOf(parse(t, get(h, "/rules"))); !strings.Contains(text, "The files are loaded") || strings.Contains(text, "No rule") {

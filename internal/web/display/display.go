@@ -24,7 +24,6 @@ var Funcs = template.FuncMap{
 	"rate":     rate,
 	"share":    share,
 	"width":    func(part, whole int) string { return fmt.Sprintf("%.2f%%", 100*min(1, fraction(part, whole))) },
-	"fullness": Fullness,
 	"subject":  Subject,
 	"kind":     func(k report.RuleKind) string { return strings.ReplaceAll(string(k), "_", " ") },
 	"clock":    func(t time.Time) string { return t.UTC().Format(time.TimeOnly) + " UTC" },
@@ -61,20 +60,6 @@ func share(part, whole int) string {
 		percentage = min(99, math.Round(percentage))
 	}
 	return fmt.Sprintf("%.0f%%", percentage)
-}
-
-// Roomy is the style of a budget that needs no attention.
-const Roomy = "fine"
-
-// Fullness is a budget's style, at the levels of the shipped alerts.
-func Fullness(b report.Budget) string {
-	switch {
-	case b.Used >= b.Max || b.Refused > 0:
-		return "bad"
-	case fraction(b.Used, b.Max) >= 0.8:
-		return "warn"
-	}
-	return Roomy
 }
 
 // Subject names a finding's metrics in a few words.
