@@ -208,7 +208,7 @@ func TestAGuardAlertsWhenANewQueryNeedsWhatARuleRemoves(t *testing.T) {
 		harness.Write(t, guard.WriteURL, harness.TenantHeader("other"), harness.Point(time.Now(), 1, "unread", "job", "other"))
 		answer, err := harness.Do(http.MethodGet, guard.URL+path, harness.TenantHeader(tenant), nil)
 		harness.Check(t, err)
-		return fmt.Sprint(answer.Status, " ", string(answer.Body))
+		return fmt.Sprint(answer.Status, " ", answer.Body)
 	}
 	await := func(path, tenant, want string) {
 		t.Helper()
