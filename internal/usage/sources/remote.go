@@ -74,7 +74,9 @@ func (c *collector) readRulesAPI(ctx context.Context, server *client, endpoint s
 		var answer struct {
 			Status   string
 			Warnings []string
-			Data     *struct {
+			// TotalPages is vmalert's, if the URL asks for pages.
+			TotalPages int `json:"total_pages"`
+			Data       *struct {
 				Groups         []any
 				GroupNextToken string
 			}
@@ -84,6 +86,8 @@ func (c *collector) readRulesAPI(ctx context.Context, server *client, endpoint s
 			return page > 0, err
 		case answer.Status != "success" || answer.Data == nil:
 			return page > 0, fmt.Errorf("%s: %w", c.source, errNotTheAPI)
+		case answer.TotalPages > 1:
+			return true, fmt.Errorf("%s: the answer is one page of several; take group_limit out of the URL", c.source)
 		case len(answer.Warnings) > 0:
 			// This is how Thanos says that a ruler didn't answer.
 			return true, fmt.Errorf("%s: the answer may lack rules: %.200s", c.source, answer.Warnings[0])

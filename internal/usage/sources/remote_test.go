@@ -81,6 +81,7 @@ func TestRulesAPI(t *testing.T) {
 		"/prometheus/api/v1/rules":      `{"status": "success", "data": {"groupNextToken": "more", "groups": [{"rules": [{"name": "A", "query": "a", "type": "alerting"}]}]}}`,
 		"/prometheus/api/v1/rules more": `{"status": "success", "data": {"groupNextToken": "", "groups": [{"rules": [{"name": "b:sum", "query": "b", "type": "recording"}]}]}}`,
 		"/partial/api/v1/rules":         `{"status": "success", "warnings": ["ruler-1 is down"], "data": {"groups": [{"rules": [{"name": "A", "query": "a", "type": "alerting"}]}]}}`,
+		"/page/api/v1/rules":            `{"status": "success", "total_pages": 2, "data": {"groups": []}}`,
 		"/empty/api/v1/rules":           `{"status": "success", "data": {"groups": []}}`,
 		"/stuck/api/v1/rules":           `{"status": "success", "data": {"groupNextToken": "x"}}`,
 		"/stuck/api/v1/rules x":         `{"status": "success", "data": {"groupNextToken": "x"}}`,
@@ -89,7 +90,7 @@ func TestRulesAPI(t *testing.T) {
 	for _, path := range []string{"", "/prometheus", "/prometheus/api/v1/rules"} {
 		expect(t, from(url+path), "\nalert \"A\": a\nrecording rule \"b:sum\": b")
 	}
-	for path, want := range map[string]string{"/partial": "ruler-1 is down", "/empty": "no PromQL queries", "/stuck": "never end", "/login": "neither a Grafana nor"} {
+	for path, want := range map[string]string{"/partial": "ruler-1 is down", "/empty": "no PromQL queries", "/stuck": "never end", "/page": "one page", "/login": "neither a Grafana nor"} {
 		if _, err := from(url + path).Read(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: %v, want %q", path, err, want)
 		}
