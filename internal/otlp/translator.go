@@ -1,6 +1,6 @@
 // Package otlp turns OpenTelemetry's metrics into remote write, with the names,
 // labels and values that Prometheus's own receiver gives them. It reads protobuf
-// in place and builds no objects, so that OTLP costs little more than remote write.
+// in place, and builds no objects.
 package otlp
 
 import (
