@@ -225,17 +225,23 @@ func (f *finding) include(d *diagnosis) {
 func (f *finding) seriesAfter(d *diagnosis, before int) (untouched, merged int) {
 	touched := d.selects(f.Scope...)
 	spares := len(f.Established) > 0 && !slices.ContainsFunc(f.Established, func(m matcher) bool { return len(m.Values) == 0 })
-	var ended, usual, usualRows int
+	var ended, usual, usualRows, spared int
 	for i, isEstablished := range d.selects(f.Established...) {
-		weight := d.sample.Series[i].Weight
-		switch touched[i] = touched[i] && (!spares || !isEstablished); {
-		case !touched[i] && d.hasEnded(i):
+		weight, isOld, inScope := d.sample.Series[i].Weight, !d.isYoung(i), touched[i]
+		isEstablished = isEstablished && spares
+		touched[i] = inScope && !isEstablished && (!isOld || !d.hasEnded(i))
+		if !touched[i] && d.hasEnded(i) {
 			ended += weight
-		case !touched[i]:
+			continue
+		}
+		if !touched[i] {
 			untouched += weight
-			fallthrough
-		case !d.isYoung(i) && !d.hasEnded(i):
+		}
+		if !touched[i] || isOld {
 			usual, usualRows = usual+weight, usualRows+1
+		}
+		if inScope && isEstablished && isOld {
+			spared += weight
 		}
 	}
 	if len(f.Labels) > 0 {
@@ -245,7 +251,7 @@ func (f *finding) seriesAfter(d *diagnosis, before int) (untouched, merged int) 
 	if scale := ratio(before, usual); usualRows < usual && math.Abs(scale-1) < 3/math.Sqrt(float64(usualRows)) {
 		untouched = int(math.Round(float64(untouched) * scale))
 	}
-	return untouched, merged
+	return max(untouched-min(spared, d.beingReplaced()), 0), merged
 }
 
 // count returns the series of the finding's metrics. Those of other teams count as what they were before.

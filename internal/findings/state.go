@@ -52,8 +52,8 @@ func (t trail) hasEscaped(before, ceiling int) bool {
 	case gained.forwarded > tolerance && gained.forwarded*5 >= gained.offered*4:
 		return true // new series pass again, while old ones expire
 	}
-	// The series that were saved pass again.
-	return !now.savesSome() && rise*5 > before && 2*max(now.offered-then.offered, then.offered-now.offered) < rise
+	// The series that were saved pass again: none have come or gone that would explain the rise.
+	return !now.savesSome() && rise*5 > before && 2*max(gained.offered, then.offered-now.offered) < rise
 }
 
 // judge takes this tick's counts, and moves the finding to the state that they show.

@@ -54,6 +54,17 @@ func (d *diagnosis) endings(among []bool) (ended, settled int) {
 	return ended, settled
 }
 
+// beingReplaced estimates the old series whose end doesn't show yet, since their targets gave way only just now.
+func (d *diagnosis) beingReplaced() int {
+	i := slices.IndexFunc(d.suspects, d.tellsTargetsApart)
+	if i < 0 {
+		return 0
+	}
+	target := d.suspects[i]
+	lately := births(target.Gains).sum(0, min(d.at.silenceLag(), d.trend.onset()))
+	return int(float64(d.trend.older) * min(ratio(lately, target.Values-target.gained), 1))
+}
+
 // silenceLag is the age from which a series can be known to have ended. Silence is
 // known by the slice, and only once every target has had its turn.
 func (at moment) silenceLag() int {

@@ -272,3 +272,15 @@ func TestAFindingKeepsItsTeamWhenAllItsSeriesAreDropped(t *testing.T) {
 		t.Errorf("before %+v\nafter  %+v", before, f)
 	}
 }
+
+func TestALeakIsOpenAgainWithoutItsRule(t *testing.T) {
+	tr := begin(t, plain, "", func(s *scene) {
+		for i := range 300 + s.kept(100) {
+			s.inside("session_bytes_total", "job", "gateway", "session", hex(i))
+		}
+	})
+	tr.load("fix", tr.only().Rule)
+	tr.wantState(report.Contained, 0.3, 0.5)
+	tr.load("fix", "")
+	tr.wantState(report.Open, 0.2, 0.5)
+}
