@@ -24,16 +24,16 @@ func (s *selector) includes(other *selector) bool {
 	return true
 }
 
-// impliedBy allows for a name that stands for a whole family.
+// impliedBy reports whether m accepts every name that o does, where a name may stand for its whole family.
 func (m nameMatcher) impliedBy(o nameMatcher) bool {
-	if m.family == "" && o.family == "" {
+	switch {
+	case m.family != "":
+		return m.Type == o.Type && m.Value == o.Value
+	case o.family == "":
 		return implies(o.Matcher, m.Matcher)
 	}
-	if m.family != "" && m.Type == o.Type && m.Value == o.Value {
-		return true
-	}
-	return m.family == "" && o.Type == labels.MatchEqual && !slices.ContainsFunc([]string{"", "_bucket", "_sum", "_count"},
-		func(suffix string) bool { return !m.Matches(o.family+suffix) || !m.Matches(o.Value+suffix) })
+	names := append(series.NamesOfParts(o.family), series.NamesOfParts(o.Value)...)
+	return o.Type == labels.MatchEqual && !slices.ContainsFunc(names, func(name string) bool { return !m.Matches(name) })
 }
 
 // excludes reports whether surely no series is selected by both.

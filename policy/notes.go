@@ -2,8 +2,6 @@ package policy
 
 import (
 	"cmp"
-	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -17,12 +15,6 @@ type Notes struct {
 }
 
 func (n Notes) expired(now time.Time) bool { return !n.Expires.IsZero() && !now.Before(n.Expires) }
-
-func (n Notes) describe(w io.Writer) {
-	if n != (Notes{}) {
-		fmt.Fprintf(w, "notes %q %q %d\n", n.Owner, n.Description, n.Expires.Unix())
-	}
-}
 
 // expiry is an entry that has an end.
 type expiry struct {
@@ -48,14 +40,14 @@ func (r *reader) notes(fields map[string]field, what string) Notes {
 	}
 	n := Notes{Owner: note(fields["owner"]), Description: note(fields["description"])}
 	if f := fields["expires"]; f.present() {
-		n.Expires = r.end(f)
+		n.Expires = r.expiryTime(f)
 		r.rules.expiries = append(r.rules.expiries, expiry{Notes: n, at: r.at(f), what: what})
 	}
 	return n
 }
 
-// end reads a time, or a date, which lasts to its end in UTC.
-func (r *reader) end(f field) time.Time {
+// expiryTime reads a time, or a date, which lasts to its end in UTC.
+func (r *reader) expiryTime(f field) time.Time {
 	text := r.text(f)
 	if day, err := time.Parse(time.DateOnly, text); err == nil {
 		return day.AddDate(0, 0, 1)
@@ -73,21 +65,16 @@ func (r *Rules) At(now time.Time) *Rules {
 	if next := r.NextExpiry(); next.IsZero() || now.Before(next) {
 		return r
 	}
-	out := *r
-	out.rules = nil
-	for _, rule := range r.rules {
-		if !rule.expired(now) {
-			live := *rule
-			live.overrides = unexpired(rule.overrides, now)
-			out.rules = append(out.rules, &live)
-		}
+	out := r.copyWithout(func(rule *Rule) bool { return rule.expired(now) })
+	for _, rule := range out.rules {
+		rule.overrides = unexpired(rule.overrides, now)
 	}
 	out.merges, out.expiries = unexpired(r.merges, now), unexpired(r.expiries, now)
 	if r.autopilot != nil && r.autopilot.expired(now) {
 		out.autopilot = nil
 	}
 	out.finish()
-	return &out
+	return out
 }
 
 func unexpired[E interface{ expired(time.Time) bool }](entries []E, now time.Time) []E {

@@ -91,7 +91,7 @@ func (r *Rules) For(tenant string, suggested ...Suggestion) *Planner {
 	if on, _ := r.Autopilot(tenant); !on {
 		suggested = nil
 	}
-	if !r.singledOut[tenant] && len(suggested) == 0 {
+	if !r.namedTenants[tenant] && len(suggested) == 0 {
 		return p
 	}
 	applies := func(t tenants) bool { return t.include(tenant) }

@@ -36,7 +36,8 @@ func (p *Planner) rewrite(plan *Plan) {
 
 // applyLive takes plan.Labels through the live ones among rewrites, and returns
 // the one that drops it, if any does. note, if not nil, hears of each change
-// before it is made, and of what the dry runs would do.
+// before it is made, and of what the dry runs would do. boundKept says that an
+// earlier rewrite may have copied le or quantile to another label.
 func (p *Planner) applyLive(plan *Plan, rewrites []candidate, boundKept bool, note func(*Rule, effect, series.Labels)) (droppedBy *Rule) {
 	for len(rewrites) > 0 {
 		rule, covered := rewrites[0].Rule, rewrites[0].covers(plan.Labels)

@@ -115,10 +115,10 @@ type Rules struct {
 
 	// byMetric finds the rules that can only match certain metric names.
 	byMetric map[string][]*Rule
-	// singledOut holds the tenants that some rule or override lists. All others share common.
-	singledOut map[string]bool
-	common     *index
-	memos      *memos
+	// namedTenants holds the tenants that some rule or override lists. All others share common.
+	namedTenants map[string]bool
+	common       *index
+	memos        *memos
 }
 
 // mention is a place where a file names a label.
@@ -150,6 +150,9 @@ func (r *Rules) Autopilot(tenant string) (on, dryRun bool) {
 // AutopilotMayDrop reports whether autopilot also applies the suggested rules that [Rule.Drops].
 func (r *Rules) AutopilotMayDrop() bool { return r.autopilot != nil && r.autopilot.allowDrops }
 
+// HasMerges reports whether any file has a "merges" section.
+func (r *Rules) HasMerges() bool { return len(r.merges) > 0 }
+
 // MergeAs returns what the first matching entry under "merges" says, if there is one.
 func (r *Rules) MergeAs(ls series.Labels) (MergeAs, bool) {
 	for i := range r.merges {
@@ -161,9 +164,28 @@ func (r *Rules) MergeAs(ls series.Labels) (MergeAs, bool) {
 	return 0, false
 }
 
+// Without returns the rules less some of the rewrites and limits.
+func (r *Rules) Without(leaveOut func(*Rule) bool) *Rules {
+	out := r.copyWithout(leaveOut)
+	out.finish()
+	return out
+}
+
+// copyWithout returns a copy whose rules the caller may change before it calls finish.
+func (r *Rules) copyWithout(leaveOut func(*Rule) bool) *Rules {
+	out := *r
+	out.rules = nil
+	for _, rule := range r.rules {
+		if !leaveOut(rule) {
+			out.rules = append(out.rules, new(*rule))
+		}
+	}
+	return &out
+}
+
 // finish derives what planning needs from the rules that were read.
 func (r *Rules) finish() {
-	r.byMetric, r.singledOut, r.memos = map[string][]*Rule{}, map[string]bool{}, new(memos)
+	r.byMetric, r.namedTenants, r.memos = map[string][]*Rule{}, map[string]bool{}, new(memos)
 	r.byName = map[string]*Rule{}
 	var forAll []*Rule
 	for i, rule := range r.rules {
@@ -172,11 +194,11 @@ func (r *Rules) finish() {
 			r.byMetric[metric] = append(r.byMetric[metric], rule)
 		}
 		for _, tenant := range rule.scope.tenants {
-			r.singledOut[tenant] = true
+			r.namedTenants[tenant] = true
 		}
 		for _, o := range rule.overrides {
 			for _, tenant := range o.tenants {
-				r.singledOut[tenant] = true
+				r.namedTenants[tenant] = true
 			}
 		}
 		if rule.scope.tenants == nil {

@@ -47,7 +47,7 @@ func (r *reader) document(n *yaml.Node) {
 }
 
 // rule reads what rewrites and limits have in common, and adds the rule.
-func (r *reader) rule(item field, fields map[string]field, kind Kind) *Rule {
+func (r *reader) rule(item field, fields map[string]field, kind Kind, mode nameMode) *Rule {
 	name := fields["name"]
 	rule := &Rule{Name: r.text(name), Kind: kind, DryRun: r.flag(fields["dry_run"]), at: r.at(name)}
 	switch first := r.rules.byName[rule.Name]; {
@@ -61,11 +61,7 @@ func (r *reader) rule(item field, fields map[string]field, kind Kind) *Rule {
 		r.fail(name, "the name %q is already used at %s", rule.Name, first.at)
 	}
 	rule.Notes = r.notes(fields, fmt.Sprintf("the rule %q", rule.Name))
-	if kind == Rewrite {
-		rule.scope = r.scope(fields, literalNames)
-	} else {
-		rule.scope = r.scope(fields, wholeFamilies)
-	}
+	rule.scope = r.scope(fields, mode)
 	r.rules.rules, r.rules.byName[rule.Name] = append(r.rules.rules, rule), rule
 	return rule
 }
@@ -108,7 +104,7 @@ func (r *reader) labelName(f field) string {
 	return name
 }
 
-// mention notes that a field names a label.
+// mention notes that a field names a label, for [Rules.WithReplicaLabels] to point at.
 func (r *reader) mention(f field, label string, mode nameMode) {
 	switch {
 	case label == "":
@@ -135,7 +131,7 @@ func (r *reader) labelSet(items []field, mode nameMode) (names []string) {
 
 func (r *reader) rewrite(item field) {
 	fields := r.mapping(item, "a rewrite", withScopeKeys("name", "drop", "drop_labels", "keep_labels", "relabel_configs")...)
-	rule := r.rule(item, fields, Rewrite)
+	rule := r.rule(item, fields, Rewrite, literalNames)
 	rule.drop = r.flag(fields["drop"])
 	rule.dropLabels = r.labelSet(r.filledList(fields["drop_labels"]), literalNames)
 	if slices.Contains(rule.dropLabels, series.NameLabel) {
@@ -167,7 +163,7 @@ func (r *reader) limit(item field) {
 	if fields["max_values"].present() {
 		kind, maxKey = ValueLimit, "max_values"
 	}
-	rule := r.rule(item, fields, kind)
+	rule := r.rule(item, fields, kind, wholeFamilies)
 	rule.By = r.labelSet(r.list(fields["by"]), wholeFamilies)
 	rule.Labels = r.labelSet(r.filledList(fields["labels"]), wholeFamilies)
 	rule.Fold = fields["overflow"].present() && r.choice(fields["overflow"], "drop", "fold") == 1
@@ -206,16 +202,10 @@ func (r *reader) override(item field, rule *Rule, maxKey string) override {
 	match := fields["match"]
 	o := override{match: r.selector(match, wholeFamilies), tenants: r.tenants(fields["tenants"]), max: r.count(fields[maxKey])}
 	o.at, o.Notes = r.at(item), r.notes(fields, fmt.Sprintf("this override of %q", rule.Name))
-	mustBeInBy := func(name string) {
-		if !slices.Contains(rule.By, name) {
-			r.fail(match, "an override's match may use only the labels in by, and %q is not among them", name)
+	for _, m := range o.match.matchers() {
+		if !slices.Contains(rule.By, m.Name) {
+			r.fail(match, "an override's match may use only the labels in by, and %q is not among them", m.Name)
 		}
-	}
-	for _, m := range o.match.names {
-		mustBeInBy(m.Name)
-	}
-	for _, m := range o.match.labels {
-		mustBeInBy(m.Name)
 	}
 	return o
 }

@@ -65,18 +65,13 @@ func parseSelector(text string, mode nameMode) (selector, error) {
 		case m.Name != series.NameLabel:
 			s.labels = append(s.labels, m)
 		case mode == wholeFamilies && (m.Type == labels.MatchEqual || m.Type == labels.MatchNotEqual):
-			s.names = append(s.names, nameMatcher{Matcher: m, family: familyOf(m.Value)})
+			s.names = append(s.names, nameMatcher{Matcher: m, family: series.PartOfName(m.Value).Family})
 		default:
 			s.names = append(s.names, nameMatcher{Matcher: m})
 		}
 	}
 	s.text = strings.Join(texts, ",")
 	return s, nil
-}
-
-// familyOf returns the family that a metric would belong to if it were a part.
-func familyOf(metric string) string {
-	return series.PartOf(series.FromStrings(series.NameLabel, metric, series.BucketLabel, "+Inf")).Family
 }
 
 func (s *selector) acceptsName(metric string, part series.Part) bool {
@@ -143,4 +138,12 @@ func ParseSeries(selector string) (series.Labels, error) {
 		return nil, errors.New("the series has no metric name")
 	}
 	return slices.DeleteFunc(ls, func(l series.Label) bool { return l.Value == "" }), nil
+}
+
+func (s *selector) matchers() []*labels.Matcher {
+	all := slices.Clone(s.labels)
+	for _, m := range s.names {
+		all = append(all, m.Matcher)
+	}
+	return all
 }

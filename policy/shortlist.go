@@ -9,7 +9,7 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-// index holds the rules of one tenant, or of all the tenants that no rule singles out.
+// index holds the rules of one tenant, or of all the tenants that no rule names.
 type index struct {
 	id    uint64
 	rules []*Rule
@@ -17,19 +17,19 @@ type index struct {
 	anyMetric []*Rule
 	// overrides holds those of each limit that are not for other tenants.
 	overrides map[*Rule][]override
-	// nameless is true if no rule looks at the metric name, so that one shortlist serves all.
-	nameless bool
+	// ignoresNames is true if no rule looks at the metric name, so that one shortlist serves all.
+	ignoresNames bool
 }
 
 func newIndex(rules []*Rule, applies func(tenants) bool) *index {
-	ix := &index{id: rand.Uint64(), rules: rules, overrides: map[*Rule][]override{}, nameless: true}
+	ix := &index{id: rand.Uint64(), rules: rules, overrides: map[*Rule][]override{}, ignoresNames: true}
 	for _, rule := range rules {
 		if rule.Suggested || rule.scope.match.onlyNames() == nil {
 			ix.anyMetric = append(ix.anyMetric, rule)
 		}
 		hasName := func(s selector) bool { return len(s.names) > 0 }
 		if hasName(rule.scope.match) || slices.ContainsFunc(rule.scope.except, hasName) {
-			ix.nameless = false
+			ix.ignoresNames = false
 		}
 		for _, o := range rule.overrides {
 			if applies(o.tenants) {
@@ -81,7 +81,7 @@ func (c *candidate) coversLabels(ls series.Labels) bool {
 
 // shortlistFor returns the rules that may apply to a metric. The result is valid until the next call.
 func (p *Planner) shortlistFor(metric string, part *series.Part) *shortlist {
-	if p.last != nil && (p.index.nameless || p.lastKey[0] == byte(part.Kind) && string(p.lastKey[1:]) == metric) {
+	if p.last != nil && (p.index.ignoresNames || p.lastKey[0] == byte(part.Kind) && string(p.lastKey[1:]) == metric) {
 		return p.last
 	}
 	p.lastKey = append(append(reuse(p.lastKey), byte(part.Kind)), metric...)

@@ -28,7 +28,7 @@ func (r *Rules) Warnings(now time.Time) []Warning {
 	live := r.At(now)
 	l.rules(live.rules, cmp.Or(r.clusterLabel, defaultClusterLabel))
 	for i, m := range live.merges {
-		for _, earlier := range live.merges[:l.afford(i)] {
+		for _, earlier := range live.merges[:l.spend(i)] {
 			if earlier.outlasts(m.Notes) && earlier.match.includes(&m.match) {
 				l.warn(m.at, "this merge can never apply: the one at %s comes first, and matches all that it does", earlier.at)
 				break
@@ -49,8 +49,8 @@ type linter struct {
 	left     int
 }
 
-// afford returns how many of n earlier entries there is time to compare with.
-func (l *linter) afford(n int) int {
+// spend uses up n comparisons, or as many as are left, and returns how many.
+func (l *linter) spend(n int) int {
 	n = min(n, l.left)
 	l.left -= n
 	return n
@@ -67,11 +67,12 @@ func (l *linter) rules(rules []*Rule, clusterLabel string) {
 			if !slices.Contains(kinds, rule.Kind) {
 				continue
 			}
-			if cause := cmp.Or(rule.emptyScope(), rule.forestalledBy(rewrites[len(rewrites)-l.afford(len(rewrites)):], clusterLabel)); cause != "" {
+			nearest := rewrites[len(rewrites)-l.spend(len(rewrites)):]
+			if cause := cmp.Or(rule.emptyScope(), rule.shadowedBy(nearest, clusterLabel)); cause != "" {
 				l.warn(rule.at, "the rule %q can never apply: %s", rule.Name, cause)
 			}
 			for i := range rule.overrides {
-				if cause := rule.overrides[i].unreachable(rule, rule.overrides[:l.afford(i)]); cause != "" {
+				if cause := rule.overrides[i].unreachable(rule, rule.overrides[:l.spend(i)]); cause != "" {
 					l.warn(rule.overrides[i].at, "this override of %q can never apply: %s", rule.Name, cause)
 				}
 			}
@@ -95,9 +96,9 @@ func (r *Rule) emptyScope() (cause string) {
 	return ""
 }
 
-// forestalledBy looks among the rewrites that run before the rule for one that leaves it nothing to do.
-func (r *Rule) forestalledBy(rewrites []*Rule, clusterLabel string) (cause string) {
-	// The matchers that held already when the earlier rule ran.
+// shadowedBy looks among the rewrites that run before the rule for one that leaves it nothing to do.
+func (r *Rule) shadowedBy(rewrites []*Rule, clusterLabel string) (cause string) {
+	// Going backwards, held keeps the matchers on labels that no rewrite since has changed.
 	held := r.scope.match
 	// A value limit needs one of its labels, and a match those that it selects by.
 	counted, selected := slices.Clone(r.Labels), held.requiredLabels()

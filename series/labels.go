@@ -1,5 +1,6 @@
 // Package series holds what every other package agrees on: a label, the identity
-// of a series, the parts of a histogram, and the difference that a rule makes.
+// of a series, the parts of a histogram, the difference that a rule makes, and
+// the batch of one write.
 package series
 
 import (
