@@ -31,8 +31,6 @@ type Options struct {
 	Series, Cache *memory.Account
 	// TeamLabel names the label whose value, after the rewrites, is a series' team.
 	TeamLabel string
-	// Clustered is true if other guards apply the journal: see [Controller.Apply].
-	Clustered bool
 }
 
 // env is what all parts of a Controller have in common.
@@ -41,6 +39,8 @@ type env struct {
 	now     float64 // in ticks
 	slice   uint64
 	journal encoder
+	// Clustered is true if other guards apply the journal.
+	Clustered bool
 }
 
 // Controller holds one tenant's series and budgets. It is safe for concurrent use.
@@ -90,6 +90,10 @@ func New(opts Options) *Controller {
 	c.histograms, c.targets = newHistograms(&c.env), newTargets(&c.env)
 	return c
 }
+
+// ShareJournal says that other guards will pass the journal to their [Controller.Apply]. It then
+// also holds what only they need. Call it before the controller is used.
+func (c *Controller) ShareJournal() { c.env.Clustered = true }
 
 // SetRules takes a planner, and the digest of its rules files. Each known series is
 // planned again at its next sample, and until then keeps the places that it has.

@@ -64,8 +64,11 @@ func (r *rig) parse(rules string) {
 
 func (r *rig) start(i int, disk [][]byte) {
 	g := &guard{disk: disk, Controller: New(Options{
-		Hasher: series.NewHasher(r.seed), Series: r.account, Cache: r.account, TeamLabel: "namespace", Clustered: len(r.guards) > 1,
+		Hasher: series.NewHasher(r.seed), Series: r.account, Cache: r.account, TeamLabel: "namespace",
 	})}
+	if len(r.guards) > 1 {
+		g.ShareJournal()
+	}
 	g.SetRules(r.rules.For(""), r.rules.Digest())
 	for _, record := range disk {
 		r.check(g.Load(record))

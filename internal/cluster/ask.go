@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"sync"
 	"time"
 )
 
@@ -12,22 +13,16 @@ const askTimeout = 1500 * time.Millisecond
 
 // AskAny gets a path from the other guards, and returns the body of the first good answer, or nil.
 func (c *Cluster) AskAny(ctx context.Context, path string) io.ReadCloser {
-	first, asked, ended := make(chan io.ReadCloser), 0, make(chan struct{}, c.Members())
 	waiting, stopWaiting := context.WithTimeout(ctx, askTimeout)
 	defer stopWaiting()
+	var asking sync.WaitGroup
+	first := make(chan io.ReadCloser)
 	for _, m := range c.peers() {
-		// This guard's last run may still be listed.
-		if m.Address == c.advertised() || asked == cap(ended) {
-			continue
+		if m.Address == c.advertised() {
+			continue // this guard's last run is still listed
 		}
-		asked++
-		go func() {
-			defer func() { ended <- struct{}{} }()
-			request, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+m.Address+path, nil)
-			if err != nil {
-				return
-			}
-			answer, err := m.call(request) //nolint:bodyclose // whoever takes the body closes it
+		asking.Go(func() {
+			answer, err := m.get(ctx, path) //nolint:bodyclose // whoever takes the body closes it
 			if err != nil {
 				return
 			}
@@ -39,16 +34,16 @@ func (c *Cluster) AskAny(ctx context.Context, path string) io.ReadCloser {
 				}
 			}
 			_ = answer.Body.Close()
-		}()
+		})
 	}
-	for range asked {
-		select {
-		case body := <-first:
-			return body
-		case <-ended:
-		case <-waiting.Done():
-			return nil
-		}
+	go func() {
+		asking.Wait()
+		stopWaiting()
+	}()
+	select {
+	case body := <-first:
+		return body
+	case <-waiting.Done():
+		return nil
 	}
-	return nil
 }

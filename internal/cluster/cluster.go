@@ -1,7 +1,7 @@
 // Package cluster lets guards that share a Valkey act as one.
 //
 // For each tenant Valkey holds a log of admissions, which every guard applies to
-// its own ledger; a lock, held while a guard gives out new places; a lease, whose
+// its own index of series; a lock, held while a guard gives out new places; a lease, whose
 // holder merges and raises findings; and what each guard has counted. The package
 // moves those records and doesn't know what they mean.
 package cluster

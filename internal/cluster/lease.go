@@ -22,6 +22,7 @@ type lease struct {
 	resigned bool
 }
 
+// wish returns what the next turn asks of the lease: see sync.lua.
 func (l *lease) wish(c *Cluster) string {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -54,9 +55,11 @@ func (l *lease) update(c *Cluster, holder, term string, began time.Time) {
 	if term != l.term && !began.Before(l.until) {
 		l.epoch++
 	}
-	// The margin is for merged samples that are on their way when the time is up.
-	l.holder, l.term, l.until = holder, term, began.Add(c.leaseTime()*5/6)
+	l.holder, l.term, l.until = holder, term, c.leaseEnd(began)
 }
+
+// leaseEnd leaves a margin for merged samples that are on their way when the time is up.
+func (c *Cluster) leaseEnd(renewed time.Time) time.Time { return renewed.Add(c.leaseTime() * 5 / 6) }
 
 func (l *lease) resign() {
 	l.mu.Lock()
@@ -142,6 +145,6 @@ func (t *Tenant) Extend(asked time.Time) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if asked.Before(l.until) {
-		l.until = asked.Add(t.cluster.leaseTime() * 5 / 6)
+		l.until = t.cluster.leaseEnd(asked)
 	}
 }

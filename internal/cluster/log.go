@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -85,8 +86,7 @@ func (o *outbox) add(c *Cluster, replica Replica, r Record) {
 	defer o.mu.Unlock()
 	text := encodeRecord(r)
 	if o.holding {
-		held, _ := decodeRecord(text)
-		o.held = append(o.held, held)
+		o.held = append(o.held, Record{Kind: r.Kind, Data: slices.Clone(r.Data)})
 	} else {
 		replica.Keep(r)
 	}

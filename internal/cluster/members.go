@@ -53,10 +53,10 @@ func (c *Cluster) Join(own uint64) (seed uint64, err error) {
 	defer c.heartbeatMu.Unlock()
 	c.setSeed(Seed{Value: own})
 	reply, err := c.sendHeartbeatLocked(nil)
-	if mismatch := new(MismatchError); errors.As(err, &mismatch) {
+	if _, mismatch := errors.AsType[*MismatchError](err); mismatch {
 		return 0, err
 	}
-	if refusal := new(valkey.ValkeyError); errors.As(err, &refusal) && isAboutCredentials(refusal) {
+	if refusal, ok := errors.AsType[*valkey.ValkeyError](err); ok && isAboutCredentials(refusal) {
 		return 0, fmt.Errorf("--cluster.url: Valkey refuses the credentials: %w", err)
 	}
 	if err != nil {
@@ -94,8 +94,8 @@ func (c *Cluster) Heartbeat(tenants []string) (all []string) {
 
 func (c *Cluster) heartbeatLocked(tenants []string) (all []string) {
 	reply, err := c.sendHeartbeatLocked(tenants)
-	switch mismatch := new(MismatchError); {
-	case errors.As(err, &mismatch) && !c.hasJoined:
+	switch _, mismatch := errors.AsType[*MismatchError](err); {
+	case mismatch && !c.hasJoined:
 		c.expel(err)
 	case err != nil:
 		c.markDown(err)
@@ -253,4 +253,12 @@ func (c *Cluster) member(id string) *Member {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.members[id]
+}
+
+// Peers returns the ids of the other guards.
+func (c *Cluster) Peers() (ids []string) {
+	for _, m := range c.peers() {
+		ids = append(ids, m.ID)
+	}
+	return ids
 }

@@ -43,9 +43,11 @@ func askAll(members []*Member, path string) (cutOff, ended int) {
 	)
 	for _, m := range members {
 		asking.Go(func() {
-			status, err := m.ask(ctx, path)
-			if status == http.StatusNoContent {
-				said.Add(1)
+			answer, err := m.get(ctx, path)
+			if m.silent.Store(err != nil); err == nil {
+				if _ = answer.Body.Close(); answer.StatusCode == http.StatusNoContent {
+					said.Add(1)
+				}
 			} else if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, errNotThatGuard) {
 				absent.Add(1)
 			}
@@ -55,28 +57,15 @@ func askAll(members []*Member, path string) (cutOff, ended int) {
 	return int(said.Load()), int(absent.Load())
 }
 
-func (m *Member) ask(ctx context.Context, path string) (status int, err error) {
-	r, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+m.Address+path, nil)
-	if err != nil {
-		return 0, err
-	}
-	response, err := m.call(r)
-	if m.silent.Store(err != nil); err != nil {
-		return 0, err
-	}
-	return response.StatusCode, response.Body.Close()
-}
-
 // Answers reports whether the guard is still there.
 func (m *Member) Answers() bool {
 	askAll([]*Member{m}, cutOffPath)
 	return !m.silent.Load()
 }
 
-// Decider returns the guard that decides on new series in this one's place, or nil.
-// That is the tenant's owner, from the loss of Valkey until it has had time to
-// tell Valkey what it admitted.
-func (t *Tenant) Decider() *Member {
+// OwnerDuringOutage returns the guard that decides on new series in this one's place, or nil.
+// The owner does from the loss of Valkey until it has had time to tell Valkey what it admitted.
+func (t *Tenant) OwnerDuringOutage() *Member {
 	if !t.cluster.isRecovering() {
 		return nil
 	}

@@ -143,3 +143,11 @@ func (m *Member) Relay(ctx context.Context, p remotewrite.Payload, header http.H
 	defer context.AfterFunc(m.membership, cancel)()
 	return m.client.Send(ctx, p, header)
 }
+
+func (m *Member) get(ctx context.Context, path string) (*http.Response, error) {
+	r, err := http.NewRequestWithContext(ctx, http.MethodGet, "https://"+m.Address+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	return m.call(r)
+}

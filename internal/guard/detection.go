@@ -103,19 +103,19 @@ func (d *detection) count(state report.FindingState) int {
 
 func (d *detection) Forwarded(metric string, team *string) int {
 	if team == nil {
-		return d.t.ledger.Forwarded(metric)
+		return d.t.admission.Forwarded(metric)
 	}
-	return d.t.ledger.ForwardedOfTeam(metric, *team)
+	return d.t.admission.ForwardedOfTeam(metric, *team)
 }
 
 func (d *detection) ForwardedWhere(test func(metric string) bool) int {
-	return d.t.ledger.ForwardedWhere(test)
+	return d.t.admission.ForwardedWhere(test)
 }
 
-func (d *detection) IsExact() bool { return d.t.ledger.Health().Exact }
+func (d *detection) IsExact() bool { return d.t.admission.Health().Exact }
 
 func (d *detection) RuleFor(ls series.Labels) string {
-	if e := d.t.ledger.Explain(ls, nil); e.Verdict != report.Forwarded || e.As != ls.String() {
+	if e := d.t.admission.Explain(ls, nil); e.Verdict != report.Forwarded || e.As != ls.String() {
 		return e.Rule
 	}
 	return ""

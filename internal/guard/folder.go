@@ -3,7 +3,6 @@ package guard
 import (
 	"bytes"
 	"encoding/binary"
-	"strings"
 	"sync/atomic"
 
 	"github.com/cardguard/cardguard/internal/admission"
@@ -21,11 +20,11 @@ type folder struct {
 	purge atomic.Bool
 }
 
-// open returns the seed of the folder's ids, or otherwise if there is no folder.
-func (f *folder) open(otherwise uint64) (seed uint64, err error) {
+// open returns the seed of the folder's ids, or fallback if there is no folder.
+func (f *folder) open(fallback uint64) (seed uint64, err error) {
 	opts := f.guard.opts
 	if opts.StoragePath == "" {
-		return otherwise, nil
+		return fallback, nil
 	}
 	if f.store, err = state.Open(opts.StoragePath, opts.Logger); err != nil {
 		return 0, err
@@ -39,7 +38,7 @@ func (f *folder) replayForCluster(seed uint64) error {
 	g, former := f.guard, map[string]*admission.Controller{}
 	account := g.memory.NewAccount(memory.Series)
 	defer account.Close()
-	_, err := f.store.Replay(func(r state.Record) error {
+	err := f.store.Replay(func(r state.Record) error {
 		if r.Kind == state.TenantGone {
 			delete(former, r.Tenant)
 		}
@@ -47,9 +46,7 @@ func (f *folder) replayForCluster(seed uint64) error {
 			return nil
 		}
 		if former[r.Tenant] == nil {
-			c, rules := admission.New(admission.Options{Hasher: series.NewHasher(f.store.Seed()), Series: account, Cache: account}), g.currentRules()
-			c.SetRules(rules.For(r.Tenant), rules.Digest())
-			former[strings.Clone(r.Tenant)] = c
+			former[r.Tenant] = g.emptyAdmission(r.Tenant, series.NewHasher(f.store.Seed()), account)
 		}
 		return former[r.Tenant].Load(r.Data)
 	})
@@ -63,7 +60,7 @@ func (f *folder) replayForCluster(seed uint64) error {
 		if t := g.tenants.getOrOpen(name, g.openTenant); t != nil {
 			g.opts.Logger.Info("Joined a cluster: flowing series keep their places, and the other saved state is dropped", "tenant", name)
 			t.Peers.Sync(false) // its clock becomes the cluster's first, or what it inherits would expire at once
-			t.ledger.Inherit(old)
+			t.admission.Inherit(old)
 			t.Peers.Sync(false)
 		}
 	}
@@ -79,7 +76,7 @@ func (f *folder) replay(seed uint64) error {
 		return f.replayForCluster(seed)
 	}
 	g, clean, sameRewrites := f.guard, f.store.Clean(), false
-	_, err := f.store.Replay(func(r state.Record) error {
+	err := f.store.Replay(func(r state.Record) error {
 		switch {
 		case r.Kind == state.Rewrites:
 			sameRewrites = bytes.Equal(r.Data, f.rewritesRecord().Data)

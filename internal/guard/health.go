@@ -32,7 +32,7 @@ func (g *Guard) Stats() report.Stats {
 		merging := t.merging.Status()
 		s.MergedPending += merging.Queue.Pending
 		s.MergedRefused += merging.Queue.Refused
-		s.MemoryFull = s.MemoryFull || len(merging.OutOfMemory) > 0 || t.ledger.Health().MemoryFull
+		s.MemoryFull = s.MemoryFull || len(merging.OutOfMemory) > 0 || t.admission.Health().MemoryFull
 	}
 	return s
 }
@@ -59,7 +59,7 @@ func (v view) warnings() (all []string) {
 		"The cluster's Valkey is not answering. Flowing series pass and limits hold at each guard, but together they may admit more.")
 	warn(t.clock.Failing() || merging.Queue.Failing,
 		"The upstream is failing. Senders keep their samples and retry, and no series expires meanwhile.")
-	warn(t.ledger.Health().MemoryFull,
+	warn(t.admission.Health().MemoryFull,
 		"The guard is at --memory.limit. Flowing series still pass; new ones pass untracked, or are refused where a rule needs to count them.")
 	all = append(all, v.mergingWarnings()...)
 	warn(!t.counts.tracker.Complete(), "Some metrics are not listed, or the figures of their labels are rough: memory is short, or many metrics explode at once.")

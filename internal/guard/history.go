@@ -28,16 +28,16 @@ func (g *Guard) ExportHistory(to io.Writer, since time.Time) error {
 	return g.history.Export(to, since)
 }
 
-// subject is a tenant as the history sees it.
-type subject struct{ view }
+// historyView is a tenant as the history sees it.
+type historyView struct{ view }
 
-func (s subject) Total() report.Metric { return s.total() }
+func (s historyView) Total() report.Metric { return s.total() }
 
-func (s subject) Findings() []report.Finding {
+func (s historyView) Findings() []report.Finding {
 	return slices.Concat(s.t.detection.findings(), s.t.detection.detector.Resolved())
 }
 
-func (s subject) Details() history.Details {
+func (s historyView) Details() history.Details {
 	teams := s.teams()
 	d := history.Details{Metrics: s.metrics(), Teams: teams.All()}
 	d.Rules, _ = s.rules(report.Query{Limit: recordedBudgets, BusyRules: true})

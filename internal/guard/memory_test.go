@@ -73,7 +73,7 @@ func TestAReportDuringAFloodOfNamesCopiesLittle(t *testing.T) {
 		r.offer(numbered("flood_%d", n, n+1999)...)
 	}
 	g := r.guards[0]
-	if listed := len(g.tenants.get("").ledger.Metrics()); listed > 2048 {
+	if listed := len(g.tenants.get("").admission.Metrics()); listed > 2048 {
 		t.Errorf("admission lists %d metrics", listed)
 	}
 	for search, want := range map[string]int{"": 50, "up": 1} {

@@ -15,6 +15,7 @@ import (
 // kind's traits, in package state. The aggregator sees to its own kinds.
 type codec struct {
 	kind state.Kind
+	// save is nil for a kind that no snapshot holds.
 	save func(t *tenant, emit func([]byte)) error
 	load func(t *tenant, data []byte) error
 	// export and merge are for other guards. Where they are nil, save and load serve.
@@ -25,10 +26,10 @@ type codec struct {
 // codecs is in the order in which records are saved.
 var codecs = []codec{{
 	kind:   state.Admission,
-	save:   func(t *tenant, emit func([]byte)) error { t.ledger.Save(false, emit); return nil },
-	load:   func(t *tenant, data []byte) error { return t.ledger.Load(data) },
-	export: func(t *tenant, emit func([]byte)) error { t.ledger.Save(true, emit); return nil },
-	merge:  func(t *tenant, data []byte, _ bool) error { return t.ledger.Apply(data) },
+	save:   func(t *tenant, emit func([]byte)) error { t.admission.Save(false, emit); return nil },
+	load:   func(t *tenant, data []byte) error { return t.admission.Load(data) },
+	export: func(t *tenant, emit func([]byte)) error { t.admission.Save(true, emit); return nil },
+	merge:  func(t *tenant, data []byte, _ bool) error { return t.admission.Apply(data) },
 }, {
 	kind: state.ClockLead,
 	save: func(t *tenant, emit func([]byte)) error { t.clock.SaveLead(emit); return nil },
@@ -38,8 +39,7 @@ var codecs = []codec{{
 	save: func(t *tenant, emit func([]byte)) error { t.merging.Types().Save(emit); return nil },
 	load: func(t *tenant, data []byte) error { return t.merging.Types().Load(data) },
 }, {
-	kind: state.EndedSources,
-	save: func(*tenant, func([]byte)) error { return nil }, // they matter only for a moment
+	kind: state.EndedSources, // they matter only for a moment
 	load: func(t *tenant, data []byte) error { return t.merging.EndSources(data) },
 }, {
 	kind:  state.Findings,
@@ -61,12 +61,11 @@ var codecs = []codec{{
 	load:  func(t *tenant, data []byte) error { return t.leftOut.Merge(data, true) },
 	merge: func(t *tenant, data []byte, withValues bool) error { return t.leftOut.Merge(data, withValues) },
 }, {
-	kind: state.History,
-	save: func(*tenant, func([]byte)) error { return nil }, // the history has its own file since format 2
+	kind: state.History, // only format 1 has these
 	load: func(t *tenant, data []byte) error { return t.guard.history.LoadFormat1(t.name, data) },
 }, {
 	kind: state.RuleTotals,
-	save: single(marshalRuleTotals),
+	save: single(func(t *tenant) ([]byte, error) { return json.Marshal(t.admission.RuleTotals()) }),
 	load: loadRuleTotals,
 }}
 
@@ -81,14 +80,10 @@ func single(marshal func(*tenant) ([]byte, error)) func(*tenant, func([]byte)) e
 	}
 }
 
-func marshalRuleTotals(t *tenant) ([]byte, error) {
-	return json.Marshal(t.ledger.RuleTotals())
-}
-
 func loadRuleTotals(t *tenant, data []byte) error {
 	var totals []*rulestats.Totals
 	err := json.Unmarshal(data, &totals)
-	t.ledger.AddRuleTotals(totals)
+	t.admission.AddRuleTotals(totals)
 	return err
 }
 
@@ -105,7 +100,7 @@ type replica struct{ t *tenant }
 // save emits the records that outlive a crash, and with clean the others too.
 func (r replica) save(clean bool, emit state.Emit) {
 	for _, c := range codecs {
-		if clean || c.kind.Is(state.OutlivesCrash) {
+		if c.save != nil && (clean || c.kind.Is(state.OutlivesCrash)) {
 			r.logFailure(c.kind, c.save(r.t, emit.As(c.kind)))
 		}
 	}
@@ -141,7 +136,7 @@ func (r replica) Export(with state.Trait, emit state.Emit) (rewrites uint64) {
 			if c.export != nil {
 				c.save = c.export
 			}
-			if c.kind.Is(with) {
+			if c.save != nil && c.kind.Is(with) {
 				r.logFailure(c.kind, c.save(r.t, emit.As(c.kind)))
 			}
 		}
@@ -165,10 +160,10 @@ func (r replica) Import(kind state.Kind, data []byte, rewrites uint64) error {
 
 func (r replica) MoveClock(now float64) { r.t.moveClock(now) }
 
-func (r replica) Summary() (stage.Summary, error) {
-	ledger := r.t.ledger
+func (r replica) Summary() stage.Summary {
+	a := r.t.admission
 	return stage.Summary{
-		Exact: ledger.Health().Exact, Total: ledger.Total(), Metrics: ledger.Metrics(), Teams: teams.RatesOf(ledger),
-		Rules: ledger.RuleTotals(), LastSample: r.t.lastSample.Load(),
-	}, nil
+		Exact: a.Health().Exact, Total: a.Total(), Metrics: a.Metrics(), Teams: teams.RatesOf(a),
+		Rules: a.RuleTotals(), LastSample: r.t.lastSample.Load(),
+	}
 }

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/lookup"
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/report"
@@ -49,8 +48,10 @@ func (g *Guard) sections(tenant string) (names []string) {
 	if rules.HasMerges() {
 		names = append(names, "merges")
 	}
-	if on, dryRun := rules.Autopilot(tenant); on {
-		names = append(names, map[bool]string{false: "autopilot", true: "autopilot_dry_run"}[dryRun])
+	if on, dryRun := rules.Autopilot(tenant); dryRun {
+		names = append(names, "autopilot_dry_run")
+	} else if on {
+		names = append(names, "autopilot")
 	}
 	return names
 }
@@ -132,19 +133,15 @@ func (g *Guard) Explain(tenantName, selector string) (report.Explanation, error)
 	if t == nil {
 		account := g.memory.NewAccount(memory.Series)
 		defer account.Close()
-		ledger, rules := admission.New(admission.Options{Hasher: g.hasher, Series: account, Cache: account}), g.currentRules()
-		ledger.SetRules(rules.For(tenantName), rules.Digest())
-		return ledger.Explain(ls, replica), nil
+		return g.emptyAdmission(tenantName, g.hasher, account).Explain(ls, replica), nil
 	}
 	return redacted(t, func(v view) report.Explanation { return v.lookup(replica...).Explain(ls) }), nil
 }
 
 func (v view) lookup(replica ...series.Label) lookup.Tenant {
-	return lookup.Tenant{Tracker: v.t.counts.tracker, Judge: func(ls series.Labels) report.Explanation { return v.judge(ls, replica) }}
-}
-
-func (v view) judge(ls, replica series.Labels) report.Explanation {
-	return v.explainMerging(ls, v.t.ledger.Explain(ls, replica))
+	return lookup.Tenant{Tracker: v.t.counts.tracker, Judge: func(ls series.Labels) report.Explanation {
+		return v.explainMerging(ls, v.t.admission.Explain(ls, replica))
+	}}
 }
 
 // RulesStatus implements report.Source.

@@ -116,7 +116,7 @@ func (g *Guard) step(elapsed time.Duration) {
 func (g *Guard) meetTenants() {
 	var own []string
 	for _, t := range g.tenants.all() {
-		if !t.ledger.IsEmpty() {
+		if !t.admission.IsEmpty() {
 			own = append(own, t.name)
 		}
 	}

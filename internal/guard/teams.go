@@ -9,7 +9,7 @@ import (
 )
 
 func (v view) teams() teams.Tenant {
-	all := teams.Tenant{Admitted: v.t.ledger, LeftOut: v.t.leftOut, Tick: v.t.guard.tickLength()}
+	all := teams.Tenant{Admitted: v.t.admission, LeftOut: v.t.leftOut, Tick: v.t.guard.tickLength()}
 	for _, other := range v.others {
 		all.Elsewhere = append(all.Elsewhere, other.Teams)
 	}
@@ -40,8 +40,11 @@ func (v view) teamReport(q report.Query) report.Report {
 func (g *Guard) Demands(tenant string, offered iter.Seq[series.Labels]) []report.Demand {
 	trial := teams.Trial{Planner: g.currentRules().For(tenant), Hasher: g.hasher, Flows: func(series.ID) bool { return false }}
 	if t := g.tenants.get(tenant); t != nil {
-		trial.Flows = t.ledger.Holds
-		trial.Rules, _ = t.view().rules(report.Query{Limit: 10_000, BusyRules: true})
+		trial.Flows = t.admission.Holds
+		trial.Rules = redacted(t, func(v view) []report.Rule {
+			rules, _ := v.rules(report.Query{Limit: 10_000, BusyRules: true})
+			return rules
+		})
 	}
 	return trial.Demands(offered)
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/cardguard/cardguard/internal/teams"
 	"github.com/cardguard/cardguard/internal/usage/inventory"
 	"github.com/cardguard/cardguard/internal/window"
+	"github.com/cardguard/cardguard/series"
 )
 
 // tenant assembles the parts that count, limit and merge one tenant's series.
@@ -28,7 +29,7 @@ type tenant struct {
 	stage.Stages
 
 	clock     *window.Clock
-	ledger    *admission.Controller
+	admission *admission.Controller
 	merging   *stage.Merging
 	counts    counts
 	leftOut   *teams.LeftOut
@@ -40,7 +41,7 @@ type tenant struct {
 	// inUse is shared by writes and flushes. Whoever removes the tenant holds it, and never waits for it.
 	inUse   sync.RWMutex
 	removed bool
-	// planning orders changes of rules, and moving those of the clock.
+	// planning is held while the rules change, and moving while the clock moves.
 	planning, moving sync.Mutex
 	// countingTick is where the sketches are. moving guards it.
 	countingTick uint64
@@ -85,17 +86,21 @@ func (g *Guard) newTenant(name string) *tenant {
 		},
 		Journal: t.journal, FlushSoon: t.flushSoon,
 	})
-	t.ledger = admission.New(admission.Options{
-		Hasher: g.hasher, Series: t.newAccount(memory.Series), Cache: cache,
-		TeamLabel: g.opts.TeamLabel, Clustered: g.opts.Deployment.Status() != nil,
-	})
-	t.Stages = g.opts.Deployment.Stages(stage.Local{Name: t.name, Clock: t.clock, Ledger: t.ledger, Merging: t.merging, Replica: replica{t}})
+	t.admission = admission.New(admission.Options{Hasher: g.hasher, Series: t.newAccount(memory.Series), Cache: cache, TeamLabel: g.opts.TeamLabel})
+	t.Stages = g.opts.Deployment.Stages(stage.Local{Name: t.name, Clock: t.clock, Admission: t.admission, Merging: t.merging, Replica: replica{t}})
 
 	// Whatever keeps label values is listed here, each before those that copy from it.
 	t.redactor.init(g.currentRules().RewritesDigest(),
-		t.ledger.ForgetValues, t.counts.tracker.ForgetValues, t.leftOut.ForgetValues, t.detection.forgetValues, t.Peers.Purge)
+		t.admission.ForgetValues, t.counts.tracker.ForgetValues, t.leftOut.ForgetValues, t.detection.forgetValues, t.Peers.Purge)
 	t.applyRules()
 	return t
+}
+
+// emptyAdmission returns one with a tenant's rules, that belongs to no tenant and journals nothing.
+func (g *Guard) emptyAdmission(tenant string, hasher series.Hasher, account *memory.Account) *admission.Controller {
+	c, rules := admission.New(admission.Options{Hasher: hasher, Series: account, Cache: account}), g.currentRules()
+	c.SetRules(rules.For(tenant), rules.Digest())
+	return c
 }
 
 func (t *tenant) newAccount(part memory.Part) *memory.Account {
@@ -106,8 +111,8 @@ func (t *tenant) newAccount(part memory.Part) *memory.Account {
 
 // open ends the loading of a tenant.
 func (t *tenant) open() {
-	t.ledger.Loaded(state.Emit(t.journal).As(state.Admission))
-	t.steps.from = t.ledger.Now()
+	t.admission.Loaded(state.Emit(t.journal).As(state.Admission))
+	t.steps.from = t.admission.Now()
 	t.steps.counted = t.moveClock(t.steps.from)
 	if err := t.merging.Restart(t.unloaded); err != nil {
 		t.guard.opts.Logger.Warn("Skipped saved records of merged series", "tenant", t.name, "err", err)
@@ -137,7 +142,7 @@ func (t *tenant) applyRules() {
 	rules := t.guard.currentRules()
 	planner := rules.For(t.name, t.detection.suggestions()...)
 	t.merging.SetRules(rules, planner)
-	t.ledger.SetRules(planner, rules.Digest())
+	t.admission.SetRules(planner, rules.Digest())
 }
 
 // step lets time pass, unless the tenant's senders are held up.
@@ -162,21 +167,24 @@ func (t *tenant) step(elapsed time.Duration) {
 		if progress == window.Stalled {
 			t.clock.SaveLead(state.Emit(t.journal).As(state.ClockLead))
 		}
-		t.tick(s.counted, window.SliceOf(s.counted) > window.SliceOf(last.counted))
+		t.tick(s.counted, beginsSlice(last.counted, s.counted))
 	}
 }
 
-// moveClock moves the clock, and what expires by it. It returns the tick of counting.
+func beginsSlice(from, to uint64) bool { return window.SliceOf(to) > window.SliceOf(from) }
+
+// moveClock moves the clock, and what expires by it. It returns the tick of counting, by which sketches
+// and detection go. That runs ahead of the clock once they have gone on through a failure of the upstream.
 func (t *tenant) moveClock(now float64) (counting uint64) {
 	t.moving.Lock()
 	defer t.moving.Unlock()
 	counting = max(t.countingTick, t.clock.Counting(now))
-	// The sketches go first: a series that the ledger renews must land in their new slice.
+	// The sketches go first: a series that admission renews must land in their new slice.
 	t.counts.tracker.Advance(counting)
 	t.leftOut.MoveTo(counting)
-	t.ledger.Advance(now)
-	if window.SliceOf(counting) > window.SliceOf(t.countingTick) && window.SliceOf(uint64(now)) <= window.SliceOf(t.clock.Tick()) {
-		t.ledger.Recount() // the ledger renews nothing, and the sketches must still see every series once
+	t.admission.Advance(now)
+	if beginsSlice(t.countingTick, counting) && !beginsSlice(t.clock.Tick(), uint64(now)) {
+		t.admission.Recount() // admission renews nothing, and the sketches must still see every series once
 	}
 	t.clock.MoveTo(now)
 	t.countingTick = counting
@@ -186,8 +194,8 @@ func (t *tenant) moveClock(now float64) (counting uint64) {
 // tick is the work that comes forty times a window, by the clock of counting.
 func (t *tenant) tick(tick uint64, newSlice bool) {
 	t.detection.tick(tick, newSlice)
-	t.leftOut.Prune(t.ledger.Holds)
-	t.guard.history.Record(t.name, subject{t.view()})
+	t.leftOut.Prune(t.admission.Holds)
+	t.guard.history.Record(t.name, historyView{t.view()})
 	if newSlice {
 		t.inventory.NextSlice()
 		t.removeIfIdle()
@@ -197,11 +205,12 @@ func (t *tenant) tick(tick uint64, newSlice bool) {
 // removeIfIdle forgets a tenant of which nothing is left. The aggregator remembers its
 // counters for long, since a source that returned alone would look like a jump.
 func (t *tenant) removeIfIdle() {
-	if !t.ledger.IsEmpty() || t.counts.tracker.Total() > 0 || len(t.detection.findings()) > 0 || !t.merging.IsEmpty() || !t.inUse.TryLock() {
+	isIdle := t.admission.IsEmpty() && t.counts.tracker.Total() == 0 && len(t.detection.findings()) == 0 && t.merging.IsEmpty()
+	if !isIdle || !t.inUse.TryLock() {
 		return
 	}
 	defer t.inUse.Unlock()
-	if t.ledger.IsEmpty() {
+	if t.admission.IsEmpty() { // a write may have come in between
 		t.journal(state.TenantGone, nil)
 		t.remove()
 	}

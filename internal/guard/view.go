@@ -43,25 +43,25 @@ func joinUsage(own, other admission.Usage) admission.Usage {
 	return own
 }
 
-// without leaves out the series that have a place, but that the aggregator withholds.
-func without(usage admission.Usage, dropped int) admission.Usage {
+// lessWithheld leaves out the series that have a place, but that the aggregator withholds.
+func lessWithheld(usage admission.Usage, dropped int) admission.Usage {
 	usage.Forwarded = max(0, usage.Forwarded-dropped)
 	return usage
 }
 
 func (v view) total() report.Metric {
-	usage := v.t.ledger.Total()
+	usage := v.t.admission.Total()
 	for _, other := range v.others {
 		usage = joinUsage(usage, other.Total)
 	}
 	for _, dropped := range v.merging.Withheld {
-		usage = without(usage, dropped)
+		usage = lessWithheld(usage, dropped)
 	}
 	return v.figures(v.t.counts.tracker.Total(), usage)
 }
 
 func (v view) usageOf(name string) admission.Usage {
-	usage := v.t.ledger.Metric(name)
+	usage := v.t.admission.Metric(name)
 	for _, s := range v.others {
 		for _, other := range s.Metrics {
 			if other.Name == name {
@@ -69,11 +69,11 @@ func (v view) usageOf(name string) admission.Usage {
 			}
 		}
 	}
-	return without(usage, v.merging.Withheld[name])
+	return lessWithheld(usage, v.merging.Withheld[name])
 }
 
 func (v view) usages() map[string]admission.Usage {
-	own := v.t.ledger.Metrics()
+	own := v.t.admission.Metrics()
 	all := make(map[string]admission.Usage, len(own))
 	for _, usage := range own {
 		all[usage.Name] = usage
@@ -86,7 +86,7 @@ func (v view) usages() map[string]admission.Usage {
 		}
 	}
 	for name, dropped := range v.merging.Withheld {
-		all[name] = without(all[name], dropped)
+		all[name] = lessWithheld(all[name], dropped)
 	}
 	return all
 }
@@ -99,7 +99,7 @@ func (v view) metrics() []report.Metric {
 		usage := usages[m.Name]
 		if usage.Name = m.Name; usage.Forwarded == 0 {
 			// In a flood of names, admission leaves the smallest out of its list.
-			usage.Forwarded = max(0, v.t.ledger.Forwarded(m.Name)-v.merging.Withheld[m.Name])
+			usage.Forwarded = max(0, v.t.admission.Forwarded(m.Name)-v.merging.Withheld[m.Name])
 		}
 		all = append(all, v.figures(m.Series, usage))
 		delete(usages, m.Name)
@@ -123,7 +123,7 @@ func (v view) rules(q report.Query) (rules []report.Rule, savedByDryRuns int) {
 	for _, s := range v.others {
 		elsewhere = append(elsewhere, s.Rules...)
 	}
-	rules, savedByDryRuns = v.t.ledger.Rules(q, elsewhere, v.merging.Saved)
+	rules, savedByDryRuns = v.t.admission.Rules(q, elsewhere, v.merging.Saved)
 	slices.SortStableFunc(rules, func(a, b report.Rule) int { return b.SeriesSaved - a.SeriesSaved })
 	if q.BusyRules {
 		return rules, savedByDryRuns
@@ -134,7 +134,7 @@ func (v view) rules(q report.Query) (rules []report.Rule, savedByDryRuns int) {
 // isExact reports whether every guard tracks all the series that it forwards.
 func (v view) isExact() bool {
 	inexact := func(s stage.Summary) bool { return !s.Exact }
-	return v.t.ledger.Health().Exact && !v.t.guard.clusterDown() && !slices.ContainsFunc(v.others, inexact)
+	return v.t.admission.Health().Exact && !v.t.guard.clusterDown() && !slices.ContainsFunc(v.others, inexact)
 }
 
 func (v view) lastSample() time.Time {

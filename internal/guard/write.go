@@ -117,30 +117,33 @@ func (w *write) commit(answer remotewrite.Answer) remotewrite.Answer {
 	t := w.tenant
 	if answer.Unauthorized() {
 		t.Admitter.Withdraw(&w.Write)
-	} else {
-		t.counts.observe(w, &t.redactor)
-		t.redactor.keep(w.generation, func() { t.leftOut.Observe(&w.Admitted) })
-		w.takeInventory()
+		return w.abort(answer)
 	}
-	if answer.Unauthorized() || answer.Retryable() {
-		if answer.Retryable() && slices.ContainsFunc(w.Admitted.Misses, func(m admission.Miss) bool { return !m.Counted }) {
-			t.clock.FailedWithNews()
+	// Series count as offered even while the upstream fails, or an explosion that made it fail would go unseen.
+	t.counts.observe(w, &t.redactor)
+	t.redactor.keep(w.generation, func() { t.leftOut.Observe(&w.Admitted) })
+	w.takeInventory()
+	if answer.Retryable() {
+		if slices.ContainsFunc(w.Admitted.Misses, func(m admission.Miss) bool { return !m.Counted }) {
+			t.clock.FailedWithNewSeries()
 		}
-		if answer.Retryable() {
-			t.ledger.Retry(&w.Admitted)
-		}
-		t.Aggregator.Abort(&w.Write)
-		t.guard.samples.failed.Add(samplesIn(w.Request.Offered()))
-		return answer
+		t.admission.Retry(&w.Admitted)
+		return w.abort(answer)
 	}
 	t.Aggregator.Commit(&w.Write)
 	w.countSamples(answer.OK())
 	return w.completeAnswer(answer)
 }
 
+func (w *write) abort(answer remotewrite.Answer) remotewrite.Answer {
+	w.tenant.Aggregator.Abort(&w.Write)
+	w.tenant.guard.samples.failed.Add(samplesIn(w.Request.Offered()))
+	return answer
+}
+
 // countSamples puts each sample of a request under one outcome.
 func (w *write) countSamples(accepted bool) {
-	w.tenant.ledger.Commit(&w.Admitted)
+	w.tenant.admission.Commit(&w.Admitted)
 	counts, kept := &w.tenant.guard.samples, samplesIn(w.Request.Kept())
 	if accepted {
 		counts.forwarded.Add(kept)

@@ -16,7 +16,7 @@ func Alone() Deployment { return alone{} }
 type alone struct{}
 
 func (alone) Stages(l Local) Stages {
-	return Stages{Admitter: localAdmitter{l.Ledger}, Aggregator: l.Merging, Peers: noPeers{l.Replica}}
+	return Stages{Admitter: localAdmitter{l.Admission}, Aggregator: l.Merging, Peers: noPeers{l.Replica}}
 }
 
 func (alone) Join(own uint64) (uint64, error) { return own, nil }
@@ -27,15 +27,15 @@ func (alone) Exchange(time.Time)              {}
 func (alone) Parallelism() int                { return 1 }
 func (alone) Status() *report.Cluster         { return nil }
 
-type localAdmitter struct{ ledger *admission.Controller }
+type localAdmitter struct{ admission *admission.Controller }
 
 func (a localAdmitter) Admit(_ context.Context, w *Write) (failure remotewrite.Answer, ok bool) {
-	a.ledger.LookUp(&w.Admitted, w.Request.Batch())
-	a.ledger.Decide(&w.Admitted)
+	a.admission.LookUp(&w.Admitted, w.Request.Batch())
+	a.admission.Decide(&w.Admitted)
 	return failure, true
 }
 
-func (a localAdmitter) Withdraw(w *Write) { a.ledger.Withdraw(&w.Admitted) }
+func (a localAdmitter) Withdraw(w *Write) { a.admission.Withdraw(&w.Admitted) }
 
 type noPeers struct{ replica Replica }
 

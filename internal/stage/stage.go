@@ -112,11 +112,11 @@ type Summary struct {
 
 // Local is what one guard holds of a tenant. The stages are built on it.
 type Local struct {
-	Name    string
-	Clock   *window.Clock
-	Ledger  *admission.Controller
-	Merging *Merging
-	Replica Replica
+	Name      string
+	Clock     *window.Clock
+	Admission *admission.Controller
+	Merging   *Merging
+	Replica   Replica
 }
 
 // Replica is the state of a tenant, as records.
@@ -130,7 +130,7 @@ type Replica interface {
 	Import(kind state.Kind, data []byte, rewrites uint64) error
 	// MoveClock moves the tenant's clock forward, and all that expires by it.
 	MoveClock(now float64)
-	Summary() (Summary, error)
+	Summary() Summary
 }
 
 // Deployment is the guards among which this one works.

@@ -135,7 +135,7 @@ func TestRefusedRecordIsSkipped(t *testing.T) {
 	must(t, s.Snapshot(true, emitting("a", "bad", "b")))
 	must(t, s.Close())
 	applied := 0
-	outcome, err := d.open().Replay(func(r Record) error {
+	err := d.open().Replay(func(r Record) error {
 		if string(r.Data) == "bad" {
 			return errors.New("no such kind")
 		}
@@ -143,8 +143,8 @@ func TestRefusedRecordIsSkipped(t *testing.T) {
 		return nil
 	})
 	must(t, err)
-	if applied != 2 || outcome != (Outcome{Skipped: 1}) || !strings.Contains(d.log.String(), "no such kind") {
-		t.Errorf("applied %d with outcome %+v, and logged:\n%s", applied, outcome, &d.log)
+	if applied != 2 || !strings.Contains(d.log.String(), "records=1 ") || !strings.Contains(d.log.String(), "no such kind") {
+		t.Errorf("applied %d, and logged:\n%s", applied, &d.log)
 	}
 }
 

@@ -55,8 +55,8 @@ func (d *disk) open() *Store {
 func (d *disk) start() (s *Store, texts []string, clean bool) {
 	d.t.Helper()
 	s = d.open()
-	foretold := s.Clean()
-	outcome, err := s.Replay(func(r Record) error {
+	clean = s.Clean()
+	err := s.Replay(func(r Record) error {
 		if want := record(string(r.Data)); r.Kind != want.Kind || r.Tenant != want.Tenant {
 			d.t.Errorf("replayed %+v, want %+v", r, want)
 		}
@@ -64,10 +64,7 @@ func (d *disk) start() (s *Store, texts []string, clean bool) {
 		return nil
 	})
 	must(d.t, err)
-	if foretold != outcome.Clean {
-		d.t.Errorf("Clean() = %v before a replay that found %v", foretold, outcome.Clean)
-	}
-	return s, texts, outcome.Clean
+	return s, texts, clean
 }
 
 func (d *disk) restart(s *Store, wantClean bool, want ...string) *Store {

@@ -7,14 +7,6 @@ import (
 	"strings"
 )
 
-// Outcome is what Replay found.
-type Outcome struct {
-	// Clean is true if the last thing written was a clean snapshot, and all of it was applied.
-	Clean bool
-	// Skipped counts the records for which apply returned an error.
-	Skipped int
-}
-
 // Clean tells before Replay whether the last run stopped cleanly. A clean
 // snapshot is replayed again after a later crash, so what in it holds only after
 // a clean stop must be left out unless Clean is true.
@@ -31,27 +23,26 @@ func (s *Store) Clean() bool {
 // Damage is logged and never stops a start. A file is read up to its first fault,
 // and a record that apply refuses is skipped. An error means that the folder
 // can't be used, as when a file may not be opened.
-func (s *Store) Replay(apply func(Record) error) (Outcome, error) {
+func (s *Store) Replay(apply func(Record) error) error {
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	s.mu.Lock()
 	err := s.unmarkLocked()
 	s.mu.Unlock()
 	if err != nil {
-		return Outcome{}, err
+		return err
 	}
 
-	outcome := Outcome{Clean: s.clean}
+	skipped := 0
 	var firstRefusal error
 	for _, f := range s.unreplayed {
 		good, fault, err := s.scanFile(f, func(r Record) {
 			if err := apply(r); err != nil {
-				outcome = Outcome{Skipped: outcome.Skipped + 1}
-				firstRefusal = cmp.Or(firstRefusal, err)
+				skipped, firstRefusal = skipped+1, cmp.Or(firstRefusal, err)
 			}
 		})
 		if err != nil {
-			return Outcome{}, err
+			return err
 		}
 		s.mu.Lock()
 		if fault != nil {
@@ -66,9 +57,9 @@ func (s *Store) Replay(apply func(Record) error) (Outcome, error) {
 	}
 	s.unreplayed = nil
 	if firstRefusal != nil {
-		s.log.Warn("Skipped saved records that can't be used", "folder", s.folder.dir, "records", outcome.Skipped, "first_err", firstRefusal)
+		s.log.Warn("Skipped saved records that can't be used", "folder", s.folder.dir, "records", skipped, "first_err", firstRefusal)
 	}
-	return outcome, nil
+	return nil
 }
 
 // scanFile keeps a fault in a file's content apart from an error in opening it.

@@ -169,7 +169,7 @@ func TestLargeStateStreams(t *testing.T) {
 	must(t, s.Close())
 	s = d.open()
 	replayed := 0
-	_, err := s.Replay(func(Record) error { replayed++; return nil })
+	err := s.Replay(func(Record) error { replayed++; return nil })
 	must(t, err)
 	if replayed != chunks || !s.WantsSnapshot() {
 		t.Errorf("replayed %d of %d records; WantsSnapshot = %v", replayed, chunks, s.WantsSnapshot())

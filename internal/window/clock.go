@@ -12,8 +12,8 @@ import (
 // Senders retry at least once a minute. One that has not for this long is gone.
 const senderGoneAfter = 5 * time.Minute
 
-// newsTicks is how long counting goes on after a failed request has brought new series.
-const newsTicks = 4
+// countOnTicks is how long counting goes on after a failed request has brought new series.
+const countOnTicks = 4
 
 // Clock is a tenant's time, in ticks. Series expire by [Clock.Now], which stands still
 // while the upstream fails or hangs, since the sender's series are held up then, not silent.
@@ -31,17 +31,17 @@ type Clock struct {
 	// stalledAt is now, as of the last step that stalled.
 	stalledAt float64
 
-	news    atomic.Bool
-	failing atomic.Bool
-	answers atomic.Uint64
-	waiting atomic.Int64
+	newSeries atomic.Bool
+	failing   atomic.Bool
+	answers   atomic.Uint64
+	waiting   atomic.Int64
 
 	lastAnswers uint64
 	// waited is how long requests have been in progress with no answer, quiet how
 	// long there has been no answer at all.
 	waited, quiet time.Duration
-	// newsLeft is the ticks for which counting still goes on.
-	newsLeft float64
+	// countOnFor is the ticks for which counting still goes on.
+	countOnFor float64
 }
 
 // NewClock returns a clock at 0 for a window of that length.
@@ -107,8 +107,8 @@ func (c *Clock) LoadLead(data []byte) error {
 	return r.Err()
 }
 
-// FailedWithNews notes that a request that failed had series that were not yet counted.
-func (c *Clock) FailedWithNews() { c.news.Store(true) }
+// FailedWithNewSeries notes that a request that failed had series that were not yet counted.
+func (c *Clock) FailedWithNewSeries() { c.newSeries.Store(true) }
 
 // Waiting adds n to the requests that wait for the upstream, or for another guard.
 func (c *Clock) Waiting(n int64) { c.waiting.Add(n) }
@@ -144,11 +144,11 @@ func (c *Clock) Step(elapsed time.Duration) (p Progress, ticks float64) {
 		c.waited = 0
 	}
 	ticks = float64(elapsed) / float64(c.tick)
-	if c.news.Swap(false) {
-		c.newsLeft = newsTicks
+	if c.newSeries.Swap(false) {
+		c.countOnFor = countOnTicks
 	}
-	gain := min(ticks, c.newsLeft)
-	c.newsLeft -= gain
+	gain := min(ticks, c.countOnFor)
+	c.countOnFor -= gain
 	switch {
 	case c.waited > 2*c.tick, c.failing.Load() && c.quiet <= senderGoneAfter:
 		c.mu.Lock()

@@ -15,17 +15,17 @@ type admitter struct{ *tenant }
 
 func (a admitter) Admit(ctx context.Context, w *stage.Write) (failure remotewrite.Answer, ok bool) {
 	b, applied := &w.Admitted, a.link.Applied()
-	a.Ledger.LookUp(b, w.Request.Batch())
+	a.Admission.LookUp(b, w.Request.Batch())
 	if b.NeedsLatest() {
 		if a.link.CatchUp(); a.link.Applied() != applied {
-			a.Ledger.ReviewRefusals(b)
+			a.Admission.ReviewRefusals(b)
 		}
 		if failure, ok = a.relayWithoutValkey(ctx, w); !ok {
 			return failure, false
 		}
 	}
-	if !a.Ledger.DecideWithoutAdmitting(b) {
-		if err := a.link.Exclusively(func() { a.Ledger.Decide(b) }); err != nil {
+	if !a.Admission.DecideWithoutAdmitting(b) {
+		if err := a.link.Exclusively(func() { a.Admission.Decide(b) }); err != nil {
 			return stage.Unavailable(err.Error()), false
 		}
 	} else if b.Urgent {
@@ -35,23 +35,24 @@ func (a admitter) Admit(ctx context.Context, w *stage.Write) (failure remotewrit
 }
 
 func (a admitter) Withdraw(w *stage.Write) {
-	a.Ledger.Withdraw(&w.Admitted)
+	a.Admission.Withdraw(&w.Admitted)
 	a.link.Push()
 }
 
 // relayWithoutValkey has one guard decide on all series that are not flowing, while Valkey
 // is down. Otherwise each would fill a budget with its own, and refuse the others'.
 func (a admitter) relayWithoutValkey(ctx context.Context, w *stage.Write) (failure remotewrite.Answer, ok bool) {
-	decider := a.link.Decider()
-	if decider == nil || w.WasRelayed {
+	owner := a.link.OwnerDuringOutage()
+	if owner == nil || w.WasRelayed {
 		return failure, true
 	}
 	entries := w.Admitted.NotFlowing()
 	if len(entries) == 0 {
 		return failure, true
 	}
-	failure, ok = relay(ctx, w, decider, entries)
-	return failure, ok || failure.Retryable() && !decider.Answers()
+	failure, ok = relay(ctx, w, owner, entries)
+	// If the owner is gone too, this guard decides by itself.
+	return failure, ok || failure.Retryable() && !owner.Answers()
 }
 
 // relay has another guard deal with some entries. If that fails, they are as before.

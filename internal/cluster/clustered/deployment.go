@@ -40,6 +40,7 @@ func New(c *cluster.Cluster, logger *slog.Logger) stage.Deployment {
 func (d *deployment) Stages(local stage.Local) stage.Stages {
 	t := &tenant{Local: local, log: d.log}
 	t.link = d.cluster.Tenant(local.Name, logReplica{t})
+	local.Admission.ShareJournal()
 	local.Merging.StandBy(true)
 	owner := &ownership{tenant: t}
 	p := &peers{tenant: t, deployment: d, owner: owner, exchange: &exchange{tenant: t, owner: owner}}

@@ -64,11 +64,7 @@ func (e *exchange) publish(withSketches bool) error {
 		}
 		e.published = time.Now().UnixNano()
 	}
-	summary, err := e.Replica.Summary()
-	if err != nil {
-		return err
-	}
-	m := message{Summary: summary, Sketches: e.published}
+	m := message{Summary: e.Replica.Summary(), Sketches: e.published}
 	if e.owner.isOwner() {
 		m.Merging, m.Records = new(e.Merging.Status()), e.pack(state.OwnerPublishes)
 	}
