@@ -265,8 +265,11 @@ func (d *decider) judgePart(o *offer) int {
 	if d.batch == nil {
 		return h.shapes[h.shapeKey(f.part, f.salt)].size()
 	}
-	isFull := func(d demand) bool { return d.reserves() && !d.hasRoom(1, o.borrower) }
-	if f.shape = h.learn(f); f.shape != nil && !f.shape.isSettled() || !slices.ContainsFunc(o.demands, isFull) {
+	// While there is no room at all the size doesn't matter, and learning it would slow an explosion down.
+	if f.isFull = slices.ContainsFunc(o.demands, func(d demand) bool { return d.reserves() && !d.hasRoom(1, o.borrower) }); f.isFull {
+		f.shape = h.pauseLearning(f)
+	} else {
+		f.shape = h.learn(f)
 		d.surveyParts()
 	}
 	f.size = f.shape.size()

@@ -96,7 +96,7 @@ func (d *decider) noteRefusal(o *offer, refusal *Decision) (lasting bool) {
 	if refusal.barrier != nil {
 		d.batch.raise(refusal.barrier, o.timestamp)
 	}
-	return o.by.uncounted == 0 && !d.batch.Whole && (shape == nil || shape.isSettled())
+	return o.by.uncounted == 0 && !d.batch.Whole && (shape == nil || shape.isSettled() || o.family.isFull)
 }
 
 // raisedBy returns the barrier that a part raises when it finds no room.

@@ -46,7 +46,9 @@ type family struct {
 	// opens is true for the first part of a new family, which needs room for size parts.
 	opens bool
 	size  int
-	shape *shape
+	// isFull is true if a budget has no room even for one.
+	isFull bool
+	shape  *shape
 }
 
 func (f *family) key() uint64 { return uint64(f.id) + f.salt }

@@ -149,6 +149,15 @@ func (h *histograms) learn(f *family) *shape {
 	return s
 }
 
+// pauseLearning returns a family's shape, which must not pass for known now that parts go unseen.
+func (h *histograms) pauseLearning(f *family) *shape {
+	s := h.ensureShape(h.shapeKey(f.part, f.salt))
+	if s != nil && !s.isSettled() {
+		s.unknownFor, s.probe = 0, 0
+	}
+	return s
+}
+
 // stampPart reports whether the part is news in this slice.
 func (h *histograms) stampPart(s *shape, part uint64, traits traits) bool {
 	seen, has := s.parts[part]
@@ -169,7 +178,7 @@ func (h *histograms) stampPart(s *shape, part uint64, traits traits) bool {
 }
 
 func (h *histograms) shapeIsKnown(s *shape, urgent bool) {
-	if s != nil && !s.known {
+	if s != nil && !s.known && len(s.parts) > 0 {
 		if s.known = true; h.Clustered {
 			h.journal.shapeKnown(s, urgent)
 		}
@@ -180,7 +189,7 @@ func (h *histograms) shapeIsKnown(s *shape, urgent bool) {
 // ageShapes runs once a slice. It forgets the parts that no family has had for a window.
 func (h *histograms) ageShapes() {
 	for key, s := range h.shapes {
-		s.barriers.lowerIfIdle()
+		idle := s.barriers.lowerIfIdle()
 		// Where every family lasts one scrape, none ever shows a second.
 		if s.unknownFor++; s.unknownFor >= idtable.ShortLifetime {
 			h.shapeIsKnown(s, false)
@@ -192,7 +201,7 @@ func (h *histograms) ageShapes() {
 				s.relearn()
 			}
 		}
-		if len(s.parts) == 0 {
+		if len(s.parts) == 0 && idle {
 			delete(h.shapes, key)
 			h.Series.Give(shapeBytes)
 		}
