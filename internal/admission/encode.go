@@ -209,13 +209,13 @@ func (e *encoder) target(t *target) {
 	if t.ending != nil {
 		ending = t.ending.id
 	}
-	e.op(opTarget, t.key, ending, uint64(t.born), uint64(t.second))
+	e.op(opTarget, t.key, ending, t.job, uint64(t.born), uint64(t.second))
 	e.numbers(t.bornIn, t.seenIn, bit(t.hasUp, 1), uint64(t.size), uint64(len(t.passes)))
 	e.numbers(t.passes...)
 }
 
 func (e *encoder) ending(end *ending) {
-	e.op(opEnding, end.id, uint64(end.at), uint64(end.newAfter))
+	e.op(opEnding, end.id, end.job, uint64(end.at), uint64(end.newAfter))
 	e.Number(uint64(len(end.passes)))
 	e.numbers(end.passes...)
 	e.urgent = true

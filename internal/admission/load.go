@@ -347,7 +347,7 @@ func (l *loader) target() {
 	s := &l.c.targets
 	key, ending := l.Word(), l.Word()
 	stored := target{
-		key: key, born: int64(l.Word()), second: int64(l.Word()), bornIn: l.Number(), seenIn: min(l.Number(), s.slice),
+		key: key, job: l.Word(), born: int64(l.Word()), second: int64(l.Word()), bornIn: l.Number(), seenIn: min(l.Number(), s.slice),
 		hasUp: l.Number() != 0, size: int(min(l.Number(), maxSize)), passes: l.numbers(),
 	}
 	if l.Err() != nil {
@@ -369,10 +369,10 @@ func (l *loader) target() {
 }
 
 func (l *loader) ending() {
-	id, at, newAfter, passes := l.Word(), int64(l.Word()), int64(l.Word()), l.numbers()
+	id, job, at, newAfter, passes := l.Word(), l.Word(), int64(l.Word()), int64(l.Word()), l.numbers()
 	if l.Err() == nil {
 		e := l.c.targets.ending(id)
-		e.at, e.newAfter, e.passes = at, newAfter, passes
+		e.job, e.at, e.newAfter, e.passes = job, at, newAfter, passes
 		e.begin()
 	}
 }

@@ -118,16 +118,19 @@ func (m *model) takeRoom(u unit) bool {
 	}
 	pod, need := m.pods[u.pod], u.size()
 	taken, spare, borrowed := m.count(func(other unit, _ *modelOutput) bool { return other.namespace == u.namespace }), 0, map[*modelPod]int{}
-	left := need
-	for _, old := range m.ended {
-		places := m.count(func(other unit, o *modelOutput) bool {
+	placesOf := func(old *modelPod) int {
+		return m.count(func(other unit, o *modelOutput) bool {
 			return o.stale && other.pod == old.id && other.namespace == u.namespace
 		})
+	}
+	left, isSmall := need, slices.ContainsFunc(m.ended, func(old *modelPod) bool { return 2*pod.size < 3*placesOf(old) })
+	for _, old := range m.ended {
+		places := placesOf(old)
 		if places == 0 {
 			continue
 		}
 		taken, spare = taken-old.lent, spare+places-old.lent
-		isNew := pod.born > old.born+max(0, old.second-old.born)/2 && m.slice < pod.bornIn+idtable.Lifetime && 2*pod.size < 3*places
+		isNew := pod.born > old.born+max(0, old.second-old.born)/2 && m.slice < pod.bornIn+idtable.Lifetime && isSmall
 		if n := min(left, places-old.lent); n > 0 && isNew && len(recent(old.passes)) < 2 {
 			borrowed[old], left = n, left-n
 		}

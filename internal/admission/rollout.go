@@ -2,6 +2,7 @@ package admission
 
 import (
 	"cmp"
+	"iter"
 	"math"
 	"slices"
 
@@ -20,7 +21,7 @@ const upMetric = "up"
 
 // target is a job and instance, and a pod if its `up` has one. Times are the sender's.
 type target struct {
-	key uint64
+	key, job uint64
 	// born is its first scrape, longAgo if that was missed, and 0 after its end. second is the next.
 	born, second    int64
 	bornIn, seenIn  uint64 // slices
@@ -36,7 +37,7 @@ const longAgo = math.MinInt64
 
 // ending is the stale series of one life of a target.
 type ending struct {
-	id uint64
+	id, job uint64
 	// open is true once the target has ended, at the time at. One that sends no `up` ends series by series.
 	open bool
 	at   int64
@@ -145,32 +146,38 @@ func (t *borrower) recent(passes []uint64) []uint64 {
 	return passes
 }
 
-// mayBorrow keeps an ended target's places from an explosion or churn in one that runs on.
-func (t *borrower) mayBorrow(e *ending, rollouts int) bool {
-	switch {
-	case len(t.recent(e.passes)) >= rollouts:
-		return false
-	case t.returns:
-		return true
-	case t.born <= e.newAfter, t.slice >= t.bornIn+idtable.Lifetime:
-		return false // it is not new
-	case !t.hasUp && t.ending != nil:
-		return false // it is ending itself
-	default:
-		return 2*t.sizeAtTop < 3*e.series // it has not outgrown the old one
+// isNewTo keeps an ended target's places from an explosion or churn in one that runs on.
+func (t *borrower) isNewTo(e *ending) bool {
+	isEnding := !t.hasUp && t.ending != nil
+	return t.returns || t.born > e.newAfter && t.slice < t.bornIn+idtable.Lifetime && !isEnding
+}
+
+// loans yields those from which it may borrow, first those of its own job.
+func (t *borrower) loans(d *demand) iter.Seq[*loan] {
+	return func(yield func(*loan) bool) {
+		if !t.returns && t.born == longAgo {
+			return
+		}
+		// One that has outgrown all the old ones may be exploding, and must leave their places to its siblings.
+		if !t.returns && !slices.ContainsFunc(d.budget.loans, func(l *loan) bool { return 2*t.sizeAtTop < 3*l.from.series }) {
+			return
+		}
+		for _, ownJob := range [...]bool{true, false} {
+			for _, l := range d.budget.loans {
+				e := l.from
+				if l.lent < l.places && ownJob == (e.job == t.job) && t.isNewTo(e) && len(t.recent(e.passes)) < d.Rule.Rollouts && !yield(l) {
+					return
+				}
+			}
+		}
 	}
 }
 
 // canBorrow returns how many of n places it can take over.
 func (t *borrower) canBorrow(d *demand, n int) (found int) {
-	if !t.returns && t.born == longAgo {
-		return 0
-	}
-	for _, l := range d.budget.loans {
-		if l.lent < l.places && t.mayBorrow(l.from, d.Rule.Rollouts) {
-			if found += l.places - l.lent; found >= n {
-				return n
-			}
+	for l := range t.loans(d) {
+		if found += l.places - l.lent; found >= n {
+			return n
 		}
 	}
 	return found
@@ -212,7 +219,7 @@ func (s *targets) find(ls series.Labels, isUp bool, unknown *target) *target {
 	if t := s.byKey[job+instance+pod]; t != nil {
 		return t
 	}
-	*unknown = target{key: job + instance + pod}
+	*unknown = target{key: job + instance + pod, job: job}
 	return unknown
 }
 
@@ -274,12 +281,15 @@ func (s *targets) endingOf(t *target, timestamp int64) *ending {
 		return nil
 	}
 	// Every guard of a cluster arrives at the same id.
-	id := series.Mix(t.key, bit(t.hasUp, 1))
-	if t.ending != nil {
-		id = series.Mix(t.ending.id, 1)
+	id, former := series.Mix(t.key, bit(t.hasUp, 1)), t.ending
+	if former != nil {
+		id = series.Mix(former.id, 1)
 	}
 	if t.ending = s.ending(id); !t.hasUp {
 		s.end(t, t.ending, math.MaxInt64)
+	} else if former != nil && t.second == 0 && t.size == 0 {
+		// It was not back: one replica of an HA pair has scraped it once more than the other.
+		t.born, t.passes = former.newAfter, former.passes
 	}
 	s.journal.noteTarget(t)
 	return t.ending
@@ -298,7 +308,7 @@ func (s *targets) ending(id uint64) *ending {
 
 // end opens an ending. Targets that began in the same round of scrapes as t are not new to it.
 func (s *targets) end(t *target, e *ending, timestamp int64) {
-	if e.at, e.newAfter, e.passes = timestamp, t.born, t.passes; t.second != 0 {
+	if e.job, e.at, e.newAfter, e.passes = t.job, timestamp, t.born, t.passes; t.second != 0 {
 		e.newAfter += (t.second - t.born) / 2
 	}
 	e.begin()
@@ -309,17 +319,15 @@ func (s *targets) end(t *target, e *ending, timestamp int64) {
 // borrow passes the places that hasRoom found to a new target.
 func (s *targets) borrow(t *borrower, d *demand) {
 	left := d.borrows
-	for _, l := range d.budget.loans {
-		if left == 0 {
-			return
+	for l := range t.loans(d) {
+		n := min(left, l.places-l.lent)
+		l.setLent(l.lent + n)
+		s.journal.noteLoan(l)
+		if before := t.recent(l.from.passes); len(before) >= len(t.recent(t.passes)) {
+			t.passes = append(slices.Clone(before), s.slice)
 		}
-		if n := min(left, l.places-l.lent); n > 0 && t.mayBorrow(l.from, d.Rule.Rollouts) {
-			l.setLent(l.lent + n)
-			s.journal.noteLoan(l)
-			if before := t.recent(l.from.passes); len(before) >= len(t.recent(t.passes)) {
-				t.passes = append(slices.Clone(before), s.slice)
-			}
-			left -= n
+		if left -= n; left == 0 {
+			return
 		}
 	}
 }

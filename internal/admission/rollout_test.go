@@ -3,6 +3,7 @@ package admission
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/cardguard/cardguard/internal/window"
@@ -185,4 +186,48 @@ func TestADryRunSeesARolloutAsEnforcingWould(t *testing.T) {
 	if got := r.rule("cap"); got.SeriesSaved != 2 || got.Budgets[0].Used != 13 {
 		t.Errorf("the rule is %+v", got)
 	}
+}
+
+// ofJob returns the scrapes of some pods of a job.
+func ofJob(job string, first, last, size int) (names []string) {
+	for _, name := range pods(first, last, size) {
+		names = append(names, labelsOf(strings.Replace(name, "{", `{job="`+job+`",`, 1)).String())
+	}
+	return names
+}
+
+func TestPodsOfManySizesAreReplacedAtOnce(t *testing.T) {
+	eachRig(t, limitOf(176), func(r *rig) {
+		old, next := slices.Concat(ofJob("db", 1, 1, 100), ofJob("web", 2, 11, 6)), slices.Concat(ofJob("db", 21, 21, 100), ofJob("web", 22, 31, 6))
+		r.scrape(old)
+		r.scrape(old, next)
+		r.scrape(stale(old))
+		slices.Reverse(next)
+		r.want(r.scrape(next), next)
+	})
+}
+
+func TestShortLivedJobsDoNotUseUpTheRollbackOfAnother(t *testing.T) {
+	eachRig(t, limitOf(15), func(r *rig) {
+		r.scrape(ofJob("web", 1, 1, 10))
+		for id := 11; id <= 12; id++ {
+			r.scrape(ofJob("cron", id, id, 5))
+			r.scrape(stale(ofJob("cron", id, id, 5)))
+		}
+		for id := 2; id <= 3; id++ {
+			r.scrape(stale(ofJob("web", id-1, id-1, 10)))
+			r.want(r.scrape(ofJob("web", id, id, 10)), ofJob("web", id, id, 10))
+		}
+	})
+}
+
+func TestAReplicaThatScrapesOnceMoreHoldsUpNoRollout(t *testing.T) {
+	eachRig(t, limitOf(10), func(r *rig) {
+		r.scrape(pod(1, 10))
+		r.scrape(pod(1, 10), pod(2, 10))
+		r.scrape(stale(pod(1, 10)))
+		r.scrape(pod(1, 10))
+		r.scrape(stale(pod(1, 10)))
+		r.want(r.scrape(pod(2, 10)), pod(2, 10))
+	})
 }
