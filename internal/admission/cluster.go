@@ -67,7 +67,8 @@ func (c *Controller) Inherit(old *Controller) {
 			for _, t := range [...]*table{&old.index.outputs, &old.index.sources} {
 				for id, e := range t.IDs.Shard(shard) {
 					class := old.index.classes.of(idtable.Entry(e))
-					if own := class.Action == Forward || class.Shared || !class.isOutput; own && !class.Folded && class.group.ending == nil {
+					wasOffered := class.Action == Forward || class.Shared || !class.isOutput // under this id
+					if wasOffered && !class.Folded && class.group.ending == nil {
 						c.env.stamp(&x.inherited, id, 1)
 					}
 				}
@@ -84,13 +85,7 @@ func (c *Controller) Inherit(old *Controller) {
 func (l *loader) applyEntry(t *table, id uint64, old idtable.Entry, stored *storedClass, slice uint64) {
 	c, x := l.c, &l.c.index
 	own, theirs, slot := x.classes.of(old), stored.decision(c.env.Hasher), old.Payload()
-	var ending uint64
-	if own.exists() && own.group.ending != nil {
-		ending = own.group.ending.id
-	}
-	// This guard's own plan holds, unless the other knows better what has become of the series.
-	keep := own.exists() && ending == stored.group.endingID && (own.Action == Merge && theirs.Action == Forward ||
-		own.epoch >= c.rules.since && own.Action == theirs.Action && own.EditID == theirs.EditID && own.sources >= theirs.sources && (own.Shared || !theirs.Shared))
+	keep := own.exists() && own.knowsAsMuchAs(&theirs, stored.group.endingID, c.rules.since)
 	if keep && old.Age(slice) == 0 {
 		return
 	}
@@ -108,14 +103,41 @@ func (l *loader) applyEntry(t *table, id uint64, old idtable.Entry, stored *stor
 	x.classes.bySlot[slot].group.notePeaks()
 }
 
+// knowsAsMuchAs reports whether this guard's class for a series can stay, given another guard's.
+// Decisions from the epoch since on were made under this guard's present rules.
+func (c Class) knowsAsMuchAs(theirs *Decision, theirEnding uint64, since uint32) bool {
+	var ending uint64
+	if c.group.ending != nil {
+		ending = c.group.ending.id
+	}
+	switch {
+	case ending != theirEnding:
+		return false // the series has gone stale, or come back
+	case c.Action == Merge && theirs.Action == Forward:
+		return true // the other has yet to learn that it coincides
+	case c.epoch < since, c.Action != theirs.Action, c.EditID != theirs.EditID:
+		return false
+	default:
+		return c.sources >= theirs.sources && (c.Shared || !theirs.Shared)
+	}
+}
+
+// hasEndedSince reports whether another guard has seen the end of the run of a target that own describes.
+func (t *target) hasEndedSince(own *target) bool {
+	isEnding := t.hasUp && t.ending != nil
+	if isEnding && t.ending.open && own.born <= t.ending.at {
+		return true
+	}
+	return t.born == 0 && (isEnding || t.ending != own.ending)
+}
+
 // absorb keeps what this guard knows of a target, and the other that wrote t may not have.
 func (t *target) absorb(own *target) {
 	t.hasUp, t.seenIn = t.hasUp || own.hasUp, max(t.seenIn, own.seenIn)
 	if t.ending == nil && t.hasUp == own.hasUp {
 		t.ending = own.ending
 	}
-	hasEnded := t.ending != nil && t.ending.open && t.hasUp
-	if own.born == 0 || hasEnded && own.born <= t.ending.at || t.born == 0 && t.ending != own.ending || t.born == 0 && t.hasUp && t.ending != nil {
+	if own.born == 0 || t.hasEndedSince(own) {
 		return
 	}
 	// A guard takes a target for old if it first meets a series of it that another has admitted.
@@ -153,6 +175,7 @@ func (l *loader) histogramNews(op byte) {
 	}
 }
 
+// raise finds a barrier by its key, which is that of its shape or budget, or the next.
 func (l *loader) raise(key uint64, timestamp int64) {
 	for _, owner := range [...]uint64{key, key - establishedOffset} {
 		var b *barriers

@@ -4,6 +4,10 @@
 // A class is a [Decision], which says what the rules do, and a group, which says
 // whose series they are and in which budgets they have a place.
 //
+// An output is a series under the labels with which it leaves, and holds the places. A
+// series that goes through the aggregator also has an entry as a source, under the labels
+// with which it came. A family is all the parts of one classic histogram or summary.
+//
 // [Controller.LookUp] answers for the series that were decided in this slice of
 // the window. [Controller.Decide] takes the rest: judge.go works out the verdict
 // and changes nothing, and admit.go and refuse.go carry it out. Budgets count the
@@ -45,6 +49,8 @@ type env struct {
 
 // Controller holds one tenant's series and budgets. It is safe for concurrent use.
 type Controller struct {
+	Counts
+
 	// advancing lets one caller at a time begin a slice. It comes before mu.
 	advancing sync.Mutex
 	// records takes what was journalled under mu to the disk, after mu is released.
@@ -88,6 +94,7 @@ func New(opts Options) *Controller {
 	c := &Controller{env: env{Options: opts, journal: encoder{hasher: opts.Hasher, off: true}}, stats: rulestats.New(opts.Hasher, opts.Cache)}
 	c.index, c.groups, c.budgets = newIndex(&c.env), newGroups(&c.env), newBudgets(&c.env)
 	c.histograms, c.targets = newHistograms(&c.env), newTargets(&c.env)
+	c.Counts = Counts{&c.mu, &c.groups, &c.index}
 	return c
 }
 
@@ -220,20 +227,20 @@ func (c *Controller) change(do func()) {
 }
 
 // reading yields a map's values under the read lock, which it lets go of now and then so that writes go on.
-func reading[V any](c *Controller, m map[uint64]V) iter.Seq[V] {
+func reading[V any](mu *sync.RWMutex, m map[uint64]V) iter.Seq[V] {
 	const atOnce = 1024
 	return func(yield func(V) bool) {
-		c.mu.RLock()
-		defer c.mu.RUnlock()
+		mu.RLock()
+		defer mu.RUnlock()
 		n := 0
 		for _, value := range m {
 			if !yield(value) {
 				return
 			}
 			if n++; n%atOnce == 0 {
-				c.mu.RUnlock()
+				mu.RUnlock()
 				pace.Yield()
-				c.mu.RLock()
+				mu.RLock()
 			}
 		}
 	}

@@ -3,13 +3,11 @@ package admission
 import (
 	"cmp"
 	"maps"
-	"math"
 	"slices"
 
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/rulestats"
 	"github.com/cardguard/cardguard/policy"
-	"github.com/cardguard/cardguard/series"
 )
 
 // limitReport gathers the budgets of one limit that matter most.
@@ -50,14 +48,15 @@ func (c *Controller) limits(planner *policy.Planner, n int, team *string, refusi
 			limits[rulestats.Definition(c.env.Hasher, rule)] = &limitReport{rule: rule}
 		}
 	}
-	for b := range reading(c, c.budgets.byKey) {
+	for b := range reading(&c.mu, c.budgets.byKey) {
 		r := limits[b.definition]
 		if r == nil {
 			continue
 		}
 		refuses := b.refused.Recent() || r.rule.DryRun && b.over > 0 ||
 			slices.ContainsFunc(refusing[b.key], func(t rulestats.BudgetTotals) bool { return t.Series != nil })
-		if r.series += b.series; len(b.by) != len(r.rule.By) || b.places() == 0 && !refuses && !r.rule.DryRun {
+		isHidden, isIdle := len(b.by) != len(r.rule.By), b.places() == 0 && !refuses && !r.rule.DryRun
+		if r.series += b.series; isHidden || isIdle {
 			continue
 		}
 		one := budgetReport{budget: b, by: b.by, refuses: refuses}
@@ -122,10 +121,13 @@ func (c *Controller) AddRuleTotals(all []*rulestats.Totals) {
 				c.stats.Of(rule).Add(t)
 			}
 			for _, saved := range t.Budgets {
-				if b := c.budgets.byKey[saved.Key]; b != nil {
-					if b.peak = max(b.peak, saved.Peak); t.DryRun == rule.DryRun && saved.Samples > 0 && c.refusedBy(b) != nil {
-						b.refused.Add(saved.DroppedTotals)
-					}
+				b := c.budgets.byKey[saved.Key]
+				if b == nil {
+					continue
+				}
+				b.peak = max(b.peak, saved.Peak)
+				if t.DryRun == rule.DryRun && saved.Samples > 0 && c.refusedBy(b) != nil {
+					b.refused.Add(saved.DroppedTotals)
 				}
 			}
 		}
@@ -133,7 +135,7 @@ func (c *Controller) AddRuleTotals(all []*rulestats.Totals) {
 }
 
 // Rules returns what each rule has done, in the order of the rules, and the series that all dry runs
-// would save together. It adds the totals of other guards, and the series that the merger saves by rule.
+// would save together. It adds the totals of other guards, and the series that the aggregator saves by rule.
 func (c *Controller) Rules(q report.Query, elsewhere []*rulestats.Totals, merged map[string]int) (rules []report.Rule, savedByDryRuns int) {
 	ofBudget, ofRule := map[uint64][]rulestats.BudgetTotals{}, map[string][]*rulestats.Totals{}
 	index := func(t *rulestats.Totals) {
@@ -214,45 +216,4 @@ func (c *Controller) MergedMetrics(n int) map[string][]string {
 		c.mu.RUnlock()
 	}
 	return metrics
-}
-
-// Explain says what becomes of the next sample of a series with these replica labels, and changes nothing.
-func (c *Controller) Explain(ls, replica series.Labels) report.Explanation {
-	o := &offer{sample: sample{id: c.env.Hasher.ID(ls), live: true, timestamp: math.MaxInt64}, buffers: buffers{labels: ls, replica: replica}}
-	v := c.verdictOn(o)
-	return v.Explain()
-}
-
-func (c *Controller) verdictOn(o *offer) rulestats.Verdict {
-	c.mu.Lock() // the planner has buffers
-	defer c.mu.Unlock()
-	d, f := decider{Controller: c}, &o.former
-	if d.recall(o); c.rules.rollouts {
-		if t := c.targets.find(o.labels, false, &o.unknownTarget); t != nil {
-			o.target = new(*t)
-			c.targets.noteSample(o.target, o.timestamp, f.exists())
-		}
-	}
-	d.judge(o)
-	v := rulestats.Verdict{Seen: f.exists() || c.index.refusals.Get(uint64(o.id)) != 0, Plan: &o.plan}
-	switch {
-	case o.outcome == refused && o.cause != noMemory:
-		v.Rule, v.Refusal = o.blame(), &rulestats.Refusal{Budget: &o.by.Budget, Uncounted: o.by.uncounted}
-		if b := o.by.budget; b != nil {
-			v.Refusal.Taken, v.Refusal.Reserved, v.Refusal.Ended = b.taken(o.by.Rule), b.reserved, b.ended-b.lent
-		}
-	case o.outcome == refused:
-		v.Rule, v.Refusal = o.blame(), &rulestats.Refusal{}
-	case o.outcome == dropped:
-		v.Rule = o.blame()
-	case len(o.plan.Rewrites) > 0:
-		v.Rule = c.stats.MostSaving(o.labels, &o.plan)
-	}
-	v.Merged = o.isMergedIn(o.held)
-	for i := range o.demands {
-		if limit := &o.demands[i]; limit.Rule.DryRun && d.wouldRefuse(o, limit) {
-			v.Over = append(v.Over, rulestats.Over{Rule: limit.Rule})
-		}
-	}
-	return v
 }

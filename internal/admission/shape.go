@@ -139,11 +139,13 @@ func (h *histograms) learn(f *family) *shape {
 		return nil
 	}
 	part, traits := h.partKey(f.part), traitsOf(f.part)
-	isNews := h.stampPart(s, part, traits)
-	if s.watch(f.key(), f.timestamp); isNews && h.Clustered {
+	isNew := h.stampPart(s, part, traits)
+	if s.watch(f.key(), f.timestamp); isNew && h.Clustered {
 		h.journal.part(s, part, traits, !f.flowing)
 	}
-	if !s.known && (f.key() == s.probe && s.scrapes.hasEnded(f.timestamp) || f.flowing && s.scrapes.seen.complete()) {
+	switch {
+	case s.known:
+	case f.key() == s.probe && s.scrapes.hasEnded(f.timestamp), f.flowing && s.scrapes.seen.complete():
 		h.shapeIsKnown(s, !f.flowing)
 	}
 	return s
@@ -158,7 +160,7 @@ func (h *histograms) pauseLearning(f *family) *shape {
 	return s
 }
 
-// stampPart reports whether the part is news in this slice.
+// stampPart reports whether the part is new in this slice.
 func (h *histograms) stampPart(s *shape, part uint64, traits traits) bool {
 	seen, has := s.parts[part]
 	if has && seen == h.slice {
@@ -258,11 +260,12 @@ func (h *histograms) estimate(v map[*shape]*surveyed) {
 		}
 	}
 	for s, seen := range v {
-		if len(s.parts) == 1 && seen.traits == hasCount && alone[hasCount] >= many*(1+alone[hasSum]/2) {
+		switch guess := len(seen.parts) + seen.missedParts(); {
+		case len(s.parts) == 1 && seen.traits == hasCount && alone[hasCount] >= many*(1+alone[hasSum]/2):
 			s.estimate = 1
-		} else if seen.traits.complete() {
-			s.estimate = min(max(len(s.parts), len(seen.parts)+seen.missedParts()), maxParts)
-		} else if guess := len(seen.parts) + seen.missedParts(); guess > s.size() && s.estimate == 0 && len(seen.families) > 2 {
+		case seen.traits.complete():
+			s.estimate = min(max(len(s.parts), guess), maxParts)
+		case guess > s.size() && s.estimate == 0 && len(seen.families) > 2:
 			s.estimate = min(guess, maxParts)
 		}
 		h.fit(s)

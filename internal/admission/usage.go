@@ -5,9 +5,17 @@ import (
 	"maps"
 	"math/bits"
 	"slices"
+	"sync"
 
 	"github.com/cardguard/cardguard/series"
 )
+
+// Counts reads what a controller forwards, by metric and team. It changes nothing.
+type Counts struct {
+	mu     *sync.RWMutex // the controller's, which guards the rest
+	groups *groups
+	index  *index
+}
 
 // Usage is what is forwarded of one metric or team, or of all.
 type Usage struct {
@@ -43,22 +51,22 @@ type Health struct {
 	MemoryFull bool
 }
 
-// Health returns the controller's health.
-func (c *Controller) Health() Health {
+// Health returns the present health.
+func (c Counts) Health() Health {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	return Health{Exact: c.env.slice >= c.groups.inexactUntil, MemoryFull: c.env.slice < c.groups.fullUntil}
+	return Health{Exact: c.groups.slice >= c.groups.inexactUntil, MemoryFull: c.groups.slice < c.groups.fullUntil}
 }
 
 // IsEmpty reports whether no series is forwarded or was lately refused.
-func (c *Controller) IsEmpty() bool {
+func (c Counts) IsEmpty() bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	return len(c.groups.metrics)+c.index.inherited.Len() == 0
 }
 
 // Holds reports whether an offered series is forwarded or merged.
-func (c *Controller) Holds(id series.ID) bool {
+func (c Counts) Holds(id series.ID) bool {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	own := c.index.classOf(&c.index.outputs, id)
@@ -66,17 +74,17 @@ func (c *Controller) Holds(id series.ID) bool {
 }
 
 // Total returns the usage of the whole tenant, without Held and ForwardedPerTick.
-func (c *Controller) Total() Usage {
+func (c Counts) Total() Usage {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	total := Usage{Unaltered: c.groups.isUnaltered(c.groups.all.metric)}
-	total.add(&c.groups, &c.groups.all, 0)
+	total.add(c.groups, &c.groups.all, 0)
 	total.Forwarded, total.ForwardedPerTick = c.index.outputs.Len(), 0
 	return total
 }
 
 // Forwarded returns the forwarded series of a metric. Unlike Metric, it takes no time.
-func (c *Controller) Forwarded(metricName string) int {
+func (c Counts) Forwarded(metricName string) int {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	if m := c.groups.metricNamed(metricName); m != nil {
@@ -86,14 +94,14 @@ func (c *Controller) Forwarded(metricName string) int {
 }
 
 // ForwardedOfTeam is Forwarded within one team.
-func (c *Controller) ForwardedOfTeam(metricName, team string) int {
+func (c Counts) ForwardedOfTeam(metricName, team string) int {
 	of := func(g *group) bool { return g.metric.name == metricName && *g.team.name.Load() == team }
 	return cmp.Or(c.metricsOf(of)...).Forwarded
 }
 
 // ForwardedWhere returns the forwarded series of the metrics whose name passes a test.
-func (c *Controller) ForwardedWhere(test func(metricName string) bool) (series int) {
-	for m := range reading(c, c.groups.metrics) {
+func (c Counts) ForwardedWhere(test func(metricName string) bool) (series int) {
+	for m := range reading(c.mu, c.groups.metrics) {
 		if test(m.name) {
 			series += m.forwarded
 		}
@@ -102,18 +110,18 @@ func (c *Controller) ForwardedWhere(test func(metricName string) bool) (series i
 }
 
 // Metrics returns the usage of every metric, in no order. A flood of names leaves out the smallest.
-func (c *Controller) Metrics() []Usage {
+func (c Counts) Metrics() []Usage {
 	least := c.leastListed()
 	return c.metricsOf(func(g *group) bool { return g.metric.forwarded >= least })
 }
 
 // leastListed returns the forwarded series that a metric needs to be in a list: 0, unless there are too many.
-func (c *Controller) leastListed() int {
+func (c Counts) leastListed() int {
 	var byBits [bits.UintSize]int
-	for m := range reading(c, c.groups.metrics) {
+	for m := range reading(c.mu, c.groups.metrics) {
 		byBits[bits.Len(uint(max(m.forwarded, 0)))]++
 	}
-	room := c.env.Series.MaxListed()
+	room := c.groups.Series.MaxListed()
 	for length, metrics := range slices.Backward(byBits[:]) {
 		if room -= metrics; room < 0 {
 			return 1 << length
@@ -123,56 +131,56 @@ func (c *Controller) leastListed() int {
 }
 
 // TeamMetrics returns the usage of every metric within each of these teams, in no order.
-func (c *Controller) TeamMetrics(teams []string) map[string][]Usage {
-	all, places := map[string][]Usage{}, map[string]map[*metric]int{}
+func (c Counts) TeamMetrics(teams []string) map[string][]Usage {
+	all, positions := map[string][]Usage{}, map[string]map[*metric]int{}
 	for _, name := range teams {
-		places[name] = map[*metric]int{}
+		positions[name] = map[*metric]int{}
 	}
 	least := c.leastListed()
-	for g := range reading(c, c.groups.byKey) {
+	for g := range reading(c.mu, c.groups.byKey) {
 		team := *g.team.name.Load()
-		if places[team] == nil || g.metric.forwarded < least {
+		if positions[team] == nil || g.metric.forwarded < least {
 			continue
 		}
-		i, has := places[team][g.metric]
+		i, has := positions[team][g.metric]
 		if !has {
-			i, places[team][g.metric] = len(all[team]), len(all[team])
+			i, positions[team][g.metric] = len(all[team]), len(all[team])
 			all[team] = append(all[team], Usage{Name: g.metric.name})
 		}
-		all[team][i].add(&c.groups, g, max(g.metric.since, g.team.since))
+		all[team][i].add(c.groups, g, max(g.metric.since, g.team.since))
 	}
 	return all
 }
 
 // Metric returns the usage of one metric.
-func (c *Controller) Metric(name string) Usage {
+func (c Counts) Metric(name string) Usage {
 	return cmp.Or(append(c.metricsOf(func(g *group) bool { return g.metric.name == name }), Usage{Name: name})...)
 }
 
-func (c *Controller) metricsOf(wanted func(*group) bool) (all []Usage) {
-	places := map[*metric]int{}
-	for g := range reading(c, c.groups.byKey) {
+func (c Counts) metricsOf(wanted func(*group) bool) (all []Usage) {
+	positions := map[*metric]int{}
+	for g := range reading(c.mu, c.groups.byKey) {
 		if !wanted(g) {
 			continue
 		}
-		i, has := places[g.metric]
+		i, has := positions[g.metric]
 		if !has {
-			i, places[g.metric] = len(all), len(all)
+			i, positions[g.metric] = len(all), len(all)
 			all = append(all, Usage{Name: g.metric.name, Unaltered: c.groups.isUnaltered(g.metric)})
 		}
-		all[i].add(&c.groups, g, g.metric.since)
+		all[i].add(c.groups, g, g.metric.since)
 	}
 	return all
 }
 
 // Teams returns the usage of every team, in no order. Those that there was no memory for are one, named [policy.Overflow].
-func (c *Controller) Teams() []Usage {
+func (c Counts) Teams() []Usage {
 	teams := map[string]Usage{}
-	for g := range reading(c, c.groups.byKey) {
+	for g := range reading(c.mu, c.groups.byKey) {
 		name := *g.team.name.Load()
 		u := teams[name]
 		u.Name = name
-		u.add(&c.groups, g, g.team.since)
+		u.add(c.groups, g, g.team.since)
 		teams[name] = u
 	}
 	return slices.Collect(maps.Values(teams))

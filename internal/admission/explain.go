@@ -1,0 +1,50 @@
+package admission
+
+import (
+	"math"
+
+	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/rulestats"
+	"github.com/cardguard/cardguard/series"
+)
+
+// Explain says what becomes of the next sample of a series with these replica labels, and changes nothing.
+func (c *Controller) Explain(ls, replica series.Labels) report.Explanation {
+	o := &offer{sample: sample{id: c.env.Hasher.ID(ls), live: true, timestamp: math.MaxInt64}, buffers: buffers{labels: ls, replica: replica}}
+	v := c.verdictOn(o)
+	return v.Explain()
+}
+
+func (c *Controller) verdictOn(o *offer) rulestats.Verdict {
+	c.mu.Lock() // the planner has buffers
+	defer c.mu.Unlock()
+	d, f := decider{Controller: c}, &o.former
+	if d.recall(o); c.rules.rollouts {
+		if t := c.targets.find(o.labels, false, &o.unknownTarget); t != nil {
+			o.target = new(*t)
+			c.targets.noteSample(o.target, o.timestamp, f.exists())
+		}
+	}
+	d.judge(o)
+	v := rulestats.Verdict{Seen: f.exists() || c.index.refusals.Get(uint64(o.id)) != 0, Plan: &o.plan}
+	switch {
+	case o.outcome == refused && o.cause != noMemory:
+		v.Rule, v.Refusal = o.blame(), &rulestats.Refusal{Budget: &o.by.Budget, Uncounted: o.by.uncounted}
+		if b := o.by.budget; b != nil {
+			v.Refusal.Taken, v.Refusal.Reserved, v.Refusal.Ended = b.taken(o.by.Rule), b.reserved, b.ended-b.lent
+		}
+	case o.outcome == refused:
+		v.Rule, v.Refusal = o.blame(), &rulestats.Refusal{}
+	case o.outcome == dropped:
+		v.Rule = o.blame()
+	case len(o.plan.Rewrites) > 0:
+		v.Rule = c.stats.MostSaving(o.labels, &o.plan)
+	}
+	v.Merged = o.isMergedIn(o.held)
+	for i := range o.demands {
+		if limit := &o.demands[i]; limit.Rule.DryRun && d.wouldRefuse(o, limit) {
+			v.Over = append(v.Over, rulestats.Over{Rule: limit.Rule})
+		}
+	}
+	return v
+}
