@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -191,11 +192,11 @@ limits: [{name: teams, match: table_rows, by: [namespace], max_series: 100, dry_
 	page.follow(".finding .button", "#rule")
 	shared, rule := page.text(`location.href`), page.text(`rule.textContent`)
 	withRule := func(rule string) string {
-		return strings.Replace(fmt.Sprintf(budgets, false), "rewrites:\n", strings.TrimRight(rule[strings.Index(rule, "rewrites:"):], "\n")+"\n", 1)
+		return strings.Replace(fmt.Sprintf(budgets, false), "rewrites:\n", strings.TrimRight(rule, "\n")+"\n", 1)
 	}
 	guard.SetRules(withRule(strings.ReplaceAll(rule, "visits_total", "vists_total")))
 	page.reads("It is not held")
-	guard.WriteRules("rewrites: [{nmae: a}]")
+	guard.WriteRules("rewrites: [{title: a}]")
 	page.reads("The last reload failed")
 	guard.SetRules(withRule(rule))
 	page.reads("Contained", "Its rule is loaded", "!It is not held", "!reload failed")
@@ -247,5 +248,24 @@ limits: [{name: teams, match: rows, by: [namespace], max_series: 10, overrides: 
 	for _, path := range []string{"/", "/teams", "/team?team=over", "/history", "/rules", "/metric?name=words", "/explain?series=rows"} {
 		page.open(guard.URL + path)
 		page.until(`document.documentElement.scrollWidth <= 360`)
+	}
+}
+
+func TestEveryGuardWarnsOfARefusalThatOneOfThemGets(t *testing.T) {
+	t.Parallel()
+	storage := harness.StartProxy(t, harness.StartStorage(t).WriteURL)
+	options := harness.GuardOptions{Upstream: storage.WriteURL, Window: 8 * time.Second, Flags: []string{"--cluster.url=" + harness.StartValkey(t).URL}}
+	written, read := harness.StartGuard(t, options), harness.StartGuard(t, options)
+	var clock scrapeClock
+	for _, step := range []struct {
+		fault harness.Fault
+		want  report.Delivery
+	}{{harness.Healthy, ""}, {harness.Fail, report.Refused}, {harness.Healthy, ""}} {
+		storage.Set(step.fault)
+		harness.Eventually(t, "the other guard knows", func() error {
+			_, err := harness.TryWrite(written.WriteURL, nil, perUser(clock.next(), 1, "visits", 0, 5)...)
+			r := read.Report()
+			return errors.Join(err, equal("the series", r.ForwardedSeries, 5), equal("the delivery", r.Delivery, step.want))
+		})
 	}
 }

@@ -22,7 +22,7 @@ func (c *Cluster) AskAny(ctx context.Context, path string) io.ReadCloser {
 			continue // this guard's last run is still listed
 		}
 		asking.Go(func() {
-			answer, err := m.get(ctx, path) //nolint:bodyclose // whoever takes the body closes it
+			answer, err := m.get(ctx, path)
 			if err != nil {
 				return
 			}

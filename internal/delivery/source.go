@@ -26,7 +26,7 @@ func (s source) Tenants() []report.Tenant {
 	var turnedAway []string
 	w.mu.Lock()
 	for name, a := range w.tenants {
-		if a.failsNow() && !a.acceptedAt.IsZero() && w.now().Sub(a.failedAt) < w.window {
+		if a.FailsNow() && !a.AcceptedAt.IsZero() && w.now().Sub(a.FailedAt) < w.window {
 			turnedAway = append(turnedAway, name)
 		}
 	}
@@ -49,14 +49,15 @@ func (s source) Tenants() []report.Tenant {
 
 func (s source) Report(q report.Query) report.Report {
 	w, r := s.watch, s.Source.Report(q)
-	w.mu.Lock()
-	a := w.tenants[q.Tenant]
-	w.mu.Unlock()
-	now := w.now()
-	// In a cluster the tenant's senders may have moved on to another guard.
-	failing := a.failsNow() && r.LastSample.Sub(a.failedAt) < w.silence()
+	// In a cluster the tenant's senders may write to another guard, or have moved on to one.
+	fails := func(a report.Answers) bool { return a.FailsNow() && r.LastSample.Sub(a.FailedAt) < w.silence() }
+	a, now := w.Answers(q.Tenant), w.now()
+	if i := slices.IndexFunc(r.Elsewhere, fails); i >= 0 && !fails(a) {
+		a = r.Elsewhere[i]
+	}
+	failing := fails(a)
 	if r.LastSample.IsZero() {
-		r.LastSample = a.acceptedAt.UTC()
+		r.LastSample = a.AcceptedAt.UTC()
 	}
 
 	var warning string
@@ -72,9 +73,9 @@ func (s source) Report(q report.Query) report.Report {
 			warning += " The figures are from then, less the series that have expired."
 		}
 	// Each run of failures has one bit that a success follows.
-	case bits.OnesCount64(a.failures&^(a.failures<<1)) >= 3 && now.Sub(a.failedAt) < window.Slice(w.window) && !isRetryable(a.status):
+	case bits.OnesCount64(a.Failures&^(a.Failures<<1)) >= 3 && now.Sub(a.FailedAt) < window.Slice(w.window) && !isRetryable(a.Status):
 		warning = fmt.Sprintf("The upstream refused %d of the latest writes, the last with %s. %s",
-			bits.OnesCount64(a.failures), statusText(a.status), adviceFor(a.status))
+			bits.OnesCount64(a.Failures), statusText(a.Status), adviceFor(a.Status))
 	default:
 		return r
 	}
@@ -85,24 +86,24 @@ func (s source) Report(q report.Query) report.Report {
 // silence is how long no sample may come: 2.5 minutes by default, which allows for a scrape every two.
 func (w *Watch) silence() time.Duration { return max(w.window/8, 2*time.Second) }
 
-func (w *Watch) failure(a answers, now time.Time) string {
+func (w *Watch) failure(a report.Answers, now time.Time) string {
 	since := "Writes arrive, but the upstream has accepted none yet."
-	if !a.acceptedAt.IsZero() {
-		since = fmt.Sprintf("No samples since %s have reached the storage.", clock(a.acceptedAt, now))
+	if !a.AcceptedAt.IsZero() {
+		since = fmt.Sprintf("No samples since %s have reached the storage.", clock(a.AcceptedAt, now))
 	}
-	if isRetryable(a.status) {
-		return fmt.Sprintf("%s The last write got %s; the guard's log or the sender's has the cause.", since, statusText(a.status))
+	if isRetryable(a.Status) {
+		return fmt.Sprintf("%s The last write got %s; the guard's log or the sender's has the cause.", since, statusText(a.Status))
 	}
 	return fmt.Sprintf("The upstream refuses writes with %s, on which Prometheus drops its samples. %s %s",
-		statusText(a.status), refusedSince(a, now), adviceFor(a.status))
+		statusText(a.Status), refusedSince(a, now), adviceFor(a.Status))
 }
 
 // refusedSince claims no more than is known: with a 400 a storage may keep part of a write.
-func refusedSince(a answers, now time.Time) string {
-	if a.acceptedAt.IsZero() {
+func refusedSince(a report.Answers, now time.Time) string {
+	if a.AcceptedAt.IsZero() {
 		return "It has accepted none yet."
 	}
-	return fmt.Sprintf("It has accepted none since %s.", clock(a.acceptedAt, now))
+	return fmt.Sprintf("It has accepted none since %s.", clock(a.AcceptedAt, now))
 }
 
 func isRetryable(status int) bool { return remotewrite.Answer{Status: status}.Retryable() }

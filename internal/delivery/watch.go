@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/remotewrite"
@@ -30,25 +31,14 @@ type Watch struct {
 	log       *throttle.Log
 
 	mu      sync.Mutex
-	tenants map[string]answers
+	tenants map[string]report.Answers
 	latest  string
 	sweptAt time.Time
 }
 
-// answers is what the storage has said to one tenant.
-type answers struct {
-	acceptedAt, failedAt time.Time
-	// status is that of the last failure.
-	status int
-	// failures has a bit for each of the last answers, the latest lowest.
-	failures uint64
-}
-
-func (a answers) failsNow() bool { return a.failures&1 == 1 }
-
 // NewWatch returns a watch on a storage, for a guard with this window.
 func NewWatch(storage upstream.Storage, window time.Duration, logger *slog.Logger, now func() time.Time) *Watch {
-	return &Watch{storage: storage, window: window, now: now, startedAt: now(), log: throttle.NewLog(logger), tenants: map[string]answers{}}
+	return &Watch{storage: storage, window: window, now: now, startedAt: now(), log: throttle.NewLog(logger), tenants: map[string]report.Answers{}}
 }
 
 // Send implements upstream.Storage.
@@ -79,10 +69,10 @@ func (w *Watch) note(tenant string, answer remotewrite.Answer) {
 	if !known && !w.hasRoomLocked(now) {
 		return
 	}
-	if a.failures <<= 1; answer.OK() {
-		a.acceptedAt = now
+	if a.Failures <<= 1; answer.OK() {
+		a.AcceptedAt = now
 	} else {
-		a.failures, a.failedAt, a.status = a.failures|1, now, answer.Status
+		a.Failures, a.FailedAt, a.Status = a.Failures|1, now, answer.Status
 	}
 	if tenant != w.latest {
 		w.latest = strings.Clone(tenant)
@@ -94,9 +84,16 @@ func (w *Watch) note(tenant string, answer remotewrite.Answer) {
 func (w *Watch) hasRoomLocked(now time.Time) bool {
 	if len(w.tenants) >= maxTenants && now.Sub(w.sweptAt) > time.Second {
 		w.sweptAt = now
-		maps.DeleteFunc(w.tenants, func(_ string, a answers) bool { return now.Sub(a.acceptedAt) > w.window })
+		maps.DeleteFunc(w.tenants, func(_ string, a report.Answers) bool { return now.Sub(a.AcceptedAt) > w.window })
 	}
 	return len(w.tenants) < maxTenants
+}
+
+// Answers returns a tenant's, for the other guards.
+func (w *Watch) Answers(tenant string) report.Answers {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.tenants[tenant]
 }
 
 // LatestTenant returns the tenant that wrote last, for a reader of a guard that has none left.

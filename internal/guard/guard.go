@@ -33,6 +33,8 @@ type Options struct {
 	// StoragePath is the state folder. Without one, nothing outlives the guard.
 	StoragePath string
 	Storage     upstream.Storage
+	// Answers may be nil. It says what Storage has answered to a tenant, for the other guards' reports.
+	Answers func(tenant string) report.Answers
 	// Rules may be nil, for none.
 	Rules *policy.Rules
 	// ReplicaLabels are left out of a series that Explain is asked about.
@@ -87,6 +89,9 @@ type sampleCounts struct{ forwarded, dropped, merged, failed atomic.Uint64 }
 func Open(opts Options) (*Guard, error) {
 	opts.Logger = cmp.Or(opts.Logger, slog.New(slog.DiscardHandler))
 	opts.Deployment = cmp.Or(opts.Deployment, stage.Alone())
+	if opts.Answers == nil {
+		opts.Answers = func(string) report.Answers { return report.Answers{} }
+	}
 	if opts.Now == nil {
 		opts.Now = time.Now
 	}

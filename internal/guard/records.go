@@ -164,6 +164,6 @@ func (r replica) Summary() stage.Summary {
 	a := r.t.admission
 	return stage.Summary{
 		Exact: a.Health().Exact, Total: a.Total(), Metrics: a.Metrics(), Teams: teams.RatesOf(a),
-		Rules: a.RuleTotals(), LastSample: r.t.lastSample.Load(),
+		Rules: a.RuleTotals(), LastSample: r.t.lastSample.Load(), Answers: r.t.guard.opts.Answers(r.t.name),
 	}
 }

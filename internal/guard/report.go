@@ -59,12 +59,16 @@ func (g *Guard) sections(tenant string) (names []string) {
 // summary is the part of a report that has no list but the findings.
 func (v view) summary(q report.Query) report.Report {
 	t, total := v.t, v.total()
+	var elsewhere []report.Answers
+	for _, other := range v.others {
+		elsewhere = append(elsewhere, other.Answers)
+	}
 	return report.Report{
 		Tenant: q.Tenant, WindowSeconds: t.guard.opts.Window.Seconds(),
 		OfferedSeries: total.OfferedSeries, ForwardedSeries: total.ForwardedSeries,
 		SamplesPerSecond: total.SamplesPerSecond, LastSample: v.lastSample(), Sections: t.guard.sections(t.name),
 		Exact: v.isExact(), LearningUntil: t.detection.detector.LearningUntil(), Warnings: v.warnings(),
-		Findings: t.detection.findings(),
+		Findings: t.detection.findings(), Elsewhere: elsewhere,
 	}
 }
 

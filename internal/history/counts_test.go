@@ -104,7 +104,7 @@ func TestDowntimeIsAGap(t *testing.T) {
 
 func TestNothingOutlivesTheRetention(t *testing.T) {
 	r := newRig(t, func(o *Options) { o.Retention = 3 * day })
-	r.explode("f1", "")
+	r.explode("")
 	r.play(time.Hour, 10*time.Minute)
 	r.resolve()
 	r.play(tick, tick)

@@ -15,7 +15,7 @@ func TestAFindingsStory(t *testing.T) {
 	r := newRig(t)
 	r.metrics["requests_total"] = 900
 	r.play(30*time.Minute, tick)
-	f := r.explode("f1", "ann")
+	f := r.explode("ann")
 	r.play(2*time.Minute, tick)
 	f.State, f.HeldBy, f.Autopilot, f.SeriesNow, f.ForwardedNow = report.Contained, []string{"autopilot:f1"}, true, 61000, 950
 	r.play(2*time.Minute, tick)
@@ -64,7 +64,7 @@ func TestAFindingsStory(t *testing.T) {
 
 func TestAFindingThatTheGuardHasLostDoesNotStayOpen(t *testing.T) {
 	r := newRig(t)
-	r.explode("f1", "")
+	r.explode("")
 	r.play(time.Minute, tick)
 	r.findings = nil
 	r.kill()
@@ -130,7 +130,7 @@ func TestALaterRewriteErasesItsValues(t *testing.T) {
 				r.limits = []report.Rule{{Name: "cap", Budgets: []report.Budget{
 					{By: map[string]string{"user": "SECRET-budget"}}, {By: map[string]string{"namespace": "SECRET-team"}, Team: new("SECRET-team")},
 				}}}
-				r.explode("f1", "SECRET-user").Team = new("SECRET-team")
+				r.explode("SECRET-user").Team = new("SECRET-team")
 				r.play(10*time.Minute, tick)
 				r.resolve()
 				r.play(tick, tick)

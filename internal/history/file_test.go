@@ -29,7 +29,7 @@ func TestOpensEveryFormat(t *testing.T) {
 		r.load(rules)
 		r.limits = []report.Rule{{Name: "cap", Budgets: []report.Budget{{Used: 100, Max: 100}}}}
 		r.play(time.Hour, 10*time.Minute)
-		r.explode("f1", "ann")
+		r.explode("ann")
 		r.play(time.Hour, 10*time.Minute)
 		r.check(r.db.compact())
 		r.check(os.MkdirAll("testdata", 0o755))
@@ -64,7 +64,7 @@ func TestALaterFormatIsLeftAlone(t *testing.T) {
 
 func TestADamagedFileStopsNothing(t *testing.T) {
 	r := newRig(t)
-	r.explode("f1", "")
+	r.explode("")
 	r.play(day, 10*time.Minute)
 	whole, random := r.file(), rand.New(rand.NewPCG(1, 2))
 	for i := range 30 {
@@ -96,7 +96,7 @@ func TestWhatCouldNotBeWrittenIsWrittenLater(t *testing.T) {
 	r.play(time.Minute, tick)
 	away := r.options.Dir + ".away"
 	r.check(os.Rename(r.options.Dir, away))
-	r.explode("f1", "")
+	r.explode("")
 	r.play(10*time.Minute, tick)
 	if h := r.History(report.Query{Tenant: "t", Limit: 1}); !r.Failing() || len(h.Times) != 22 {
 		t.Errorf("failing is %t, with %d points", r.Failing(), len(h.Times))
@@ -153,7 +153,7 @@ func TestAGuardCopiesWhatItMissedFromAnother(t *testing.T) {
 	a := newRig(t)
 	a.load(fmt.Sprintf(rules, "other"))
 	a.play(day, time.Hour)
-	a.explode("f1", "SECRET")
+	a.explode("SECRET")
 	a.play(time.Hour, 10*time.Minute)
 
 	// The new guard has rules that the other has yet to load.

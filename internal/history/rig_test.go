@@ -128,10 +128,10 @@ func (r *rig) file() string {
 	return string(data)
 }
 
-func (r *rig) explode(id, secret string) *report.Finding {
+func (r *rig) explode(secret string) *report.Finding {
 	r.metrics["requests_total"] = 52000
 	r.findings = []report.Finding{{
-		ID: id, State: report.Open, Team: new("shop"), Metrics: []string{"requests_total"}, Labels: []string{"user"}, Since: r.now,
+		ID: "f1", State: report.Open, Team: new("shop"), Metrics: []string{"requests_total"}, Labels: []string{"user"}, Since: r.now,
 		Scope: `requests_total{job="api"}`, SeriesBefore: 900, SeriesNow: 52000, ForwardedNow: 52000,
 		Examples: map[string][]string{"user": {secret}}, Summary: `It grew where job="api".`, Rule: "except: " + secret,
 	}}

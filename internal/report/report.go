@@ -70,6 +70,8 @@ type Report struct {
 	SamplesPerSecond float64   `json:"samples_per_second,omitempty"`
 	LastSample       time.Time `json:"last_sample,omitzero"`
 	Delivery         Delivery  `json:"delivery,omitempty"`
+	// Elsewhere holds what the storage has said of the tenant's writes to the other guards.
+	Elsewhere []Answers `json:"-"`
 	// Sections names what is loaded beside rewrites and limits: "merges", and "autopilot" or "autopilot_dry_run".
 	Sections []string `json:"sections,omitempty"`
 	// Exact is false while some series pass untracked.
@@ -93,6 +95,19 @@ const (
 	Silent  Delivery = "silent"
 	Refused Delivery = "refused"
 )
+
+// Answers is what the storage has said to one tenant's writes.
+type Answers struct {
+	AcceptedAt time.Time `json:"accepted_at,omitzero"`
+	FailedAt   time.Time `json:"failed_at,omitzero"`
+	// Status is that of the last failure.
+	Status int `json:"status"`
+	// Failures has a bit for each of the last answers, the latest lowest.
+	Failures uint64 `json:"failures"`
+}
+
+// FailsNow reports whether the last write failed.
+func (a Answers) FailsNow() bool { return a.Failures&1 == 1 }
 
 // Metric is one metric name's totals.
 type Metric struct {

@@ -167,6 +167,7 @@ func (s *server) openGuard() (err error) {
 		ReplicaLabels:    s.ReplicaLabels,
 		HasQueries:       s.advisor.HasQueries(),
 		ChangedQueries:   s.advisor.ChangedQueries,
+		Answers:          s.delivery.Answers,
 		MissedHistory:    s.missedHistory,
 		HistoryRetention: s.HistoryRetention,
 		TeamLabel:        s.TeamLabel,

@@ -106,6 +106,7 @@ type Summary struct {
 	Metrics []admission.Usage   `json:"metrics"`
 	Rules   []*rulestats.Totals `json:"rules"`
 	Teams   teams.Rates         `json:"teams"`
+	Answers report.Answers      `json:"answers"`
 	// LastSample is when the last write came, in Unix milliseconds.
 	LastSample int64 `json:"last_sample"`
 }

@@ -191,7 +191,7 @@ func TestDemand(t *testing.T) {
 		`["a"`:                 "reading the series",
 		`a 1`:                  "must be a JSON list",
 	} {
-		r, w := httptest.NewRequest("POST", "/api/v1/demand?tenant=secret", strings.NewReader(body)), httptest.NewRecorder()
+		r, w := httptest.NewRequest(http.MethodPost, "/api/v1/demand?tenant=secret", strings.NewReader(body)), httptest.NewRecorder()
 		r.Header.Set("X-Scope-OrgID", "mine")
 		if handlerOf().ServeHTTP(w, r); !strings.Contains(w.Body.String(), want) {
 			t.Errorf("%s: %s", body, w.Body)

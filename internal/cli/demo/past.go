@@ -114,13 +114,13 @@ func (p *past) size(team, metric string, today int) report.Metric {
 	}
 	offered := int(math.Round(scale * float64(today)))
 	m := report.Metric{Name: metric, OfferedSeries: offered, ForwardedSeries: offered}
-	switch {
-	case metric == "debug_cache_shard_entries":
+	switch metric {
+	case "debug_cache_shard_entries":
 		m.ForwardedSeries = 0
-	case metric == "checkout_steps_total":
+	case "checkout_steps_total":
 		m.ForwardedSeries = offered / customers
 		p.explode(&m, team)
-	case metric == "report_rows_total":
+	case "report_rows_total":
 		m.ForwardedSeries = min(offered, overBudgetMax)
 	}
 	return m

@@ -18,11 +18,12 @@ const shownValues = 3
 // Metric prints one metric with its labels.
 func Metric(p *terminal.Printer, m report.MetricDetail) {
 	p.Line(terminal.Bold, "%s: %s", m.Name, totals(m.OfferedSeries, m.ForwardedSeries))
-	if m.RenamedTo != "" {
+	switch {
+	case m.RenamedTo != "":
 		p.Line(terminal.Plain, "A rewrite renames it to %s.", m.RenamedTo)
-	} else if m.OfferedSeries == 0 {
+	case m.OfferedSeries == 0:
 		p.Line(terminal.Plain, "No series has this name. A histogram's series end in _bucket, _sum and _count.")
-	} else if m.Type != "" {
+	case m.Type != "":
 		p.Line(terminal.Faint, "Would be merged as %s, going by %s.", m.Type, m.TypeSource)
 	}
 	warnings(p, m.Warnings)

@@ -36,5 +36,5 @@ func Value(s string) string {
 // Prose writes a sentence or selector that may quote values.
 func Prose(s string) template.HTML {
 	escaped := template.HTMLEscapeString(terminal.Escape(terminal.Shorten(s, maxProseRunes)))
-	return template.HTML(rightToLeft.ReplaceAllString(escaped, "<bdi>$0</bdi>")) //nolint:gosec // escaped above
+	return template.HTML(rightToLeft.ReplaceAllString(escaped, "<bdi>$0</bdi>"))
 }
