@@ -104,7 +104,7 @@ func (d *Decoder) newRequest(b bounds) *Request {
 		r, _ = d.pool(b).Get().(*Request)
 	}
 	if r == nil {
-		r = &Request{Version: b.version, output: output{turn: &d.outsize}}
+		r = &Request{Version: b.version, output: output{outsize: &d.outsize}}
 		r.buffer = make([]byte, b.buffer()+slackBytes)
 		r.labels = labelReader{
 			m: &r.message, hasher: d.hasher, overreader: d.hasher.Overreading(), arrangements: &d.arrangements,

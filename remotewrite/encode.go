@@ -87,7 +87,8 @@ var encoders = sync.Pool{New: func() any {
 func (r *Request) encode(t target, c *changes, trailer []byte) Body {
 	e := encoders.Get().(*encoder)
 	r.output.bounds = r.bounds
-	e.start(&r.reader, c, &r.output, t, r.converts(t))
+	e.in, e.changes, e.output, e.target, e.converts = &r.reader, c, &r.output, t, r.converts(t)
+	e.w.out, e.w.limit, e.w.grow = r.output.buffer[:0], r.bounds.maxBytes, r.output.grow
 	body := e.writeAll()
 	e.w.write(asString(trailer))
 	if body.Snappy = e.w.finish(); e.w.overLimit() {
@@ -104,34 +105,34 @@ func (r *Request) encode(t target, c *changes, trailer []byte) Body {
 type output struct {
 	buffer []byte
 	bounds bounds
-	// turn is held from the time that a request outgrows its footprint until its release.
-	turn    *sync.Mutex
-	hasTurn bool
+	// outsize is the decoder's. A request holds it from the time that it exceeds its footprint until its release.
+	outsize *sync.Mutex
+	exceeds bool
 }
 
-func (o *output) takeTurn() {
-	if !o.hasTurn {
-		o.turn.Lock()
-		o.hasTurn = true
+// exceedFootprint waits until no other request does.
+func (o *output) exceedFootprint() {
+	if !o.exceeds {
+		o.outsize.Lock()
+		o.exceeds = true
 	}
 }
 
-// grow grows a buffer in the two steps that the footprint allows for, and
-// beyond them once it is this request's turn.
+// grow grows a buffer in the two steps that the footprint allows for, and then beyond it.
 func (o *output) grow(out []byte, size int) []byte {
 	for _, step := range [...]int{o.bounds.output() / 4, o.bounds.output()} {
 		if size <= step {
 			return append(make([]byte, 0, step), out...)
 		}
 	}
-	o.takeTurn()
+	o.exceedFootprint()
 	return slices.Grow(out, max(size, min(2*size, o.bounds.maxBytes))-len(out))
 }
 
 func (o *output) release() {
-	if o.hasTurn {
-		o.buffer, o.hasTurn = nil, false
-		o.turn.Unlock()
+	if o.exceeds {
+		o.buffer, o.exceeds = nil, false
+		o.outsize.Unlock()
 	}
 }
 

@@ -21,14 +21,9 @@ type encoder struct {
 	listed   string              // the metric whose family was listed last
 }
 
-func (e *encoder) start(in *reader, c *changes, out *output, t target, converts bool) {
-	e.in, e.changes, e.output, e.target, e.converts = in, c, out, t, converts
-	e.w.out, e.w.limit, e.w.grow = out.buffer[:0], out.bounds.maxBytes, out.grow
-}
-
 // end lets go of the request, and reports whether the encoder is small enough to keep.
 func (e *encoder) end() (small bool) {
-	small = !e.output.hasTurn && len(e.table.texts) <= spareSymbols && len(e.families) <= maxFamilies
+	small = !e.output.exceeds && len(e.table.texts) <= spareSymbols && len(e.families) <= maxFamilies
 	e.table.reset()
 	clear(e.families)
 	e.in, e.changes, e.output, e.target, e.listed = nil, nil, nil, target{}, ""
@@ -38,6 +33,12 @@ func (e *encoder) end() (small bool) {
 
 // maxPartBytes is where a body that may end early does so. Receivers take that much.
 const maxPartBytes = 8 << 20
+
+// mayEndEarly reports whether the body is full, and a [Client] will ask for the rest in another.
+func (e *encoder) mayEndEarly() bool {
+	full := e.w.size+len(e.w.chunk) > min(maxPartBytes, e.w.limit/2) || len(e.w.out) > e.output.bounds.output()/2
+	return full && e.converter != nil
+}
 
 func (e *encoder) writeAll() Body {
 	in, body := e.in, Body{Version: e.version}
@@ -66,8 +67,7 @@ func (e *encoder) writeAll() Body {
 		switch {
 		case edit == drop:
 		case converted && e.convert(i, edit, &body.Counts):
-			full := e.w.size+len(e.w.chunk) > min(maxPartBytes, e.w.limit/2) || len(e.w.out) > e.output.bounds.output()/2
-			if full && e.converter != nil && i+1 < len(in.entries) {
+			if e.mayEndEarly() && i+1 < len(in.entries) {
 				body.next = i + 1
 				return body
 			}
@@ -89,7 +89,7 @@ func (e *encoder) writeAll() Body {
 func (e *encoder) makeRoom(size int) {
 	if len(e.w.chunk)+size > chunkBytes {
 		if e.w.flush(); size > chunkBytes {
-			e.output.takeTurn()
+			e.output.exceedFootprint()
 		}
 	}
 }
@@ -146,7 +146,7 @@ func (e *encoder) writeSeries(i int, edit *series.Edit) {
 		e.listMetadata(i, edit)
 	}
 	if len(e.table.texts) > len(in.symbols)+spareSymbols {
-		e.output.takeTurn()
+		e.output.exceedFootprint()
 	}
 }
 

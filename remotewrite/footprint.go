@@ -28,8 +28,8 @@ func (r *Request) Watch(fell func(footprint int)) {
 	fell(r.footprint(true))
 }
 
-// holdings counts what a footprint is made of.
-type holdings struct {
+// held counts what a footprint is made of.
+type held struct {
 	// labels is the most of one series or exemplar.
 	labels, entries, symbols int
 	// encodes says that an encoding is still to come. If not, outputBytes is what the last has left.
@@ -38,18 +38,18 @@ type holdings struct {
 }
 
 func (b bounds) footprint() int {
-	return b.bytesOf(holdings{labels: min(maxLabels, b.size/2), entries: b.entries().max(), symbols: b.symbols().max(), encodes: true})
+	return b.bytesOf(held{labels: min(maxLabels, b.size/2), entries: b.entries().max(), symbols: b.symbols().max(), encodes: true})
 }
 
 func (r *Request) footprint(encodes bool) int {
-	return min(r.bounds.footprint(), r.bounds.bytesOf(holdings{
+	return min(r.bounds.footprint(), r.bounds.bytesOf(held{
 		labels:  max(usualLabels, cap(r.labels.stray), cap(r.labels.names), cap(r.exemplars.labels)),
 		entries: cap(r.entries), symbols: cap(r.symbols),
 		encodes: encodes, outputBytes: cap(r.output.buffer),
 	}))
 }
 
-func (b bounds) bytesOf(h holdings) int {
+func (b bounds) bytesOf(h held) int {
 	const (
 		// The lists of one entry's labels take about 160 bytes for each, and grow by doubling.
 		labelBytes = 2 * 160

@@ -53,7 +53,8 @@ func (c *Client) SendFor(ctx context.Context, tenant string, p Payload, header h
 	}
 	c.support[t.version].refused.forget()
 	// A 400 may be for anything, so it takes a proper answer in the other version to tell.
-	if (first.Status != http.StatusBadRequest || !second.Retryable()) && c.support[v].refused.renew(fallbackPeriod, now) {
+	isUnclear := first.Status == http.StatusBadRequest && second.Retryable()
+	if !isUnclear && c.support[v].refused.renew(fallbackPeriod, now) {
 		c.options.Logger.Info("The upstream does not take remote write "+v.String()+", so requests are translated to "+t.version.String(),
 			"status", first.Status, "next_try_in", fallbackPeriod)
 	}
@@ -72,7 +73,8 @@ func (c *Client) versionFor(p Payload) Version {
 	return v
 }
 
-// sendIn sends a payload in one version, and reports whether the receiver doesn't take that.
+// sendIn sends a payload in one version, in several parts if converted histograms
+// make it too large for one. It reports whether the receiver doesn't take that.
 func (c *Client) sendIn(ctx context.Context, t target, p Payload, header http.Header) (answer Answer, refused bool) {
 	var body Body
 	var written Counts
