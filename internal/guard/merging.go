@@ -11,12 +11,24 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
+// maxMergedMetrics is how many of a rule's metrics are looked at for its doubts.
+const maxMergedMetrics = 2000
+
+// withDoubts names each rule's gauges that are added up, and its types that are guesses.
+func (v view) withDoubts(rules []report.Rule) []report.Rule {
+	merged := v.t.ledger.MergedMetrics(maxMergedMetrics)
+	for i := range rules {
+		rules[i].SummedGauges, rules[i].GuessedTypes = v.t.merging.Types().Doubts(v.t.guard.currentRules(), merged[rules[i].Name])
+	}
+	return rules
+}
+
 // mergingWarnings says what keeps merged samples from the storage.
 func (v view) mergingWarnings() (all []string) {
 	if queue := v.merging.Queue; queue.Behind {
 		all = append(all, "The upstream takes merged samples too slowly. They are two scrapes behind, so senders wait, and keep their samples.")
-	} else if queue.RefusedSeries > 0 {
-		all = append(all, fmt.Sprintf("The upstream refuses merged samples. Up to %d merged series are missing them.", queue.RefusedSeries))
+	} else if queue.RefusedWith != 0 {
+		all = append(all, fmt.Sprintf("The upstream refuses merged samples with status %d: %d so far.", queue.RefusedWith, queue.Refused))
 	}
 	if starved := slices.Sorted(maps.Keys(v.merging.OutOfMemory)); len(starved) > 0 {
 		names := head(starved, 5)

@@ -128,7 +128,7 @@ func (v view) rules(q report.Query) (rules []report.Rule, savedByDryRuns int) {
 	if q.BusyRules {
 		return rules, savedByDryRuns
 	}
-	return head(rules, q.Limit), savedByDryRuns
+	return v.withDoubts(head(rules, q.Limit)), savedByDryRuns
 }
 
 // isExact reports whether every guard tracks all the series that it forwards.

@@ -85,7 +85,7 @@ func New(opts Options) *Aggregator {
 		novelty:      novelty{targets: map[uint64]watch{}},
 	}
 	t.clock.set(opts.Clock.Now(), opts.Now())
-	t.startedAt = t.clock.wall
+	t.startedAt, t.deltas = t.clock.wall, deltas{since: t.clock.wall, currentSince: t.clock.wall}
 	return &Aggregator{
 		opts: opts, tables: t, sweptAt: t.clock.ticks,
 		router: router{tables: t, startTick: t.clock.ticks}, filler: filler{tables: t}, closer: closer{tables: t, types: opts.Types},

@@ -54,4 +54,7 @@ func (c *clock) hasReached(t instant) bool { return int32(c.now-t) >= 0 }
 // isSilent reports whether something that was last heard at t no longer counts as live.
 func (c *clock) isSilent(t instant) bool { return c.since(t) >= c.slice }
 
+// capped returns a time that is long ago as one that is just as good, so that it never wraps around.
+func (c *clock) capped(t instant) instant { return c.after(-min(int64(int32(c.now-t)), 2*c.slice)) }
+
 func (c *clock) isForgotten(t instant) bool { return c.since(t) > sourceTicks*c.tick }

@@ -49,6 +49,9 @@ func (k *closer) closeSlots(g *group, draining bool) {
 
 func (k *closer) closeSlot(g *group, s *slot) {
 	c, isFirst := &k.clock, !g.is(groupStarted)
+	if isFirst && g.rows.list[0].is(rowDelta) {
+		g.emitZero(s.timestamp-1, &k.out)
+	}
 	g.addSlot(s, c)
 	if g.key.replica != 0 && g.output.groups.sibling != nil {
 		g.followReplicas(s, isFirst, c)
@@ -57,8 +60,8 @@ func (k *closer) closeSlot(g *group, s *slot) {
 		g.cursor = s.timestamp
 		return
 	}
-	// A slot of nothing but scrapes from before the floor only gives values to rise from.
-	if s.start != noScrape || g.cursor > g.floor || g.rows.hasAddedAfter(g.floor) {
+	// A first slot of nothing but scrapes from before the floor only gives values to rise from.
+	if !s.isOvertaken && (s.start != noScrape || g.cursor > g.floor || !isFirst) {
 		g.emit(s.timestamp, c, &k.out)
 	}
 }
@@ -77,8 +80,17 @@ func (k *closer) start(g *group, s *slot) bool {
 	if !k.claimLabels(g, s.draining) {
 		return false
 	}
+	switch {
+	case g.is(groupResumes) && g.cursor == never:
+		g.skipToCurrentSources(&k.clock)
+		g.columns.observe((*metrictype.Evidence).AddUnknownPast)
+	case g.movedAt != never || g.cursor != g.floor:
+		// Its sources have joined it one by one.
+		g.columns.observe((*metrictype.Evidence).AddChurn)
+	}
+	k.setTypes(g)
 	for i := range g.columns.list {
-		if col := &g.columns.list[i]; col.guessed && col.isCounter() {
+		if col := &g.columns.list[i]; col.mayBeEither() {
 			col.metric.watched = true
 		}
 	}
@@ -109,7 +121,11 @@ func (k *closer) release(g *group) bool {
 func (k *closer) claimLabels(g *group, draining bool) bool {
 	c := &k.clock
 	p := k.passthroughs.get(g.key.passthroughKey())
-	if p == nil && g.number == 0 && g.output.groups.sibling == nil {
+	var least uint16
+	if !g.is(groupStarted) {
+		least = k.index.formerNumber(g)
+	}
+	if p == nil && g.number+least == 0 && g.output.groups.sibling == nil {
 		return true
 	}
 	var plainIsTaken bool
@@ -117,13 +133,14 @@ func (k *closer) claimLabels(g *group, draining bool) bool {
 		other := k.senders.other(p, k.senders.byCredentials[g.key.credentials])
 		plainIsTaken = other != nil && int64(int32(other.heard-g.born)) > max(g.width(c)/2, c.step())
 	}
-	number, replaced, decided := g.chooseNumber(plainIsTaken, c, draining)
+	number, replaced, decided := g.chooseNumber(least, plainIsTaken, c, draining)
 	if !decided || g.is(groupStarted) && number != 0 || replaced != nil && replaced.inFlight > 0 {
 		return false
 	}
 	if g.is(groupStarted) {
 		g.end(g.cursor+1, &k.out)
 		g.columns.restart()
+		g.output.floor = max(g.output.floor, g.cursor) // for the next sender to get its number
 	}
 	if replaced != nil {
 		g.cursor = max(g.cursor, replaced.cursor)
@@ -146,7 +163,10 @@ func (k *closer) renumber(g *group, number uint16) {
 			col.shown = false
 		}
 	}
-	g.number = number
+	if was := g.number; was+number != 0 {
+		g.number = number
+		k.index.rememberNumber(g, &k.clock, &k.out)
+	}
 }
 
 // setTypes tells the table of types what a group's values have shown, and asks it again if it or the rules have changed.
@@ -179,10 +199,11 @@ func (k *closer) tellTypes(m *metric) {
 // age does what silence brings to a group: its last rises, its stale markers, and the end of its rows.
 func (k *closer) age(g *group) {
 	c := &k.clock
-	if g.inFlight > 0 {
+	if g.born = c.capped(g.born); g.inFlight > 0 {
 		return
 	}
-	if g.number != 0 && !g.is(groupLoaded) && g.rows.pending == 0 && !c.isSilent(g.heard) {
+	if g.number != 0 && !g.is(groupLoaded) && g.rows.pending == 0 && !c.isSilent(g.heard) && c.isSilent(g.born) {
+		k.index.rememberNumber(g, c, &k.out)
 		k.claimLabels(g, false) // the other sender may be gone
 	}
 	if g.rows.pending == 0 && g.is(groupStarted) && !g.is(groupLoaded) {
@@ -192,7 +213,8 @@ func (k *closer) age(g *group) {
 				k.closeSlot(g, &slot{start: g.cursor, end: never, aheadOf: noScrape, timestamp: g.cursor + g.width(c)})
 			}
 		}
-		if isSilent && !g.columns.isOwed() {
+		// A sender of deltas leaves out the series that are idle, so silence is no end.
+		if isSilent && !g.columns.isOwed() && (len(g.rows.list) == 0 || !g.rows.list[0].is(rowDelta)) {
 			g.end(g.cursor+max(g.width(c)*9/10, 1), &k.out)
 		}
 	}

@@ -18,6 +18,8 @@ type column struct {
 	metric *metric
 	// part is the [identity.part] of the first source.
 	part uint64
+	// spelled is the part whose spelling of the bound its series has.
+	spelled uint64
 	// bound is that of a cumulative bucket or a quantile, and else NaN.
 	bound float64
 	// total is the value that is emitted. owed is what a counter has risen by, and has yet to show.
@@ -26,7 +28,7 @@ type column struct {
 	kind        series.PartKind
 	as          policy.MergeAs
 	unmergeable bool
-	// observed is true while values can tell something about its type, and guessed while that is a guess.
+	// observed is true while values can tell something about its type, and guessed while only its name does.
 	observed, guessed bool
 	// shown says that the storage may have it, with no stale marker after.
 	shown bool
@@ -36,9 +38,11 @@ type column struct {
 	hidden bool
 	// optional says that some source has lacked it.
 	optional bool
+	// settled says that its spelling stays, and wasLoaded that the storage has it as part spells it.
+	settled, wasLoaded bool
 }
 
-const columnBytes = 64
+const columnBytes = 80
 
 func (c *column) isCounter() bool { return c.as == policy.AsCounter }
 
@@ -134,7 +138,7 @@ func (t *columns) setTypes(of func(*Series) metrictype.Type) {
 		if !isStated && family.Source != "" && c.kind != series.Quantile {
 			typ, c.observed = family, c.kind == t.list[lead].kind
 		}
-		c.as, c.unmergeable, c.guessed = typ.As, typ.Unmergeable, typ.IsGuess()
+		c.as, c.unmergeable, c.guessed = typ.As, typ.Unmergeable, typ.IsGuess() && typ.Source == metrictype.FromName
 		if c.extra != nil && c.extra.hasNatives && !isStated {
 			// A native histogram says itself what it is.
 			if c.as, c.guessed = policy.AsCounter, false; c.extra.gaugeHint {
@@ -142,6 +146,20 @@ func (t *columns) setTypes(of func(*Series) metrictype.Type) {
 			}
 		}
 	}
+}
+
+// observe adds to the evidence of the columns whose types are open to it.
+func (t *columns) observe(add func(*metrictype.Evidence)) {
+	for i := range t.list {
+		if c := &t.list[i]; c.observed {
+			add(&c.metric.evidence)
+		}
+	}
+}
+
+// mayBeEither reports whether only its name says if the column is a counter, while its values have done nothing but rise.
+func (c *column) mayBeEither() bool {
+	return c.guessed && !c.metric.watched && (c.isCounter() || c.as == policy.AsSum && c.metric.behaviour == metrictype.Changes)
 }
 
 // step is a source's move from one scrape to its next.
@@ -163,7 +181,7 @@ func (t *columns) add(s *step) {
 		if isStale(v) {
 			s.after[i] = absent
 		}
-		if c.optional = c.optional || isAbsent(v); !c.isCounter() && !s.isDelta {
+		if c.optional = c.optional || s.before == nil && isAbsent(v); !c.isCounter() && !s.isDelta {
 			continue
 		}
 		var rise float64

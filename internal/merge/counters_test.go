@@ -24,7 +24,7 @@ func TestPassthroughSourcePassesAtOnce(t *testing.T) {
 		}
 		r.wait(scrape)
 	}
-	if r.routeOf(`hits_total{user="0"}`) != merge.Pass || len(r.journal) > 0 {
+	if !r.IsEmpty() || len(r.journal) > 0 {
 		t.Error("a passthrough source is merged or journalled")
 	}
 }
@@ -34,7 +34,7 @@ func TestSecondSourceContinuesTheFirst(t *testing.T) {
 	r.scrapes(2, func(i float64) []entry { return r.counters(1000 + i) })
 	r.scrapes(4, func(i float64) []entry { return r.counters(1002+i, 500+10*i) })
 	r.wantValues("hits_total", 1000, 1001, 1002, 1013, 1024, 1035)
-	if r.routeOf(`hits_total{user="0"}`) != merge.Merge {
+	if r.write(r.counters(1006)...)[0] != merge.Merge {
 		t.Error("the first source is not merged")
 	}
 	if saved := r.Status().Saved[rule]; saved != 1 {
@@ -243,6 +243,28 @@ func TestReloadThatChangesAnEditKeepsTheSource(t *testing.T) {
 		r.wait(scrape)
 	}
 	r.wantValues("queue", 9, 9, 9, 9, 9, 9)
+}
+
+func TestFirstValuesCountAfterAMonthOfUptime(t *testing.T) {
+	r := newRig(t)
+	scrapes := func(n int, extra ...string) {
+		r.scrapes(n, func(float64) (entries []entry) {
+			r.from = token("", 2)
+			r.write(r.at(1, `other{user="a"}`))
+			r.from = token("", 1)
+			for _, selector := range append([]string{`hits_total{user="a"}`, `hits_total{user="b"}`}, extra...) {
+				entries = append(entries, r.at(50, "%s", selector))
+			}
+			return entries
+		})
+	}
+	for range 26 * 24 * 4 {
+		scrapes(1)
+		r.now = r.now.Add(15*time.Minute - scrape)
+	}
+	scrapes(40)
+	scrapes(4, `hits_total{user="new"}`)
+	r.wantRises("hits_total", 50, 50, 50)
 }
 
 func TestAbortedRequestCountsOnlyWhenItComesAgain(t *testing.T) {

@@ -32,6 +32,17 @@ func (g *group) emit(timestamp int64, c *clock, out *outbox) {
 	g.journal(out)
 }
 
+// emitZero begins a series of deltas with 0, or PromQL would miss the first, or read it against an older total.
+func (g *group) emitZero(timestamp int64, out *outbox) {
+	for i := 0; i < len(g.columns.list) && timestamp > g.cursor; i++ {
+		var extra *Extra
+		if h := g.rows.nativeOf(g.rows.list[0].first); h != nil {
+			extra = &Extra{Histogram: emptyLike(h)}
+		}
+		out.add(g.columns.list[i].series, timestamp, 0, extra)
+	}
+}
+
 // journal notes that the output is merged, and how far the storage may have it.
 func (g *group) journal(out *outbox) {
 	g.output.merged = true
@@ -43,7 +54,7 @@ func (c *column) show(timestamp int64, h *histogram.FloatHistogram, out *outbox)
 	if v < 0 && c.isCounter() {
 		v = 0 // it is behind a replica that has just started from 0
 	}
-	c.shown = true
+	c.shown, c.settled = true, true
 	out.add(c.series, timestamp, v, c.extra.forSample(h))
 }
 

@@ -1,6 +1,8 @@
 package merge
 
 import (
+	"slices"
+
 	"github.com/cardguard/cardguard/internal/record"
 	"github.com/cardguard/cardguard/series"
 )
@@ -14,6 +16,12 @@ func (f *filler) end(b *Batch, s *Source, g *group) {
 		return
 	}
 	marker := series.Sample{Timestamp: b.firstTimestamp(s), Value: staleMarker}
+	if i, found := slices.BinarySearchFunc(b.Sources, s.Entry, func(s Source, entry int) int { return s.Entry - entry }); found {
+		// If another source has passed under the new labels at this very time, they have this one a millisecond later.
+		if next := b.Sources[i].group; next != nil && !next.is(groupStarted) && next.cursor == marker.Timestamp {
+			marker.Timestamp++
+		}
+	}
 	if g != nil {
 		if r := g.rows.find(s.member); r != nil {
 			// A group that was loaded needs the labels for its own stale marker.
@@ -30,9 +38,10 @@ func (f *filler) end(b *Batch, s *Source, g *group) {
 		}
 		p.note(marker, false, p.sender, &f.clock)
 	} else if o := f.index.outputs[s.output.Mixed()]; o != nil {
-		if o.groups != nil || marker.Timestamp < o.floor {
+		if o.groups != nil {
 			return
 		}
+		marker.Timestamp = max(marker.Timestamp, o.floor+1)
 		o.floor = marker.Timestamp
 	}
 	f.out.add(f.newSeries(b, s), marker.Timestamp, marker.Value, nil)
@@ -46,7 +55,7 @@ func (b *Batch) firstTimestamp(s *Source) int64 {
 }
 
 func (t *tables) endPart(g *group, r *row, column int, timestamp int64) {
-	g.movedAt = max(g.movedAt, timestamp)
+	g.movedAt, r.flags = max(g.movedAt, timestamp), r.flags|rowLeft
 	g.take(r, column, series.Sample{Timestamp: timestamp, Value: staleMarker}, nil, &t.clock)
 	t.index.wait(g, &t.clock)
 	t.index.recharge(g)

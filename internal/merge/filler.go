@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/prometheus/prometheus/model/histogram"
@@ -33,13 +34,13 @@ func (f *filler) take(b *Batch, s *Source) Route {
 		}
 	}
 	if f.rules.list[r.rule].name != s.Rule {
-		r.rule = f.rules.number(s.Rule)
-	}
-	if r.is(rowContinued) && !g.is(groupStarted) {
-		// The storage has this part, and its bound stays spelled as it is there.
-		if col.shown = true; col.part != s.part {
-			g.columns.setSeries(col, f.newSeries(b, s))
+		was := cmp.Or(r.rule, g.rows.list[0].rule)
+		if r.rule = f.rules.number(s.Rule); was != 0 && was != r.rule {
+			g.flags |= mixedRules
 		}
+	}
+	if col.shown = col.shown || r.is(rowContinued); !col.settled {
+		f.chooseSpelling(b, s, col, r.is(rowContinued))
 	}
 	if s.Moved {
 		g.movedAt = max(g.movedAt, s.last.Timestamp)
@@ -51,6 +52,19 @@ func (f *filler) take(b *Batch, s *Source) Route {
 		return Drop
 	}
 	return Merge
+}
+
+// chooseSpelling keeps a bound as the storage has it. Where that is unknown it takes the longest
+// spelling, which is Prometheus 3's, so that the choice doesn't depend on which source comes first.
+func (f *filler) chooseSpelling(b *Batch, s *Source, col *column, isContinued bool) {
+	col.settled = isContinued || col.wasLoaded && col.part == s.part
+	if col.spelled == s.part {
+		return
+	}
+	if col.settled || len(series.PartOf(b.labelsOf(s)).Bound) > len(series.PartOf(col.series.AppendLabels(nil)).Bound) {
+		col.spelled = s.part
+		s.group.columns.setSeries(col, f.newSeries(b, s))
+	}
 }
 
 func (f *filler) takeSamples(b *Batch, s *Source, r *row, column int) {
@@ -93,6 +107,9 @@ func (f *filler) takeSamples(b *Batch, s *Source, r *row, column int) {
 
 // placeDelta reports whether a delta is news. One that was overtaken is moved to just after its row's last scrape.
 func (f *filler) placeDelta(entry *series.Entry, g *group, r *row, s *series.Sample) bool {
+	if len(f.deltas.current) > 1<<16 && !f.memory.HasSpareRoom(0) {
+		f.deltas.rotate(&f.clock)
+	}
 	if !f.deltas.isNew(entry.ID+series.ID(entry.Replica), s.Timestamp) {
 		return false
 	}
@@ -100,7 +117,7 @@ func (f *filler) placeDelta(entry *series.Entry, g *group, r *row, s *series.Sam
 		return true
 	}
 	last := g.rows.at(r.last).timestamp
-	isRemembered := s.Timestamp > max(last-f.clock.slice, f.startedAt)
+	isRemembered := s.Timestamp > max(last-f.clock.slice, f.deltas.since)
 	s.Timestamp = last + 1
 	return isRemembered
 }
@@ -161,7 +178,7 @@ func (t *tables) addColumn(b *Batch, s *Source, needsRoom bool) (at int, ok bool
 	if c := &g.columns.list[at]; c.series == nil {
 		c.metric, c.observed, c.unmergeable = t.metrics.get(labels.Metric(), &t.clock), true, part.Kind == series.Quantile
 		g.columns.setSeries(c, t.newSeries(b, s))
-		g.typed = 0
+		c.spelled, g.typed = s.part, 0
 	}
 	return at, true
 }

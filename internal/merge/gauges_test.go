@@ -51,6 +51,7 @@ func TestGaugeRecoversFromNaN(t *testing.T) {
 		r.write(append(r.gauges("sessions", v, 2), r.gauges("fill_ratio", v, 2)...)...)
 		r.wait(scrape)
 	}
+	r.wait(3 * scrape)
 	r.wantValues("fill_ratio", 2, 1e300, 2)
 	if got := r.values("sessions"); !math.IsNaN(got[0]) || got[2] != 3 {
 		t.Errorf("sessions is %v", got)
@@ -64,7 +65,7 @@ func TestMetadataCorrectsAGuess(t *testing.T) {
 	r.types.Learn("sent", model.MetricTypeCounter)
 	r.scrapes(2, func(i float64) []entry { return append(r.gauges("keys_total", 20, 60), r.gauges("sent", 3+i, 1+i)...) })
 	r.wantValues("keys_total", 0, 0, 0, 80, 80)
-	r.wantValues("sent", 100, 102, 104, 106, 108)
+	r.wantValues("sent", 0, 2, 4, 6, 8)
 }
 
 func TestGaugeSentOnceIsVisibleForAWhile(t *testing.T) {

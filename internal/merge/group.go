@@ -22,7 +22,7 @@ type group struct {
 
 	// cursor is the newest timestamp that the storage has or may have.
 	cursor int64
-	// floor is the timestamp up to which rises don't count, since they may have been before.
+	// floor is the newest timestamp that a lost group with its labels may have emitted.
 	floor int64
 	// bornAt is the time of day at which it began to watch its sources.
 	bornAt int64
@@ -56,7 +56,7 @@ type groupKey struct {
 	replica, credentials uint64
 }
 
-type groupFlags uint8
+type groupFlags uint16
 
 const (
 	groupStarted groupFlags = 1 << iota // a slot has closed
@@ -65,6 +65,7 @@ const (
 	groupLoaded                         // it was loaded, and no sender has taken it up
 	groupResumes                        // it may go on from a group that is lost
 	groupGone
+	mixedRules   // its sources come under different rules, which may leave them different parts
 	mixedBuckets // its sources have different buckets
 	mixedKinds   // or floats and different kinds of native histogram
 )
@@ -113,8 +114,12 @@ func (g *group) take(r *row, column int, s series.Sample, h *histogram.FloatHist
 	if id == 0 {
 		return
 	}
-	if before != 0 && g.rows.pending > pending && !isStale(s.Value) {
-		r.learnInterval(min(s.Timestamp-g.rows.at(before).timestamp, c.slice))
+	if g.rows.pending > pending && id == r.tail {
+		if before == 0 {
+			r.leap = math.MaxUint8
+		} else {
+			r.learnInterval(g.rows.at(before).timestamp, s, c)
+		}
 	}
 	v := &g.rows.valuesOf(id)[column]
 	switch {
@@ -147,21 +152,42 @@ func (g *group) accepts(r *row, column int, s series.Sample, c *clock) bool {
 	if newest == 0 || r.is(rowDelta) {
 		return true
 	}
-	// A clock that was ahead has jumped back. A counter's value tells that from a retry.
-	ahead := g.rows.at(newest).timestamp
-	if margin := g.width(c); s.Timestamp < ahead-margin && s.Timestamp <= c.wall+margin && ahead > c.wall+margin &&
-		(!g.columns.list[column].isCounter() || s.Value > g.rows.valuesOf(newest)[column]) {
-		g.rows.turnBack(r, s.Timestamp-margin/2)
+	if g.hasJumpedBack(r, column, s, c) {
+		g.rows.turnBack(r, s.Timestamp)
 	}
 	return true
 }
 
-// learnInterval follows a longer gap only slowly, since that may be an absence.
-func (r *row) learnInterval(gap int64) {
-	if r.interval != 0 {
-		gap = min(gap, 2*int64(r.interval))
+// hasJumpedBack tells a clock that was ahead, and is right again, from a retry or a part that lags.
+func (g *group) hasJumpedBack(r *row, column int, s series.Sample, c *clock) bool {
+	newest, width := r.newest(), g.width(c)
+	back := g.rows.at(newest).timestamp - s.Timestamp
+	isAhead := g.rows.at(newest).timestamp > c.wall+width
+	switch {
+	case back <= width:
+		return false
+	case r.leap > 2 && r.leap < math.MaxUint8:
+		// No retry falls into the gap before the newest scrape.
+		return back < int64(r.leap)*int64(r.interval) || g.rows.columns > 1 && isAhead
+	case !g.columns.list[column].isCounter() || r.leap == math.MaxUint8:
+		return isAhead && (s.Timestamp <= c.wall+width || r.leap == math.MaxUint8)
 	}
-	r.interval = int32(min(gap, math.MaxInt32/4))
+	return isAhead && s.Value > g.rows.valuesOf(newest)[column]
+}
+
+// learnInterval follows a longer gap only slowly, since that may be an absence, and a leap not at all.
+func (r *row) learnInterval(from int64, to series.Sample, c *clock) {
+	gap, wasLeap := to.Timestamp-from, r.leap > 2
+	if r.leap = math.MaxUint8; r.interval != 0 {
+		r.leap = uint8(min(gap/int64(r.interval), math.MaxUint8))
+	}
+	switch {
+	case isStale(to.Value), from <= c.wall && to.Timestamp > c.wall+aheadTolerance:
+	case r.interval == 0:
+		r.interval, r.leap = int32(min(gap, c.slice, math.MaxInt32/4)), 1
+	case r.leap <= 2 || wasLeap:
+		r.interval = int32(min(gap, 2*int64(r.interval), c.slice, math.MaxInt32/4))
+	}
 }
 
 func (g *group) noteEvidence(column int, before scrapeID, s series.Sample, h *histogram.FloatHistogram) {
@@ -193,7 +219,7 @@ func (g *group) isWhole(r *row, id scrapeID, c *clock, draining bool) bool {
 	if !slices.ContainsFunc(values, isAbsent) || waited >= c.slice || r.is(rowDelta) {
 		return true
 	}
-	if r.last != 0 {
+	if g.hasValues(r) {
 		for i, had := range g.rows.valuesOf(r.last) {
 			if isAbsent(values[i]) && !isAbsent(had) && !g.columns.list[i].unmergeable {
 				return false
@@ -203,7 +229,8 @@ func (g *group) isWhole(r *row, id scrapeID, c *clock, draining bool) bool {
 	}
 	// A new source may have other buckets than the rest. One that lacks +Inf, _sum or _count,
 	// which all others have, more likely has a shard that lags.
-	expectsAll := g.is(groupStarted) || g.rows.newest(r)-g.rows.at(id).timestamp > waited+g.grace(c)
+	isBacklog := g.rows.newest(r)-g.rows.at(id).timestamp > waited+g.grace(c)
+	expectsAll := (g.is(groupStarted) || isBacklog) && !draining && !g.is(mixedRules)
 	for i := range values {
 		col := &g.columns.list[i]
 		if expectsAll && isAbsent(values[i]) && !col.optional && (col.kind == series.Sum || col.kind == series.Count || math.IsInf(col.bound, 1)) {
@@ -211,6 +238,11 @@ func (g *group) isWhole(r *row, id scrapeID, c *clock, draining bool) bool {
 		}
 	}
 	return draining || waited >= g.grace(c)
+}
+
+// hasValues reports whether a row has any to rise from.
+func (g *group) hasValues(r *row) bool {
+	return r.last != 0 && slices.ContainsFunc(g.rows.valuesOf(r.last), func(v float64) bool { return !isAbsent(v) })
 }
 
 // isLive reports whether a row's last values still stand: until its stale marker, or a slice of silence.
@@ -230,17 +262,19 @@ func (g *group) add(r *row, id scrapeID, s *slot, c *clock) {
 		for i := range values {
 			values[i] = absent
 		}
-		copy(values, before)
-		g.rows.setNative(id, g.rows.nativeOf(r.last))
+		if !r.is(rowLeft) {
+			copy(values, before)
+			g.rows.setNative(id, g.rows.nativeOf(r.last))
+		}
 		g.rows.advance(r, id)
-		r.flags |= rowEnded
+		r.flags = r.flags&^rowLeft | rowEnded
 		return
 	}
 
-	step := step{before: before, after: values, isDelta: r.is(rowDelta), counts: timestamp > g.floor}
-	if !slices.ContainsFunc(before, func(v float64) bool { return !isAbsent(v) }) {
-		step.before, step.counts = nil, r.is(rowContinued) && g.key.replica == 0 || step.counts && g.countsFirstValues(r, values, timestamp)
-	} else if span := timestamp - g.rows.at(r.last).timestamp; timestamp <= s.aheadOf {
+	step := step{before: before, after: values, isDelta: r.is(rowDelta), counts: !s.isOvertaken && !g.mayHaveCounted(id)}
+	if !g.hasValues(r) {
+		step.before, step.counts = nil, r.is(rowContinued) && g.key.replica == 0 || step.counts && g.countsFirstValues(r, values, timestamp, c)
+	} else if span := timestamp - g.rows.at(r.last).timestamp; !s.isAhead(g.rows.at(id), c) {
 		// A rise that is late, or that built up during an absence, would be a spike in one slot.
 		usual := 5 * max(s.timestamp-g.cursor, g.width(c)) / 2
 		if step.isLate = timestamp <= g.cursor || span > usual && !step.isDelta; step.isLate && step.counts {
@@ -256,8 +290,14 @@ func (g *group) add(r *row, id scrapeID, s *slot, c *clock) {
 	r.idle, r.flags = 0, r.flags&^(rowEnded|rowNew|rowMaybeNew|rowContinued)
 }
 
+// mayHaveCounted reports whether a scrape may be the retry of a request that a lost group took in. Retries come first.
+func (g *group) mayHaveCounted(id scrapeID) bool {
+	scrape := g.rows.at(id)
+	return scrape.timestamp <= g.floor && (int32(scrape.arrived-g.born) <= sendDeadline || g.rows.list[0].is(rowDelta))
+}
+
 // countsFirstValues reports whether a source is new, so that its first values are a rise.
-func (g *group) countsFirstValues(r *row, values []float64, timestamp int64) bool {
+func (g *group) countsFirstValues(r *row, values []float64, timestamp int64, c *clock) bool {
 	var largest float64
 	for i, v := range values {
 		if isFinite(v) && (g.columns.list[i].kind != series.Sum || len(values) == 1) {
@@ -266,6 +306,11 @@ func (g *group) countsFirstValues(r *row, values []float64, timestamp int64) boo
 	}
 	_, exponent := math.Frexp(largest)
 	size := uint8(min(max(exponent, 0), 200) + 1)
+	// One that comes in a backlog may have been in the storage, through a group that is lost.
+	isBacklog := timestamp < g.cursor-max(4*g.width(c), sendDeadline) || g.floor != never && !g.is(groupStarted) && timestamp < g.bornAt-sendDeadline
+	if isBacklog && !r.is(rowDelta) {
+		return false
+	}
 	if r.is(rowNew) {
 		g.output.firstValues = max(g.output.firstValues, size)
 	}

@@ -131,6 +131,8 @@ func (n *novelty) addFilter(account *memory.Account) {
 // deltas remembers which delta samples have been counted lately, so that a repeated export counts once.
 type deltas struct {
 	current, previous map[uint64]struct{}
+	// since and currentSince are the times of day from which they have been noted.
+	since, currentSince int64
 }
 
 // isNew notes a sample, and reports whether it was unknown.
@@ -147,6 +149,8 @@ func (d *deltas) isNew(id series.ID, timestamp int64) bool {
 	return true
 }
 
-func (d *deltas) rotate() { d.previous, d.current = d.current, nil }
+func (d *deltas) rotate(c *clock) {
+	*d = deltas{previous: d.current, since: d.currentSince, currentSince: c.wall}
+}
 
 func (d *deltas) size() int { return 20 * (len(d.current) + len(d.previous)) }

@@ -256,11 +256,6 @@ func (r *rig) watch(selector string, isKnown bool) {
 	}
 }
 
-func (r *rig) routeOf(selector string) merge.Route {
-	route, _ := r.RouteOf(labelsOf(selector), noUser.Apply(nil, labelsOf(selector)))
-	return route
-}
-
 func labelsOf(selector string) series.Labels {
 	ls, err := policy.ParseSeries(selector)
 	if err != nil {

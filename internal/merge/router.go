@@ -122,7 +122,7 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 	}
 	family, rule := r.metrics.get(b.familyOf(s), &r.clock), r.rules.number(s.Rule)
 	isAlone := !wasMerged && !b.Entries[s.Entry].Delta && (isOwn || p == nil && !s.Shared)
-	holds := isAlone && isLive && (r.leaps(s, p) || s.removes && r.mayHaveBeenMerged(b, s, rule)) && r.memory.HasSpareRoom(newGroupBytes)
+	holds := isAlone && isLive && (r.leaps(s, p) || s.removes && (s.WasMerged || r.mayHaveBeenMerged(b, s, rule))) && r.memory.HasSpareRoom(newGroupBytes)
 
 	need := newGroupBytes
 	if isAlone && !holds {

@@ -21,6 +21,8 @@ type row struct {
 	owed  int32
 	rule  ruleNumber
 	flags rowFlags
+	// leap is the gap before its newest scrape, in intervals, or math.MaxUint8 if that is longer or unknown.
+	leap uint8
 }
 
 type rowFlags uint8
@@ -32,6 +34,7 @@ const (
 	rowDelta                          // its samples are rises
 	rowNew                            // its first values count
 	rowMaybeNew                       // they count if they are as small as first values have been
+	rowLeft                           // it has gone on under other labels, where its rises count
 	rowContinued                      // the storage has its own values, so the group goes on from its next scrape
 )
 
@@ -250,16 +253,21 @@ func (t *rows) advance(r *row, id scrapeID) {
 	}
 }
 
-// turnBack moves a row's scrapes to just before a time, when its clock has jumped back to there.
+// turnBack undoes a jump of a row's clock. The scrapes that wait from after a time are dropped,
+// since the next has their rises, and one that was added is taken as of a moment before.
 func (t *rows) turnBack(r *row, to int64) {
-	var ids []scrapeID
-	for id := r.first; id != 0; id = t.at(id).next {
-		ids = append(ids, id)
-	}
-	for _, id := range slices.Backward(append([]scrapeID{r.last}, ids...)) {
-		if to--; id != 0 {
-			t.at(id).timestamp = min(t.at(id).timestamp, to)
+	r.tail, r.leap = 0, 1
+	for link := &r.first; *link != 0; {
+		if id := *link; t.at(id).timestamp <= to+int64(r.interval)/2 {
+			r.tail, link = id, &t.at(id).next
+		} else {
+			*link = t.at(id).next
+			t.freeScrape(id)
+			t.pending--
 		}
+	}
+	if r.last != 0 && t.at(r.last).timestamp >= to {
+		t.at(r.last).timestamp = to - max(int64(r.interval), 1)
 	}
 }
 
@@ -314,9 +322,4 @@ func (t *rows) compact(expire func(*row) bool) {
 			r.tail = id
 		}
 	}
-}
-
-// hasAddedAfter reports whether the slot that has just closed had a scrape after a time.
-func (t *rows) hasAddedAfter(timestamp int64) bool {
-	return slices.ContainsFunc(t.list, func(r row) bool { return r.last != 0 && r.idle == 0 && t.at(r.last).timestamp > timestamp })
 }

@@ -85,9 +85,9 @@ func lead(own, other float64, ownIsLater bool) float64 {
 	return own - other
 }
 
-// chooseNumber finds the lowest value of [SenderLabel] that no other sender's group needs. A group that has been
+// chooseNumber finds the lowest value of [SenderLabel], from least, that no other sender's group needs. A group that has been
 // silent since this one began had the same sender under older credentials: it is returned, to be replaced.
-func (g *group) chooseNumber(plainIsTaken bool, c *clock, draining bool) (number uint16, replaced *group, decided bool) {
+func (g *group) chooseNumber(least uint16, plainIsTaken bool, c *clock, draining bool) (number uint16, replaced *group, decided bool) {
 	var taken []uint16
 	if plainIsTaken {
 		taken = append(taken, 0)
@@ -95,13 +95,7 @@ func (g *group) chooseNumber(plainIsTaken bool, c *clock, draining bool) (number
 	for other := range g.output.all() {
 		switch heardSince := int64(int32(other.heard - g.born)); {
 		case other == g, other.key.replica != g.key.replica, !other.is(groupStarted):
-		case c.isSilent(other.heard) && other.rows.pending == 0:
-			if other.number == 0 && !plainIsTaken && replaced == nil {
-				replaced = other
-			} else {
-				taken = append(taken, other.number)
-			}
-		case heardSince > max(g.width(c)/2, c.step()) || !other.is(groupLoaded) && !g.sharesSource(other):
+		case g.is(groupStarted) || heardSince > max(g.width(c)/2, c.step()) || !other.is(groupLoaded) && !g.sharesSource(other):
 			taken = append(taken, other.number)
 		case !draining && c.since(g.born) < g.grace(c):
 			return 0, nil, false
@@ -109,16 +103,36 @@ func (g *group) chooseNumber(plainIsTaken bool, c *clock, draining bool) (number
 			return other.number, other, true
 		}
 	}
-	if replaced != nil {
-		return 0, replaced, true
-	}
 	slices.Sort(taken)
+	number = least
 	for _, n := range taken {
 		if n == number {
 			number++
 		}
 	}
 	return number, nil, true
+}
+
+// numberKey names an entry among the outputs that holds no output, but the number that a source's
+// group had. Senders would otherwise swap their series after a crash, by the order in which they return.
+func (k groupKey) numberKey(member uint64) uint64 { return k.sourceKey(member) ^ uint64(k.output) }
+
+func (x *index) rememberNumber(g *group, c *clock, out *outbox) {
+	key := g.key.numberKey(g.rows.list[0].member)
+	o := x.ensureOutput(key, c)
+	if o.idleSince = c.ticks; !o.merged || o.firstValues != uint8(g.number) {
+		o.merged, o.firstValues = true, uint8(g.number)
+		out.journal.add(key, o, never)
+	}
+}
+
+func (x *index) formerNumber(g *group) uint16 {
+	for i := 0; i < len(g.rows.list) && g.floor != never; i++ {
+		if o := x.outputs[g.key.numberKey(g.rows.list[i].member)]; o != nil && o.firstValues != 0 {
+			return uint16(o.firstValues)
+		}
+	}
+	return 0
 }
 
 // withNumber returns labels with that value of [SenderLabel]. The first sender's series have none, and the second's have 2.
@@ -180,7 +194,7 @@ func (t *senders) other(p *passthrough, than *sender) *sender {
 
 func (t *senders) expire(c *clock) {
 	for credentials, s := range t.byCredentials {
-		if c.since(s.heard) > 2*sourceTicks*c.tick {
+		if s.since = c.capped(s.since); c.since(s.heard) > 2*sourceTicks*c.tick {
 			if delete(t.byCredentials, credentials); s.number != unknownSender {
 				t.byNumber[s.number] = nil
 			}

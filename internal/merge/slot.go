@@ -3,6 +3,8 @@ package merge
 import (
 	"math"
 	"slices"
+
+	"github.com/cardguard/cardguard/internal/metrictype"
 )
 
 // slot is the oldest stretch of a group's sample time that is open. It takes the whole
@@ -18,12 +20,22 @@ type slot struct {
 	span int64
 	// isEmpty says that it has no scrape, and lacksSource that one is still expected.
 	isEmpty, lacksSource bool
-	draining             bool
+	// isOvertaken says that the storage has a timestamp far in the future. It would
+	// refuse the sources' own samples too, so nothing counts until that time has come.
+	isOvertaken        bool
+	isMoving, draining bool
 }
 
 const noScrape = math.MaxInt64
 
-func (s *slot) takes(timestamp int64) bool { return timestamp < s.end || timestamp > s.aheadOf }
+// isAhead goes by the time at which a scrape arrived.
+func (s *slot) isAhead(scrape *scrape, c *clock) bool {
+	return scrape.timestamp+c.since(scrape.arrived) > s.aheadOf
+}
+
+func (s *slot) takes(scrape *scrape, c *clock) bool {
+	return scrape.timestamp < s.end || s.isAhead(scrape, c)
+}
 
 // oldestSlot begins at the first scrape that is on time, and is a little narrower than
 // a scrape interval, so that jitter never puts two scrapes of a source into it.
@@ -31,7 +43,7 @@ func (g *group) oldestSlot(c *clock, draining bool) slot {
 	s := slot{start: noScrape, aheadOf: g.followMostSources(c), timestamp: never, isEmpty: true, draining: draining}
 	for i := range g.rows.list {
 		r := &g.rows.list[i]
-		for id := r.first; id != 0 && g.rows.at(id).timestamp <= min(s.start-1, s.aheadOf); id = g.rows.at(id).next {
+		for id := r.first; id != 0 && g.rows.at(id).timestamp < s.start && !s.isAhead(g.rows.at(id), c); id = g.rows.at(id).next {
 			timestamp := g.rows.at(id).timestamp
 			if timestamp <= g.cursor && g.correctsPassthrough(timestamp, c) {
 				timestamp = g.cursor + 1
@@ -42,9 +54,10 @@ func (g *group) oldestSlot(c *clock, draining bool) slot {
 		}
 	}
 	width := g.width(c)
-	if s.start <= g.movedAt && g.isGauge() {
-		// Its sources leave or reach other labels one by one, and a sum over both must stay right.
-		width /= 16
+	s.isOvertaken = g.cursor > s.aheadOf
+	if s.isMoving = g.isMovingAt(s.start, c); s.isMoving {
+		// Each slot costs a pass over the rows.
+		width = width / 16 * int64(min(len(g.rows.list)/128, 1))
 	}
 	if s.end = g.cursor + 1; s.start != noScrape {
 		s.end = s.start + max(width-width/10, 1)
@@ -58,7 +71,7 @@ func (g *group) oldestSlot(c *clock, draining bool) slot {
 		s.timestamp = max(s.timestamp, s.start)
 	case g.cursor == never:
 		s.timestamp = c.wall
-	case newestLate <= g.cursor-width:
+	case newestLate <= g.cursor-width && !s.isMoving:
 		// All its sources lag, so its time goes on without them.
 		s.timestamp = g.cursor + min(max(c.since(g.emitted), width/2, 1), 3*width)
 	case g.isGauge():
@@ -71,6 +84,15 @@ func (g *group) oldestSlot(c *clock, draining bool) slot {
 
 // isGauge goes by the last column, since a summary's first are quantiles.
 func (g *group) isGauge() bool { return !g.columns.list[len(g.columns.list)-1].isCounter() }
+
+// isMovingAt reports whether a gauge's sources leave for other labels at a slot's start, or come from them. They do
+// so one by one, each with its stale marker, so the slots are narrow and close at once, or a sum over both would be wrong.
+func (g *group) isMovingAt(start int64, c *clock) bool {
+	if start == noScrape {
+		start = g.cursor - g.width(c)
+	}
+	return g.movedAt != never && start <= g.movedAt+1 && g.isGauge() && !g.is(groupHeld)
+}
 
 // correctsPassthrough reports whether a late scrape belongs with the one source's own
 // value that the storage has, which must then stand for no more than a millisecond.
@@ -110,9 +132,6 @@ func (g *group) followMostSources(c *clock) (aheadOf int64) {
 	if g.cursor > c.wall+maxAhead {
 		// The storage has refused those timestamps.
 		g.cursor, g.floor = never, never
-	} else if g.cursor > aheadOf {
-		// The storage has them. It would refuse the sources' own samples too, until their time has come.
-		g.floor = g.cursor
 	}
 	return aheadOf
 }
@@ -124,7 +143,7 @@ func (g *group) survey(r *row, s *slot, c *clock) (newestLate int64) {
 	if r.last != 0 {
 		reached = g.rows.at(r.last).timestamp
 	}
-	if r.first != 0 && g.rows.newest(r) <= s.aheadOf {
+	if r.first != 0 && !s.isAhead(g.rows.at(r.tail), c) {
 		s.span = max(s.span, g.rows.newest(r)-g.rows.at(r.first).timestamp)
 	}
 	for id := r.first; id != 0 && reached < s.end; id = g.rows.at(id).next {
@@ -133,13 +152,13 @@ func (g *group) survey(r *row, s *slot, c *clock) (newestLate int64) {
 			s.lacksSource = s.lacksSource || scrape.timestamp < s.end && scrape.next == 0
 			continue
 		}
-		if reached = scrape.timestamp; !s.takes(reached) {
+		if reached = scrape.timestamp; !s.takes(scrape, c) {
 			break
 		}
 		s.isEmpty, s.waited = false, max(s.waited, c.since(scrape.arrived))
 		if reached <= g.cursor {
 			newestLate = reached
-		} else if reached < s.end {
+		} else if !s.isAhead(scrape, c) {
 			s.timestamp = max(s.timestamp, reached)
 		}
 	}
@@ -155,7 +174,7 @@ func (g *group) isReady(s *slot, c *clock) bool {
 	switch grace := g.grace(c); {
 	case s.isEmpty:
 		return false
-	case s.draining || s.waited >= c.slice:
+	case s.draining || s.waited >= c.slice || s.isMoving && s.waited > 0 && (g.is(groupStarted) || !g.columns.list[0].guessed):
 		return true
 	case !g.is(groupStarted) && !g.hasSeenEnough(s, c):
 		return false
@@ -176,8 +195,12 @@ func (g *group) leaps(s *slot, c *clock) bool {
 		s.start > c.wall+3*g.width(c)+c.step() && s.waited < 2*g.grace(c)
 }
 
-// guessScrapes is how many scrape intervals are watched before a name alone makes a counter.
+// guessScrapes is how many scrape intervals are watched before a metric whose values only rise is judged. Metadata comes within them too.
 const guessScrapes = 7
+
+func (g *group) mayBeEither() bool {
+	return slices.ContainsFunc(g.columns.list, func(c column) bool { return c.mayBeEither() })
+}
 
 // hasSeenEnough reports whether a new group knows its sources and its type.
 func (g *group) hasSeenEnough(s *slot, c *clock) bool {
@@ -185,7 +208,7 @@ func (g *group) hasSeenEnough(s *slot, c *clock) bool {
 		return true // deltas add up in any order
 	}
 	intervals, waited := int64(2), s.waited
-	if !g.is(groupHeld) && slices.ContainsFunc(g.columns.list, func(col column) bool { return col.guessed && col.isCounter() && !col.metric.watched }) {
+	if !g.is(groupHeld) && g.mayBeEither() {
 		intervals, waited = guessScrapes, c.since(g.heard)
 	}
 	if waited >= g.grace(c) {
@@ -197,6 +220,21 @@ func (g *group) hasSeenEnough(s *slot, c *clock) bool {
 		forShards = min(behind/2, sendDeadline, c.slice/2)
 	}
 	return g.interval != 0 && 10*s.span >= (10*intervals-1)*int64(g.interval) && s.waited >= forShards
+}
+
+// skipToCurrentSources is for a group that may go on from a lost one, and has no floor. If some
+// of its sources are on time, the lost group was too, so the backlog of the others is late.
+func (g *group) skipToCurrentSources(c *clock) {
+	first := int64(noScrape)
+	for i := range g.rows.list {
+		if r := &g.rows.list[i]; r.first != 0 && g.rows.at(r.first).timestamp >= g.bornAt-g.width(c) {
+			first = min(first, g.rows.at(r.first).timestamp)
+		}
+	}
+	isLate := func(r row) bool { return r.first != 0 && g.rows.at(r.first).timestamp < first-g.width(c) }
+	if first <= g.bornAt+g.width(c) && slices.ContainsFunc(g.rows.list, isLate) {
+		g.cursor = first - 1
+	}
 }
 
 // lacksOldSource reports whether a gauge's value would leave out a source whose sample of that time went to the lost group.
@@ -218,21 +256,26 @@ func (g *group) addSlot(s *slot, c *clock) {
 	g.flags &^= mixedBuckets | mixedKinds
 	advance := min(s.timestamp-g.cursor, math.MaxInt32)
 	var owed int32
+	var hasChurn bool
 	for i := range g.rows.list {
 		r := &g.rows.list[i]
 		r.idle = int32(min(int64(r.idle)+advance, math.MaxInt32))
-		for id := r.first; id != 0 && s.takes(g.rows.at(id).timestamp); {
+		for id := r.first; id != 0 && s.takes(g.rows.at(id), c); {
 			next := g.rows.at(id).next
 			if g.isWhole(r, id, c, s.draining) {
 				g.add(r, id, s, c)
 			}
 			id = next
 		}
+		hasChurn = hasChurn || !r.is(rowEnded) && int64(r.idle) > 3*g.width(c)
 		if r.is(rowContinued) {
 			// It was waited for in vain, and its whole value would now be a jump.
 			r.flags = r.flags&^rowContinued | rowEnded
 		}
 		owed, r.owed = max(owed, r.owed), int32(max(int64(r.owed)-advance, 0))
+	}
+	if hasChurn {
+		g.columns.observe((*metrictype.Evidence).AddChurn)
 	}
 	// A straggler's rise is shown at once.
 	if share := float64(advance) / float64(max(owed, 1)); 2*int64(owed) > 3*g.width(c) {

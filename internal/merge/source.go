@@ -36,8 +36,8 @@ type Source struct {
 	Rule string
 	// Shared says that another series may have been flowing under the output's labels, unseen by the aggregator.
 	Shared bool
-	// Moved says that the series was flowing under other labels until now.
-	Moved bool
+	// Moved says that the series was flowing under other labels until now, and WasMerged that others had those too.
+	Moved, WasMerged bool
 	// Route is set by [Aggregator.Route]. Commit may change it, but never to or from Pass.
 	Route Route
 
@@ -54,7 +54,8 @@ type Batch struct {
 	series.Batch
 	// Credentials tells the senders of one tenant apart, and is 0 for those that have none.
 	Credentials uint64
-	Sources     []Source
+	// Sources are in the order of their entries.
+	Sources []Source
 	// Ended lists the entries whose labels have just changed, each with the edit that it had before.
 	Ended []Source
 

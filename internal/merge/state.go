@@ -112,7 +112,7 @@ func writeGroup(w *record.Writer, g *group) {
 	w.Number(uint64(len(g.columns.list)))
 	for i := range g.columns.list {
 		c, extra := &g.columns.list[i], cmp.Or(g.columns.list[i].extra, new(columnExtra))
-		w.Word(c.part)
+		w.Word(cmp.Or(c.spelled, c.part))
 		w.Float(c.bound)
 		w.Float(c.total)
 		w.Float(c.owed)
@@ -242,6 +242,9 @@ func (l *loader) addGroup(key groupKey, cursor int64, interval int32, list []col
 	l.noteMerged(key.output.Mixed(), never)
 	g := l.index.add(key, &l.metrics.unlisted, groupLoaded|groupStarted, &l.clock)
 	g.cursor, g.floor, g.bornAt, g.interval = cursor, never, never, interval
+	for i := range list {
+		list[i].wasLoaded = true
+	}
 	g.columns.list, g.rows.columns = list, int32(len(list))
 	return g
 }

@@ -94,7 +94,7 @@ func (a *Aggregator) expire(newWindow bool) {
 	a.metrics.expire(&a.clock, newWindow)
 	a.senders.expire(&a.clock)
 	a.novelty.expire(a.clock.ticks)
-	a.deltas.rotate()
+	a.deltas.rotate(&a.clock)
 	if a.clock.ticks-a.router.startTick >= window.TicksPerSlice {
 		a.seenJobs = nil
 	}
@@ -107,28 +107,20 @@ func (a *Aggregator) expire(newWindow bool) {
 	}
 }
 
-// RouteOf says what becomes of the next sample of a series, for any sender. With known it is one that the aggregator has.
-func (a *Aggregator) RouteOf(offered, forwarded series.Labels) (route Route, known bool) {
+// Has reports whether a series is a source that has its memory, for any sender.
+func (a *Aggregator) Has(offered, forwarded series.Labels) bool {
 	id := identityOf(a.hasher, a.hasher.ID(offered), offered, forwarded)
 	a.lock()
 	defer a.unlock()
-	p, o := a.passthroughs.get(groupKey{output: id.output}.passthroughKey()), a.index.outputs[id.output.Mixed()]
-	if p != nil && p.fingerprint() == uint32(id.member) {
-		return Pass, true
-	}
-	if o != nil {
+	if o := a.index.outputs[id.output.Mixed()]; o != nil {
 		for g := range o.all() {
-			if g.rows.find(id.member) != nil && g.is(groupHeld) {
-				return Pass, true
-			} else if g.rows.find(id.member) != nil {
-				return Merge, true
+			if g.rows.find(id.member) != nil {
+				return true
 			}
 		}
 	}
-	if p != nil || o != nil {
-		return Merge, false
-	}
-	return Pass, false
+	p := a.passthroughs.get(groupKey{output: id.output}.passthroughKey())
+	return p != nil && p.fingerprint() == uint32(id.member)
 }
 
 // census adds up the groups, once a tick.

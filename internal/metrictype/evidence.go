@@ -25,16 +25,18 @@ type Evidence struct {
 	sources, rises int
 	// resets are falls to near zero, and steep ones those from far above a usual rise.
 	falls, resets, steepResets int
-	largestRise                float64
+	largestRise, largest       float64
 	// churn is true once a source has come or gone. Until then, or a reset, the
 	// sum of the values is right for a counter and a gauge alike.
-	churn                   bool
+	churn, hasUnknownPast   bool
 	timestamps, otherValues bool
 }
 
 // AddSource takes the first value of a series, at a time in milliseconds.
 func (e *Evidence) AddSource(timestamp int64, v float64) {
-	e.sources++
+	if e.sources++; v > e.largest {
+		e.largest = v
+	}
 	e.addValue(timestamp, v)
 }
 
@@ -58,6 +60,10 @@ func (e *Evidence) AddStep(timestamp int64, before, v float64) {
 
 // AddChurn notes that a source has ended, or joined others that were flowing.
 func (e *Evidence) AddChurn() { e.churn = true }
+
+// AddUnknownPast notes that the storage may have a merged counter of these series, whose total is lost.
+// The sum of values far above their rises would then be a spike, so less evidence makes them a counter.
+func (e *Evidence) AddUnknownPast() { e.hasUnknownPast = true }
 
 func (e *Evidence) addValue(timestamp int64, v float64) {
 	if e.otherValues || v == 0 {
@@ -85,7 +91,8 @@ func (e *Evidence) Behaviour() Behaviour {
 	case 50*e.falls > e.rises, e.resets-e.steepResets >= 2 && 3*e.resets >= e.rises:
 		return Falls
 	case e.resets > 0 && (e.rises >= 8*e.resets || e.resets == e.steepResets && e.rises >= e.resets),
-		e.churn && e.rises > 0 && e.rises >= 4*e.sources:
+		e.churn && e.rises > 0 && e.rises >= 4*e.sources,
+		e.hasUnknownPast && e.rises >= e.sources && e.resets == 0 && e.largest > 1000*e.largestRise:
 		return OnlyRises
 	case e.rises+e.falls+e.resets > 0:
 		return Changes

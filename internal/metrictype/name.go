@@ -19,8 +19,10 @@ var (
 		celsius fahrenheit kelvin temp temperature
 		avg average mean median percentile p50 p75 p90 p95 p98 p99 p999 stddev`)
 	// These rule out a counter, however long the values only rise.
-	levelWords = strings.Fields(`used usage free available capacity size length depth
+	levelWords = strings.Fields(`used usage free available capacity size length depth queue
 		current active inflight pending open memory heap threads`)
+	// Without one of these, a number of bytes is a size.
+	flowWords = strings.Fields("read written write sent received receive transmit transferred in out rx tx")
 )
 
 // wordsOf splits a name at punctuation and at capitals, in lower case.
@@ -70,7 +72,7 @@ func guess(name string, part series.Part, values Behaviour) Type {
 		return Type{As: policy.AsCounter, Source: FromName, conventional: true}
 	}
 	namedAsCounter := hasSuffix(strings.ToLower(name), "_total", "_count", "_sum", "_bucket", ".count", ".sum", ".total")
-	isLevel := hasAny(wordsOf(name), levelWords)
+	isLevel := hasAny(wordsOf(name), levelWords) || strings.HasSuffix(name, "_bytes") && !hasAny(wordsOf(name), flowWords)
 	switch {
 	case values == Falls, values == KeepsFalling, values == Timestamps, values == Constant && namedAsCounter:
 		return gauge

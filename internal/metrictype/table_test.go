@@ -84,7 +84,7 @@ func TestValuesCorrectTheName(t *testing.T) {
 		{"restarting_total", []float64{10, 20, 30, 10, 20, 30, 10}, "counter name"},
 		{"node_vmstat_pgfault", []float64{1e6, 1e6 + 10, 1e6 + 20, 5}, "counter values?"},
 		{"heap_bytes", []float64{1e6, 1e6 + 10, 1e6 + 20, 5}, "sum name?"},
-		{"queue", []float64{5, 9, 0}, "sum values?"},
+		{"jobs", []float64{5, 9, 0}, "sum values?"},
 		{"process_uptime_seconds", []float64{9000, 9015, 9030, 5}, "max name?"},
 		{"backup_finished", []float64{now/1000 - 3600, now/1000 - 60}, "max values?"},
 		{"backup_finished", []float64{now - 5000, 0}, "max values?"},

@@ -12,6 +12,7 @@ var (
 	stateFailing   = describe("state_failing", "Whether writes to the state folder fail.")
 	historyFailing = describe("history_failing", "Whether writes to the history fail.")
 	mergedPending  = describe("merged_samples_pending", "Merged samples that wait for the upstream.")
+	mergedRefused  = describe("merged_samples_refused_total", "Merged samples that the upstream has refused for good.")
 	clusterUp      = describe("cluster_up", "Whether this guard reaches the Valkey that it shares with others.")
 	clusterMembers = describe("cluster_members", "Guards that share this guard's Valkey, itself included.")
 )
@@ -28,6 +29,7 @@ func collectHealth(out sink, source report.Source) {
 	out.flag(stateFailing, stats.StateFailing)
 	out.flag(historyFailing, stats.HistoryFailing)
 	out.gauge(mergedPending, float64(stats.MergedPending))
+	out.counter(mergedRefused, stats.MergedRefused)
 	for _, share := range stats.Memory {
 		out.gauge(memoryUsed, float64(share.Used), share.Name)
 		out.gauge(memoryShare, float64(share.Size), share.Name)

@@ -147,6 +147,10 @@ type Rule struct {
 	DroppedSamples uint64   `json:"dropped_samples"`
 	MergedSamples  uint64   `json:"merged_samples"`
 	Budgets        []Budget `json:"budgets"`
+	// Of the metrics that it merges, SummedGauges are added up though no `merges` entry
+	// says so, and GuessedTypes have a type that neither such an entry nor metadata states.
+	SummedGauges []string `json:"summed_gauges,omitempty"`
+	GuessedTypes []string `json:"guessed_types,omitempty"`
 }
 
 // Budget is how full one budget of a limit is.

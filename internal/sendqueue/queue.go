@@ -15,6 +15,7 @@ import (
 	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/internal/window"
 )
 
 // Options configure a [Queue].
@@ -22,10 +23,9 @@ type Options struct {
 	Tenant  string
 	Storage upstream.Storage
 	Memory  *memory.Budget
-	// Window is how long a silent sender is remembered, at least.
-	Window time.Duration
-	Log    *throttle.Log
-	Now    func() time.Time
+	Window  time.Duration
+	Log     *throttle.Log
+	Now     func() time.Time
 }
 
 // Queue is safe for concurrent use. It sends only within Flush, Drain and Wait.
@@ -40,17 +40,18 @@ type Queue struct {
 	// restored holds saved samples that wait for their sender's credentials.
 	restored []*restoredQueue
 	// released is the last [merge.Output.Released].
-	released uint64
-	status   Status
+	released  uint64
+	status    Status
+	refusedAt time.Time
 }
 
 // Status is a queue's share of the reports.
 type Status struct {
 	// Pending counts the samples that wait.
 	Pending int
-	// Refused counts the samples that the storage has refused for good, and RefusedSeries the series that it refuses now.
-	Refused       uint64
-	RefusedSeries int
+	// Refused counts the samples that the storage has refused for good. RefusedWith is its status, if it has lately, and else 0.
+	Refused     uint64
+	RefusedWith int
 	// Failing is true while the storage doesn't take them, and Behind while senders wait for a slow one.
 	Failing, Behind bool
 }
@@ -192,7 +193,9 @@ func (q *Queue) sendRound(ctx context.Context, s *senderQueue) (done int, underW
 	defer q.mu.Unlock()
 	close(s.round)
 	if s.round = nil; !s.closed {
-		q.status.Refused += uint64(r.refused)
+		if r.refused > 0 {
+			q.status.Refused, q.status.RefusedWith, q.refusedAt = q.status.Refused+uint64(r.refused), r.refusal.Status, q.opts.Now()
+		}
 		q.memory.Give(done * sampleBytes)
 		s.finish(done, &r, q.opts.Now())
 	}
@@ -223,9 +226,11 @@ func (q *Queue) Status() Status {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	status, now := q.status, q.opts.Now()
+	if now.Sub(q.refusedAt) > window.Slice(q.opts.Window) {
+		status.RefusedWith = 0
+	}
 	for _, s := range q.senders {
 		status.Pending += s.pending
-		status.RefusedSeries += s.search.refusedSeries()
 		status.Failing = status.Failing || s.isFailing()
 		// It is behind by turns, and a reader must not miss that.
 		status.Behind = status.Behind || !s.isFailing() && (s.isBehind(now) || now.Sub(s.heldUp) < 2*s.patience())

@@ -126,8 +126,7 @@ func (s *attempt) send(batch []merge.Sample, isRetry bool) {
 	if refused && isRetry {
 		// Prometheus refuses a batch that it has stored, if a series has two samples in it.
 		if newest := newestOfEach(batch); len(newest) < len(batch) {
-			batch = newest
-			answer, refused = s.post(batch)
+			answer, refused = s.post(newest)
 		}
 	}
 	switch {

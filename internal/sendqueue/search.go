@@ -103,10 +103,3 @@ func (s *search) clear(batch []merge.Sample) {
 		delete(s.standings, batch[i].Series.ID)
 	}
 }
-
-// refusedSeries counts the series whose last request was refused.
-func (s *search) refusedSeries() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.standings)
-}

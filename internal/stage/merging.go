@@ -163,8 +163,7 @@ func (m *Merging) Types() *metrictype.Table { return m.opts.Aggregator.Types }
 
 // MayHave reports whether a series is a source that has its memory. A guard that stands by can't tell.
 func (m *Merging) MayHave(offered, forwarded series.Labels) bool {
-	_, known := m.current.Load().RouteOf(offered, forwarded)
-	return known || m.standby.Load()
+	return m.standby.Load() || m.current.Load().Has(offered, forwarded)
 }
 
 // IsEmpty reports whether nothing would be lost with the tenant.
@@ -188,7 +187,7 @@ func (m *Merging) Route(ctx context.Context, w *Write) (failure remotewrite.Answ
 	}
 	for _, change := range w.Admitted.Changes {
 		if i, found := slices.BinarySearch(w.Sources, change.Entry); found {
-			b.Sources[i].Moved = true
+			b.Sources[i].Moved, b.Sources[i].WasMerged = true, change.WasMerged
 		}
 	}
 	m.hasSources.Store(true)

@@ -1,0 +1,33 @@
+package merge_test
+
+import (
+	"testing"
+	"time"
+)
+
+func (r *rig) delta(v float64, ago time.Duration) entry {
+	e := r.at(v, "sent_total")
+	e.delta, e.samples[0].Timestamp = true, e.samples[0].Timestamp-ago.Milliseconds()
+	return e
+}
+
+func TestDeltasAddUpAndARepeatedOneCountsOnce(t *testing.T) {
+	r := newRig(t)
+	r.wait(scrape)
+	r.scrapes(3, func(float64) []entry { return []entry{r.delta(5, 0)} })
+	r.write(r.delta(5, scrape))
+	r.wait(scrape)
+	r.write(r.delta(7, 0))
+	r.wait(time.Second)
+	r.write(r.delta(100, scrape+time.Second)) // it was overtaken
+	r.wait(testWindow / 2)
+	r.wantRises("sent_total", 122, 122, 100)
+	if r.last("sent_total").isStale() {
+		t.Error("an idle series of deltas has a stale marker")
+	}
+
+	r.wait(2 * testWindow)
+	r.write(r.delta(200, 0))
+	r.wait(scrape)
+	r.wantRises("sent_total", 322, 322, 200)
+}

@@ -1,0 +1,116 @@
+package timelines
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/prometheus/common/model"
+)
+
+// histogram has had n times one observation up to 5, four more up to 50, four up to 100 and one above: a median of 50.
+func (r *rig) histogram(user string, n float64, bounds ...string) (points []point) {
+	for i, share := range []float64{1, 4, 8, 10} {
+		points = append(points, r.at(n*share, `work_bucket{le=%q,user=%q}`, append(bounds, "+Inf")[i], user))
+	}
+	return append(points, r.at(n*10, `work_count{user=%q}`, user), r.at(n*700, `work_sum{user=%q}`, user))
+}
+
+func TestBoundsAreNumbers(t *testing.T) {
+	r := newRig(t, dropUser)
+	r.scrapes(0, 20, func(i float64) []point {
+		return append(r.histogram("prometheus", i, "5.0", "50.0", "100.0"), r.histogram("vmagent", i, "5", "50", "1e2")...)
+	})
+	r.wantBetween(`histogram_quantile(0.5, rate(work_bucket[1m]))`, time.Minute, 62.5, 62.5)
+	r.wantBetween(`count(work_bucket)`, 0, 4, 4)
+	r.wantIncrease(`work_bucket{le="5.0"}`, 38, 38)
+	if got := r.report().ForwardedSeries; got != 6 {
+		t.Errorf("%d series are reported as forwarded, want 6", got)
+	}
+}
+
+func TestValuesThatFallAndRiseAreAGauge(t *testing.T) {
+	for _, name := range []string{"jvm_thread_count", "pool_connections_total", "worker_queue_Sum"} {
+		r := newRig(t, dropUser)
+		r.scrapes(0, 9, func(i float64) []point {
+			v := []float64{10, 14}[int(i)%2]
+			return r.users(name, v, v)
+		})
+		r.wantValues(name, 20, 28, 20, 28, 20, 28, 20, 28, 20)
+	}
+}
+
+func TestACountThatNeverChangesIsAGauge(t *testing.T) {
+	r := newRig(t, dropUser)
+	r.scrapes(0, 3, func(float64) []point { return r.users("cpu_count", 8, 16) })
+	r.scrapes(0, 2, func(float64) []point { return r.users("cpu_count", 8, stale) })
+	r.wantValues("cpu_count", 24, 24, 24, 8, 8)
+}
+
+func TestValuesThatOnlyRiseAreACounter(t *testing.T) {
+	r := newRig(t, dropUser)
+	r.scrapes(0, 4, func(i float64) []point { return r.users("node_vmstat_pgfault", 1e6+10*i, 1e6+10*i) })
+	r.scrapes(4, 8, func(i float64) []point { return r.users("node_vmstat_pgfault", 1e6+10*i, 10*(i-3)) })
+	r.wantIncrease("node_vmstat_pgfault", 140, 140)
+
+	r.crash()
+	r.scrapes(8, 12, func(i float64) []point { return r.users("node_vmstat_pgfault", 1e6+10*i, 10*(i-3)) })
+	r.wantIncrease("node_vmstat_pgfault", 200, 220)
+}
+
+func TestWhatCantBeAddedUpIsNot(t *testing.T) {
+	started := float64(epoch.Unix() - 3600)
+	for name, want := range map[string]float64{
+		"client_seconds_max": 0.25, "pool_min_ready": 0.25, "oldest_job_age_seconds": 0.25, "disk_used_percent": 0.25,
+		"room_temperature": 0.25, "backup_finished": started,
+	} {
+		for _, hasMetadata := range []bool{false, true} {
+			r := newRig(t, dropUser)
+			if hasMetadata {
+				r.declare(r.from, map[string]model.MetricType{name: model.MetricTypeGauge})
+			}
+			r.scrapes(0, 3, func(float64) []point { return r.users(name, slices.Repeat([]float64{want}, 256)...) })
+			r.wantValues(name, want, want, want)
+		}
+	}
+}
+
+func TestVmrangeIsABucketLabel(t *testing.T) {
+	scrape := func(r *rig, i float64) (points []point) {
+		for _, user := range []string{"a", "b"} {
+			points = append(points, r.at(i, `work_bucket{vmrange="1...2",user=%q}`, user), r.at(i+max(i-5, 0), `work_count{user=%q}`, user))
+			if i > 5 {
+				points = append(points, r.at(i-5, `work_bucket{vmrange="8...9",user=%q}`, user))
+			}
+		}
+		return points
+	}
+	r := newRig(t, dropUser)
+	r.scrapes(0, 10, func(i float64) []point { return scrape(r, i) })
+	r.wantValues(`work_bucket{vmrange="8...9"}`, 2, 4, 6, 8)
+	r.wantIncrease(`work_bucket{vmrange="1...2"}`, 18, 18)
+
+	r = newRig(t, "rewrites: [{name: a, drop_labels: [vmrange]}]")
+	r.scrapes(0, 10, func(i float64) []point { return scrape(r, i) })
+	if buckets := r.stored.Select(t, "work_bucket"); len(buckets) > 0 {
+		t.Errorf("buckets without a range are stored: %v", buckets)
+	}
+	r.wantIncrease("work_count", 26, 26)
+}
+
+func TestRulesNameTheGaugesThatTheyAddUpAndTheTypesThatAreGuesses(t *testing.T) {
+	for _, dryRun := range []string{"true", "false"} {
+		r := newRig(t, "rewrites: [{name: a, drop_labels: [user], dry_run: "+dryRun+"}]\nmerges: [{match: stated, as: sum}]")
+		r.declare(r.from, map[string]model.MetricType{"sessions": model.MetricTypeGauge, "sent": model.MetricTypeCounter})
+		r.scrapes(0, 3, func(i float64) (points []point) {
+			for _, name := range []string{"sessions", "sent", "stated", "hits_total", "queue", "worker_inputBytes_Count"} {
+				points = append(points, r.users(name, i, i)...)
+			}
+			return slices.Concat(points, r.histogram("a", i, "1", "2", "3"), r.histogram("b", i, "1", "2", "3"))
+		})
+		rule := r.report().Rules[0]
+		if !slices.Equal(rule.SummedGauges, []string{"queue", "sessions"}) || !slices.Equal(rule.GuessedTypes, []string{"queue", "worker_inputBytes_Count"}) {
+			t.Errorf("with dry_run: %s it adds up %v, and guesses %v", dryRun, rule.SummedGauges, rule.GuessedTypes)
+		}
+	}
+}

@@ -1,0 +1,242 @@
+package timelines
+
+import (
+	"bytes"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/prometheus/prompb"
+
+	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/remotewrite"
+	"github.com/cardguard/cardguard/series"
+)
+
+func (r *rig) answerAll(answer remotewrite.Answer) {
+	r.fault = func(*prompb.WriteRequest) (remotewrite.Answer, bool) { return answer, false }
+}
+
+// outputs makes a scrape of n merged counters.
+func (r *rig) outputs(n int, v float64) (points []point) {
+	for i := range 2 * n {
+		ls := series.FromStrings(series.NameLabel, "hits_total", "n", fmt.Sprint(i/2), "user", fmt.Sprint(i%2))
+		points = append(points, point{ls, series.Sample{Timestamp: r.now.UnixMilli(), Value: v}})
+	}
+	return points
+}
+
+func labelOf(ts prompb.TimeSeries, name string) string {
+	for _, l := range ts.Labels {
+		if l.Name == name {
+			return l.Value
+		}
+	}
+	return ""
+}
+
+func token(secret string) upstream.Sender {
+	return upstream.Sender{Credentials: series.NewHasher(1).Text(secret), Header: http.Header{"Authorization": {secret}}}
+}
+
+func (r *rig) wantWarning(about string) {
+	r.Helper()
+	if warnings := r.report().Warnings; !strings.Contains(strings.Join(warnings, " "), about) {
+		r.Errorf("the warnings don't mention %q: %q", about, warnings)
+	}
+}
+
+func (r *rig) wantNotOnDisk(secret string) {
+	r.Helper()
+	files, err := filepath.Glob(filepath.Join(r.folder, "*"))
+	r.check(err)
+	for _, file := range files {
+		if data, _ := os.ReadFile(file); bytes.Contains(data, []byte(secret)) {
+			r.Errorf("%s holds %q", filepath.Base(file), secret)
+		}
+	}
+}
+
+func TestWhatACleanStopCantSendIsSentAfterTheStart(t *testing.T) {
+	for _, from := range []upstream.Sender{{}, token("top-secret")} {
+		r := newRig(t, dropUser)
+		r.from = from
+		r.scrapes(0, 4, func(i float64) []point { return r.outputs(3, i) })
+		r.answerAll(remotewrite.Answer{Status: http.StatusServiceUnavailable})
+		r.write(r.outputs(3, 4)...)
+		r.stop()
+		r.wantNotOnDisk("top-secret")
+
+		r.fault = nil
+		r.open(r.folder)
+		if r.wait(interval); from.Credentials == 0 {
+			r.wantValues(`hits_total{n="2"}`, 0, 2, 4, 6, 8)
+		}
+		r.scrapes(5, 7, func(i float64) []point { return r.outputs(3, i) })
+		r.wantValues(`hits_total{n="2"}`, 0, 2, 4, 6, 8, 10, 12)
+	}
+}
+
+func TestAFewRefusedSeriesHoldUpNoOthers(t *testing.T) {
+	isRefused := func(ts prompb.TimeSeries) bool { return strings.HasSuffix(labelOf(ts, "n"), "77") }
+	for says, mostRequests := range map[string]int{"per-user series limit exceeded (err-mimir-max-series-per-user)": 21, "over the limit": 160} {
+		r := newRig(t, dropUser)
+		r.fault = func(request *prompb.WriteRequest) (remotewrite.Answer, bool) {
+			sent := len(request.Timeseries)
+			if request.Timeseries = slices.DeleteFunc(request.Timeseries, isRefused); len(request.Timeseries) < sent {
+				return remotewrite.Answer{Status: http.StatusBadRequest, Body: []byte(says)}, true
+			}
+			return remotewrite.Answer{Status: http.StatusNoContent}, true
+		}
+		for i := range 10 {
+			r.write(r.outputs(4000, float64(i))...)
+			r.wait(2 * time.Second)
+		}
+		if fresh := r.stored.Value(t, "count(hits_total == 18)", r.now); fresh != 3960 || r.requests > mostRequests {
+			t.Errorf("%v series are fresh after %d requests, where the storage says %q", fresh, r.requests, says)
+		}
+		r.wantWarning("refuses merged samples")
+	}
+}
+
+func TestRetryAfterIsObeyed(t *testing.T) {
+	r := newRig(t, dropUser)
+	r.scrapes(0, 4, func(i float64) []point { return r.outputs(3, i) })
+	r.answerAll(remotewrite.Answer{Status: http.StatusTooManyRequests, RetryIn: 30 * time.Second})
+	r.write(r.outputs(3, 4)...)
+	r.requests = 0
+	r.wait(29 * time.Second)
+	if answer := r.try(r.from, r.outputs(3, 5)); r.requests != 1 || answer.Status != http.StatusServiceUnavailable {
+		t.Errorf("the storage got %d requests, and a sender %d", r.requests, answer.Status)
+	}
+	r.wantWarning("upstream is failing")
+	r.fault = nil
+	r.wait(3 * time.Second)
+	r.wantValues(`hits_total{n="2"}`, 0, 2, 4, 6, 8)
+}
+
+func TestSendersWaitWhenTheQueueIsTwoScrapesBehind(t *testing.T) {
+	r := newRig(t, dropUser)
+	r.scrapes(0, 4, func(i float64) []point { return r.outputs(100, i) })
+	// A backlog comes faster than a flush, so only the senders' waiting lets the queue catch up.
+	for i := range 1500 {
+		r.write(shifted(time.Duration(i)*time.Millisecond*100, r.outputs(100, float64(4+i))...)...)
+		if pending := r.guard.Stats().MergedPending; pending > 100_000 {
+			t.Fatalf("%d samples wait", pending)
+		}
+	}
+	r.wantWarning("two scrapes behind")
+	r.wait(3 * time.Minute)
+	r.wantIncrease(`hits_total{n="7"}`, 2*1503, 2*1503)
+}
+
+func TestSendersWithTheirOwnTokensNeverWriteOverEachOther(t *testing.T) {
+	for _, sourcesOfB := range []int{1, 2} {
+		r := newRig(t, dropUser)
+		scrape := func(withA bool) {
+			seconds := r.now.Sub(epoch).Seconds()
+			if r.from = token("a"); withA {
+				r.write(r.at(1e6+seconds, `hits_total{user="a1"}`), r.at(seconds, `hits_total{user="a2"}`))
+			}
+			r.wait(interval / 3)
+			r.from = token("b")
+			r.write([]point{r.at(10*seconds, `hits_total{user="b1"}`), r.at(5e6+10*seconds, `hits_total{user="b2"}`)}[:sourcesOfB]...)
+			r.wait(interval * 2 / 3)
+		}
+		for range 20 {
+			scrape(true)
+		}
+		want := 2 + 10*float64(sourcesOfB)
+		r.wantBetween(rate, 90*time.Second, want, want)
+
+		for range 120 {
+			scrape(false)
+		}
+		r.wantBetween(`count(hits_total{cardguard_sender=""}) == count(hits_total)`, 30*time.Minute, 1, 1)
+		r.wantBetween(rate, 90*time.Second, 0, want*1.1)
+		if refusals := r.stored.Refusals(); len(refusals) > 0 {
+			t.Errorf("the storage has refused %v", refusals)
+		}
+	}
+}
+
+func TestARequestHoldsOneHAPair(t *testing.T) {
+	r := newRig(t, dropUser)
+	r.guard.SetRules(r.parse(dropUser).WithClusterLabel("prometheus"))
+	r.fault = func(request *prompb.WriteRequest) (remotewrite.Answer, bool) {
+		for _, ts := range request.Timeseries {
+			for _, name := range []string{"prometheus", "__replica__"} {
+				if labelOf(ts, name) != labelOf(request.Timeseries[0], name) {
+					t.Errorf("a request has two values of %s", name)
+				}
+			}
+		}
+		return remotewrite.Answer{Status: http.StatusNoContent}, true
+	}
+	for i := range 6 {
+		for n := range 4 {
+			const format = `hits_total{prometheus="%d",__replica__="%d",user="%d"}`
+			r.write(r.at(float64(i), format, n/2, n%2, 0), r.at(float64(i), format, n/2, n%2, 1))
+		}
+		r.wait(interval)
+	}
+	r.wantIncrease("hits_total", 4*10, 4*10)
+}
+
+func TestARuleThatAddsALabelCostsNoSeries(t *testing.T) {
+	const n = 50_000
+	r := newRigWithin(t, noRules, 256<<20*n/500_000)
+	scrape := func() {
+		for batch := range slices.Chunk(r.outputs(n/2, 1), 2000) {
+			r.write(batch...)
+		}
+		r.wait(interval)
+	}
+	scrape()
+	before := r.guard.Memory().Used()
+	r.reload("rewrites: [{name: a, relabel_configs: [{target_label: env, replacement: prod}]}]")
+	scrape()
+	if got := r.stored.Value(t, `count(hits_total{env="prod"})`, r.now); got != n {
+		t.Errorf("%v of %d series flow", got, n)
+	}
+	t.Logf("each is charged %d bytes more", (r.guard.Memory().Used()-before)/n)
+}
+
+func TestTheMetricThatFillsTheMemoryGoesWithout(t *testing.T) {
+	r := newRigWithin(t, dropUser, 4<<20)
+	flood := func(i float64) (points []point) {
+		for n := range 4000 {
+			points = append(points, r.at(1, `flood_total{user="%v-%d"}`, i, n))
+		}
+		return points
+	}
+	r.scrapes(0, 14, flood)
+	r.scrapes(14, 18, func(i float64) []point { return append(flood(i), r.outputs(25, i)...) })
+	r.wantIncrease("hits_total", 25*6, 25*6)
+
+	r.wantWarning("flood_total")
+	for selector, want := range map[string]report.Verdict{`flood_total{user="17-3999"}`: report.Dropped, `flood_total{user="0-1"}`: report.Merged} {
+		if e, err := r.guard.Explain("", selector); err != nil || e.Verdict != want || strings.Contains(e.Reason, "--memory.limit") != (want == report.Dropped) {
+			t.Errorf("%s is explained as %+v (%v)", selector, e, err)
+		}
+	}
+}
+
+func TestValuesThatALaterRuleRemovesAreNotSaved(t *testing.T) {
+	r := newRig(t, "rewrites: [{name: a, drop_labels: [pod]}]")
+	scrape := func(i float64) []point {
+		return []point{r.at(i, `hits_total{pod="a",user="jane-doe"}`), r.at(i, `hits_total{pod="b",user="jane-doe"}`)}
+	}
+	r.scrapes(0, 4, scrape)
+	r.reload("rewrites: [{name: a, drop_labels: [pod, user]}]")
+	r.answerAll(remotewrite.Answer{Status: http.StatusServiceUnavailable})
+	r.write(scrape(4)...)
+	r.restart()
+	r.wantNotOnDisk("jane-doe")
+}
