@@ -38,6 +38,13 @@ func (p *player) warm(ctx context.Context) error {
 		}
 	}
 	p.waitUntil(ctx, firstEnded, p.measured()[0])
+	// Under a rule that removes labels, a guard with no state sends its first scrapes late.
+	owed := p.want.least.Plain * len(p.warmUp())
+	for until := time.Now().Add(p.slice / 3); p.proxy.paced() && p.want.least == p.want.most && time.Now().Before(until); sleep(ctx, 20*time.Millisecond) {
+		if got, _ := p.sink.Delivered(); got.Plain >= owed {
+			break
+		}
+	}
 	return nil
 }
 

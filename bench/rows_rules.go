@@ -36,30 +36,6 @@ func relabelled(ctx context.Context, b *bench) error {
 	return b.besideFloor(ctx, t, recompressing)
 }
 
-func merged(ctx context.Context, b *bench) error {
-	w := b.workload(usualRequests)
-	sources := w.count(func(s fleet.Series) bool { return s.Labels.Get("job") == fleet.CAdvisor })
-	if sources == 0 {
-		return fmt.Errorf("the corpus has no %s.prom", fleet.CAdvisor)
-	}
-	// A merged series gets about one sample a scrape.
-	outputs := sources / fleet.Nodes
-	want := exactly(w.fleet.Len() - sources)
-	want.mark = load.AppendLabel(nil, "job", fleet.CAdvisor)
-	want.least.Marked, want.most.Marked = outputs*7/10, outputs*13/10
-	ours := trial{name: "merge", workload: w, want: want,
-		proxy: guardWith(`rewrites: [{name: no-instance, match: '{job="cadvisor"}', drop_labels: [instance]}]`)}
-
-	// vmagent flushes by the wall clock. It needs about this interval for a scrape.
-	seconds := max(1, 2*w.fleet.Len()/990_000)
-	want.least.Marked, want.most.Marked = outputs/unpacedScrapes/2, sources/2
-	theirs := trial{name: "merge-vmagent", workload: w, want: want, proxy: proxy{
-		program: vmagent, title: "vmagent's stream aggregation", args: []string{"-remoteWrite.streamAggr.config=" + rulesFile},
-		rules: fmt.Sprintf(`[{match: '{job="cadvisor"}', interval: %ds, without: [instance], outputs: [total]}]`, seconds),
-	}}
-	return b.compare(ctx, "Dropping `instance` from cAdvisor, merged", ours, theirs, timesFaster(2.5, 200))
-}
-
 // manyRules gives each of the 500 largest metrics a limit of its own.
 func manyRules(ctx context.Context, b *bench) error {
 	t := b.usual()

@@ -26,6 +26,8 @@ type trial struct {
 	proxy proxy
 	want  delivery
 	watch watcher
+	// delay is how long the sink takes to answer.
+	delay time.Duration
 }
 
 // A delivery is the samples that the sink must get in each scrape, on average.
@@ -111,7 +113,7 @@ func (b *bench) try(ctx context.Context, t trial) (r result, err error) {
 		return r, ctx.Err()
 	}
 	b.record(t.workload)
-	sink := &load.Sink{Mark: t.want.mark}
+	sink := &load.Sink{Mark: t.want.mark, Delay: t.delay}
 	server := httptest.NewServer(sink)
 	defer server.Close()
 	s, err := b.start(ctx, t.proxy, t.workload, server.URL+"/api/v1/write")

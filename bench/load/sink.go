@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/golang/snappy"
 	"google.golang.org/protobuf/encoding/protowire"
@@ -18,6 +19,8 @@ type Delivered struct{ Plain, Marked int }
 type Sink struct {
 	// Mark, if set, is looked for in the bytes of each 1.0 series.
 	Mark []byte
+	// Delay is how long it takes to answer.
+	Delay time.Duration
 
 	mu        sync.Mutex
 	delivered Delivered
@@ -48,6 +51,7 @@ func (s *Sink) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	v2 := r.Header.Get("Content-Type") == contentTypeV2
 	got, err := s.count(buffers, v2)
+	time.Sleep(s.Delay)
 
 	s.mu.Lock()
 	s.delivered = Delivered{s.delivered.Plain + got.Plain, s.delivered.Marked + got.Marked}

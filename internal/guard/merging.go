@@ -6,17 +6,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/cardguard/cardguard/internal/metrictype"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
 
-// maxMergedMetrics is how many of a rule's metrics are looked at for its doubts.
-const maxMergedMetrics = 2000
-
 // withDoubts names each rule's gauges that are added up, and its types that are guesses.
 func (v view) withDoubts(rules []report.Rule) []report.Rule {
-	merged := v.t.ledger.MergedMetrics(maxMergedMetrics)
+	merged := v.t.admission.MergedMetrics(metrictype.MaxDoubted)
 	for i := range rules {
 		rules[i].SummedGauges, rules[i].GuessedTypes = v.t.merging.Types().Doubts(v.t.guard.currentRules(), merged[rules[i].Name])
 	}

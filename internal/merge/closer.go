@@ -49,7 +49,7 @@ func (k *closer) closeSlots(g *group, draining bool) {
 
 func (k *closer) closeSlot(g *group, s *slot) {
 	c, isFirst := &k.clock, !g.is(groupStarted)
-	if isFirst && g.rows.list[0].is(rowDelta) {
+	if isFirst && g.isDelta() {
 		g.emitZero(s.timestamp-1, &k.out)
 	}
 	g.addSlot(s, c)
@@ -68,7 +68,7 @@ func (k *closer) closeSlot(g *group, s *slot) {
 
 // start prepares a group's first slot, which it may change. It reports whether that can close.
 func (k *closer) start(g *group, s *slot) bool {
-	if !s.draining && !g.rows.list[0].is(rowDelta) && k.seenJobs != nil {
+	if !s.draining && !g.isDelta() && k.seenJobs != nil {
 		k.seenJobs[g.job] = true
 	}
 	if g.is(groupHeld) {
@@ -214,7 +214,7 @@ func (k *closer) age(g *group) {
 			}
 		}
 		// A sender of deltas leaves out the series that are idle, so silence is no end.
-		if isSilent && !g.columns.isOwed() && (len(g.rows.list) == 0 || !g.rows.list[0].is(rowDelta)) {
+		if isSilent && !g.columns.isOwed() && !g.isDelta() {
 			g.end(g.cursor+max(g.width(c)*9/10, 1), &k.out)
 		}
 	}

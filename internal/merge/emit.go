@@ -36,7 +36,7 @@ func (g *group) emit(timestamp int64, c *clock, out *outbox) {
 func (g *group) emitZero(timestamp int64, out *outbox) {
 	for i := 0; i < len(g.columns.list) && timestamp > g.cursor; i++ {
 		var extra *Extra
-		if h := g.rows.nativeOf(g.rows.list[0].first); h != nil {
+		if h := g.rows.nativeOf(g.rows.list[len(g.rows.list)-1].first); h != nil {
 			extra = &Extra{Histogram: emptyLike(h)}
 		}
 		out.add(g.columns.list[i].series, timestamp, 0, extra)

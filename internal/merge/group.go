@@ -85,6 +85,11 @@ func (g *group) size() int {
 	return groupBytes + g.rows.size() + g.columns.size()
 }
 
+// isDelta goes by the last row, since the first may be one that is only waited for.
+func (g *group) isDelta() bool {
+	return len(g.rows.list) > 0 && g.rows.list[len(g.rows.list)-1].is(rowDelta)
+}
+
 // width is the scrape interval, or a tick while that is unknown.
 func (g *group) width(c *clock) int64 {
 	if g.interval == 0 {
@@ -293,7 +298,7 @@ func (g *group) add(r *row, id scrapeID, s *slot, c *clock) {
 // mayHaveCounted reports whether a scrape may be the retry of a request that a lost group took in. Retries come first.
 func (g *group) mayHaveCounted(id scrapeID) bool {
 	scrape := g.rows.at(id)
-	return scrape.timestamp <= g.floor && (int32(scrape.arrived-g.born) <= sendDeadline || g.rows.list[0].is(rowDelta))
+	return scrape.timestamp <= g.floor && (int32(scrape.arrived-g.born) <= sendDeadline || g.isDelta())
 }
 
 // countsFirstValues reports whether a source is new, so that its first values are a rise.

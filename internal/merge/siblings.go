@@ -118,7 +118,7 @@ func (g *group) chooseNumber(least uint16, plainIsTaken bool, c *clock, draining
 func (k groupKey) numberKey(member uint64) uint64 { return k.sourceKey(member) ^ uint64(k.output) }
 
 func (x *index) rememberNumber(g *group, c *clock, out *outbox) {
-	key := g.key.numberKey(g.rows.list[0].member)
+	key := g.key.numberKey(g.rows.list[len(g.rows.list)-1].member)
 	o := x.ensureOutput(key, c)
 	if o.idleSince = c.ticks; !o.merged || o.firstValues != uint8(g.number) {
 		o.merged, o.firstValues = true, uint8(g.number)

@@ -204,7 +204,7 @@ func (g *group) mayBeEither() bool {
 
 // hasSeenEnough reports whether a new group knows its sources and its type.
 func (g *group) hasSeenEnough(s *slot, c *clock) bool {
-	if g.rows.list[0].is(rowDelta) {
+	if g.isDelta() {
 		return true // deltas add up in any order
 	}
 	intervals, waited := int64(2), s.waited

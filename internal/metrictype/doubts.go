@@ -7,6 +7,9 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
+// MaxDoubted is how many of a rule's metrics are looked at.
+const MaxDoubted = 2000
+
 // Doubts sorts out, among the metrics that a rule merges, those that a person should look at:
 // gauges that are added up on no one's word, and types that are guesses. Both lists are sorted.
 func (t *Table) Doubts(rules *policy.Rules, metrics []string) (summedGauges, guessedTypes []string) {

@@ -51,6 +51,17 @@ func summary(a *Analysis) string {
 	return text
 }
 
+func TestRulesNameSummedGaugesAndGuessedTypes(t *testing.T) {
+	body := "# TYPE sessions gauge\nsessions{a=\"1\"} 1\n# TYPE sent counter\nsent{a=\"1\"} 1\njobs_count{a=\"1\"} 1\n"
+	a, err := Run(optionsFor(t, `rewrites: [{name: r, drop_labels: [a]}]`), fetch.Body{Name: "body", Text: body})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if r := a.Report(10).Rules[0]; !slices.Equal(r.SummedGauges, []string{"sessions"}) || !slices.Equal(r.GuessedTypes, []string{"jobs_count"}) {
+		t.Errorf("it adds up %v, and guesses %v", r.SummedGauges, r.GuessedTypes)
+	}
+}
+
 func TestWhatRulesDo(t *testing.T) {
 	const histograms = `h_bucket{a="1",le="1"} h_bucket{a="1",le="+Inf"} h_bucket{a="2",le="1"} h_bucket{a="2",le="+Inf"}
 		other h_sum{a="1"} h_sum{a="2"} h_count{a="1"} h_count{a="2"}`

@@ -9,6 +9,7 @@ import (
 	"github.com/cardguard/cardguard/internal/cli/scrape"
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/metrictype"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
@@ -19,6 +20,9 @@ import (
 type rules struct {
 	*Analysis
 	admission *admission.Controller
+	types     *metrictype.Table
+	// lastFamily is that of the last TYPE line that types has had.
+	lastFamily string
 
 	// A unit is some plain series, or all the parts of a histogram or summary with every source of theirs.
 	units []unit
@@ -52,6 +56,7 @@ func newRules(a *Analysis) *rules {
 	account := memory.NewBudget(math.MaxInt64 / 8).NewAccount(memory.Series)
 	r := &rules{
 		Analysis: a, admission: admission.New(admission.Options{Hasher: a.hasher, Series: account, Cache: account}),
+		types:   metrictype.NewTable(account),
 		sources: map[series.ID]*sources{}, exceeded: map[string]bool{},
 		matched: map[string]int{}, savedByMerging: map[string]int{},
 	}
@@ -61,6 +66,10 @@ func newRules(a *Analysis) *rules {
 
 func (r *rules) enqueue(w waiting, plan *policy.Plan) {
 	const plainAtOnce = 512
+	if w.line.Family != r.lastFamily {
+		r.lastFamily = w.line.Family
+		r.types.Learn(w.line.Family, w.line.Type)
+	}
 	for _, rule := range plan.Rewrites {
 		r.matched[rule.Name]++
 	}
@@ -170,9 +179,10 @@ func (r *rules) countMerged() {
 // report makes exact what a guard estimates: each series has one sample, so samples count series.
 func (r *rules) report(limit int) (all []report.Rule, savedByDryRuns int) {
 	all, savedByDryRuns = r.admission.Rules(report.Query{Limit: limit}, nil, nil)
+	merged := r.admission.MergedMetrics(metrictype.MaxDoubted)
 	for i := range all {
 		rule := &all[i]
-		if rule.DryRun {
+		if rule.SummedGauges, rule.GuessedTypes = r.types.Doubts(r.opts.Rules, merged[rule.Name]); rule.DryRun {
 			continue
 		}
 		dropped := int(rule.DroppedSamples)

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/prometheus/common/model"
 	"github.com/prometheus/prometheus/model/labels"
 
 	"github.com/cardguard/cardguard/series"
@@ -23,6 +24,9 @@ type Line struct {
 	// Number counts from 1. End is the offset in the body after the line.
 	Number, End int
 	text        string
+	// Family and Type are those of the last TYPE line.
+	Family string
+	Type   model.MetricType
 	// bound is the label that holds a number, given the last TYPE line.
 	bound string
 }
@@ -41,18 +45,19 @@ func Lines(body string) iter.Seq[Line] {
 				if !yield(line) {
 					return
 				}
-			} else if metricType, ok := declaredType(line.text); ok {
-				line.bound = boundOf(metricType)
+			} else if family, metricType, ok := declaredType(line.text); ok {
+				line.Family, line.Type, line.bound = family, model.MetricType(metricType), boundOf(metricType)
 			}
 		}
 	}
 }
 
 // declaredType reads a comment of the form "# TYPE name type".
-func declaredType(comment string) (metricType string, ok bool) {
+func declaredType(comment string) (family, metricType string, ok bool) {
 	hash, rest := cutWord(comment)
 	keyword, rest := cutWord(rest)
-	return rest[strings.LastIndexAny(rest, " \t")+1:], hash == "#" && keyword == "TYPE" && rest != ""
+	at := strings.LastIndexAny(rest, " \t") + 1
+	return strings.Trim(rest[:at], " \t\""), rest[at:], hash == "#" && keyword == "TYPE" && rest != ""
 }
 
 func boundOf(metricType string) string {

@@ -32,7 +32,7 @@ func Types(body string) iter.Seq2[string, model.MetricType] {
 	return func(yield func(string, model.MetricType) bool) {
 		for line := range strings.Lines(body) {
 			line = skipBlanks(strings.TrimRight(line, " \t\r\n"))
-			if typ, ok := declaredType(line); ok {
+			if _, typ, ok := declaredType(line); ok {
 				_, rest, _ := strings.Cut(line[:len(line)-len(typ)], "TYPE")
 				if !yield(strings.Trim(rest, " \t\""), model.MetricType(typ)) {
 					return

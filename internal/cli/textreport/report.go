@@ -170,6 +170,14 @@ func rules(p *terminal.Printer, rules []report.Rule) {
 	p.Table([]terminal.Column{
 		text("RULE"), text("KIND"), number("MATCHED"), number("SERIES SAVED"), number("SAMPLES DROPPED"), number("MERGED"), text("FULLEST BUDGET"),
 	}, rows)
+	for _, r := range rules {
+		if len(r.SummedGauges) > 0 {
+			p.Line(terminal.Plain, "%s adds up these gauges, unless `merges` says max or min: %s", r.Name, strings.Join(r.SummedGauges, ", "))
+		}
+		if len(r.GuessedTypes) > 0 {
+			p.Line(terminal.Plain, "%s guesses the types of these, which have no metadata: %s", r.Name, strings.Join(r.GuessedTypes, ", "))
+		}
+	}
 }
 
 func budget(b report.Budget, dryRun bool) (string, terminal.Style) {

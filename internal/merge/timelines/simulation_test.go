@@ -86,7 +86,6 @@ func TestSimulation(t *testing.T) {
 			s.judgeQuantiles()
 			s.judgeGauges()
 			if t.Failed() {
-				s.dump()
 				t.Logf("%d targets of %d senders, with %q", len(s.targets), len(s.senders), s.drawn)
 			}
 		})
