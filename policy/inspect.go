@@ -89,6 +89,11 @@ func (r *Rule) Reads() []string {
 	return names
 }
 
+// Spells reports whether a label value stands in the rule as it is, and so was copied from no series.
+func (r *Rule) Spells(value string) bool {
+	return r.Fold && value == Overflow || slices.ContainsFunc(r.steps, func(s *step) bool { return s.Replacement == value })
+}
+
 // MayChange reports whether a live rewrite could set, replace or remove a label.
 func (p *Planner) MayChange(label string) bool {
 	return slices.ContainsFunc(p.Rules(), func(r *Rule) bool { return r.Kind == Rewrite && !r.DryRun && r.mayChange(label) })

@@ -6,6 +6,7 @@ import (
 
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/rulestats"
+	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -222,6 +223,9 @@ func (d *decider) admitSource(o *offer, output Class, mark idtable.Entry) Class 
 		Action: Merge, epoch: d.rules.epoch, effects: source.effects[:0], Folded: len(o.folds) > 0,
 		Edit: &o.edit, EditID: d.env.Hasher.EditID(&o.edit), Hidden: o.plan.Hidden,
 	}
+	source.copies = slices.ContainsFunc(o.edit.Set, func(l series.Label) bool {
+		return l.Name != series.NameLabel && !slices.ContainsFunc(o.plan.Rewrites, func(r *policy.Rule) bool { return r.Spells(l.Value) })
+	})
 	for _, rule := range o.plan.Rewrites {
 		source.effects = append(source.effects, rulestats.Effect{Rule: d.stats.Of(rule), Kind: rulestats.Changes})
 	}

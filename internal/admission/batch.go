@@ -203,7 +203,7 @@ func (b *Batch) raise(barrier *barrier, timestamp int64) {
 
 func (b *Batch) hasLiveSample(i int) bool {
 	e := &b.Entries[i]
-	return e.Samples+e.Histograms > 0 && !(e.Stale && b.OnlyStale(i))
+	return e.Samples+e.Histograms > 0 && (!e.Stale || !b.OnlyStale(i))
 }
 
 // MaxReplicas is how many values of the replica labels a tenant may use in a window.

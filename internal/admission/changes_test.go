@@ -33,7 +33,7 @@ func TestARewriteMovesPlacesAndCountsNoneTwice(t *testing.T) {
 			change(limitOf(1000) + rewrite)
 			flowing := 600 + 100*i
 			r.wantCount(r.scrape(users(flowing+1, flowing+100), users(1, flowing)), flowing+100)
-			if used := r.rule("cap").Budgets[0].Used; used != flowing+100 || len(r.changes) != flowing {
+			if used := r.limit().Budgets[0].Used; used != flowing+100 || len(r.changes) != flowing {
 				r.Fatalf("the budget holds %d, and %d series have changed", used, len(r.changes))
 			}
 		}
@@ -60,7 +60,9 @@ func TestADropFreesPlacesAtOnce(t *testing.T) {
 func TestAChangeIsListedWithItsFormerEditUntilItIsSent(t *testing.T) {
 	r := newRig(t, 1, setEnv("a"))
 	r.scrape(users(1, 1))
-	r.restart(setEnv("b"))
+	r.reload(setEnv("b"))
+	r.guards[0].ForgetValues()
+	r.restart()
 	g := r.guards[0]
 	for attempt, finish := range []func(*Batch){g.Withdraw, g.Retry, g.Retry, g.Commit} {
 		b := r.lookUp(g, users(1, 1))

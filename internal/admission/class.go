@@ -43,6 +43,8 @@ type Decision struct {
 	Rule string
 
 	epoch uint32
+	// copies is true if Edit sets a value that comes from the series, rather than from a rule.
+	copies bool
 	// isOutput marks a forwarded series, which holds its group's places. If its
 	// Action is Merge, sources says how many offered series have led to it.
 	isOutput bool
@@ -79,7 +81,7 @@ func bit(set bool, value uint64) uint64 {
 // hash covers every field, or one that implies it.
 func (d *Decision) hash(h series.Hasher) uint64 {
 	flags := uint64(d.epoch)<<16 | uint64(d.Action)<<10 | uint64(d.sources)<<8 | bit(d.Shared, 1) | bit(d.Refused, 2) |
-		bit(d.Folded, 4) | bit(d.Foldable, 8) | bit(d.AllHidden, 16) | bit(d.isOutput, 32)
+		bit(d.Folded, 4) | bit(d.Foldable, 8) | bit(d.AllHidden, 16) | bit(d.isOutput, 32) | bit(d.copies, 64)
 	key := h.Chain(series.Mix(flags, d.EditID), d.Hidden)
 	for _, e := range d.effects {
 		key = series.Mix(key, e.Key())

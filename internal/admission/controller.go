@@ -155,7 +155,9 @@ func (c *Controller) ForgetValues() {
 		c.groups.forgetTeamNames()
 	}
 	c.rules.epoch++ // series that were planned in the meantime must come by again
-	c.env.journal.valuesSince = c.rules.epoch
+	if slices.ContainsFunc(c.rules.Rules(), func(r *policy.Rule) bool { return r.Kind == policy.Rewrite && !r.DryRun }) {
+		c.env.journal.valuesSince = c.rules.epoch
+	}
 }
 
 // Now returns the tenant's clock.

@@ -46,6 +46,7 @@ const (
 	classShared
 	classFolded
 	classIsSource
+	classCopies
 	classSourcesShift = iota
 )
 
@@ -65,7 +66,7 @@ type encoder struct {
 	clockMoved bool
 	// urgent is true if the record bears on the rest of the present scrape.
 	urgent bool
-	// An edit of before the epoch valuesSince may set values that rewrites now remove, so only their terms are stored.
+	// An edit of before the epoch valuesSince may copy values that rewrites now remove, so only their terms are stored.
 	valuesSince uint32
 	hasher      series.Hasher
 	// off is true while nothing is to be recorded.
@@ -133,13 +134,13 @@ func (e *encoder) defineClass(slot uint32, c Class) {
 	e.classes[slot] = c
 	e.op(opClass)
 	e.numbers(uint64(slot), c.group.id, uint64(c.sources)<<classSourcesShift|
-		bit(c.Action == Merge, classMerges)|bit(c.Shared, classShared)|bit(c.Folded, classFolded)|bit(!c.isOutput, classIsSource))
+		bit(c.Action == Merge, classMerges)|bit(c.Shared, classShared)|bit(c.Folded, classFolded)|bit(!c.isOutput, classIsSource)|bit(c.copies, classCopies))
 	if !c.isOutput {
 		e.texts(c.Edit.Remove)
 		e.Number(uint64(len(c.Edit.Set)))
 		for _, l := range c.Edit.Set {
 			e.Text(l.Name)
-			if c.epoch >= e.valuesSince || l.Name == series.NameLabel || l.Value == policy.Overflow {
+			if !c.copies || c.epoch >= e.valuesSince || l.Name == series.NameLabel || l.Value == policy.Overflow {
 				e.Text(l.Value)
 			} else {
 				e.Text("")

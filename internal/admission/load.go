@@ -243,7 +243,7 @@ func (l *loader) groupFor(stored *storedGroup) *group {
 func (stored *storedClass) decision(h series.Hasher) Decision {
 	d := Decision{
 		Shared: stored.flags&classShared != 0, Folded: stored.flags&classFolded != 0, isOutput: stored.edit == nil,
-		sources: min(sourceCount(stored.flags>>classSourcesShift), severalSources),
+		copies: stored.flags&classCopies != 0, sources: min(sourceCount(stored.flags>>classSourcesShift), severalSources),
 	}
 	if stored.flags&classMerges != 0 || !d.isOutput {
 		d.Action = Merge

@@ -46,7 +46,7 @@ func TestKnownSeriesDoNotWaitForTheJournal(t *testing.T) {
 	writer.Go(func() { g.Decide(r.lookUp(g, users(2, 2))) })
 	<-writing
 	r.want(r.offer(users(1, 1)), users(1, 1))
-	r.rule("cap")
+	r.limit()
 	close(done)
 	writer.Wait()
 }

@@ -21,7 +21,7 @@ func TestADryRunOverFlowingSeriesShowsWhatEnforcingGives(t *testing.T) {
 		for _, rules := range []string{dryLimit, limitOf(100)} {
 			change(rules)
 			r.wantCount(r.scrape(users(1, 1000)), 1000)
-			if got := r.rule("cap"); got.SeriesSaved != 0 || got.Budgets[0].Used != 1000 || got.Budgets[0].Max != 100 {
+			if got := r.limit(); got.SeriesSaved != 0 || got.Budgets[0].Used != 1000 || got.Budgets[0].Max != 100 {
 				r.Errorf("under %s the rule is %+v", rules, got)
 			}
 		}
@@ -34,14 +34,14 @@ func TestADryRunShowsItsRealUseAndPeak(t *testing.T) {
 	r.crash()
 	r.scrape(users(1, 1000))
 	want := report.Budget{By: map[string]string{}, Used: 1000, Peak: 1000, Max: 100, Refused: 900, RefusedSamples: 900}
-	if got := r.rule("cap"); got.SeriesSaved != 900 || fmt.Sprint(got.Budgets[0]) != fmt.Sprint(want) {
+	if got := r.limit(); got.SeriesSaved != 900 || fmt.Sprint(got.Budgets[0]) != fmt.Sprint(want) {
 		t.Errorf("the rule is %+v", got)
 	}
 	for range 6 {
 		r.wait(window.TicksPerSlice)
 		r.scrape(users(701, 1000))
 	}
-	if got := r.rule("cap"); got.SeriesSaved != 200 || got.Budgets[0].Used != 300 || got.Budgets[0].Peak != 1000 {
+	if got := r.limit(); got.SeriesSaved != 200 || got.Budgets[0].Used != 300 || got.Budgets[0].Peak != 1000 {
 		t.Errorf("after 700 have ended, the rule is %+v", got)
 	}
 	r.reload(limitOf(100))
@@ -97,7 +97,7 @@ func TestBudgetsThatRefuseComeFirstWithTheirCounts(t *testing.T) {
 			r.scrape(ofTeam("full", 10), ofTeam("exploding", 900), ofTeam("banned", 5), ofTeam("small", 1))
 		}
 		var got []string
-		for _, b := range r.rule("cap").Budgets {
+		for _, b := range r.limit().Budgets {
 			got = append(got, fmt.Sprint(b.By["namespace"], " ", b.Used, b.Refused, b.RefusedSamples))
 		}
 		if want := []string{"exploding 10 890 2670", "banned 0 5 15", "full 10 0 0", "small 1 0 0"}; !slices.Equal(got, want) {

@@ -205,12 +205,11 @@ func (h *histograms) close(family uint64) {
 }
 
 // end forgets a family, so that it needs room for all its parts if it comes back.
-func (h *histograms) end(key uint64) (existed bool) {
-	if existed = h.families.Delete(key) != 0; existed {
+func (h *histograms) end(key uint64) {
+	if h.families.Delete(key) != 0 {
 		h.journal.delete(familiesTable, key)
 	}
 	h.close(key)
-	return existed
 }
 
 func (h *histograms) beginSlice() {

@@ -231,9 +231,10 @@ func (r *rig) report(merged map[string]int) (rules map[string]report.Rule, saved
 	return rules, savedByDryRuns
 }
 
-func (r *rig) rule(name string) report.Rule {
+// limit reports on the rule that most tests have.
+func (r *rig) limit() report.Rule {
 	rules, _ := r.report(nil)
-	return rules[name]
+	return rules["cap"]
 }
 
 // numbered returns format with each number from first to last.

@@ -32,7 +32,7 @@ func TestAllPodsAreReplacedAndRolledBack(t *testing.T) {
 					between(r)
 					r.want(r.scrape(pod(first, 53), pod(first+1, 53)), pods(first, first+1, 53))
 					between(r)
-					if b := r.rule("cap").Budgets[0]; b.Used != 106 || b.Refused != 0 || b.Starting != 0 {
+					if b := r.limit().Budgets[0]; b.Used != 106 || b.Refused != 0 || b.Starting != 0 {
 						r.Errorf("the budget is %+v", b)
 					}
 				}
@@ -62,7 +62,7 @@ func TestARollingDeployNeedsRoomForOnePod(t *testing.T) {
 		for oldest := 1; oldest <= 20; oldest++ {
 			running := withHistogram(oldest, oldest+10)
 			r.want(r.scrape(slices.Collect(slices.Chunk(running, 2))...), running)
-			if b := r.rule("cap").Budgets[0]; b.Used != 88 || b.Starting != 8 {
+			if b := r.limit().Budgets[0]; b.Used != 88 || b.Starting != 8 {
 				r.Fatalf("beside pod %d the budget is %+v", oldest, b)
 			}
 			r.scrape(stale(withHistogram(oldest, oldest)), withHistogram(oldest+1, oldest+10))
@@ -183,7 +183,7 @@ func TestADryRunSeesARolloutAsEnforcingWould(t *testing.T) {
 	r.scrape(pod(1, 10))
 	r.scrape(stale(pod(1, 10)))
 	r.scrape(pod(2, 13))
-	if got := r.rule("cap"); got.SeriesSaved != 2 || got.Budgets[0].Used != 13 {
+	if got := r.limit(); got.SeriesSaved != 2 || got.Budgets[0].Used != 13 {
 		t.Errorf("the rule is %+v", got)
 	}
 }

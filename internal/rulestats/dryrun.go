@@ -83,8 +83,8 @@ func (s *Stats) TryDryRuns(f *Forwarded) {
 			f.edit.Diff(plan.Labels, to)
 			to = f.edit.Apply(nil, together)
 		}
-		together, changed = append(f.labels[0][:0], to...), true
-		f.labels[0] = together
+		f.labels[0] = append(f.labels[0][:0], to...)
+		together, changed = f.labels[0], true
 	}
 	for _, dry := range plan.DryRuns {
 		if dry.Dropped {
