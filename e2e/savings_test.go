@@ -44,7 +44,8 @@ func shopScrape() string {
 		target := fmt.Sprintf(`job="shop",instance="10.0.0.%d:80",pod="shop-%[1]d"`, pod)
 		fmt.Fprintf(&b, "up{%s} 1\nlag_seconds{%[1]s} %d\nunread_bytes{%[1]s} 1\n", target, pod*7%20)
 		for route := range 4 {
-			of := fmt.Sprintf(`%s,route="/%d"`, target, route)
+			// Without a route, a histogram's parts merge into one though their rules differ.
+			of := strings.TrimSuffix(fmt.Sprintf(`%s,route="/%d"`, target, route), `,route="/0"`)
 			fmt.Fprintf(&b, "requests_total{%s,code=\"200\"} 9000\nrequests_total{%[1]s,code=\"500\"} %d\n", of, 100+pod)
 			for i, le := range []string{"0.1", "1.0", "10.0", "+Inf"} {
 				fmt.Fprintf(&b, "latency_seconds_bucket{%s,le=%q} %d\n", of, le, 1000*min(i+1, 3)+pod*route)

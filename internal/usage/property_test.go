@@ -63,10 +63,15 @@ func ask(s *promtest.Storage, expr string) (promql.Matrix, error) {
 // play sends the whole world through a guard.
 func (c *trial) play(rules *policy.Rules) *pipeline {
 	p := newPipeline(c.T, rules)
-	defer p.close()
+	if c.seed%4 == 0 {
+		p.pace = 50 * time.Millisecond
+	}
 	p.write(&prompb.WriteRequest{Metadata: c.world.metadata})
 	for _, scrape := range c.world.scrapes {
 		p.scrape(scrape)
+	}
+	if p.close(); len(p.storage.Refusals()) > 0 {
+		c.Errorf("seed %d: the storage refused %v", c.seed, p.storage.Refusals())
 	}
 	return p
 }

@@ -1,7 +1,6 @@
 package usage_test
 
 import (
-	"cmp"
 	"context"
 	"math/rand/v2"
 	"slices"
@@ -131,10 +130,12 @@ type pipeline struct {
 	guard   *guard.Guard
 	storage *promtest.Storage
 	now     time.Time
+	// pace is how much time passes for the guard between scrapes. It is short in a backlog.
+	pace time.Duration
 }
 
 func newPipeline(t *testing.T, rules *policy.Rules) *pipeline {
-	p := &pipeline{T: t, storage: &promtest.Storage{}, now: start}
+	p := &pipeline{T: t, storage: &promtest.Storage{}, now: start, pace: interval}
 	var err error
 	p.guard, err = guard.Open(guard.Options{
 		Window: 20 * time.Minute, MemoryLimit: 1 << 30, Storage: p.storage, Rules: rules, TeamLabel: "namespace", Now: func() time.Time { return p.now },
@@ -150,10 +151,7 @@ func (p *pipeline) check(err error) {
 	}
 }
 
-func (p *pipeline) close() {
-	p.check(p.guard.Close(context.Background()))
-	p.check(cmp.Or(p.storage.Refusals()...))
-}
+func (p *pipeline) close() { p.check(p.guard.Close(context.Background())) }
 
 func (p *pipeline) write(request *prompb.WriteRequest) {
 	body, err := request.Marshal()
@@ -169,7 +167,7 @@ func (p *pipeline) write(request *prompb.WriteRequest) {
 func (p *pipeline) scrape(all []prompb.TimeSeries) {
 	p.write(&prompb.WriteRequest{Timeseries: all})
 	p.now = p.now.Add(interval)
-	p.guard.Advance(interval)
+	p.guard.Advance(p.pace)
 }
 
 func parseRules(t *testing.T, text string) *policy.Rules {
