@@ -103,6 +103,12 @@ func (t *table) groups(rows []int, by usage.LabelSet) (all, ofOne, ofTwo float64
 	return all, ofOne, ofTwo
 }
 
+// keepsOneAsItIs reports whether some row has only labels that stay.
+func (t *table) keepsOneAsItIs(rows []int, keep usage.LabelSet) bool {
+	removed := t.ids(keep.Complement())
+	return slices.ContainsFunc(rows, func(row int) bool { return removed(row) == 0 })
+}
+
 // mixesBuckets reports whether histograms with different buckets would be merged. The guard would then keep only those that all have.
 func (t *table) mixesBuckets(rows []int, keep usage.LabelSet) bool {
 	if !slices.ContainsFunc(bounds.Names, t.has) {
