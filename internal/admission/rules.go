@@ -181,11 +181,11 @@ func (r *limitReport) describe(planner *policy.Planner, totals map[uint64][]rule
 		for _, t := range totals[b.budget.key] {
 			dropped, b.Peak = append(dropped, t.DroppedTotals), max(b.Peak, t.Peak)
 		}
-		refused, samples := rulestats.CountDropped(dropped)
+		refused, samples := rulestats.SumDropped(dropped)
 		if b.RefusedSamples = samples; !r.rule.DryRun {
 			b.Refused = refused
 		}
-		b.By, b.Notes = make(map[string]string, len(b.by)), rulestats.Notes(planner.Notes(r.rule.Name, b.by))
+		b.By, b.Notes = make(map[string]string, len(b.by)), report.Notes(planner.Notes(r.rule.Name, b.by))
 		for j, name := range r.rule.By {
 			b.By[name] = b.by[j]
 		}

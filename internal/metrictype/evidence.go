@@ -46,10 +46,10 @@ func (e *Evidence) AddStep(timestamp int64, before, v float64) {
 	case v > before:
 		e.rises++
 		e.largestRise = max(e.largestRise, v-before)
-	case v == before || v != v || before != before:
+	case v == before || math.IsNaN(v) || math.IsNaN(before):
 		return
 	case v < 0 || v > before/10 && (v > before/2 || v > 2*e.largestRise):
-		e.falls++
+		e.falls++ // a counter that had started again could not have come this far
 	case before > 20*e.largestRise:
 		e.resets, e.steepResets = e.resets+1, e.steepResets+1
 	default:

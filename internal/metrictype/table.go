@@ -61,8 +61,8 @@ func NewTable(account *memory.Account) *Table {
 // Version changes whenever an answer of Of may have.
 func (t *Table) Version() uint32 { return t.version.Load() }
 
-// Learn notes the type that metadata gives a family. If that is news, it returns a record for [Table.Load].
-func (t *Table) Learn(family string, typ model.MetricType) (news []byte) {
+// Learn notes the type that metadata gives a family. If that is new, it returns a record for [Table.Load].
+func (t *Table) Learn(family string, typ model.MetricType) (change []byte) {
 	if _, known := suffixesOf[typ]; !known {
 		return nil
 	}
@@ -78,7 +78,7 @@ func (t *Table) Learn(family string, typ model.MetricType) (news []byte) {
 
 // LearnValues is Learn for what a metric's values have shown. It also holds the
 // metric's place, so that its metadata finds room in a flood of other names.
-func (t *Table) LearnValues(metric string, values Behaviour) (news []byte) {
+func (t *Table) LearnValues(metric string, values Behaviour) (change []byte) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	e := t.ensure(metric, func(n int) bool { return t.memory.HasRoomFor(0, n) })

@@ -83,10 +83,11 @@ func (s *Stats) NewDropped() *Dropped {
 
 // Close gives back the memory.
 func (d *Dropped) Close() {
-	if d.series.close(); d.id != 0 {
+	d.series.close()
+	d.admitted.close()
+	if d.id != 0 { // a rule's own has none, and is paid for with the rule
 		d.series.stats.account.Give(droppedBytes)
 	}
-	d.admitted.close()
 }
 
 // Advance is called for a budget's counts when a slice begins.
@@ -151,8 +152,8 @@ func mergeInto(union *cardinality.Window, data []byte) {
 	}
 }
 
-// CountDropped returns the series and samples in the totals of several guards together.
-func CountDropped(all []DroppedTotals) (droppedSeries int, samples uint64) {
+// SumDropped returns the series and samples in the totals of several guards together.
+func SumDropped(all []DroppedTotals) (droppedSeries int, samples uint64) {
 	var dropped, admitted cardinality.Window
 	for _, t := range all {
 		samples += t.Samples

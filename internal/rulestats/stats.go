@@ -84,7 +84,7 @@ func (s *Stats) Of(rule *policy.Rule) *Rule {
 	return r
 }
 
-// SetRules starts the count anew for a rule that is another now, and for a dry run whose result may be.
+// SetRules starts the count anew for a rule whose definition has changed, and for a dry run whose result may have.
 func (s *Stats) SetRules(rules []*policy.Rule) {
 	var liveDigest, dryDigest uint64
 	s.dryRuns, s.changing, s.last = 0, 0, [2]*Rule{}
@@ -102,8 +102,9 @@ func (s *Stats) SetRules(rules []*policy.Rule) {
 	old, sameLive := s.rules, liveDigest == s.liveDigest
 	s.rules = make(map[string]*Rule, len(old))
 	keep := func(rule *policy.Rule, sameResult bool) {
-		if r := old[rule.Name]; r != nil && r.Definition == Definition(s.hasher, rule) && r.rule.DryRun == rule.DryRun &&
-			(!rule.DryRun || sameResult && r.rule.ScopeDigest() == rule.ScopeDigest()) {
+		switch r := old[rule.Name]; {
+		case r == nil, r.Definition != Definition(s.hasher, rule), r.rule.DryRun != rule.DryRun:
+		case !rule.DryRun, sameResult && r.rule.ScopeDigest() == rule.ScopeDigest():
 			r.rule, s.rules[rule.Name] = rule, r
 			delete(old, rule.Name)
 		}
@@ -212,7 +213,7 @@ func (e Effect) CountSamples(n uint64) {
 	}
 }
 
-// CountMerged counts samples that the merger took in, and that it had to drop.
+// CountMerged counts samples that the aggregator took in, and that it had to drop.
 func (r *Rule) CountMerged(merged, dropped int) {
 	r.mergedSamples.Add(uint64(merged))
 	r.Dropped.samples.Add(uint64(dropped))

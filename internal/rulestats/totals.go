@@ -54,14 +54,9 @@ var ruleKinds = map[policy.Kind]report.RuleKind{
 	policy.Rewrite: report.Rewrite, policy.SeriesLimit: report.SeriesLimit, policy.ValueLimit: report.ValueLimit,
 }
 
-// Notes returns a rule's notes as a report has them.
-func Notes(n policy.Notes) report.Notes {
-	return report.Notes{Owner: n.Owner, Description: n.Description, Expires: n.Expires}
-}
-
 // Describe reports on a rule, from its totals at each guard.
 func Describe(rule *policy.Rule, definition uint64, all []*Totals) report.Rule {
-	r := report.Rule{Name: rule.Name, Kind: ruleKinds[rule.Kind], DryRun: rule.DryRun, Notes: Notes(rule.Notes), Budgets: []report.Budget{}}
+	r := report.Rule{Name: rule.Name, Kind: ruleKinds[rule.Kind], DryRun: rule.DryRun, Notes: report.Notes(rule.Notes), Budgets: []report.Budget{}}
 	var dropped []DroppedTotals
 	matched, saved := 0, 0
 	for _, t := range all {
@@ -73,7 +68,7 @@ func Describe(rule *policy.Rule, definition uint64, all []*Totals) report.Rule {
 		// Requests go to any guard, so each comes to know most series.
 		matched, saved = max(matched, t.Matched), max(saved, t.Saved)
 	}
-	r.SeriesSaved, r.DroppedSamples = CountDropped(dropped)
+	r.SeriesSaved, r.DroppedSamples = SumDropped(dropped)
 	if rule.Kind == policy.Rewrite {
 		r.MatchedSeries = r.SeriesSaved + matched
 	}

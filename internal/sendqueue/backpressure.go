@@ -37,11 +37,12 @@ type senderQueue struct {
 	sent uint64
 	// arrivals says when the pending samples came.
 	arrivals []arrival
-	// ordered is the value of sent at which the last held sample is in the storage.
-	ordered uint64
+	// heldUpTo is the value of sent at which the storage has all that the aggregator held back of
+	// series that now pass. Their sender must wait until then, or its newer samples would overtake those.
+	heldUpTo uint64
 	// round is closed at the end of the round that is under way, and is nil without one.
-	round  chan struct{}
-	search *search
+	round    chan struct{}
+	refusals *refusals
 
 	failures      int
 	notBefore     time.Time
@@ -49,10 +50,10 @@ type senderQueue struct {
 	// interval and series are those of the last [merge.Output].
 	interval time.Duration
 	series   int
-	// heldUp is when a sender last had to wait.
-	heldUp time.Time
-	bytes  int
-	closed bool
+	// blockedAt is when a sender last had to wait.
+	blockedAt time.Time
+	bytes     int
+	closed    bool
 }
 
 type arrival struct {
@@ -102,12 +103,12 @@ func (s *senderQueue) finish(done int, r *round, now time.Time) {
 // isFailing lets one failure pass, since the next attempt comes at once.
 func (s *senderQueue) isFailing() bool { return s.failures > 1 || s.failures > 0 && s.wasToldToWait }
 
-// patience is two scrapes, and at least as long as two flushes.
-func (s *senderQueue) patience() time.Duration { return 2 * max(s.interval, time.Second) }
+// maxLag is two scrapes, and at least as long as two flushes.
+func (s *senderQueue) maxLag() time.Duration { return 2 * max(s.interval, time.Second) }
 
 // isBehind goes by the clock and by the count, since a backlog brings many scrapes in a moment.
 func (s *senderQueue) isBehind(now time.Time) bool {
-	return s.pending > max(2*s.series, roundSamples) || len(s.arrivals) > 0 && now.Sub(s.arrivals[0].at) > s.patience()
+	return s.pending > max(2*s.series, roundSamples) || len(s.arrivals) > 0 && now.Sub(s.arrivals[0].at) > s.maxLag()
 }
 
 // Wait returns when a write may go on: its sender's held samples are in the storage and, if it
@@ -122,9 +123,9 @@ func (q *Queue) Wait(ctx context.Context, credentials uint64, merges bool) error
 			return nil
 		}
 		isBehind := merges && (s.isBehind(now) || s.pending > roundSamples && !q.memory.HasRoom(0))
-		mustWait, isFailing := !s.closed && (isBehind || s.sent < s.ordered), s.isFailing()
+		mustWait, isFailing := !s.closed && (isBehind || s.sent < s.heldUpTo), s.isFailing()
 		if isBehind {
-			s.heldUp = now
+			s.blockedAt = now
 		}
 		q.mu.Unlock()
 		if !mustWait && (!merges || !isFailing) {

@@ -5,7 +5,6 @@ package sendqueue
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -91,7 +90,7 @@ func (q *Queue) NoteSender(from upstream.Sender) {
 func (q *Queue) senderOf(credentials uint64) *senderQueue {
 	s := q.senders[credentials]
 	if s == nil {
-		s = &senderQueue{heard: q.opts.Now(), search: newSearch(q.opts.Now())}
+		s = &senderQueue{heard: q.opts.Now(), refusals: newRefusals(q.opts.Now())}
 		q.senders[credentials] = s
 	}
 	return s
@@ -101,7 +100,7 @@ func (q *Queue) senderOf(credentials uint64) *senderQueue {
 func (q *Queue) Add(out merge.Output) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	now, isOrdered := q.opts.Now(), out.Released != q.released
+	now, hasHeld := q.opts.Now(), out.Released != q.released
 	q.released = out.Released
 	q.adoptRestored(out.Samples, now)
 	for rest := out.Samples; len(rest) > 0; {
@@ -111,8 +110,8 @@ func (q *Queue) Add(out merge.Output) {
 			end = len(rest)
 		}
 		s := q.senderOf(credentials)
-		if s.add(rest[:end], now); isOrdered {
-			s.ordered = s.done + uint64(s.pending)
+		if s.add(rest[:end], now); hasHeld {
+			s.heldUpTo = s.done + uint64(s.pending)
 		}
 		if out.Interval > 0 {
 			s.interval, s.series = time.Duration(out.Interval)*time.Millisecond, out.Series
@@ -165,7 +164,12 @@ func (q *Queue) Drain(ctx context.Context) {
 func (q *Queue) hasUnsent() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return slices.ContainsFunc(slices.Collect(maps.Values(q.senders)), func(s *senderQueue) bool { return s.pending > 0 })
+	for _, s := range q.senders {
+		if s.pending > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // sendRound sends a sender's next round, if one is due, and returns how many samples have left the queue.
@@ -176,14 +180,14 @@ func (q *Queue) sendRound(ctx context.Context, s *senderQueue) (done int, underW
 		defer q.mu.Unlock()
 		return 0, s.round
 	}
-	r := round{storage: q.opts.Storage, from: s.from, search: s.search}
+	r := round{storage: q.opts.Storage, from: s.from, refusals: s.refusals}
 	shards, samples := s.take()
 	s.round = make(chan struct{})
 	q.mu.Unlock()
 
-	s.search.refill(q.opts.Now())
+	s.refusals.refill(q.opts.Now())
 	done = len(samples) + len(samplesOf(shards))
-	r.send(ctx, append(shards, deal(samples, s.search)...))
+	r.send(ctx, append(shards, shardsOf(samples, s.refusals)...))
 	done -= len(samplesOf(r.failed))
 	if r.refused > 0 {
 		q.opts.Log.Warn(q.opts.Now(), "The upstream refused merged samples", "tenant", q.opts.Tenant, "samples", r.refused, "status", r.refusal.Status)
@@ -233,7 +237,7 @@ func (q *Queue) Status() Status {
 		status.Pending += s.pending
 		status.Failing = status.Failing || s.isFailing()
 		// It is behind by turns, and a reader must not miss that.
-		status.Behind = status.Behind || !s.isFailing() && (s.isBehind(now) || now.Sub(s.heldUp) < 2*s.patience())
+		status.Behind = status.Behind || !s.isFailing() && (s.isBehind(now) || now.Sub(s.blockedAt) < 2*s.maxLag())
 	}
 	for _, r := range q.restored {
 		status.Pending += len(r.samples)

@@ -23,12 +23,12 @@ const (
 	roundSamples = maxShards * batchSamples
 )
 
-// round sends the oldest samples of one sender. It deals them to shards by series, so the
+// round sends the oldest samples of one sender. It divides them into shards by series, so the
 // shards can go in parallel. The next round begins when all have ended, which keeps each series in order.
 type round struct {
-	storage upstream.Storage
-	from    upstream.Sender
-	search  *search
+	storage  upstream.Storage
+	from     upstream.Sender
+	refusals *refusals
 
 	mu sync.Mutex
 	// failed holds the shards that have batches left, because of failure.
@@ -42,26 +42,26 @@ type round struct {
 // shardKey keeps apart what must not share a request: a storage judges one by its first
 // series' replica, and may refuse all of it for one series.
 type shardKey struct {
-	replica  uint64
-	standing standing
+	replica    uint64
+	lastAnswer lastAnswer
 }
 
-// deal cuts samples into shards of about one batch each.
-func deal(samples []merge.Sample, search *search) (all []*shard) {
+// shardsOf cuts samples into shards of about one batch each.
+func shardsOf(samples []merge.Sample, refusals *refusals) (all []*shard) {
 	keys := make([]shardKey, len(samples))
-	search.classify(samples, keys)
+	refusals.classify(samples, keys)
 	sizes := map[shardKey]int{}
 	for _, key := range keys {
 		sizes[key]++
 	}
-	dealt := map[shardKey][][]merge.Sample{}
+	byKey := map[shardKey][][]merge.Sample{}
 	for key, size := range sizes {
-		dealt[key] = make([][]merge.Sample, (size+batchSamples-1)/batchSamples)
+		byKey[key] = make([][]merge.Sample, (size+batchSamples-1)/batchSamples)
 	}
 	var shards [][]merge.Sample
 	for i, s := range samples {
 		if i == 0 || keys[i] != keys[i-1] {
-			shards = dealt[keys[i]]
+			shards = byKey[keys[i]]
 		}
 		n := s.Series.ID % uint64(len(shards))
 		if shards[n] == nil {
@@ -69,13 +69,13 @@ func deal(samples []merge.Sample, search *search) (all []*shard) {
 		}
 		shards[n] = append(shards[n], s)
 	}
-	for key, shards := range dealt {
+	for key, shards := range byKey {
 		for _, samples := range shards {
 			// One series' backlog can make a shard longer than a batch.
-			all = append(all, &shard{standing: key.standing, batches: slices.Collect(slices.Chunk(samples, batchSamples*9/8))})
+			all = append(all, &shard{lastAnswer: key.lastAnswer, batches: slices.Collect(slices.Chunk(samples, batchSamples*9/8))})
 		}
 	}
-	slices.SortFunc(all, func(a, b *shard) int { return cmp.Compare(a.standing, b.standing) })
+	slices.SortFunc(all, func(a, b *shard) int { return cmp.Compare(a.lastAnswer, b.lastAnswer) })
 	return all
 }
 
@@ -84,14 +84,15 @@ func (r *round) send(ctx context.Context, shards []*shard) {
 	sending.SetLimit(maxShards)
 	for _, s := range shards {
 		sending.Go(func() error {
-			a := attempt{round: r, ctx: ctx, standing: s.standing}
+			a := attempt{round: r, ctx: ctx, lastAnswer: s.lastAnswer}
 			for i, batch := range s.batches {
 				a.send(batch, s.isRetry && i == 0)
 			}
-			if r.mu.Lock(); len(a.unsent) > 0 {
-				r.failed = append(r.failed, &shard{standing: s.standing, batches: a.unsent, isRetry: true})
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			if len(a.unsent) > 0 {
+				r.failed = append(r.failed, &shard{lastAnswer: s.lastAnswer, batches: a.unsent, isRetry: true})
 			}
-			r.mu.Unlock()
 			return nil
 		})
 	}
@@ -100,8 +101,8 @@ func (r *round) send(ctx context.Context, shards []*shard) {
 
 // shard is batches that go one after the other.
 type shard struct {
-	standing standing
-	batches  [][]merge.Sample
+	lastAnswer lastAnswer
+	batches    [][]merge.Sample
 	// isRetry is true if the storage may have the first, though it has not said so.
 	isRetry bool
 }
@@ -116,26 +117,26 @@ func samplesOf(shards []*shard) (all []merge.Sample) {
 // attempt sends a shard. After a failure it sends nothing more, and keeps the rest.
 type attempt struct {
 	*round
-	ctx      context.Context
-	standing standing
-	unsent   [][]merge.Sample
+	ctx        context.Context
+	lastAnswer lastAnswer
+	unsent     [][]merge.Sample
 }
 
-func (s *attempt) send(batch []merge.Sample, isRetry bool) {
-	answer, refused := s.post(batch)
+func (a *attempt) send(batch []merge.Sample, isRetry bool) {
+	answer, refused := a.post(batch)
 	if refused && isRetry {
 		// Prometheus refuses a batch that it has stored, if a series has two samples in it.
 		if newest := newestOfEach(batch); len(newest) < len(batch) {
-			answer, refused = s.post(newest)
+			answer, refused = a.post(newest)
 		}
 	}
 	switch {
 	case !refused:
-	case isAboutSeries(answer) && s.search.mayBegin(s.standing):
-		slices.SortStableFunc(batch, func(a, b merge.Sample) int { return cmp.Compare(a.Series.ID, b.Series.ID) })
-		s.split(batch, answer)
+	case isAboutSeries(answer) && a.refusals.maySearch(a.lastAnswer):
+		slices.SortStableFunc(batch, func(x, y merge.Sample) int { return cmp.Compare(x.Series.ID, y.Series.ID) })
+		a.split(batch, answer)
 	default:
-		s.giveUp(batch, answer, true)
+		a.giveUp(batch, answer, true)
 	}
 }
 
@@ -158,57 +159,60 @@ func isAboutSeries(answer remotewrite.Answer) bool {
 }
 
 // split looks for the bad samples of a batch that is known to have some, while there are spare requests.
-func (s *attempt) split(batch []merge.Sample, refusal remotewrite.Answer) {
-	if len(batch) == 1 || s.unsent == nil && !s.search.take() {
-		s.giveUp(batch, refusal, true)
+func (a *attempt) split(batch []merge.Sample, refusal remotewrite.Answer) {
+	if len(batch) == 1 || !a.maySplit() {
+		a.giveUp(batch, refusal, true)
 		return
 	}
 	left, right := batch[:len(batch)/2], batch[len(batch)/2:]
-	if answer, refused := s.post(left); refused {
-		s.split(left, answer)
-		if s.unsent == nil && !s.search.take() {
-			s.giveUp(right, refusal, false)
-		} else if answer, refused = s.post(right); refused {
-			s.split(right, answer)
+	if answer, refused := a.post(left); refused {
+		a.split(left, answer)
+		if !a.maySplit() {
+			a.giveUp(right, refusal, false)
+		} else if answer, refused = a.post(right); refused {
+			a.split(right, answer)
 		}
-	} else if len(right) > 1 && s.unsent == nil {
-		s.split(right, refusal)
-	} else if answer, refused = s.post(right); refused {
-		s.giveUp(right, answer, true)
+	} else if len(right) > 1 && a.unsent == nil {
+		a.split(right, refusal) // the bad one must be there
+	} else if answer, refused = a.post(right); refused {
+		a.giveUp(right, answer, true)
 	}
 }
 
+// maySplit spends a spare request. After a failure none is needed, since post only keeps what it is given.
+func (a *attempt) maySplit() bool { return a.unsent != nil || a.refusals.spend() }
+
 // giveUp drops a batch, which with isBad is known to have a bad sample.
-func (s *attempt) giveUp(batch []merge.Sample, refusal remotewrite.Answer, isBad bool) {
+func (a *attempt) giveUp(batch []merge.Sample, refusal remotewrite.Answer, isBad bool) {
 	if isAboutSeries(refusal) {
-		s.search.suspect(batch, isBad && len(batch) == 1)
+		a.refusals.suspect(batch, isBad && len(batch) == 1)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.refused, s.refusal = s.refused+max(len(batch)-refusal.Written.Samples-refusal.Written.Histograms, 0), refusal
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.refused, a.refusal = a.refused+max(len(batch)-refusal.Written.Samples-refusal.Written.Histograms, 0), refusal
 }
 
 var builders = sync.Pool{New: func() any { return new(remotewrite.Builder) }}
 
 // post makes one request. If that may succeed later, its samples are kept.
-func (s *attempt) post(batch []merge.Sample) (answer remotewrite.Answer, refused bool) {
-	if s.unsent == nil {
+func (a *attempt) post(batch []merge.Sample) (answer remotewrite.Answer, refused bool) {
+	if a.unsent == nil {
 		b := builders.Get().(*remotewrite.Builder)
 		build(b, batch)
-		answer = s.storage.Send(s.ctx, b, s.from)
+		answer = a.storage.Send(a.ctx, b, a.from)
 		b.Reset()
 		builders.Put(b)
 	}
-	if s.unsent != nil || answer.Retryable() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if s.unsent = append(s.unsent, batch); answer.RetryIn >= s.failure.RetryIn {
-			s.failure = answer
+	if a.unsent != nil || answer.Retryable() {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		if a.unsent = append(a.unsent, batch); answer.RetryIn >= a.failure.RetryIn {
+			a.failure = answer
 		}
 		return answer, false
 	}
 	if answer.OK() {
-		s.search.clear(batch)
+		a.refusals.clear(batch)
 	}
 	return answer, !answer.OK()
 }

@@ -116,7 +116,7 @@ func (q *Queue) Load(data []byte) error {
 		s := q.senderOf(0)
 		s.from = from
 		s.add(samples, q.opts.Now())
-		s.ordered = s.done + uint64(s.pending) // some may be held ones
+		s.heldUpTo = s.done + uint64(s.pending) // some may be held ones
 		return nil
 	}
 	if n := len(q.restored); n == 0 || q.restored[n-1].sender != sender {

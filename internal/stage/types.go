@@ -13,8 +13,8 @@ import (
 func learnTypes(w *Write, types *metrictype.Table, journal func([]byte)) {
 	b := w.Request.Batch()
 	learn := func(family string, typ model.MetricType) {
-		if news := types.Learn(family, typ); news != nil {
-			journal(news)
+		if change := types.Learn(family, typ); change != nil {
+			journal(change)
 		}
 	}
 	// An OTLP export states its types both ways, and the entries' are cheaper to read.
@@ -41,7 +41,8 @@ func learnTypes(w *Write, types *metrictype.Table, journal func([]byte)) {
 			typ = types.Declared(labels.Metric())
 		}
 		if typ == model.MetricTypeHistogram || typ == model.MetricTypeGaugeHistogram || typ == model.MetricTypeSummary {
-			family = series.PartOf((&series.Edit{Set: series.FromStrings(series.NameLabel, family)}).Apply(nil, labels)).Family
+			rename := series.Edit{Set: series.FromStrings(series.NameLabel, class.Metric())}
+			family = series.PartOf(rename.Apply(nil, labels)).Family
 		}
 		learn(family, typ)
 	}

@@ -1,0 +1,107 @@
+package sendqueue
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/cardguard/cardguard/internal/merge"
+)
+
+// lastAnswer is how the storage answered the last request that had a series.
+type lastAnswer uint8
+
+const (
+	accepted lastAnswer = iota
+	// suspected series were in a request that was refused, and refused ones were alone in one.
+	suspected
+	refused
+)
+
+const (
+	// maxSpareRequests finds about three bad series in full batches, and one more is earned each second.
+	maxSpareRequests = 48
+	// A series that has not been refused for this long is forgotten.
+	refusalLifetime  = 10 * time.Minute
+	maxRefusedSeries = 1 << 18
+)
+
+// refusals remembers the series that a storage refuses, since Prometheus refuses a whole request for
+// one of them. They then go in requests of their own. It looks for them only with spare
+// requests, so that a storage which refuses much is not flooded. It is safe for concurrent use.
+type refusals struct {
+	mu    sync.Mutex
+	now   time.Time
+	spare float64
+	byID  map[uint64]lastRefusal
+}
+
+type lastRefusal struct {
+	lastAnswer lastAnswer
+	at         int64 // in Unix seconds
+}
+
+func newRefusals(now time.Time) *refusals { return &refusals{now: now, spare: maxSpareRequests} }
+
+func (r *refusals) refill(now time.Time) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if now.Truncate(time.Minute) != r.now.Truncate(time.Minute) {
+		oldest := now.Add(-refusalLifetime).Unix()
+		maps.DeleteFunc(r.byID, func(_ uint64, last lastRefusal) bool { return last.at < oldest })
+	}
+	r.spare, r.now = min(r.spare+now.Sub(r.now).Abs().Seconds(), maxSpareRequests), now
+}
+
+// maySearch saves the spare requests up until they are enough to find a bad series. It asks
+// for most where the series are known to be refused, since that search gains least.
+func (r *refusals) maySearch(in lastAnswer) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.spare >= [...]float64{accepted: 1, suspected: maxSpareRequests / 2, refused: maxSpareRequests}[in]
+}
+
+// spend uses up a spare request, if there is one.
+func (r *refusals) spend() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.spare < 1 {
+		return false
+	}
+	r.spare--
+	return true
+}
+
+// classify fills in the replica and the lastAnswer of each sample.
+func (r *refusals) classify(samples []merge.Sample, keys []shardKey) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i, sample := range samples {
+		keys[i] = shardKey{replica: sample.Series.Replica, lastAnswer: r.byID[sample.Series.ID].lastAnswer}
+	}
+}
+
+func (r *refusals) suspect(batch []merge.Sample, surely bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.byID == nil {
+		r.byID = map[uint64]lastRefusal{}
+	}
+	verdict := suspected
+	if surely {
+		verdict = refused
+	}
+	for _, sample := range batch {
+		if was, known := r.byID[sample.Series.ID]; known || len(r.byID) < maxRefusedSeries {
+			r.byID[sample.Series.ID] = lastRefusal{max(was.lastAnswer, verdict), r.now.Unix()}
+		}
+	}
+}
+
+func (r *refusals) clear(batch []merge.Sample) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for i := 0; i < len(batch) && len(r.byID) > 0; i++ {
+		delete(r.byID, batch[i].Series.ID)
+	}
+}
