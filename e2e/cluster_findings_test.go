@@ -3,6 +3,7 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -16,7 +17,25 @@ import (
 
 // visits writes visits_total until the test ends, for a hundred regulars and for
 // newcomers that come once. Unlike a scrape, it can't time out on a busy machine.
-type visits struct{ newcomers atomic.Int64 }
+type visits struct {
+	newcomers atomic.Int64
+
+	mu sync.Mutex
+	// totals holds, for each scrape, all visits so far.
+	totals []harness.Sample
+}
+
+func (v *visits) count(at time.Time, total int) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.totals = append(v.totals, harness.Sample{Timestamp: at.UnixMilli(), Value: float64(total)})
+}
+
+func (v *visits) written() harness.Stored {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return harness.Stored{"visits": {Samples: slices.Clone(v.totals)}}
+}
 
 func startVisits(t *testing.T, url string) *visits {
 	const regulars = 100
@@ -37,6 +56,7 @@ func startVisits(t *testing.T, url string) *visits {
 		for scrape, users := 1.0, regulars; t.Context().Err() == nil; scrape++ {
 			at, first := clock.next(), users
 			users += int(v.newcomers.Load())
+			v.count(at, int(scrape)*regulars+users-regulars)
 			write(perUser(at, scrape, "visits_total", 0, regulars))
 			write(perUser(at, 1, "visits_total", first, users))
 		}
@@ -46,9 +66,10 @@ func startVisits(t *testing.T, url string) *visits {
 
 func TestClusterHasOneFindingOneAlertAndOneAutopilotRule(t *testing.T) {
 	t.Parallel()
+	const window = 12 * time.Second
 	alertmanager, storage := harness.StartAlertmanager(t), harness.StartStorage(t)
 	guards := startFleet(t, 3, harness.StartValkey(t).URL, harness.GuardOptions{
-		Upstream: storage.WriteURL, Window: 12 * time.Second, Rules: "autopilot: {}",
+		Upstream: storage.WriteURL, Window: window, Rules: "autopilot: {}",
 		Flags: []string{"--alertmanager.url=" + alertmanager.URL},
 	})
 	visits := startVisits(t, guards.startBalancer(t).WriteURL)
@@ -80,6 +101,12 @@ func TestClusterHasOneFindingOneAlertAndOneAutopilotRule(t *testing.T) {
 		guards.owner(t).Restart()
 		awaitAgreement()
 	}
+	// A newcomer's first value counts once the owner has watched for a quarter window.
+	from := time.Now().Add(window / 2)
+	to := from.Add(2 * window)
+	time.Sleep(time.Until(to))
+	awaitNewer(t, storage, merged, to)
+	expectSameRise(t, storage.Read(merged), visits.written(), from, to)
 	expect(t, equal("stored series", len(storage.Read("visits_total")), stored))
 	awaitAlert(t, alertmanager, "resolved")
 	if notified := alertmanager.Notified(); len(notified) != 2 || notified[0].Status != "firing" {
