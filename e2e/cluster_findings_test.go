@@ -21,7 +21,7 @@ type visits struct {
 	newcomers atomic.Int64
 
 	mu sync.Mutex
-	// totals holds, for each scrape, all visits so far.
+	// totals holds, for each scrape, all newcomers' visits so far. Autopilot leaves the regulars alone.
 	totals []harness.Sample
 }
 
@@ -56,7 +56,7 @@ func startVisits(t *testing.T, url string) *visits {
 		for scrape, users := 1.0, regulars; t.Context().Err() == nil; scrape++ {
 			at, first := clock.next(), users
 			users += int(v.newcomers.Load())
-			v.count(at, int(scrape)*regulars+users-regulars)
+			v.count(at, users-regulars)
 			write(perUser(at, scrape, "visits_total", 0, regulars))
 			write(perUser(at, 1, "visits_total", first, users))
 		}
