@@ -149,7 +149,8 @@ func (p *Planner) PlanWithReplica(ls, replica series.Labels, plan *Plan) {
 
 	list := p.shortlistFor(plan.metric, &plan.Part)
 	if len(list.rewrites) > 0 {
-		if p.rewrite(plan); plan.DroppedBy != nil {
+		p.rewrite(plan)
+		if plan.DroppedBy != nil {
 			return
 		}
 		list = p.shortlistFor(plan.metric, &plan.Part)

@@ -63,7 +63,8 @@ func (p *Planner) applyLive(plan *Plan, rewrites []candidate, boundKept bool, no
 		}
 		boundKept = boundKept || rule.readsBound
 		metric, kind := plan.metric, plan.Part.Kind
-		if plan.setLabels(result); plan.metric != metric || plan.Part.Kind != kind {
+		plan.setLabels(result)
+		if plan.metric != metric || plan.Part.Kind != kind {
 			rewrites = after(p.shortlistFor(plan.metric, &plan.Part).rewrites, rule)
 		}
 	}

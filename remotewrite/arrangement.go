@@ -75,7 +75,8 @@ func (c *arrangementCache) get(key uint64, labels *labelReader, at *location, ed
 	}
 	labels.names = names
 	a := c.workOut(names, count, edit)
-	if a.key = key; len(a.order)+len(a.hidden) <= usualLabels {
+	a.key = key
+	if len(a.order)+len(a.hidden) <= usualLabels {
 		slots[1].Store(slots[0].Swap(a))
 	}
 	return a

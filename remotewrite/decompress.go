@@ -59,7 +59,8 @@ func zstdSize(body []byte, limit int) (int, error) {
 		if length > len(rest) {
 			return 0, notZstd(errors.New("it is cut short"))
 		}
-		if body = rest[length:]; !header.HasFCS {
+		body = rest[length:]
+		if !header.HasFCS {
 			unstated += most
 		} else if stated += min(header.FrameContentSize, 1<<62); stated > uint64(limit) {
 			return 0, &LimitError{decompressedBytes, int(stated), limit}

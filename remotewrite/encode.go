@@ -91,7 +91,8 @@ func (r *Request) encode(t target, c *changes, trailer []byte) Body {
 	e.w.out, e.w.limit, e.w.grow = r.output.buffer[:0], r.bounds.maxBytes, r.output.grow
 	body := e.writeAll()
 	e.w.write(asString(trailer))
-	if body.Snappy = e.w.finish(); e.w.overLimit() {
+	body.Snappy = e.w.finish()
+	if e.w.overLimit() {
 		body.Snappy, body.Err = nil, &LimitError{"bytes once edited and written as " + t.version.String(), e.w.size, e.w.limit}
 	}
 	r.output.buffer = e.w.out

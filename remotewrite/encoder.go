@@ -88,7 +88,8 @@ func (e *encoder) writeAll() Body {
 // makeRoom readies the chunk for so many bytes. More than a chunk is beyond the footprint.
 func (e *encoder) makeRoom(size int) {
 	if len(e.w.chunk)+size > chunkBytes {
-		if e.w.flush(); size > chunkBytes {
+		e.w.flush()
+		if size > chunkBytes {
 			e.output.exceedFootprint()
 		}
 	}

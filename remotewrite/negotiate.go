@@ -92,14 +92,16 @@ func (c *Client) sendIn(ctx context.Context, t target, p Payload, header http.He
 			return part, true
 		}
 		if body.Version == V1 {
-			if part.Written = (Counts{}); part.OK() {
+			part.Written = (Counts{})
+			if part.OK() {
 				part.Written = body.Counts
 			}
 		} else if onlyExemplarsFailed(p, body, part) {
 			part.Status, part.Body = http.StatusNoContent, nil
 		}
 		// Samples that are refused in one part don't hold up the others.
-		if written = written.Plus(part.Written); answer.Status == 0 || answer.OK() || part.Retryable() {
+		written = written.Plus(part.Written)
+		if answer.Status == 0 || answer.OK() || part.Retryable() {
 			answer = part
 		}
 		if t.first = body.next; t.first == 0 || part.Retryable() {
@@ -130,7 +132,8 @@ func (c *Client) refuses(ctx context.Context, body Body, answer Answer, stated b
 		// VictoriaMetrics says 204 and stores nothing. A receiver of 2.0 may leave out counts that are zero.
 		return !empty
 	case answer.OK():
-		if known.understood.renew(time.Second, now); !empty {
+		known.understood.renew(time.Second, now)
+		if !empty {
 			known.stored.renew(time.Second, now)
 		}
 		return false

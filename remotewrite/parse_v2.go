@@ -61,7 +61,8 @@ func (p *parser) parseV2Series(e *series.Entry, at *location) error {
 	at.labelsEnd = at.start
 	f := fields{rest: p.data[at.start:at.end]}
 	for {
-		if f.rest = skipPlainSamples(e, f.rest); !f.next() {
+		f.rest = skipPlainSamples(e, f.rest)
+		if !f.next() {
 			break
 		}
 		switch f.number {

@@ -58,7 +58,8 @@ func (c *changes) set(entries []series.Entry, i int, edit *series.Edit) {
 	if len(c.edits) == 0 {
 		c.edits = slices.Grow(c.edits, len(entries))[:len(entries)]
 	}
-	if c.edits[i] = edit; edit == drop {
+	c.edits[i] = edit
+	if edit == drop {
 		c.dropped, c.removed = c.dropped+1, c.removed.Plus(countsOf(&entries[i]))
 	}
 }

@@ -115,7 +115,8 @@ func (b *budget) count(ch charge, e *ending, change int) {
 	if ch.is(chargeOver) {
 		b.overSeries += change
 	}
-	if b.series += change; b.values == nil {
+	b.series += change
+	if b.values == nil {
 		b.countPlaces(ch.is(chargeOver), e, change)
 	} else {
 		b.countValue(ch, e, int32(change))
@@ -134,14 +135,16 @@ func (b *budget) countPlaces(over bool, lender *ending, change int) {
 func (b *budget) countValue(ch charge, e *ending, change int32) {
 	was := b.values[ch.value]
 	v := was
-	if v.series += change; was.series == 0 {
+	v.series += change
+	if was.series == 0 {
 		v.barredUpTo = b.barriers.all.timestamp.Load()
 	}
 	if ch.is(chargeOver) {
 		v.over += change
 	}
 	if e != nil {
-		if v.stale += change; change > 0 {
+		v.stale += change
+		if change > 0 {
 			v.ending = e
 		}
 	}
@@ -196,7 +199,8 @@ func (d *demand) holdsValue() bool {
 // hasRoom reports whether n more series fit, or the demand's value does. It notes in
 // d.borrows the places that t, which may be nil, would take over from ended targets.
 func (d *demand) hasRoom(n int, t *borrower) bool {
-	if d.borrows = 0; n == 0 || d.countsValues() && d.holdsValue() {
+	d.borrows = 0
+	if n == 0 || d.countsValues() && d.holdsValue() {
 		return true
 	}
 	if d.countsValues() {
@@ -233,7 +237,8 @@ func (s *budgets) demands(dst []demand, plan *policy.Plan, stats *rulestats.Stat
 		b := &plan.Budgets[i]
 		d := demand{Budget: *b, definition: stats.Of(b.Rule).Definition, value: s.Hasher.Chain(0, b.Values)}
 		d.key = s.Hasher.Chain(d.definition, b.By)
-		if d.budget = s.byKey[d.key]; len(s.countingUntil) > 0 {
+		d.budget = s.byKey[d.key]
+		if len(s.countingUntil) > 0 {
 			d.uncounted = s.uncounted(&d)
 		}
 		dst = append(dst, d)
@@ -277,13 +282,15 @@ func (s *budgets) collect() {
 		if !b.surging {
 			b.surge = 0
 		}
-		if b.surging = false; b.refused != nil {
+		b.surging = false
+		if b.refused != nil {
 			b.refused.Advance()
 		}
 		if idle := b.barriers.lowerIfIdle(); idle && b.groups == 0 && !b.refused.Recent() {
 			delete(s.byKey, key)
 			s.Series.Give(b.bytes)
-			if b.changed(); b.refused != nil {
+			b.changed()
+			if b.refused != nil {
 				b.refused.Close()
 			}
 		}

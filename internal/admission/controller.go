@@ -123,7 +123,8 @@ func (c *Controller) SetRules(planner *policy.Planner, digest uint64) {
 		c.rules = rules
 		// Where every series has two entries, the memory matters more than a few nanoseconds.
 		c.index.outputs.IDs.Dense = rules.mayCoincide
-		if c.stats.SetRules(planner.Rules()); old.limitsDigest != rules.limitsDigest {
+		c.stats.SetRules(planner.Rules())
+		if old.limitsDigest != rules.limitsDigest {
 			c.startCounting(counted)
 		}
 	})
@@ -180,7 +181,8 @@ func (c *Controller) advance(now float64) {
 	from, to := c.env.slice, uint64(now)/window.TicksPerSlice
 	c.change(func() {
 		if before := c.env.now; now > before {
-			if c.env.now = now; uint64(now) > uint64(before) {
+			c.env.now = now
+			if uint64(now) > uint64(before) {
 				c.stats.Advance(uint64(now))
 				c.env.journal.clockMoved = c.index.outputs.Len() > 0
 			}

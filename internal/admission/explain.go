@@ -19,7 +19,8 @@ func (c *Controller) verdictOn(o *offer) rulestats.Verdict {
 	c.mu.Lock() // the planner has buffers
 	defer c.mu.Unlock()
 	d, f := decider{Controller: c}, &o.former
-	if d.recall(o); c.rules.rollouts {
+	d.recall(o)
+	if c.rules.rollouts {
 		if t := c.targets.find(o.labels, false, &o.unknownTarget); t != nil {
 			o.target = new(*t)
 			c.targets.noteSample(o.target, o.timestamp, f.exists())

@@ -205,7 +205,8 @@ func (s *groups) internIfRoom(d *groupDraft) *group {
 // hold counts a group in, or with -1 out of, all that it refers to.
 func (s *groups) hold(g *group, change int) {
 	s.accountOf(g.dropped).Force(change * groupBytes(len(g.charges)))
-	if g.metric.groups += change; g.team.bytes > 0 {
+	g.metric.groups += change
+	if g.team.bytes > 0 {
 		g.team.groups += change
 	}
 	for _, ch := range g.charges {
@@ -251,7 +252,8 @@ func (s *groups) forgetTeamNames() {
 
 // noteAltered notes that a series of a group is dropped, refused or rewritten.
 func (s *groups) noteAltered(g *group) {
-	if s.all.metric.alteredUntil = s.slice + idtable.Lifetime; g != unlisted {
+	s.all.metric.alteredUntil = s.slice + idtable.Lifetime
+	if g != unlisted {
 		g.metric.alteredUntil = s.all.metric.alteredUntil
 	}
 }
@@ -293,7 +295,8 @@ func (s *groups) collect() {
 	s.readAt[len(s.readAt)-1] = s.now
 	s.all.takeReading()
 	for key, g := range s.byKey {
-		if g.takeReading(); g.users == 0 && g.recentSamples() == 0 {
+		g.takeReading()
+		if g.users == 0 && g.recentSamples() == 0 {
 			delete(s.byKey, key)
 			s.hold(g, -1)
 		}

@@ -51,8 +51,14 @@ func (o *offer) isPart() bool { return o.plan.Part.Kind != series.NotAPart }
 
 // isMergedIn reports whether another series leads to the offer's output, which has this class, if any.
 func (o *offer) isMergedIn(output Class) bool {
-	isNew := !o.former.exists() || o.former.id != o.output
-	return output.exists() && (output.sources == severalSources || isNew && (output.sources == oneSource || output.Action == Forward))
+	switch {
+	case !output.exists():
+		return false
+	case o.former.exists() && o.former.id == o.output:
+		return output.sources == severalSources // the offer is one of them
+	default:
+		return output.sources != unknownSources || output.Action == Forward
+	}
 }
 
 func (o *offer) firstLiveDemand() *demand {
@@ -73,7 +79,8 @@ func (d *decider) judge(o *offer) {
 	// The parts of a histogram would leave a fold at different scrapes, so it stays until the rules change.
 	staysFolded := o.former.folded() && o.former.source.epoch >= d.rules.since && series.PartOf(o.labels).Kind != series.NotAPart
 	// So does a series whose value has gained room, but which itself finds none.
-	if d.judgeFolding(o, staysFolded); o.outcome == refused && o.former.folded() && !staysFolded {
+	d.judgeFolding(o, staysFolded)
+	if o.outcome == refused && o.former.folded() && !staysFolded {
 		d.judgeFolding(o, true)
 	}
 }
@@ -90,7 +97,8 @@ func (d *decider) findBudgets(o *offer) {
 	if len(o.plan.Rewrites) > 0 {
 		o.output = d.outputID(o, o.plan.Labels)
 	}
-	if o.demands = d.budgets.demands(o.demands[:0], &o.plan, d.stats); !o.isPart() {
+	o.demands = d.budgets.demands(o.demands[:0], &o.plan, d.stats)
+	if !o.isPart() {
 		return
 	}
 	o.family = family{id: d.env.Hasher.FamilyID(o.output, o.plan.Labels, o.plan.Part), part: o.plan.Part, timestamp: d.timestampOf(o)}
@@ -105,7 +113,8 @@ func (d *decider) judgeFolding(o *offer, staysFolded bool) {
 		return
 	}
 	for {
-		if d.findBudgets(o); d.findOutput(o) {
+		d.findBudgets(o)
+		if d.findOutput(o) {
 			return
 		}
 		if o.keepsPlace = d.wasFlowing(o); o.keepsPlace {
@@ -134,14 +143,17 @@ func (d *decider) findOutput(o *offer) bool {
 	if o.output != o.former.id || !c.exists() {
 		c = d.index.classOf(&d.index.outputs, o.output)
 	}
-	if o.held, o.lost = c, (Class{}); c.exists() && o.live && hasLostPlace(c, o.isPart()) {
+	o.held, o.lost = c, (Class{})
+	if c.exists() && o.live && hasLostPlace(c, o.isPart()) {
 		o.held, o.lost = Class{}, c
 	}
-	if o.borrower = nil; o.target != nil && slices.ContainsFunc(o.demands, func(d demand) bool { return d.budget != nil && d.budget.ended > 0 }) {
+	o.borrower = nil
+	if o.target != nil && slices.ContainsFunc(o.demands, func(d demand) bool { return d.budget != nil && d.budget.ended > 0 }) {
 		o.borrower = &borrower{target: o.target, slice: d.env.slice, returns: o.lost.exists()}
 	}
 	// The end of a series that never flowed is no reason to merge one that does.
-	if o.held.exists() && !o.live && o.output != o.former.id && !o.former.exists() && (c.Action == Forward || c.sources == oneSource) {
+	onlyEnds := !o.live && !o.former.exists() && o.output != o.former.id
+	if onlyEnds && o.held.exists() && (c.Action == Forward || c.sources == oneSource) {
 		o.refuse(nil, noLiveSample)
 	}
 	return o.held.exists()
@@ -181,9 +193,14 @@ func (o *offer) mayFold() bool {
 // mayTakeOver reports whether a source is the first to leave a merged series of earlier
 // rules. Each has one such, so editing a rule neither cuts a metric off nor lets a flood in.
 func (d *decider) mayTakeOver(o *offer) bool {
-	f := &o.former
-	return f.source.exists() && f.output.exists() && f.id != o.output && f.output.epoch < d.rules.since && f.output.group.ending == nil &&
-		(!f.folded() || len(o.folds) > 0 || !o.mayFold())
+	switch f := &o.former; {
+	case !f.source.exists(), !f.output.exists(), f.id == o.output:
+		return false
+	case f.output.epoch >= d.rules.since, f.output.group.ending != nil:
+		return false // its old labels still flow under these rules, or have ended
+	default:
+		return !f.folded() || len(o.folds) > 0 || !o.mayFold()
+	}
 }
 
 // formerFamily returns the key of the family that the series has left.
@@ -226,13 +243,15 @@ func (d *decider) isBarred(o *offer, limit *demand) bool {
 // judgeRoom asks the limits on series about a new output.
 func (d *decider) judgeRoom(o *offer) {
 	if !o.live {
-		if o.outcome = passedUntracked; o.firstLiveDemand() != nil {
+		o.outcome = passedUntracked
+		if o.firstLiveDemand() != nil {
 			o.refuse(o.firstLiveDemand(), noLiveSample)
 		}
 		return
 	}
 	f, need := &o.family, 1
-	if o.keepsPlace = d.mayTakeOver(o); f.salt != 0 {
+	o.keepsPlace = d.mayTakeOver(o)
+	if f.salt != 0 {
 		need = d.judgePart(o)
 	}
 	if o.keepsPlace {
@@ -256,7 +275,8 @@ func (d *decider) judgePart(o *offer) int {
 	h, f := &d.histograms, &o.family
 	h.place(f, &d.rules)
 	// A family takes over whole: the first part for all, and then only if no other has.
-	if o.keepsPlace = o.keepsPlace && (!f.opens || h.families.Get(d.formerFamily(o)) != 0); f.promised {
+	o.keepsPlace = o.keepsPlace && (!f.opens || h.families.Get(d.formerFamily(o)) != 0)
+	if f.promised {
 		return 0
 	}
 	if !f.opens || o.keepsPlace {
@@ -289,7 +309,8 @@ func (d *decider) surveyParts() {
 		if m.kind == lifeless || b.Classes[m.Entry].exists() || d.read(o, m) != nil || series.PartOf(o.labels).Kind == series.NotAPart || !d.plan(o) {
 			continue
 		}
-		if d.findBudgets(o); o.family.salt == 0 || h.families.Get(o.family.key()) != 0 {
+		d.findBudgets(o)
+		if o.family.salt == 0 || h.families.Get(o.family.key()) != 0 {
 			continue
 		}
 		if s := h.learn(&o.family); s != nil {
@@ -307,7 +328,8 @@ func (d *decider) countParts() {
 		if d.read(o, &b.Misses[i]) != nil || !d.plan(o) {
 			continue
 		}
-		if d.findBudgets(o); !outputs[o.output] {
+		d.findBudgets(o)
+		if !outputs[o.output] {
 			outputs[o.output] = true
 			for _, limit := range o.demands {
 				b.partsLeft[limit.definition]++
@@ -329,12 +351,14 @@ func (d *decider) checkMemory(o *offer) {
 	account, limited, rewritten := d.env.Series, o.firstLiveDemand() != nil, o.output != o.id
 	// A flowing series, or a part of a flowing histogram, must pass either way.
 	mustPass := o.family.promised || o.keepsPlace
-	if o.outcome = admitted; account.HasRoom(newGroup + len(o.plan.Part.Family)) {
+	o.outcome = admitted
+	if account.HasRoom(newGroup + len(o.plan.Part.Family)) {
 		return
 	}
 	inUse := d.groups.metricNamed(o.plan.Labels.Metric()) != nil && !slices.ContainsFunc(o.demands, func(d demand) bool { return d.budget == nil })
 	switch {
 	case (mustPass || limited && !rewritten) && inUse && account.HasPromisedRoom(idtable.BytesPerEntry):
+		// It needs only an entry, and gets that from the reserve.
 	case mustPass || !limited && !rewritten:
 		o.outcome = passedUntracked
 	default:

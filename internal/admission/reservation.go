@@ -18,7 +18,7 @@ type histograms struct {
 	// lastBirth is the newest scrape that has added to births.
 	lastBirth int64
 	// mixed holds the families of which an untouched part coincides with a rewritten
-	// one. Their other parts go through the merger too, or quantiles would be wrong.
+	// one. Their other parts go through the aggregator too, or quantiles would be wrong.
 	mixed        table
 	shapes       map[uint64]*shape
 	reservations map[uint64]*reservation
@@ -81,7 +81,8 @@ func (h *histograms) place(f *family, rules *ruleSet) {
 		birth, now := h.births.Get(uint64(f.id)).Payload(), bornUnder(rules, f.timestamp)
 		sameScrape = birth != now && birth&^digestMask == now&^digestMask
 	}
-	f.promised = sameScrape && (r == nil || r.parts < maxParts) || r != nil && r.left > 0
+	hasRoomLeft, isTooLarge := r != nil && r.left > 0, r != nil && r.parts >= maxParts
+	f.promised = hasRoomLeft || sameScrape && !isTooLarge
 	f.opens = !f.promised && born == 0
 }
 
@@ -122,7 +123,8 @@ func (h *histograms) admit(f *family, g *group, borrowed bool) (wantsNext bool) 
 		r.parts, r.scrapes.seen = min(r.parts+1, maxParts), r.scrapes.seen|traitsOf(f.part)
 		h.journal.noteReservation(r)
 		if r.left > 0 {
-			if h.setRoom(r, int(r.left)-1); r.left == 0 {
+			h.setRoom(r, int(r.left)-1)
+			if r.left == 0 {
 				h.close(key)
 			}
 		}
@@ -148,7 +150,8 @@ func (h *histograms) reserve(family uint64, s *shape, g *group, timestamp int64,
 	r := &reservation{family: family, group: g, shape: s, scrapes: scrapes{newest: timestamp}, slice: uint32(h.slice)}
 	h.reservations[family] = r
 	h.Series.Force(reservationBytes)
-	if g.users++; s != nil {
+	g.users++
+	if s != nil {
 		s.open[r], s.admittedAt = struct{}{}, max(s.admittedAt, timestamp)
 	}
 	h.setRoom(r, size)
@@ -185,7 +188,8 @@ func (h *histograms) shrink(r *reservation, keep int) {
 // fit brings a shape's reservations in line with what has been learned of it.
 func (h *histograms) fit(s *shape) {
 	for r := range s.open {
-		if h.shrink(r, max(0, s.size()-int(r.parts))); r.left > 0 {
+		h.shrink(r, max(0, s.size()-int(r.parts)))
+		if r.left > 0 {
 			h.setRoom(r, max(int(r.left), len(s.parts)-int(r.parts)))
 		} else if r.parts > 0 && s.isSettled() {
 			h.close(r.family)
@@ -198,7 +202,8 @@ func (h *histograms) close(family uint64) {
 		h.shrink(r, 0)
 		delete(h.reservations, family)
 		h.Series.Give(reservationBytes)
-		if r.group.users--; r.shape != nil {
+		r.group.users--
+		if r.shape != nil {
 			delete(r.shape.open, r)
 		}
 	}

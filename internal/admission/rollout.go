@@ -81,12 +81,14 @@ func (l *loan) count(change int) {
 		if change > 0 {
 			b.addSurge(-change)
 		}
-		if b.ended += change; l.places == 0 {
+		b.ended += change
+		if l.places == 0 {
 			l.open()
 		}
 	}
 	l.places += change
-	if l.setLent(l.lent); l.places == 0 {
+	l.setLent(l.lent)
+	if l.places == 0 {
 		delete(l.from.loans, b)
 		if i := slices.Index(b.loans, l); i >= 0 {
 			b.loans = slices.Delete(b.loans, i, i+1)
@@ -285,7 +287,8 @@ func (s *targets) endingOf(t *target, timestamp int64) *ending {
 	if former != nil {
 		id = series.Mix(former.id, 1)
 	}
-	if t.ending = s.ending(id); !t.hasUp {
+	t.ending = s.ending(id)
+	if !t.hasUp {
 		s.end(t, t.ending, math.MaxInt64)
 	} else if former != nil && t.second == 0 && t.size == 0 {
 		// It was not back: one replica of an HA pair has scraped it once more than the other.
@@ -308,7 +311,8 @@ func (s *targets) ending(id uint64) *ending {
 
 // end opens an ending. Targets that began in the same round of scrapes as t are not new to it.
 func (s *targets) end(t *target, e *ending, timestamp int64) {
-	if e.job, e.at, e.newAfter, e.passes = t.job, timestamp, t.born, t.passes; t.second != 0 {
+	e.job, e.at, e.newAfter, e.passes = t.job, timestamp, t.born, t.passes
+	if t.second != 0 {
 		e.newAfter += (t.second - t.born) / 2
 	}
 	e.begin()

@@ -56,7 +56,8 @@ func (c *Controller) limits(planner *policy.Planner, n int, team *string, refusi
 		refuses := b.refused.Recent() || r.rule.DryRun && b.over > 0 ||
 			slices.ContainsFunc(refusing[b.key], func(t rulestats.BudgetTotals) bool { return t.Series != nil })
 		isHidden, isIdle := len(b.by) != len(r.rule.By), b.places() == 0 && !refuses && !r.rule.DryRun
-		if r.series += b.series; isHidden || isIdle {
+		r.series += b.series
+		if isHidden || isIdle {
 			continue
 		}
 		one := budgetReport{budget: b, by: b.by, refuses: refuses}
@@ -65,7 +66,8 @@ func (c *Controller) limits(planner *policy.Planner, n int, team *string, refusi
 		}
 		one.Used, one.Peak, one.Ended, one.RefusedSamples = b.used(), max(b.peak, b.used()), b.ended-b.lent, b.refused.Samples()
 		one.Starting = b.starting()
-		if one.Max, _ = planner.Max(r.rule.Name, b.by); r.rule.DryRun {
+		one.Max, _ = planner.Max(r.rule.Name, b.by)
+		if r.rule.DryRun {
 			one.Refused = b.overSeries
 		}
 		if r.budgets = append(r.budgets, one); len(r.budgets)/2 > n {
@@ -159,7 +161,8 @@ func (c *Controller) Rules(q report.Query, elsewhere []*rulestats.Totals, merged
 		}
 		definition := rulestats.Definition(c.env.Hasher, rule)
 		r := rulestats.Describe(rule, definition, ofRule[rule.Name])
-		if r.SeriesSaved += merged[rule.Name]; limits[definition] != nil {
+		r.SeriesSaved += merged[rule.Name]
+		if limits[definition] != nil {
 			r.MatchedSeries, r.Budgets = limits[definition].series, limits[definition].describe(planner, ofBudget)
 		}
 		rules = append(rules, r)
@@ -182,7 +185,8 @@ func (r *limitReport) describe(planner *policy.Planner, totals map[uint64][]rule
 			dropped, b.Peak = append(dropped, t.DroppedTotals), max(b.Peak, t.Peak)
 		}
 		refused, samples := rulestats.SumDropped(dropped)
-		if b.RefusedSamples = samples; !r.rule.DryRun {
+		b.RefusedSamples = samples
+		if !r.rule.DryRun {
 			b.Refused = refused
 		}
 		b.By, b.Notes = make(map[string]string, len(b.by)), report.Notes(planner.Notes(r.rule.Name, b.by))

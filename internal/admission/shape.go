@@ -140,7 +140,8 @@ func (h *histograms) learn(f *family) *shape {
 	}
 	part, traits := h.partKey(f.part), traitsOf(f.part)
 	isNew := h.stampPart(s, part, traits)
-	if s.watch(f.key(), f.timestamp); isNew && h.Clustered {
+	s.watch(f.key(), f.timestamp)
+	if isNew && h.Clustered {
 		h.journal.part(s, part, traits, !f.flowing)
 	}
 	switch {
@@ -170,7 +171,8 @@ func (h *histograms) stampPart(s *shape, part uint64, traits traits) bool {
 		if len(s.parts) >= maxParts || len(s.parts) >= guessedParts && !h.Series.HasRoom(partBytes) {
 			return false
 		}
-		if h.Series.Force(partBytes); s.isSettled() {
+		h.Series.Force(partBytes)
+		if s.isSettled() {
 			s.relearn()
 		}
 	}
@@ -181,7 +183,8 @@ func (h *histograms) stampPart(s *shape, part uint64, traits traits) bool {
 
 func (h *histograms) shapeIsKnown(s *shape, urgent bool) {
 	if s != nil && !s.known && len(s.parts) > 0 {
-		if s.known = true; h.Clustered {
+		s.known = true
+		if h.Clustered {
 			h.journal.shapeKnown(s, urgent)
 		}
 		h.fit(s)

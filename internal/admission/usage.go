@@ -35,7 +35,8 @@ func (u *Usage) add(s *groups, g *group, since float64) {
 	u.Forwarded, u.Held = u.Forwarded+g.forwarded, u.Held+g.held
 	if ticks := s.now - max(since, s.readAt[0]); ticks > 0 {
 		rate := float64(g.recentSamples()) / ticks
-		if u.SamplesPerTick += rate; !g.dropped {
+		u.SamplesPerTick += rate
+		if !g.dropped {
 			u.ForwardedPerTick += rate
 		}
 	}

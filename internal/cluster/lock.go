@@ -62,7 +62,8 @@ func (t *Tenant) Exclusively(admit func()) error {
 		defer t.outbox.release(t.replica)
 	}
 	for _, a := range t.waiting.take() {
-		if a.done, a.err = true, err; err == nil {
+		a.done, a.err = true, err
+		if err == nil {
 			a.admit()
 		}
 	}

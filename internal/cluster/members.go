@@ -115,7 +115,8 @@ func (c *Cluster) refreshMembers() {
 	called := time.Now()
 	// A heartbeat that finds Valkey down can take long.
 	for !c.heartbeatMu.TryLock() {
-		if time.Sleep(time.Millisecond); !c.Up() {
+		time.Sleep(time.Millisecond)
+		if !c.Up() {
 			return
 		}
 	}

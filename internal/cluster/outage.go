@@ -44,8 +44,10 @@ func askAll(members []*Member, path string) (cutOff, ended int) {
 	for _, m := range members {
 		asking.Go(func() {
 			answer, err := m.get(ctx, path)
-			if m.silent.Store(err != nil); err == nil {
-				if _ = answer.Body.Close(); answer.StatusCode == http.StatusNoContent {
+			m.silent.Store(err != nil)
+			if err == nil {
+				_ = answer.Body.Close()
+				if answer.StatusCode == http.StatusNoContent {
 					said.Add(1)
 				}
 			} else if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, errNotThatGuard) {

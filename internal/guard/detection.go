@@ -58,14 +58,16 @@ func (d *detection) tick(tick uint64, newSlice bool) {
 		d.journal(state.Findings, d.detector.MarshalBinary)
 		d.journal(state.Autopilot, d.autopilot.MarshalBinary)
 	}
-	if d.journalled = states; rulesChanged {
+	d.journalled = states
+	if rulesChanged {
 		t.applyRules()
 	}
 }
 
 func (d *detection) journal(kind state.Kind, marshal func() ([]byte, error)) {
 	data, err := marshal()
-	if (replica{d.t}).logFailure(kind, err); err == nil {
+	(replica{d.t}).logFailure(kind, err)
+	if err == nil {
 		d.t.journal(kind, data)
 	}
 }

@@ -89,7 +89,8 @@ func (f *folder) replay(seed uint64) error {
 		return err
 	}
 	for _, t := range g.tenants.all() {
-		if t.open(); t.counts.tracker.Total() == 0 {
+		t.open()
+		if t.counts.tracker.Total() == 0 {
 			t.counts.wholeAt = t.clock.Tick() + window.TicksPerWindow + window.TicksPerSlice
 		}
 		if !sameRewrites {

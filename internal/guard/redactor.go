@@ -70,7 +70,8 @@ func (r *redactor) export(read func()) (rewrites uint64, ok bool) {
 	r.changing.Lock()
 	began := r.generation()
 	r.changing.Unlock()
-	if read(); r.generation() != began {
+	read()
+	if r.generation() != began {
 		return 0, false
 	}
 	return began.rewrites, true

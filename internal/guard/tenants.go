@@ -63,7 +63,8 @@ func (ts *tenants) acquire(name string, open func(name string) *tenant) *tenant 
 				return nil
 			}
 		}
-		if t.inUse.RLock(); !t.removed {
+		t.inUse.RLock()
+		if !t.removed {
 			return t
 		}
 		t.release()

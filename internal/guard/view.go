@@ -97,7 +97,8 @@ func (v view) metrics() []report.Metric {
 	all := make([]report.Metric, 0, len(counts))
 	for _, m := range counts {
 		usage := usages[m.Name]
-		if usage.Name = m.Name; usage.Forwarded == 0 {
+		usage.Name = m.Name
+		if usage.Forwarded == 0 {
 			// In a flood of names, admission leaves the smallest out of its list.
 			usage.Forwarded = max(0, v.t.admission.Forwarded(m.Name)-v.merging.Withheld[m.Name])
 		}

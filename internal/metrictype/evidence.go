@@ -34,7 +34,8 @@ type Evidence struct {
 
 // AddSource takes the first value of a series, at a time in milliseconds.
 func (e *Evidence) AddSource(timestamp int64, v float64) {
-	if e.sources++; v > e.largest {
+	e.sources++
+	if v > e.largest {
 		e.largest = v
 	}
 	e.addValue(timestamp, v)

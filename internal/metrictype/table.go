@@ -161,7 +161,8 @@ func (t *Table) Advance(tick uint64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	was := t.tick
-	if t.tick = tick; tick/window.TicksPerSlice == was/window.TicksPerSlice {
+	t.tick = tick
+	if tick/window.TicksPerSlice == was/window.TicksPerSlice {
 		return
 	}
 	for name, e := range t.entries {

@@ -26,7 +26,8 @@ func (s *sketch) add(id series.ID) {
 	if s.paid == 0 && !s.stats.account.HasRoom(firstBytes) {
 		return
 	}
-	if s.window.Add(id.Mixed()); s.added%addsPerPayment == 0 {
+	s.window.Add(id.Mixed())
+	if s.added%addsPerPayment == 0 {
 		s.pay()
 	}
 	s.added++
@@ -109,14 +110,16 @@ func (d *Dropped) Samples() uint64 {
 
 // CountDropped counts a series with the effect [Drops].
 func (e Effect) CountDropped(id series.ID) {
-	if e.Rule.Dropped.series.add(id); e.Budget != nil {
+	e.Rule.Dropped.series.add(id)
+	if e.Budget != nil {
 		e.Budget.series.add(id)
 	}
 }
 
 // CountAdmitted takes back CountDropped.
 func (e Effect) CountAdmitted(id series.ID) {
-	if e.Rule.Dropped.admitted.add(id); e.Budget != nil {
+	e.Rule.Dropped.admitted.add(id)
+	if e.Budget != nil {
 		e.Budget.admitted.add(id)
 	}
 }

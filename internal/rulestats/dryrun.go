@@ -79,7 +79,8 @@ func (s *Stats) TryDryRuns(f *Forwarded) {
 	plan := f.Plan
 	together, changed, dropped, refused := plan.Labels, false, false, false
 	change := func(rule *policy.Rule, to series.Labels) {
-		if s.tryChange(f, rule, to); changed {
+		s.tryChange(f, rule, to)
+		if changed {
 			f.edit.Diff(plan.Labels, to)
 			to = f.edit.Apply(nil, together)
 		}

@@ -49,7 +49,8 @@ func (v *Verdict) Explain() report.Explanation {
 		e.Reason = v.Refusal.explain()
 	default:
 		unseen = "The guard has no record of this series within the window, so this is what it would do now. "
-		if e.Verdict, e.As, e.Reason = report.Forwarded, v.Plan.Labels.String(), v.explainForwarded(); v.Merged {
+		e.Verdict, e.As, e.Reason = report.Forwarded, v.Plan.Labels.String(), v.explainForwarded()
+		if v.Merged {
 			e.Verdict = report.Merged
 		}
 	}

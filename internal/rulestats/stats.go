@@ -205,7 +205,8 @@ func (e Effect) CountSamples(n uint64) {
 	switch e.Kind {
 	case Changes:
 	case Drops, wouldDrop:
-		if e.Rule.Dropped.samples.Add(n); e.Budget != nil {
+		e.Rule.Dropped.samples.Add(n)
+		if e.Budget != nil {
 			e.Budget.samples.Add(n)
 		}
 	default:

@@ -78,7 +78,8 @@ func (q *Queue) NoteSender(from upstream.Sender) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	s := q.senderOf(from.Credentials)
-	if s.from, s.heard = from, q.opts.Now(); s.bytes == 0 {
+	s.from, s.heard = from, q.opts.Now()
+	if s.bytes == 0 {
 		s.bytes = senderBytes
 		for name, values := range from.Header {
 			s.bytes += len(name) + len(strings.Join(values, ""))
@@ -110,7 +111,8 @@ func (q *Queue) Add(out merge.Output) {
 			end = len(rest)
 		}
 		s := q.senderOf(credentials)
-		if s.add(rest[:end], now); hasHeld {
+		s.add(rest[:end], now)
+		if hasHeld {
 			s.heldUpTo = s.done + uint64(s.pending)
 		}
 		if out.Interval > 0 {
@@ -196,7 +198,8 @@ func (q *Queue) sendRound(ctx context.Context, s *senderQueue) (done int, underW
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	close(s.round)
-	if s.round = nil; !s.closed {
+	s.round = nil
+	if !s.closed {
 		if r.refused > 0 {
 			q.status.Refused, q.status.RefusedWith, q.refusedAt = q.status.Refused+uint64(r.refused), r.refusal.Status, q.opts.Now()
 		}

@@ -206,7 +206,8 @@ func (a *attempt) post(batch []merge.Sample) (answer remotewrite.Answer, refused
 	if a.unsent != nil || answer.Retryable() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		if a.unsent = append(a.unsent, batch); answer.RetryIn >= a.failure.RetryIn {
+		a.unsent = append(a.unsent, batch)
+		if answer.RetryIn >= a.failure.RetryIn {
 			a.failure = answer
 		}
 		return answer, false

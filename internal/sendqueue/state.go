@@ -51,10 +51,12 @@ func (q *Queue) Save(rewrites uint64, emit func(data []byte)) (saved, lost int) 
 				lost++
 				continue
 			}
-			if saved++; w.Len() == 0 {
+			saved++
+			if w.Len() == 0 {
 				writeSender(&w, uint64(n+1), queue.from)
 			}
-			if writeSample(&w, s); w.Len() > recordBytes {
+			writeSample(&w, s)
+			if w.Len() > recordBytes {
 				emit(w.Data())
 				w.Reset()
 			}

@@ -133,7 +133,8 @@ func (m *Merging) Save(clean bool, emit state.Emit) {
 		return
 	}
 	r := m.current.Load()
-	if r.SaveOutputs(emit.As(state.Merge)); !clean {
+	r.SaveOutputs(emit.As(state.Merge))
+	if !clean {
 		return
 	}
 	r.SaveTotals(emit.As(state.MergeTotals))
@@ -191,7 +192,8 @@ func (m *Merging) Route(ctx context.Context, w *Write) (failure remotewrite.Answ
 		}
 	}
 	m.hasSources.Store(true)
-	if r.Route(b); b.Merges {
+	r.Route(b)
+	if b.Merges {
 		r.queue.NoteSender(w.From)
 	}
 	w.routing.merger = r
@@ -213,7 +215,8 @@ func (m *Merging) Route(ctx context.Context, w *Write) (failure remotewrite.Answ
 
 // Abort implements [Aggregator].
 func (m *Merging) Abort(w *Write) {
-	if m.watch(w); w.routing.merger != nil {
+	m.watch(w)
+	if w.routing.merger != nil {
 		w.routing.merger.Abort(&w.routing.batch)
 	}
 }
@@ -347,7 +350,8 @@ func (m *Merging) Drain(ctx context.Context) {
 	r := m.current.Load()
 	r.Drain()
 	m.collect(r)
-	if r.queue.Drain(ctx); r.queue.Status().Pending > 0 {
+	r.queue.Drain(ctx)
+	if r.queue.Status().Pending > 0 {
 		m.warn("The upstream has not taken all merged samples. They are saved with the state, and sent after the next start", "samples", r.queue.Status().Pending)
 	}
 }

@@ -37,7 +37,8 @@ func learnTypes(w *Write, types *metrictype.Table, journal func([]byte)) {
 			continue
 		}
 		labels, _ := b.Labels(w.routing.labels[:0], entry)
-		if w.routing.labels = labels; typ == model.MetricTypeUnknown {
+		w.routing.labels = labels
+		if typ == model.MetricTypeUnknown {
 			typ = types.Declared(labels.Metric())
 		}
 		if typ == model.MetricTypeHistogram || typ == model.MetricTypeGaugeHistogram || typ == model.MetricTypeSummary {

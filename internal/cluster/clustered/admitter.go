@@ -17,7 +17,8 @@ func (a admitter) Admit(ctx context.Context, w *stage.Write) (failure remotewrit
 	b, applied := &w.Admitted, a.link.Applied()
 	a.Admission.LookUp(b, w.Request.Batch())
 	if b.NeedsLatest() {
-		if a.link.CatchUp(); a.link.Applied() != applied {
+		a.link.CatchUp()
+		if a.link.Applied() != applied {
 			a.Admission.ReviewRefusals(b)
 		}
 		if failure, ok = a.relayWithoutValkey(ctx, w); !ok {

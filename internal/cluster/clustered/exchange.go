@@ -128,7 +128,8 @@ func (e *exchange) unpack(data []byte) {
 		records = append(records, state.Record{Kind: state.Kind(kind), Data: r.Bytes()})
 	}
 	rewrites := r.Word()
-	if e.warnOfSkipped(r.Err()); r.Err() != nil {
+	e.warnOfSkipped(r.Err())
+	if r.Err() != nil {
 		return
 	}
 	for _, each := range records {
