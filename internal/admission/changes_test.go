@@ -91,14 +91,15 @@ func TestANewLimitAdmitsNothingUntilItKnowsWhatFlows(t *testing.T) {
 	of := func(first, last int) []string {
 		return numbered(`requests{job="a",namespace="b",user="%d"}`, first, last)
 	}
-	for _, limit := range []string{
-		"by: [job], max_series: 5000", "by: [namespace], max_series: 5000", `match: '{job="a"}', max_series: 5000`, "labels: [user], max_values: 5000",
+	for limit, n := range map[string]int{
+		"by: [job], max_series": 5000, "by: [namespace], max_series": 50, `match: '{job="a"}', max_series`: 50, "labels: [user], max_values": 50,
 	} {
 		t.Run(limit, func(t *testing.T) {
+			flowing, exploding := of(1, n), slices.Collect(slices.Chunk(of(n+1, n+300), 100))
 			eachChange(t, "", func(r *rig, change func(string)) {
-				r.scrape(of(1, 5000))
-				change("limits: [{name: cap, " + limit + "}]")
-				r.want(r.scrape(of(5001, 6000), of(1, 2500), of(6001, 7000), of(2501, 5000), of(7001, 8000)), of(1, 5000))
+				r.scrape(flowing)
+				change(fmt.Sprintf("limits: [{name: cap, %s: %d}]", limit, n))
+				r.want(r.scrape(exploding[0], flowing[:n/2], exploding[1], flowing[n/2:], exploding[2]), flowing)
 			})
 		})
 	}
