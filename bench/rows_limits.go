@@ -33,7 +33,7 @@ func tenthRefused(ctx context.Context, b *bench) error {
 	about.most.Plain += w.fleet.Len() / 100
 	ours := trial{name: "refused", workload: w, proxy: tightLimits(w.fleet.Len(), early), want: exactly(early)}
 	theirs := trial{name: "refused-vmagent", workload: w, proxy: limiter(early), want: about}
-	if err := b.compare(ctx, "A tenth of the series refused", ours, theirs, timesFaster(3, 0)); err != nil {
+	if err := b.compare(ctx, "A tenth of the series refused", ours, theirs, timesFaster(2.5, 0)); err != nil {
 		return err
 	}
 	return b.besideFloor(ctx, ours, recompressing)

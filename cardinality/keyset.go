@@ -1,6 +1,9 @@
 package cardinality
 
-import "slices"
+import (
+	"math/bits"
+	"slices"
+)
 
 // withRoom returns s with room for n more. It grows by less than append does,
 // since these slices are many and live long.
@@ -14,7 +17,8 @@ func withRoom[T any](s []T, n int) []T {
 // keySet is this package's hash table. It numbers up to 65,535 well-mixed keys in order of arrival.
 type keySet struct {
 	keys []uint32
-	// slots is a hash table of numbers plus one. A few keys do without.
+	// slots is a hash table of numbers plus one. The bits that those leave free hold some
+	// of the key, so that a search seldom looks at another. A few keys do without.
 	slots []uint16
 }
 
@@ -25,18 +29,33 @@ func (s *keySet) find(key uint32) int {
 	if s.slots == nil {
 		return slices.Index(s.keys, key)
 	}
-	return int(*s.slot(key)) - 1
-}
-
-func (s *keySet) slot(key uint32) *uint16 {
-	for i := int(uint64(key) * uint64(len(s.slots)) >> 32); ; {
-		if slot := &s.slots[i]; *slot == 0 || s.keys[*slot-1] == key {
-			return slot
-		}
-		if i++; i == len(s.slots) {
-			i = 0
+	numbers := s.numberBits()
+	for i := s.home(key); s.slots[i] != 0; i = s.next(i) {
+		if n := s.slots[i] ^ uint16(key)&^numbers; n <= numbers && s.keys[n-1] == key {
+			return int(n) - 1
 		}
 	}
+	return -1
+}
+
+func (s *keySet) numberBits() uint16 { return 1<<bits.Len(uint(len(s.slots))*3/5) - 1 }
+
+func (s *keySet) home(key uint32) int { return int(uint64(key) * uint64(len(s.slots)) >> 32) }
+
+func (s *keySet) next(i int) int {
+	if i++; i == len(s.slots) {
+		return 0
+	}
+	return i
+}
+
+func (s *keySet) place(number int) {
+	key := s.keys[number]
+	i := s.home(key)
+	for s.slots[i] != 0 {
+		i = s.next(i)
+	}
+	s.slots[i] = uint16(key)&^s.numberBits() | uint16(number+1)
 }
 
 // add numbers a key that is not in the set.
@@ -45,7 +64,7 @@ func (s *keySet) add(key uint32) int {
 	if len(s.keys)*5 > len(s.slots)*3 {
 		s.index()
 	} else {
-		*s.slot(key) = uint16(len(s.keys))
+		s.place(len(s.keys) - 1)
 	}
 	return len(s.keys) - 1
 }
@@ -55,8 +74,8 @@ func (s *keySet) index() {
 		return
 	}
 	s.slots = make([]uint16, len(s.keys)*5/2)
-	for i, key := range s.keys {
-		*s.slot(key) = uint16(i + 1)
+	for number := range s.keys {
+		s.place(number)
 	}
 }
 

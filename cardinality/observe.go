@@ -86,6 +86,7 @@ func (o *observer) countAll(batch []Observation) {
 			metrics[i] = o.metrics[batch[i].Metric]
 		}
 	}
+	prefetchRows(batch, &metrics)
 	for i := 0; i < len(batch); {
 		m := metrics[i]
 		if m == nil || m.removed {
@@ -102,6 +103,18 @@ func (o *observer) countAll(batch []Observation) {
 		o.settle(m)
 	}
 	o.updates.flush()
+}
+
+// prefetchRows reads where the search for each row begins, so that the CPU waits for all of them at once.
+//
+//go:noinline
+func prefetchRows(batch []Observation, metrics *[seriesPerLock]*metric) (unused uint16) {
+	for i := range batch {
+		if m := metrics[i]; m != nil && !batch[i].Refused && m.table.ids.slots != nil {
+			unused += m.table.ids.slots[m.table.ids.home(uint32(batch[i].ID))]
+		}
+	}
+	return unused
 }
 
 func (o *observer) countExactly(m *metric, s *Observation) {

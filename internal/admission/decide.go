@@ -19,20 +19,14 @@ func (c *Controller) decide(b *Batch, mayAdmit bool) (done bool) {
 	if b.offer == nil {
 		b.offer, b.ahead = new(offer), new(offer)
 	}
-	done = true
 	c.change(func() {
 		d := decider{Controller: c, batch: b, mayAdmit: mayAdmit}
 		if b.Whole {
 			d.countParts()
 		}
-		for kind := known; kind <= lifeless && (done || kind != lifeless); kind++ {
-			for i := range b.Misses {
-				if m := &b.Misses[i]; m.kind == kind && !b.Classes[m.Entry].exists() {
-					b.Classes[m.Entry] = d.decideMiss(m)
-					done = done && b.Classes[m.Entry].exists()
-				}
-			}
-		}
+		done = d.decideAll(known)
+		d.refuseAllAlike()
+		done = d.decideAll(unknown) && done && d.decideAll(lifeless)
 		for _, raised := range b.raised {
 			if c.env.Clustered {
 				c.env.journal.barrier(raised)
@@ -51,6 +45,27 @@ type decider struct {
 	batch *Batch
 	// mayAdmit is false while a new place in a budget must wait.
 	mayAdmit bool
+}
+
+// decideAll reports whether it has left no miss of a kind undecided.
+func (d *decider) decideAll(kind missKind) (done bool) {
+	const atOnce = 32
+	b, done := d.batch, true
+	for rest := b.Misses; len(rest) > 0; {
+		misses, ids := make([]*Miss, 0, atOnce), make([]uint64, 0, atOnce)
+		for ; len(rest) > 0 && len(ids) < atOnce; rest = rest[1:] {
+			if m := &rest[0]; m.kind == kind && !b.Classes[m.Entry].exists() {
+				misses, ids = append(misses, m), append(ids, uint64(m.ID))
+			}
+		}
+		d.index.sources.IDs.Prefetch(ids)
+		d.index.outputs.IDs.Prefetch(ids)
+		for _, m := range misses {
+			b.Classes[m.Entry] = d.decideMiss(m)
+			done = done && b.Classes[m.Entry].exists()
+		}
+	}
+	return done
 }
 
 // offer is a series that asks for a verdict. It borrows from the request.
@@ -76,7 +91,8 @@ type sample struct {
 type former struct {
 	id series.ID
 	// source is its entry among the sources, if any. output is that of id, unless another series has taken it over.
-	source, output Class
+	source, output         Class
+	sourceSlot, outputSlot uint32
 	// alone is true if it was the only series under those labels.
 	alone bool
 	// settled is true if it has been decided in this slice already.
@@ -140,17 +156,19 @@ func (d *decider) recall(o *offer) {
 	x, f := &d.index, &o.former
 	e := x.sources.Get(uint64(o.id))
 	if f.id = o.id; e != 0 {
-		f.source = x.classes.of(e)
+		f.source, f.sourceSlot = x.classes.of(e), e.Payload()
 		o.formerLabels = f.source.Edit.Apply(o.formerLabels[:0], o.labels)
 		f.id = d.outputID(o, o.formerLabels)
-		f.output = x.classOf(&x.outputs, f.id)
+		f.outputSlot = x.outputs.Get(uint64(f.id)).Payload()
+		f.output = x.classes.bySlot[f.outputSlot]
 		f.alone, f.settled = f.output.exists() && f.output.sources == oneSource, e.IsCurrent(x.slice) && d.holds(f.source.Decision)
 		return
 	}
 	// Without a source's entry, the output is the series' own only if it flowed untouched.
 	e = x.outputs.Get(uint64(o.id))
 	if c := x.classes.of(e); c.exists() && (c.Action == Forward || c.Shared) {
-		f.output, f.alone, f.settled = c, c.Action == Forward, e.IsCurrent(x.slice) && d.holds(c.Decision)
+		f.output, f.outputSlot = c, e.Payload()
+		f.alone, f.settled = c.Action == Forward, e.IsCurrent(x.slice) && d.holds(c.Decision)
 	}
 }
 
@@ -168,6 +186,10 @@ func (d *decider) decideMiss(m *Miss) Class {
 	d.recall(o)
 	if d.rules.rollouts {
 		d.findTarget(o)
+	}
+	if c := d.renew(o); c.exists() {
+		m.Counted = o.former.settled
+		return c
 	}
 	d.judge(o)
 	if o.outcome == admitted && !d.mayAdmit && !o.held.exists() && (o.firstLiveDemand() != nil || d.rules.mayCoincide) {

@@ -1,8 +1,10 @@
 package admission
 
 import (
+	"encoding/binary"
 	"math"
 	"slices"
+	"sync"
 
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/record"
@@ -50,13 +52,31 @@ const (
 	classSourcesShift = iota
 )
 
-// encoder builds records.
-type encoder struct {
+// page is the working space for a record. Every request of a first scrape fills one, so pages are used again.
+type page struct {
 	record.Writer
-	started bool
 	// classes and groups are those that the reader knows, the classes by slot.
 	classes map[uint32]Class
 	groups  map[*group]struct{}
+}
+
+var pages = sync.Pool{New: func() any { return &page{classes: map[uint32]Class{}, groups: map[*group]struct{}{}} }}
+
+func (p *page) forgetDefinitions() {
+	clear(p.classes)
+	clear(p.groups)
+}
+
+func (p *page) release() {
+	p.Reset()
+	p.forgetDefinitions()
+	pages.Put(p)
+}
+
+// encoder builds records.
+type encoder struct {
+	// page is nil until it is needed.
+	*page
 	// These are written when the record is finished, as they then stand.
 	reservations []*reservation
 	targets      []*target
@@ -73,11 +93,17 @@ type encoder struct {
 	off bool
 }
 
-func (e *encoder) op(code byte, words ...uint64) {
-	if !e.started {
-		e.started = true
-		e.Float(0) // finish puts the clock here
+func (e *encoder) start() {
+	if e.page == nil {
+		e.page = pages.Get().(*page)
 	}
+	if e.Len() == 0 {
+		e.Float(0) // complete puts the clock here
+	}
+}
+
+func (e *encoder) op(code byte, words ...uint64) {
+	e.start()
 	e.Byte(code)
 	for _, word := range words {
 		e.Word(word)
@@ -98,11 +124,9 @@ func (e *encoder) texts(texts []string) {
 }
 
 func (e *encoder) defineGroup(g *group) {
+	e.start()
 	if _, defined := e.groups[g]; defined {
 		return
-	}
-	if e.groups == nil {
-		e.groups, e.classes = map[*group]struct{}{}, map[uint32]Class{}
 	}
 	e.groups[g] = struct{}{}
 	var ending uint64
@@ -127,7 +151,7 @@ func (e *encoder) defineGroup(g *group) {
 }
 
 func (e *encoder) defineClass(slot uint32, c Class) {
-	if e.classes[slot] == c {
+	if e.start(); e.classes[slot] == c {
 		return
 	}
 	e.defineGroup(c.group)
@@ -251,8 +275,8 @@ func (e *encoder) barrier(b *barrier) {
 	e.urgent = true
 }
 
-// take returns the record so far, or nil if it holds nothing. The next may use the classes that it defines.
-func (e *encoder) take(now float64) []byte {
+// complete ends the record on the page, and reports whether there is one.
+func (e *encoder) complete(now float64) bool {
 	for _, r := range e.reservations {
 		e.reservation(r)
 	}
@@ -265,23 +289,20 @@ func (e *encoder) take(now float64) []byte {
 	for _, b := range e.surges {
 		e.op(opSurge, b.key, uint64(b.surge))
 	}
-	if !e.started && e.clockMoved {
-		e.Float(0)
+	if e.clockMoved {
+		e.start()
 	}
-	data := e.Data()
-	if len(data) > 0 {
-		var clock record.Writer
-		clock.Word(math.Float64bits(now))
-		copy(data, clock.Data())
+	if *e = (encoder{page: e.page, valuesSince: e.valuesSince, hasher: e.hasher, off: e.off}); e.page == nil || e.Len() == 0 {
+		return false
 	}
-	*e = encoder{classes: e.classes, groups: e.groups, valuesSince: e.valuesSince, hasher: e.hasher, off: e.off}
-	return data
+	binary.LittleEndian.PutUint64(e.Data(), math.Float64bits(now))
+	return true
 }
 
 // finish passes on the record, if it holds anything, and makes the next stand alone.
-func (e *encoder) finish(now float64, emit func([]byte)) {
-	if data := e.take(now); len(data) > 0 && !e.off {
-		emit(data)
+func (e *encoder) finish(now float64, emit func(*page)) {
+	if e.complete(now) && !e.off {
+		emit(e.page)
 	}
-	e.classes, e.groups = nil, nil
+	e.page = nil
 }

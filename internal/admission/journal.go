@@ -1,6 +1,7 @@
 package admission
 
 import (
+	"bytes"
 	"sync"
 	"sync/atomic"
 
@@ -18,10 +19,10 @@ type outbox struct {
 	unwritten atomic.Int64
 
 	mu    sync.Mutex
-	queue [][]byte
+	queue []*page
 }
 
-func (o *outbox) add(record []byte) {
+func (o *outbox) add(record *page) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.queue = append(o.queue, record)
@@ -40,7 +41,8 @@ func (o *outbox) flush() {
 	o.queue = nil
 	o.mu.Unlock()
 	for _, record := range queue {
-		o.write(record)
+		o.write(record.Data())
+		record.release()
 		o.unwritten.Add(-1)
 	}
 }
@@ -60,18 +62,19 @@ const maxRecordBytes = 64 << 10
 func (s *snapshot) piece(fill func(cut func())) {
 	var records [][]byte
 	end := func() {
-		if data := s.take(s.env.now); len(data) > 0 {
-			records = append(records, data)
+		if !s.complete(s.env.now) {
+			return
 		}
-		if s.standAlone {
-			s.classes, s.encoder.groups = nil, nil
+		records = append(records, bytes.Clone(s.Data()))
+		if s.Reset(); s.standAlone {
+			s.forgetDefinitions()
 		}
 	}
 	pace.Yield()
 	s.mu.RLock()
 	s.hasher, s.valuesSince = s.env.Hasher, s.env.journal.valuesSince
 	fill(func() {
-		if s.Len() >= maxRecordBytes {
+		if s.page != nil && s.Len() >= maxRecordBytes {
 			end()
 		}
 	})

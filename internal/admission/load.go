@@ -27,7 +27,7 @@ func ClockOf(data []byte) (now float64, err error) {
 func (c *Controller) Load(data []byte) error { return c.load(&c.loader, data) }
 
 // Loaded ends loading, and sends every later change to journal, which may be nil.
-// The journal is called in order, and under no lock that known series need.
+// The journal is called in order, and under no lock that known series need. It must not keep the record.
 func (c *Controller) Loaded(journal func(record []byte)) {
 	c.change(func() {
 		c.records.write, c.env.journal.off, c.rules.newUntil = journal, journal == nil, c.env.slice+idtable.ShortLifetime

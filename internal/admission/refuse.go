@@ -127,6 +127,16 @@ func (d *decider) rememberAlike(m *Miss, slot uint32) {
 	}
 }
 
+// refuseAllAlike comes before any new series is planned, which may survey all that are undecided.
+func (d *decider) refuseAllAlike() {
+	b := d.batch
+	for i := 0; i < len(b.Misses) && d.index.refusedAlike.Len() > 0; i++ {
+		if m := &b.Misses[i]; !b.Classes[m.Entry].exists() {
+			b.Classes[m.Entry] = d.refuseAlike(m)
+		}
+	}
+}
+
 // refuseAlike returns the class of a new series that is like one refused before, or none.
 func (d *decider) refuseAlike(m *Miss) Class {
 	x := &d.index

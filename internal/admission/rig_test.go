@@ -79,7 +79,7 @@ func (r *rig) start(i int, disk [][]byte) {
 			if other == nil || other.env.Hasher != g.env.Hasher {
 				continue // it has yet to start
 			}
-			if other.disk = append(other.disk, record); other != g {
+			if other.disk = append(other.disk, slices.Clone(record)); other != g {
 				r.check(other.Apply(record))
 			}
 		}

@@ -1,20 +1,30 @@
 package idtable
 
+import "math/bits"
+
 const bucketSlots = 5
 
 // bucket fills one cache line. A slot with the value 0 is empty, and has the id 0.
 type bucket struct {
 	ids    [bucketSlots]uint64
 	values [bucketSlots]uint32
-	// passed counts the entries that found this bucket full and went on. A search
-	// ends at a bucket that none passed, so removing leaves no tombstones.
-	passed uint32
+	// passed counts the entries that found this bucket full and went on, and marks has the mark
+	// of each. A search ends at a bucket without its mark, so removing leaves no tombstones.
+	passed, marks uint16
 }
+
+func markOf(id uint64) uint16 { return 1 << (id >> 32 & 15) }
 
 // get has no branch, so that the CPU can wait for many buckets at once.
 func (b *bucket) get(id uint64) uint32 {
 	return only(b.ids[0] == id, b.values[0]) | only(b.ids[1] == id, b.values[1]) | only(b.ids[2] == id, b.values[2]) |
 		only(b.ids[3] == id, b.values[3]) | only(b.ids[4] == id, b.values[4])
+}
+
+// freeSlot returns bucketSlots or more if there is none. A branch here would mostly be guessed wrong.
+func (b *bucket) freeSlot() int {
+	v := &b.values
+	return bits.TrailingZeros32(only(v[0] == 0, 1) | only(v[1] == 0, 2) | only(v[2] == 0, 4) | only(v[3] == 0, 8) | only(v[4] == 0, 16))
 }
 
 func only(keep bool, value uint32) uint32 {
@@ -58,7 +68,7 @@ func (s *shard) find(id uint64) (at, slot int) {
 				return at, slot
 			}
 		}
-		if b.passed == 0 {
+		if b.marks&markOf(id) == 0 {
 			break
 		}
 		at = s.next(at)
@@ -78,20 +88,21 @@ func (s *shard) add(id uint64, value uint32, dense bool) {
 func (s *shard) place(id uint64, value uint32) {
 	for at := s.home(id); ; at = s.next(at) {
 		b := &s.buckets[at]
-		for slot := range bucketSlots {
-			if b.values[slot] == 0 {
-				b.ids[slot], b.values[slot] = id, value
-				return
-			}
+		if slot := b.freeSlot(); slot < bucketSlots {
+			b.ids[slot], b.values[slot] = id, value
+			return
 		}
-		b.passed++
+		b.passed, b.marks = b.passed+1, b.marks|markOf(id)
 	}
 }
 
 func (s *shard) remove(at, slot int) {
 	b := &s.buckets[at]
 	for before := s.home(b.ids[slot]); before != at; before = s.next(before) {
-		s.buckets[before].passed--
+		full := &s.buckets[before]
+		if full.passed--; full.passed == 0 {
+			full.marks = 0
+		}
 	}
 	b.ids[slot], b.values[slot] = 0, 0
 	s.used--

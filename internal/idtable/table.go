@@ -42,7 +42,7 @@ func (t *Table) Get(id uint64) uint32 {
 	at := s.home(id)
 	for range s.buckets {
 		b := &s.buckets[at]
-		if value := b.get(id); value != 0 || b.passed == 0 {
+		if value := b.get(id); value != 0 || b.marks&markOf(id) == 0 {
 			return value
 		}
 		at = s.next(at)
@@ -72,7 +72,7 @@ func (t *Table) getStride(ids []uint64, values []uint32) {
 	var (
 		open    [stride]uint8
 		buckets [stride]*bucket
-		passed  [stride]uint32
+		marks   [stride]uint16
 	)
 	for i := range ids {
 		open[i] = uint8(i)
@@ -88,19 +88,32 @@ func (t *Table) getStride(ids []uint64, values []uint32) {
 			buckets[n] = &s.buckets[at]
 		}
 		for n, b := range buckets[:left] {
-			passed[n] = b.passed
+			marks[n] = b.marks
 		}
 		still := 0
 		for n, i := range open[:left] {
 			value := buckets[n].get(ids[i])
 			values[i], open[uint8(still)] = value, i
-			still += int(min(only(value == 0, passed[n]), 1))
+			still += int(min(only(value == 0, uint32(marks[n]&markOf(ids[i]))), 1))
 		}
 		left = still
 	}
 	for _, i := range open[:left] {
 		values[i] = t.Get(ids[i])
 	}
+}
+
+// Prefetch brings the buckets of some ids into the CPU's cache all at once, for calls that
+// follow one by one. Its result only keeps the compiler from leaving the reads out.
+//
+//go:noinline
+func (t *Table) Prefetch(ids []uint64) (unused uint16) {
+	for i := 0; i < len(ids) && t.used > 0; i++ {
+		s := t.shardOf(ids[i])
+		at := s.home(ids[i])
+		unused += s.buckets[at].marks + s.buckets[s.next(at)].marks
+	}
+	return unused
 }
 
 // Put sets the value of id, which must not be 0, and returns the old one, or 0.

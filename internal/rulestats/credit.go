@@ -69,6 +69,12 @@ func (s *Stats) Credit(offered series.Labels, plan *policy.Plan) *policy.Rule {
 	return last
 }
 
+// SharesCredit reports whether the rule's saving is divided, for which Credit must see its series in every slice.
+func (r *Rule) SharesCredit() bool { return r.steps != nil }
+
+// HasDryRuns reports whether any of the present rules is one.
+func (s *Stats) HasDryRuns() bool { return s.dryRuns > 0 }
+
 func (r *Rule) stepOf(s *Stats, rule *Rule) *step {
 	if r.steps[rule] == nil && s.account.Take(stepBytes) {
 		if r.steps == nil {

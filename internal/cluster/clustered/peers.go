@@ -1,6 +1,7 @@
 package clustered
 
 import (
+	"bytes"
 	"time"
 
 	"github.com/cardguard/cardguard/internal/admission"
@@ -34,7 +35,7 @@ type peers struct {
 
 func (p *peers) Journal(kind state.Kind, data []byte) {
 	if kind.Is(state.Replicated) {
-		p.link.Append(state.Record{Kind: kind, Data: data})
+		p.link.Append(state.Record{Kind: kind, Data: bytes.Clone(data)})
 		return
 	}
 	p.Replica.Keep(kind, data)

@@ -76,18 +76,28 @@ func New(budget int, account *memory.Account) *Inventory {
 func (v *Inventory) Observe(n int, identify func(i int) (metric string, id series.ID), labels func(i int) series.Labels) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for i := range n {
-		name, id := identify(i)
-		if name == "" {
-			continue
+	type sampled struct {
+		*metric
+		hash  uint64
+		index int
+	}
+	const atOnce = 32
+	for i := 0; i < n; {
+		batch, keys := make([]sampled, 0, atOnce), make([]uint64, 0, atOnce)
+		for ; i < n && len(keys) < atOnce; i++ {
+			name, id := identify(i)
+			if m, hash := v.metric(name), id.Mixed(); m != nil {
+				if m.lastSeen = v.slice; hash <= m.threshold {
+					batch, keys = append(batch, sampled{m, hash, i}), append(keys, key(hash))
+				}
+			}
 		}
-		m := v.metric(name)
-		if m == nil {
-			continue
-		}
-		m.lastSeen = v.slice
-		if hash := id.Mixed(); hash <= m.threshold && v.seen.Put(key(hash), v.slice) == 0 {
-			v.add(m, hash, labels(i))
+		v.seen.Prefetch(keys)
+		for _, s := range batch {
+			// Adding a series may lower the thresholds.
+			if s.hash <= s.threshold && v.seen.Put(key(s.hash), v.slice) == 0 {
+				v.add(s.metric, s.hash, labels(s.index))
+			}
 		}
 	}
 }
@@ -95,8 +105,11 @@ func (v *Inventory) Observe(n int, identify func(i int) (metric string, id serie
 // key spreads the small hashes of a sample over a table.
 func key(hash uint64) uint64 { return series.ID(hash).Mixed() }
 
-// metric returns nil for a name that there is no room for.
+// metric returns nil for no name, or one that there is no room for.
 func (v *Inventory) metric(name string) *metric {
+	if name == "" {
+		return nil
+	}
 	if v.last != nil && v.last.name == name {
 		return v.last
 	}
@@ -128,8 +141,8 @@ func (v *Inventory) add(m *metric, hash uint64, ls series.Labels) {
 		return
 	}
 	v.row = v.row[:0]
-	for _, l := range ls {
-		v.row = binary.AppendUvarint(v.row, uint64(v.number(l)))
+	for i := range ls {
+		v.row = binary.AppendUvarint(v.row, uint64(v.number(&ls[i])))
 	}
 	v.appendRow(m, hash)
 	switch {
@@ -142,7 +155,7 @@ func (v *Inventory) add(m *metric, hash uint64, ls series.Labels) {
 	}
 }
 
-func (v *Inventory) number(l series.Label) uint32 {
+func (v *Inventory) number(l *series.Label) uint32 {
 	d := &v.labels
 	n := d.byTerm.Get(l.Term)
 	if n == 0 {
@@ -201,7 +214,7 @@ func (v *Inventory) rebuild(budget int) {
 			v.row = v.row[:0]
 			for n := range numbersIn(row) {
 				if renumbered[n] == 0 {
-					renumbered[n] = v.number(old[n-1])
+					renumbered[n] = v.number(&old[n-1])
 				}
 				v.row = binary.AppendUvarint(v.row, uint64(renumbered[n]))
 			}

@@ -1,0 +1,53 @@
+package admission
+
+import (
+	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/series"
+)
+
+// renew stamps a flowing series for another slice, without planning it again.
+// It returns the zero Class if more than the stamps might change.
+func (d *decider) renew(o *offer) Class {
+	x, f, labels := &d.index, &o.former, o.labels
+	if !o.live || o.stale || !d.stillHolds(f) {
+		return Class{}
+	}
+	class := f.output
+	if f.source.exists() {
+		class, labels = f.source, o.formerLabels
+	}
+	o.verdict = verdict{output: f.id, held: f.output}
+	part, g := series.PartOf(labels), f.output.group
+	if part.Kind != series.NotAPart {
+		o.family = family{id: d.env.Hasher.FamilyID(f.id, labels, part), part: part, salt: saltOf(g.charges), timestamp: d.timestampOf(o)}
+		if f.output.Shared || f.output.Action == Forward && d.histograms.mixed.Get(uint64(o.family.id)) != 0 {
+			return Class{}
+		}
+	}
+	var mark idtable.Entry
+	if wantsNext := d.noteTarget(o); part.Kind != series.NotAPart && d.admitPart(o, g, false) || wantsNext {
+		mark = idtable.Unsettled
+	}
+	if x.assign(&x.outputs, f.id, f.outputSlot, mark); f.source.exists() {
+		x.assign(&x.sources, o.id, f.sourceSlot, mark)
+		d.groups.noteAltered(g)
+	}
+	return class
+}
+
+// stillHolds reports whether a series would get the classes that it has.
+func (d *decider) stillHolds(f *former) bool {
+	source, output := f.source, f.output
+	switch {
+	case !output.exists() || !d.holds(output.Decision) || output.group.ending != nil || len(d.index.unsent) > 0:
+		return false
+	case d.stats.HasDryRuns() || len(d.budgets.countingUntil) > 0:
+		return false // these count the series anew
+	case d.env.slice < d.groups.inexactUntil || output.group.team == otherTeams:
+		return false // there may be memory for its own group by now
+	case !source.exists():
+		return output.Action == Forward
+	}
+	return d.holds(source.Decision) && output.Action == Merge && source.group == output.group && (source.Shared || !output.Shared) &&
+		!source.Folded && source.counts != nil && !source.counts.SharesCredit()
+}
