@@ -98,8 +98,11 @@ func (a *adviser) mergesAs(t *table, way usage.Merge, all []*use, rows []int) []
 		return nil
 	}
 
-	// A summary's quantiles are dropped once other series merge into its _sum or _count.
-	hasReadQuantiles := t.family != t.name && a.survey.names[t.family] && len(a.queries.Reads(t.family)) > 0
+	// Merging into one part of an untouched histogram or summary would draw its other parts in, and drop its quantiles.
+	hasReadSiblings := t.family != t.name && slices.ContainsFunc([]string{"", "_bucket", "_sum", "_count"}, func(suffix string) bool {
+		sibling := t.family + suffix
+		return sibling != t.name && a.survey.names[sibling] && len(a.queries.Reads(sibling)) > 0
+	})
 	propose := func(match usage.Selector, served, others []*use, rows []int) []*proposal {
 		p := &proposal{metrics: []string{t.name}, match: match, way: way, keep: always}
 		mayFail := slices.DeleteFunc(slices.Clone(lenient), func(m *labels.Matcher) bool { return match.Within(usage.Selector{m}) })
@@ -109,7 +112,7 @@ func (a *adviser) mergesAs(t *table, way usage.Merge, all []*use, rows []int) []
 		}
 		p.keep = p.keep.Union(bounds).Union(usage.LabelsNamed(a.tenant.ReplicaLabels...))
 		p.except = slices.DeleteFunc(selectorsOf(others), func(s usage.Selector) bool { return !match.Overlaps(s) })
-		if !a.isWorthIt(p.measured(t, rows)) || t.mixesBuckets(rows, p.keep) || hasReadQuantiles && t.keepsOneAsItIs(rows, p.keep) {
+		if !a.isWorthIt(p.measured(t, rows)) || t.mixesBuckets(rows, p.keep) || hasReadSiblings && t.keepsOneAsItIs(rows, p.keep) {
 			return nil
 		}
 		return []*proposal{p}
