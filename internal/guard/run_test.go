@@ -136,11 +136,12 @@ func TestATenantThatIsSlowToOpenHoldsUpNoOther(t *testing.T) {
 	r := newRig(t, alone, "")
 	r.offer("up")
 	g, opening, opened := r.guards[0], make(chan struct{}), make(chan struct{})
+	defer g.tenants.allOnceOpen()
 	defer close(opened)
-	go g.tenants.acquire("new", func(string) *tenant {
+	go g.tenants.getOrOpen("new", func(name string) *tenant {
 		close(opening)
 		<-opened
-		return nil
+		return g.openTenant(name)
 	})
 	<-opening
 	r.wantSeries(r.scrape([]string{"up"}), []string{"up"})
