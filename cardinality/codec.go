@@ -1,6 +1,6 @@
 package cardinality
 
-import "github.com/cardguard/cardguard/internal/record"
+import "github.com/cardguard/cardguard/internal/util/record"
 
 // writer and reader add the fields that sketches need to those of a record.
 type writer struct{ record.Writer }

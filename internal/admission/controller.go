@@ -21,8 +21,8 @@ import (
 
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/memory"
-	"github.com/cardguard/cardguard/internal/pace"
 	"github.com/cardguard/cardguard/internal/rulestats"
+	"github.com/cardguard/cardguard/internal/util/pace"
 	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"

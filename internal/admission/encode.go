@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/cardguard/cardguard/internal/idtable"
-	"github.com/cardguard/cardguard/internal/record"
+	"github.com/cardguard/cardguard/internal/util/record"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/cardguard/cardguard/internal/idtable"
-	"github.com/cardguard/cardguard/internal/pace"
+	"github.com/cardguard/cardguard/internal/util/pace"
 )
 
 // outbox keeps records in the order in which they were made, so that they can be

@@ -5,8 +5,8 @@ import (
 	"fmt"
 
 	"github.com/cardguard/cardguard/internal/idtable"
-	"github.com/cardguard/cardguard/internal/record"
 	"github.com/cardguard/cardguard/internal/rulestats"
+	"github.com/cardguard/cardguard/internal/util/record"
 	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/series"
 )

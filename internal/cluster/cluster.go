@@ -17,7 +17,7 @@ import (
 
 	"github.com/valkey-io/valkey-go"
 
-	"github.com/cardguard/cardguard/internal/throttle"
+	"github.com/cardguard/cardguard/internal/util/throttle"
 )
 
 // Options configure a Cluster.

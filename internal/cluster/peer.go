@@ -18,7 +18,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/cardguard/cardguard/internal/throttle"
+	"github.com/cardguard/cardguard/internal/util/throttle"
 	"github.com/cardguard/cardguard/remotewrite"
 )
 

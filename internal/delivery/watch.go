@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/cardguard/cardguard/internal/report"
-	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/internal/util/throttle"
 	"github.com/cardguard/cardguard/remotewrite"
 )
 

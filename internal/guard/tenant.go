@@ -11,12 +11,12 @@ import (
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/merge"
 	"github.com/cardguard/cardguard/internal/metrictype"
-	"github.com/cardguard/cardguard/internal/pace"
 	"github.com/cardguard/cardguard/internal/sendqueue"
 	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/state"
 	"github.com/cardguard/cardguard/internal/teams"
 	"github.com/cardguard/cardguard/internal/usage/inventory"
+	"github.com/cardguard/cardguard/internal/util/pace"
 	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/series"
 )

@@ -11,7 +11,7 @@ import (
 
 	bolt "go.etcd.io/bbolt"
 
-	"github.com/cardguard/cardguard/internal/record"
+	"github.com/cardguard/cardguard/internal/util/record"
 )
 
 // The guards of a cluster report the same figures, so each records a history of its own.

@@ -15,8 +15,8 @@ import (
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/cardguard/cardguard/internal/cli/terminal"
-	"github.com/cardguard/cardguard/internal/record"
 	"github.com/cardguard/cardguard/internal/report"
+	"github.com/cardguard/cardguard/internal/util/record"
 	"github.com/cardguard/cardguard/series"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cardguard/cardguard/internal/record"
+	"github.com/cardguard/cardguard/internal/util/record"
 )
 
 // A frame is a tenant's counts at one time, as they are stored.

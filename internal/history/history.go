@@ -19,7 +19,7 @@ import (
 
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/report"
-	"github.com/cardguard/cardguard/internal/throttle"
+	"github.com/cardguard/cardguard/internal/util/throttle"
 	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/policy"
 )

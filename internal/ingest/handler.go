@@ -14,11 +14,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/cardguard/cardguard/internal/connlimit"
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/otlp"
-	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/internal/util/connlimit"
+	"github.com/cardguard/cardguard/internal/util/throttle"
 	"github.com/cardguard/cardguard/remotewrite"
 )
 

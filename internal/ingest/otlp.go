@@ -6,8 +6,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/cardguard/cardguard/internal/connlimit"
 	"github.com/cardguard/cardguard/internal/otlp"
+	"github.com/cardguard/cardguard/internal/util/connlimit"
 	"github.com/cardguard/cardguard/remotewrite"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/metrictype"
-	"github.com/cardguard/cardguard/internal/pace"
+	"github.com/cardguard/cardguard/internal/util/pace"
 	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"

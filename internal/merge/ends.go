@@ -3,7 +3,7 @@ package merge
 import (
 	"slices"
 
-	"github.com/cardguard/cardguard/internal/record"
+	"github.com/cardguard/cardguard/internal/util/record"
 	"github.com/cardguard/cardguard/series"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/prometheus/model/histogram"
 	"github.com/prometheus/prometheus/prompb"
 
-	"github.com/cardguard/cardguard/internal/record"
+	"github.com/cardguard/cardguard/internal/util/record"
 	"github.com/cardguard/cardguard/series"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/prometheus/common/model"
 
 	"github.com/cardguard/cardguard/internal/memory"
-	"github.com/cardguard/cardguard/internal/record"
+	"github.com/cardguard/cardguard/internal/util/record"
 	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"

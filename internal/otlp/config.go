@@ -12,7 +12,7 @@ import (
 	"github.com/prometheus/otlptranslator"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/cardguard/cardguard/internal/safeyaml"
+	"github.com/cardguard/cardguard/internal/util/safeyaml"
 )
 
 // Config has the keys of Prometheus's otlp block. Start from DefaultConfig.

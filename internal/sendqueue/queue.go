@@ -12,8 +12,8 @@ import (
 
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/merge"
-	"github.com/cardguard/cardguard/internal/throttle"
 	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/internal/util/throttle"
 	"github.com/cardguard/cardguard/internal/window"
 )
 

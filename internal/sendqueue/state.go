@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/cardguard/cardguard/internal/merge"
-	"github.com/cardguard/cardguard/internal/record"
 	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/internal/util/record"
 	"github.com/cardguard/cardguard/series"
 )
 

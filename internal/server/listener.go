@@ -15,9 +15,9 @@ import (
 
 	toolkit "github.com/prometheus/exporter-toolkit/web"
 
-	"github.com/cardguard/cardguard/internal/connlimit"
-	"github.com/cardguard/cardguard/internal/safeyaml"
-	"github.com/cardguard/cardguard/internal/throttle"
+	"github.com/cardguard/cardguard/internal/util/connlimit"
+	"github.com/cardguard/cardguard/internal/util/safeyaml"
+	"github.com/cardguard/cardguard/internal/util/throttle"
 )
 
 const (

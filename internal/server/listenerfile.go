@@ -9,7 +9,7 @@ import (
 	toolkit "github.com/prometheus/exporter-toolkit/web"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/cardguard/cardguard/internal/safeyaml"
+	"github.com/cardguard/cardguard/internal/util/safeyaml"
 )
 
 // listenerFile is a listener's TLS and basic-auth file. The toolkit reads it anew

@@ -3,7 +3,7 @@ package teams
 import (
 	"errors"
 
-	"github.com/cardguard/cardguard/internal/record"
+	"github.com/cardguard/cardguard/internal/util/record"
 	"github.com/cardguard/cardguard/series"
 )
 

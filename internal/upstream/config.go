@@ -16,7 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/cardguard/cardguard/internal/safeyaml"
+	"github.com/cardguard/cardguard/internal/util/safeyaml"
 )
 
 // fileConfig is --upstream.config.file. Keys and defaults are those of a remote_write block.

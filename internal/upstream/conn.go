@@ -6,7 +6,7 @@ import (
 	"net"
 	"sync"
 
-	"github.com/cardguard/cardguard/internal/socket"
+	"github.com/cardguard/cardguard/internal/util/socket"
 )
 
 // SendBufferBytes is what a request holds while its body leaves: enough for one of

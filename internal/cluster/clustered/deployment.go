@@ -13,7 +13,7 @@ import (
 	"github.com/cardguard/cardguard/internal/cluster"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/stage"
-	"github.com/cardguard/cardguard/internal/throttle"
+	"github.com/cardguard/cardguard/internal/util/throttle"
 )
 
 // sketchesPause is the pause after an exchange of sketches, as a multiple of the time

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/cardguard/cardguard/internal/cluster"
-	"github.com/cardguard/cardguard/internal/record"
 	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/state"
+	"github.com/cardguard/cardguard/internal/util/record"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"github.com/cardguard/cardguard/internal/cluster"
 	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/state"
-	"github.com/cardguard/cardguard/internal/throttle"
+	"github.com/cardguard/cardguard/internal/util/throttle"
 	"github.com/cardguard/cardguard/internal/window"
 )
 

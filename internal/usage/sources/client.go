@@ -15,7 +15,7 @@ import (
 	"github.com/prometheus/common/config"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/cardguard/cardguard/internal/safeyaml"
+	"github.com/cardguard/cardguard/internal/util/safeyaml"
 )
 
 const requestTimeout = time.Minute

@@ -5,7 +5,7 @@ import (
 	"math"
 	"testing"
 
-	"github.com/cardguard/cardguard/internal/record"
+	"github.com/cardguard/cardguard/internal/util/record"
 )
 
 func TestEveryCutOfARecordIsAnError(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/cardguard/cardguard/internal/socket"
+	"github.com/cardguard/cardguard/internal/util/socket"
 )
 
 // headAllowance is the average that connections may have sent of unfinished headers.
