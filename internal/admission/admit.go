@@ -72,7 +72,8 @@ func (d *decider) admit(o *offer, mark idtable.Entry) Class {
 	if !o.held.exists() {
 		x.forgetRefusal(o.id, o.output)
 	}
-	if g.notePeaks(); !o.former.exists() {
+	g.notePeaks()
+	if !o.former.exists() {
 		x.claimInherited(o.labels)
 	}
 	// The other guards must know at once which places a rollout frees, and which series to merge.
@@ -110,18 +111,18 @@ func (d *decider) groupOfOutput(o *offer, old Class) *group {
 	d.groups.name(draft, o.plan.Labels)
 	draft.charges, draft.limits, draft.dropped, draft.ending = draft.charges[:0], d.rules.limitsDigest, false, nil
 	// A flowing series can't be refused, so new rules may ask for more memory than there is.
-	frugal := (old.exists() || o.keepsPlace) && !d.env.Series.HasRoom(0)
+	isMemoryFull := (old.exists() || o.keepsPlace) && !d.env.Series.HasRoom(0)
 	dry.Over = dry.Over[:0]
 	for i := range o.demands {
 		limit := &o.demands[i]
-		if frugal && limit.budget == nil {
+		if isMemoryFull && limit.budget == nil {
 			d.groups.noteUncounted()
 			continue
 		}
 		ch := charge{value: limit.value, flags: limit.flags()}
 		if limit.Rule.DryRun && d.wouldRefuse(o, limit) {
 			ch.flags |= chargeOver
-			dry.Over = append(dry.Over, rulestats.Over{Rule: limit.Rule, Budget: d.refusedBy(d.budgets.open(limit))})
+			dry.Over = append(dry.Over, rulestats.Over{Rule: limit.Rule, Budget: d.budgets.open(limit).refusals(d.stats)})
 		} else if d.batch.Whole && !old.exists() {
 			d.batch.partsLeft[limit.definition]--
 		}
@@ -135,29 +136,14 @@ func (d *decider) groupOfOutput(o *offer, old Class) *group {
 	case o.stale && o.target != nil && slices.ContainsFunc(draft.charges, func(ch charge) bool { return ch.is(chargeLends) }):
 		draft.ending = d.targets.endingOf(o.target, d.timestampOf(o))
 	}
-	if frugal && d.groups.byKey[draft.key()] == nil {
-		if d.groups.noteUncounted(); old.exists() {
+	if isMemoryFull && d.groups.byKey[draft.key()] == nil {
+		d.groups.noteUncounted()
+		if old.exists() {
 			return old.group
 		}
 		draft.charges = draft.charges[:0]
 	}
 	return d.groups.intern(draft)
-}
-
-// wouldRefuse reports whether a dry run, had it been enforced all along, would now have no room for the series.
-func (d *decider) wouldRefuse(o *offer, limit *demand) bool {
-	before := o.held
-	if o.keepsPlace {
-		before = o.former.output
-	}
-	if ch, _ := before.group.chargeIn(limit.budget); (o.held.exists() || o.keepsPlace) && !ch.is(chargeOver) {
-		return false
-	}
-	if limit.hasRoom(d.partsLeft(limit), o.borrower) {
-		return false
-	}
-	limit.borrows = 0
-	return true
 }
 
 // decideOutput returns the decision for a forwarded series, which had the class old, if any.
@@ -166,10 +152,14 @@ func (d *decider) decideOutput(o *offer, old Class, g *group) *Decision {
 	*out = Decision{epoch: d.rules.epoch, isOutput: true, effects: out.effects[:0], Foldable: o.mayFold()}
 	rewritten := o.output != o.id
 	mixed := !rewritten && o.isPart() && h.mixed.Get(uint64(o.family.id)) != 0
-	// An untouched series stays with the merger: its own value after a total would be a spike.
+	// An untouched series stays with the aggregator: its own value after a total would be a spike.
 	if rewritten || mixed || old.exists() && old.Action == Merge {
 		out.Action, out.sources = Merge, oneSource
-		out.Shared = old.exists() && (old.Shared || old.Action == Forward) || !old.exists() && d.env.slice < g.metric.untrackedUntil
+		if old.exists() {
+			out.Shared = old.Shared || old.Action == Forward
+		} else {
+			out.Shared = d.env.slice < g.metric.untrackedUntil // an untracked series may have these labels
+		}
 		if o.isMergedIn(old) {
 			out.sources = severalSources
 		}
@@ -182,7 +172,8 @@ func (d *decider) decideOutput(o *offer, old Class, g *group) *Decision {
 	}
 	if dry := &o.dryRuns; len(dry.Over)+len(o.plan.DryRuns) > 0 {
 		dry.ID, dry.Plan, dry.Others, dry.Effects, dry.Uncounted = o.output, &o.plan, &d.index.outputs.Expiring, out.effects, false
-		if d.stats.TryDryRuns(dry); dry.Uncounted {
+		d.stats.TryDryRuns(dry)
+		if dry.Uncounted {
 			d.groups.inexactUntil = d.env.slice + idtable.Lifetime
 		}
 		out.effects = dry.Effects
@@ -197,7 +188,7 @@ func (d *decider) admitPart(o *offer, g *group, borrowed bool) (wantsNext bool) 
 		d.env.stamp(&h.births, uint64(f.id), bornUnder(&d.rules, f.timestamp))
 		h.lastBirth = max(h.lastBirth, f.timestamp)
 	}
-	if f.salt == 0 {
+	if f.budgetsKey == 0 {
 		return false
 	}
 	if f.shape == nil {
@@ -214,7 +205,7 @@ func (d *decider) admitPart(o *offer, g *group, borrowed bool) (wantsNext bool) 
 	return h.admit(f, g, borrowed)
 }
 
-// admitSource returns the class of a series that goes through the merger, and remembers it.
+// admitSource returns the class of a series that goes through the aggregator, and remembers it.
 // output is the zero Class if the output is untracked.
 func (d *decider) admitSource(o *offer, output Class, mark idtable.Entry) Class {
 	x, f, source := &d.index, &o.former, &o.decision

@@ -60,11 +60,11 @@ type missKind uint8
 
 const (
 	// Series that have a place are charged before new ones ask for one.
-	known missKind = iota
-	unknown
+	knownSeries missKind = iota
+	newSeries
 	// An entry with no live sample takes no place. It follows the verdict on its
 	// series, which may come later in the request.
-	lifeless
+	notLive
 )
 
 // Change says that the rules have moved a series away from the labels under which it was forwarded.
@@ -133,26 +133,26 @@ func (c *Controller) lookUp(b *Batch, offered series.Batch) {
 
 	c.mu.RLock()
 	// Rarely, more than the stamp decides whether a flowing series needs Decide.
-	careful := hasStale && c.rules.rollouts || c.env.slice < c.groups.all.metric.recheckUntil
+	checkEach := hasStale && c.rules.rollouts || c.env.slice < c.groups.all.metric.recheckUntil
 	b.addedAtLookUp = c.index.added
-	c.find(b, &c.index.sources, Merge, careful)
-	c.find(b, &c.index.outputs, Forward, careful)
+	c.find(b, &c.index.sources, Merge, checkEach)
+	c.find(b, &c.index.outputs, Forward, checkEach)
 	c.find(b, &c.index.refusals, Drop, false)
 	c.mu.RUnlock()
 
 	for _, p := range b.positions {
-		i, kind := p.entry(), unknown
+		i, kind := p.entry(), newSeries
 		if p&markKnown != 0 {
-			kind = known
+			kind = knownSeries
 		} else if !b.hasLiveSample(i) {
-			kind = lifeless
+			kind = notLive
 		}
 		b.Misses = append(b.Misses, Miss{Entry: i, ID: b.Entries[i].ID, kind: kind, wasRefused: p&markRefused != 0})
 	}
 }
 
 // find looks for b.ids in one table, and keeps only those that it doesn't settle.
-func (c *Controller) find(b *Batch, t *table, action Action, careful bool) {
+func (c *Controller) find(b *Batch, t *table, action Action, checkEach bool) {
 	if t.Len() == 0 {
 		return
 	}
@@ -171,11 +171,12 @@ func (c *Controller) find(b *Batch, t *table, action Action, careful bool) {
 	for i, p := range b.positions {
 		if e := idtable.Entry(b.entries[i]); e != last {
 			last, class = e, c.index.classes.of(e)
-			settled = e.IsCurrent(slice) && class.Action == action && c.holds(class.Decision)
+			settled = e.IsCurrent(slice) && class.Action == action && c.rules.holds(class.Decision)
 			b.hasRefusals = b.hasRefusals || settled && class.Refused
 		}
-		if settled && (!careful || !b.Entries[p.entry()].Stale && (action == Merge || slice >= class.group.metric.recheckUntil)) {
-			if b.Classes[p.entry()] = class; action == Drop && class.barrier != nil {
+		if settled && (!checkEach || !b.Entries[p.entry()].Stale && (action == Merge || slice >= class.group.metric.recheckUntil)) {
+			b.Classes[p.entry()] = class
+			if action == Drop && class.barrier != nil {
 				b.raise(class.barrier, b.Timestamp(p.entry()))
 			}
 			continue
@@ -190,8 +191,8 @@ func (c *Controller) find(b *Batch, t *table, action Action, careful bool) {
 }
 
 // holds reports whether nothing has happened that could change a decision.
-func (c *Controller) holds(d *Decision) bool {
-	return d.epoch == c.rules.epoch && (d.budget == nil || d.budget.version == d.version)
+func (r *ruleSet) holds(d *Decision) bool {
+	return d.epoch == r.epoch && (d.budget == nil || d.budget.version == d.version)
 }
 
 // raise needs only the read lock. Decide tells the other guards.
@@ -245,7 +246,8 @@ func (c *Controller) admitReplica(replica uint64) bool {
 func (c *Controller) Commit(b *Batch) {
 	class, samples, total := untracked, uint64(0), uint64(0)
 	count := func() {
-		if total += samples; class.group != unlisted {
+		total += samples
+		if class.group != unlisted {
 			class.group.samples.Add(samples)
 		}
 		for _, e := range class.effects {

@@ -346,3 +346,11 @@ func (b *barrier) raise(timestamp int64) (raised bool) {
 	}
 	return false
 }
+
+// refusals returns the budget's count of them, or nil if there is no memory for one.
+func (b *budget) refusals(stats *rulestats.Stats) *rulestats.Dropped {
+	if b.refused == nil {
+		b.refused = stats.NewDropped()
+	}
+	return b.refused
+}

@@ -16,7 +16,7 @@ type Action uint8
 // The actions.
 const (
 	Forward Action = iota
-	// Merge hands the series to the merger, since it may coincide with another.
+	// Merge hands the series to the aggregator, since it may coincide with another.
 	Merge
 	Drop
 )
@@ -154,7 +154,7 @@ func (c Class) Metric() string { return c.group.metric.name }
 // Team returns the team of the series.
 func (c Class) Team() string { return *c.group.team.name.Load() }
 
-// CountMerged credits the class's rule with samples that the merger took in, and that it had to drop.
+// CountMerged credits the class's rule with samples that the aggregator took in, and that it had to drop.
 func (c Class) CountMerged(merged, dropped int) {
 	if c.counts != nil {
 		c.counts.CountMerged(merged, dropped)

@@ -17,7 +17,7 @@ func (c *Controller) Apply(data []byte) error { return c.load(&loader{foreign: t
 // NeedsLatest reports whether b holds a series that another guard may have
 // admitted a moment ago. It is false if all are flowing or dropped by a rewrite.
 func (b *Batch) NeedsLatest() bool {
-	return b.hasRefusals || slices.ContainsFunc(b.Misses, func(m Miss) bool { return m.kind != known })
+	return b.hasRefusals || slices.ContainsFunc(b.Misses, func(m Miss) bool { return m.kind != knownSeries })
 }
 
 // NotFlowing lists, in order and before Decide, the entries for which NeedsLatest is true.
@@ -28,7 +28,7 @@ func (b *Batch) NotFlowing() (entries []int) {
 		}
 	}
 	for _, m := range b.Misses {
-		if m.kind != known {
+		if m.kind != knownSeries {
 			entries = append(entries, m.Entry)
 		}
 	}
@@ -106,12 +106,8 @@ func (l *loader) applyEntry(t *table, id uint64, old idtable.Entry, stored *stor
 // knowsAsMuchAs reports whether this guard's class for a series can stay, given another guard's.
 // Decisions from the epoch since on were made under this guard's present rules.
 func (c Class) knowsAsMuchAs(theirs *Decision, theirEnding uint64, since uint32) bool {
-	var ending uint64
-	if c.group.ending != nil {
-		ending = c.group.ending.id
-	}
 	switch {
-	case ending != theirEnding:
+	case c.group.ending.idOrZero() != theirEnding:
 		return false // the series has gone stale, or come back
 	case c.Action == Merge && theirs.Action == Forward:
 		return true // the other has yet to learn that it coincides
@@ -131,8 +127,8 @@ func (t *target) hasEndedSince(own *target) bool {
 	return t.born == 0 && (isEnding || t.ending != own.ending)
 }
 
-// absorb keeps what this guard knows of a target, and the other that wrote t may not have.
-func (t *target) absorb(own *target) {
+// keepFrom keeps what this guard knows of a target, and the other that wrote t may not have.
+func (t *target) keepFrom(own *target) {
 	t.hasUp, t.seenIn = t.hasUp || own.hasUp, max(t.seenIn, own.seenIn)
 	if t.ending == nil && t.hasUp == own.hasUp {
 		t.ending = own.ending
@@ -150,9 +146,9 @@ func (t *target) absorb(own *target) {
 	}
 }
 
-// histogramNews takes in what another guard has learned of a histogram. That is left
+// applyHistogramOp takes in what another guard has learned of a histogram. That is left
 // out when it comes from disk: a snapshot doesn't hold it, so it may be incomplete.
-func (l *loader) histogramNews(op byte) {
+func (l *loader) applyHistogramOp(op byte) {
 	h, key := &l.c.histograms, l.Word()
 	switch op {
 	case opPart:

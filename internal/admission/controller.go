@@ -9,8 +9,8 @@
 // with which it came. A family is all the parts of one classic histogram or summary.
 //
 // [Controller.LookUp] answers for the series that were decided in this slice of
-// the window. [Controller.Decide] takes the rest: judge.go works out the verdict
-// and changes nothing, and admit.go and refuse.go carry it out. Budgets count the
+// the window. [Controller.Decide] takes the rest: a judge works out the verdict,
+// and a decider carries it out, in admit.go and refuse.go. Budgets count the
 // places, reservations keep histograms whole, and targets pass places on in a rollout.
 package admission
 
@@ -43,8 +43,8 @@ type env struct {
 	now     float64 // in ticks
 	slice   uint64
 	journal encoder
-	// Clustered is true if other guards apply the journal.
-	Clustered bool
+	// clustered is true if other guards apply the journal.
+	clustered bool
 }
 
 // Controller holds one tenant's series and budgets. It is safe for concurrent use.
@@ -100,7 +100,7 @@ func New(opts Options) *Controller {
 
 // ShareJournal says that other guards will pass the journal to their [Controller.Apply]. It then
 // also holds what only they need. Call it before the controller is used.
-func (c *Controller) ShareJournal() { c.env.Clustered = true }
+func (c *Controller) ShareJournal() { c.env.clustered = true }
 
 // SetRules takes a planner, and the digest of its rules files. Each known series is
 // planned again at its next sample, and until then keeps the places that it has.
@@ -117,7 +117,7 @@ func (c *Controller) SetRules(planner *policy.Planner, digest uint64) {
 	rules.reads = slices.Compact(slices.Sorted(slices.Values(rules.reads)))
 
 	c.change(func() {
-		old, counted := c.rules, c.countedLimits()
+		old, counted := c.rules, c.budgets.countedLimits(&c.rules)
 		rules.epoch, rules.since, rules.newUntil = old.epoch+1, old.epoch+1, c.env.slice+idtable.ShortLifetime
 		rules.formerBirth = c.histograms.lastBirth
 		c.rules = rules
@@ -215,7 +215,7 @@ func (c *Controller) beginSlice(slice uint64) {
 	c.change(c.groups.collect)
 	c.change(func() {
 		if len(c.budgets.countingUntil) > 0 {
-			c.env.journal.counted(c.countedLimits())
+			c.env.journal.counted(c.budgets.countedLimits(&c.rules))
 		}
 		c.budgets.collect()
 	})

@@ -129,11 +129,7 @@ func (e *encoder) defineGroup(g *group) {
 		return
 	}
 	e.groups[g] = struct{}{}
-	var ending uint64
-	if g.ending != nil {
-		ending = g.ending.id
-	}
-	e.op(opGroup, g.limits, g.team.key, ending)
+	e.op(opGroup, g.limits, g.team.key, g.ending.idOrZero())
 	e.Number(g.id)
 	e.Text(g.metric.name)
 	e.Text(*g.team.name.Load())
@@ -151,7 +147,8 @@ func (e *encoder) defineGroup(g *group) {
 }
 
 func (e *encoder) defineClass(slot uint32, c Class) {
-	if e.start(); e.classes[slot] == c {
+	e.start()
+	if e.classes[slot] == c {
 		return
 	}
 	e.defineGroup(c.group)
@@ -230,11 +227,7 @@ func (e *encoder) reservation(r *reservation) {
 }
 
 func (e *encoder) target(t *target) {
-	var ending uint64
-	if t.ending != nil {
-		ending = t.ending.id
-	}
-	e.op(opTarget, t.key, ending, t.job, uint64(t.born), uint64(t.second))
+	e.op(opTarget, t.key, t.ending.idOrZero(), t.job, uint64(t.born), uint64(t.second))
 	e.numbers(t.bornIn, t.seenIn, bit(t.hasUp, 1), uint64(t.size), uint64(len(t.passes)))
 	e.numbers(t.passes...)
 }
@@ -292,7 +285,8 @@ func (e *encoder) complete(now float64) bool {
 	if e.clockMoved {
 		e.start()
 	}
-	if *e = (encoder{page: e.page, valuesSince: e.valuesSince, hasher: e.hasher, off: e.off}); e.page == nil || e.Len() == 0 {
+	*e = (encoder{page: e.page, valuesSince: e.valuesSince, hasher: e.hasher, off: e.off})
+	if e.page == nil || e.Len() == 0 {
 		return false
 	}
 	binary.LittleEndian.PutUint64(e.Data(), math.Float64bits(now))

@@ -18,15 +18,15 @@ func (c *Controller) Explain(ls, replica series.Labels) report.Explanation {
 func (c *Controller) verdictOn(o *offer) rulestats.Verdict {
 	c.mu.Lock() // the planner has buffers
 	defer c.mu.Unlock()
-	d, f := decider{Controller: c}, &o.former
-	d.recall(o)
+	j, f := judge{Controller: c}, &o.former
+	j.recall(o)
 	if c.rules.rollouts {
 		if t := c.targets.find(o.labels, false, &o.unknownTarget); t != nil {
 			o.target = new(*t)
 			c.targets.noteSample(o.target, o.timestamp, f.exists())
 		}
 	}
-	d.judge(o)
+	j.findVerdict(o)
 	v := rulestats.Verdict{Seen: f.exists() || c.index.refusals.Get(uint64(o.id)) != 0, Plan: &o.plan}
 	switch {
 	case o.outcome == refused && o.cause != noMemory:
@@ -43,7 +43,7 @@ func (c *Controller) verdictOn(o *offer) rulestats.Verdict {
 	}
 	v.Merged = o.isMergedIn(o.held)
 	for i := range o.demands {
-		if limit := &o.demands[i]; limit.Rule.DryRun && d.wouldRefuse(o, limit) {
+		if limit := &o.demands[i]; limit.Rule.DryRun && j.wouldRefuse(o, limit) {
 			v.Over = append(v.Over, rulestats.Over{Rule: limit.Rule})
 		}
 	}

@@ -48,7 +48,7 @@ type index struct {
 	classes classes
 
 	outputs  table // forwarded series, by the id under which they leave
-	sources  table // series that go through the merger, by the id under which they arrive
+	sources  table // series that go through the aggregator, by the id under which they arrive
 	refusals table // a bounded cache of series that were dropped or refused
 	// refusedAlike leads from the labels that limits read to the class of a refusal that depends on no others.
 	refusedAlike idtable.Table

@@ -66,7 +66,8 @@ func (s *snapshot) piece(fill func(cut func())) {
 			return
 		}
 		records = append(records, bytes.Clone(s.Data()))
-		if s.Reset(); s.standAlone {
+		s.Reset()
+		if s.standAlone {
 			s.forgetDefinitions()
 		}
 	}
@@ -91,7 +92,7 @@ func (s *snapshot) piece(fill func(cut func())) {
 func (c *Controller) Save(standAlone bool, emit func(record []byte)) {
 	s, x, h := snapshot{Controller: c, standAlone: standAlone, emit: emit}, &c.index, &c.histograms
 	s.piece(func(func()) {
-		s.counted(c.countedLimits())
+		s.counted(c.budgets.countedLimits(&c.rules))
 		for _, hasher := range x.formerHashers {
 			s.op(opFormerSeed, hasher.Seed())
 		}

@@ -9,6 +9,13 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
+// judge works out verdicts, under the controller's lock. It gives out no place, so Explain can ask it too.
+type judge struct {
+	*Controller
+	// batch is nil when the question comes from Explain.
+	batch *Batch
+}
+
 type outcome uint8
 
 const (
@@ -74,56 +81,56 @@ func (o *offer) borrows() bool {
 	return slices.ContainsFunc(o.demands, func(d demand) bool { return d.borrows > 0 && !d.Rule.DryRun })
 }
 
-// judge works out the verdict on a series. It changes no budget.
-func (d *decider) judge(o *offer) {
+// findVerdict works out what is to become of a series.
+func (j *judge) findVerdict(o *offer) {
 	// The parts of a histogram would leave a fold at different scrapes, so it stays until the rules change.
-	staysFolded := o.former.folded() && o.former.source.epoch >= d.rules.since && series.PartOf(o.labels).Kind != series.NotAPart
+	staysFolded := o.former.folded() && o.former.source.epoch >= j.rules.since && series.PartOf(o.labels).Kind != series.NotAPart
 	// So does a series whose value has gained room, but which itself finds none.
-	d.judgeFolding(o, staysFolded)
+	j.judgeFolding(o, staysFolded)
 	if o.outcome == refused && o.former.folded() && !staysFolded {
-		d.judgeFolding(o, true)
+		j.judgeFolding(o, true)
 	}
 }
 
 // plan runs the rewrites, and reports whether they keep the series.
-func (d *decider) plan(o *offer) (kept bool) {
+func (j *judge) plan(o *offer) (kept bool) {
 	o.verdict, o.folds, o.demands = verdict{output: o.id}, o.folds[:0], o.demands[:0]
-	d.rules.PlanWithReplica(o.labels, o.replica, &o.plan)
+	j.rules.PlanWithReplica(o.labels, o.replica, &o.plan)
 	return o.plan.DroppedBy == nil
 }
 
 // findBudgets works out the output, its demands and its family from the plan.
-func (d *decider) findBudgets(o *offer) {
+func (j *judge) findBudgets(o *offer) {
 	if len(o.plan.Rewrites) > 0 {
-		o.output = d.outputID(o, o.plan.Labels)
+		o.output = j.outputID(o, o.plan.Labels)
 	}
-	o.demands = d.budgets.demands(o.demands[:0], &o.plan, d.stats)
+	o.demands = j.budgets.demands(o.demands[:0], &o.plan, j.stats)
 	if !o.isPart() {
 		return
 	}
-	o.family = family{id: d.env.Hasher.FamilyID(o.output, o.plan.Labels, o.plan.Part), part: o.plan.Part, timestamp: d.timestampOf(o)}
+	o.family = family{id: j.env.Hasher.FamilyID(o.output, o.plan.Labels, o.plan.Part), part: o.plan.Part, timestamp: j.timestampOf(o)}
 	for i := range o.demands {
-		o.family.salt += bit(o.demands[i].reserves() && (d.batch == nil || !d.batch.Whole), o.demands[i].key)
+		o.family.budgetsKey += bit(o.demands[i].reserves() && (j.batch == nil || !j.batch.Whole), o.demands[i].key)
 	}
 }
 
-func (d *decider) judgeFolding(o *offer, staysFolded bool) {
-	if !d.plan(o) {
+func (j *judge) judgeFolding(o *offer, staysFolded bool) {
+	if !j.plan(o) {
 		o.outcome = dropped
 		return
 	}
 	for {
-		d.findBudgets(o)
-		if d.findOutput(o) {
+		j.findBudgets(o)
+		if j.findOutput(o) {
 			return
 		}
-		if o.keepsPlace = d.wasFlowing(o); o.keepsPlace {
-			d.checkMemory(o)
+		if o.keepsPlace = j.wasFlowing(o); o.keepsPlace {
+			j.checkMemory(o)
 			return
 		}
-		full, why := d.fullValueLimit(o, staysFolded)
+		full, why := j.fullValueLimit(o, staysFolded)
 		if full < 0 {
-			d.judgeRoom(o)
+			j.judgeRoom(o)
 			return
 		}
 		limit := o.demands[full].Rule
@@ -132,16 +139,16 @@ func (d *decider) judgeFolding(o *offer, staysFolded bool) {
 			return
 		}
 		o.folds = append(o.folds, o.demands[full])
-		d.rules.Fold(&o.plan, full)
+		j.rules.Fold(&o.plan, full)
 		o.plan.Rewrites, o.plan.Results = append(o.plan.Rewrites, limit), append(o.plan.Results, o.plan.Labels)
 	}
 }
 
 // findOutput reports whether the output has its places already, which settles the verdict.
-func (d *decider) findOutput(o *offer) bool {
+func (j *judge) findOutput(o *offer) bool {
 	c := o.former.output
 	if o.output != o.former.id || !c.exists() {
-		c = d.index.classOf(&d.index.outputs, o.output)
+		c = j.index.classOf(&j.index.outputs, o.output)
 	}
 	o.held, o.lost = c, (Class{})
 	if c.exists() && o.live && hasLostPlace(c, o.isPart()) {
@@ -149,7 +156,7 @@ func (d *decider) findOutput(o *offer) bool {
 	}
 	o.borrower = nil
 	if o.target != nil && slices.ContainsFunc(o.demands, func(d demand) bool { return d.budget != nil && d.budget.ended > 0 }) {
-		o.borrower = &borrower{target: o.target, slice: d.env.slice, returns: o.lost.exists()}
+		o.borrower = &borrower{target: o.target, slice: j.env.slice, returns: o.lost.exists()}
 	}
 	// The end of a series that never flowed is no reason to merge one that does.
 	onlyEnds := !o.live && !o.former.exists() && o.output != o.former.id
@@ -171,12 +178,12 @@ func hasLostPlace(c Class, isPart bool) bool {
 
 // wasFlowing reports whether no limit may refuse or fold the series: its output has flowed
 // before, or it has flowed by itself under other labels.
-func (d *decider) wasFlowing(o *offer) bool {
+func (j *judge) wasFlowing(o *offer) bool {
 	switch f := &o.former; {
 	case o.lost.exists(), f.output.exists() && hasLostPlace(f.output, o.isPart()):
 		return false
 	case !f.exists():
-		return d.index.inheritedID(o.labels) != 0
+		return j.index.inheritedID(o.labels) != 0
 	case f.id == o.output:
 		return true // a source that left it has taken the place along
 	case f.folded():
@@ -192,11 +199,11 @@ func (o *offer) mayFold() bool {
 
 // mayTakeOver reports whether a source is the first to leave a merged series of earlier
 // rules. Each has one such, so editing a rule neither cuts a metric off nor lets a flood in.
-func (d *decider) mayTakeOver(o *offer) bool {
+func (j *judge) mayTakeOver(o *offer) bool {
 	switch f := &o.former; {
 	case !f.source.exists(), !f.output.exists(), f.id == o.output:
 		return false
-	case f.output.epoch >= d.rules.since, f.output.group.ending != nil:
+	case f.output.epoch >= j.rules.since, f.output.group.ending != nil:
 		return false // its old labels still flow under these rules, or have ended
 	default:
 		return !f.folded() || len(o.folds) > 0 || !o.mayFold()
@@ -204,23 +211,23 @@ func (d *decider) mayTakeOver(o *offer) bool {
 }
 
 // formerFamily returns the key of the family that the series has left.
-func (d *decider) formerFamily(o *offer) uint64 {
+func (j *judge) formerFamily(o *offer) uint64 {
 	labels := o.labels
 	if o.former.source.exists() {
 		labels = o.formerLabels
 	}
-	return uint64(d.env.Hasher.FamilyID(o.former.id, labels, series.PartOf(labels))) + saltOf(o.former.output.group.charges)
+	return uint64(j.env.Hasher.FamilyID(o.former.id, labels, series.PartOf(labels))) + budgetsKeyOf(o.former.output.group.charges)
 }
 
 // fullValueLimit returns the index of the first live limit on values that has no room, or -1.
-func (d *decider) fullValueLimit(o *offer, staysFolded bool) (int, cause) {
+func (j *judge) fullValueLimit(o *offer, staysFolded bool) (int, cause) {
 	for i := range o.demands {
 		limit := &o.demands[i]
 		switch {
 		case !limit.countsValues() || limit.Rule.DryRun:
 		case !limit.hasRoom(1, o.borrower):
 			return i, noRoom
-		case staysFolded && foldedBy(o.former.source.Edit, limit.Rule), d.isBarred(o, limit):
+		case staysFolded && foldedBy(o.former.source.Edit, limit.Rule), j.isBarred(o, limit):
 			return i, barred
 		}
 	}
@@ -232,8 +239,8 @@ func foldedBy(edit *series.Edit, limit *policy.Rule) bool {
 }
 
 // isBarred reports whether a value had no room when other parts of the offer's scrape came.
-func (d *decider) isBarred(o *offer, limit *demand) bool {
-	if limit.budget == nil || !limit.budget.barriers.bar(d.timestampOf(o), limit.borrows > 0) {
+func (j *judge) isBarred(o *offer, limit *demand) bool {
+	if limit.budget == nil || !limit.budget.barriers.bar(j.timestampOf(o), limit.borrows > 0) {
 		return false
 	}
 	value, held := limit.budget.values[limit.value]
@@ -241,7 +248,7 @@ func (d *decider) isBarred(o *offer, limit *demand) bool {
 }
 
 // judgeRoom asks the limits on series about a new output.
-func (d *decider) judgeRoom(o *offer) {
+func (j *judge) judgeRoom(o *offer) {
 	if !o.live {
 		o.outcome = passedUntracked
 		if o.firstLiveDemand() != nil {
@@ -250,15 +257,15 @@ func (d *decider) judgeRoom(o *offer) {
 		return
 	}
 	f, need := &o.family, 1
-	o.keepsPlace = d.mayTakeOver(o)
-	if f.salt != 0 {
-		need = d.judgePart(o)
+	o.keepsPlace = j.mayTakeOver(o)
+	if f.budgetsKey != 0 {
+		need = j.judgePart(o)
 	}
 	if o.keepsPlace {
 		need = 0
 	}
 	for i := range o.demands {
-		if limit := &o.demands[i]; limit.reserves() && !limit.hasRoom(need*d.partsLeft(limit), o.borrower) {
+		if limit := &o.demands[i]; limit.reserves() && !limit.hasRoom(need*j.partsLeft(limit), o.borrower) {
 			o.refuse(limit, noRoom)
 			return
 		}
@@ -267,68 +274,68 @@ func (d *decider) judgeRoom(o *offer) {
 		o.refuse(&o.demands[slices.IndexFunc(o.demands, func(d demand) bool { return d.reserves() })], barred)
 		return
 	}
-	d.checkMemory(o)
+	j.checkMemory(o)
 }
 
 // judgePart returns how much room a new part needs.
-func (d *decider) judgePart(o *offer) int {
-	h, f := &d.histograms, &o.family
-	h.place(f, &d.rules)
+func (j *judge) judgePart(o *offer) int {
+	h, f := &j.histograms, &o.family
+	h.place(f, &j.rules)
 	// A family takes over whole: the first part for all, and then only if no other has.
-	o.keepsPlace = o.keepsPlace && (!f.opens || h.families.Get(d.formerFamily(o)) != 0)
+	o.keepsPlace = o.keepsPlace && (!f.opens || h.families.Get(j.formerFamily(o)) != 0)
 	if f.promised {
 		return 0
 	}
 	if !f.opens || o.keepsPlace {
 		return 1
 	}
-	if d.batch == nil {
-		return h.shapes[h.shapeKey(f.part, f.salt)].size()
+	if j.batch == nil {
+		return h.shapes[h.shapeKey(f.part, f.budgetsKey)].size()
 	}
 	// While there is no room at all the size doesn't matter, and learning it would slow an explosion down.
 	if f.isFull = slices.ContainsFunc(o.demands, func(d demand) bool { return d.reserves() && !d.hasRoom(1, o.borrower) }); f.isFull {
 		f.shape = h.pauseLearning(f)
 	} else {
 		f.shape = h.learn(f)
-		d.surveyParts()
+		j.surveyParts()
 	}
 	f.size = f.shape.size()
 	return f.size
 }
 
 // surveyParts learns from all the new families of a request before the first is admitted.
-func (d *decider) surveyParts() {
-	b, h, o := d.batch, &d.histograms, d.batch.ahead
+func (j *judge) surveyParts() {
+	b, h, o := j.batch, &j.histograms, j.batch.ahead
 	if b.surveyed {
 		return
 	}
 	b.surveyed = true
-	var parts []sighting
+	var parts []partSeen
 	for i := range b.Misses {
 		m := &b.Misses[i]
-		if m.kind == lifeless || b.Classes[m.Entry].exists() || d.read(o, m) != nil || series.PartOf(o.labels).Kind == series.NotAPart || !d.plan(o) {
+		if m.kind == notLive || b.Classes[m.Entry].exists() || j.read(o, m) != nil || series.PartOf(o.labels).Kind == series.NotAPart || !j.plan(o) {
 			continue
 		}
-		d.findBudgets(o)
-		if o.family.salt == 0 || h.families.Get(o.family.key()) != 0 {
+		j.findBudgets(o)
+		if o.family.budgetsKey == 0 || h.families.Get(o.family.key()) != 0 {
 			continue
 		}
 		if s := h.learn(&o.family); s != nil {
-			parts = append(parts, sighting{s, o.family.key(), h.partKey(o.plan.Part), traitsOf(o.plan.Part)})
+			parts = append(parts, partSeen{s, o.family.key(), h.partKey(o.plan.Part), traitsOf(o.plan.Part)})
 		}
 	}
 	h.estimate(survey(parts))
 }
 
 // countParts counts what a Whole batch asks of each limit.
-func (d *decider) countParts() {
-	b, o, outputs := d.batch, d.batch.ahead, map[series.ID]bool{}
+func (j *judge) countParts() {
+	b, o, outputs := j.batch, j.batch.ahead, map[series.ID]bool{}
 	b.partsLeft = map[uint64]int{}
 	for i := range b.Misses {
-		if d.read(o, &b.Misses[i]) != nil || !d.plan(o) {
+		if j.read(o, &b.Misses[i]) != nil || !j.plan(o) {
 			continue
 		}
-		d.findBudgets(o)
+		j.findBudgets(o)
 		if !outputs[o.output] {
 			outputs[o.output] = true
 			for _, limit := range o.demands {
@@ -338,24 +345,24 @@ func (d *decider) countParts() {
 	}
 }
 
-func (d *decider) partsLeft(limit *demand) int {
-	if d.batch == nil {
+func (j *judge) partsLeft(limit *demand) int {
+	if j.batch == nil {
 		return 1
 	}
-	return max(1, d.batch.partsLeft[limit.definition])
+	return max(1, j.batch.partsLeft[limit.definition])
 }
 
 // checkMemory admits a new output if there is memory for it. Budgets in use admit the longest.
-func (d *decider) checkMemory(o *offer) {
+func (j *judge) checkMemory(o *offer) {
 	const newGroup = 512 // about what a group and its classes cost
-	account, limited, rewritten := d.env.Series, o.firstLiveDemand() != nil, o.output != o.id
+	account, limited, rewritten := j.env.Series, o.firstLiveDemand() != nil, o.output != o.id
 	// A flowing series, or a part of a flowing histogram, must pass either way.
 	mustPass := o.family.promised || o.keepsPlace
 	o.outcome = admitted
 	if account.HasRoom(newGroup + len(o.plan.Part.Family)) {
 		return
 	}
-	inUse := d.groups.metricNamed(o.plan.Labels.Metric()) != nil && !slices.ContainsFunc(o.demands, func(d demand) bool { return d.budget == nil })
+	inUse := j.groups.metricNamed(o.plan.Labels.Metric()) != nil && !slices.ContainsFunc(o.demands, func(d demand) bool { return d.budget == nil })
 	switch {
 	case (mustPass || limited && !rewritten) && inUse && account.HasPromisedRoom(idtable.BytesPerEntry):
 		// It needs only an entry, and gets that from the reserve.
@@ -364,4 +371,20 @@ func (d *decider) checkMemory(o *offer) {
 	default:
 		o.refuse(o.firstLiveDemand(), noMemory)
 	}
+}
+
+// wouldRefuse reports whether a dry run, had it been enforced all along, would now have no room for the series.
+func (j *judge) wouldRefuse(o *offer, limit *demand) bool {
+	before := o.held
+	if o.keepsPlace {
+		before = o.former.output
+	}
+	if ch, _ := before.group.chargeIn(limit.budget); (o.held.exists() || o.keepsPlace) && !ch.is(chargeOver) {
+		return false
+	}
+	if limit.hasRoom(j.partsLeft(limit), o.borrower) {
+		return false
+	}
+	limit.borrows = 0
+	return true
 }

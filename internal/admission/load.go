@@ -132,7 +132,7 @@ func (l *loader) operation(op byte) {
 		l.c.index.addFormerHasher(series.NewHasher(l.Word()))
 		l.c.rules.epoch++ // it ends the cached refusals
 	case opPart, opShapeKnown, opBarrier:
-		l.histogramNews(op)
+		l.applyHistogramOp(op)
 	default:
 		l.Fail(fmt.Errorf("unknown operation %d", op))
 	}
@@ -234,7 +234,7 @@ func (l *loader) groupFor(stored *storedGroup) *group {
 	}
 	g := c.groups.intern(&draft)
 	if draft.limits != c.rules.limitsDigest {
-		draft.charges = append(draft.charges, c.missingCharges(g.metric.name, g.team, draft.charges)...)
+		draft.charges = append(draft.charges, c.budgets.missingCharges(&c.rules, g.metric.name, g.team, draft.charges)...)
 		g = c.groups.intern(&draft)
 	}
 	return g
@@ -337,7 +337,8 @@ func (l *loader) reserve(family uint64, stored *storedGroup) {
 		r.slice = uint32(l.slice)
 	}
 	r.parts, r.scrapes.seen = max(r.parts, parts), r.scrapes.seen|seen
-	if h.setRoom(r, min(left, int(r.left))); r.left == 0 {
+	h.setRoom(r, min(left, int(r.left)))
+	if r.left == 0 {
 		h.close(family)
 	}
 }
@@ -361,7 +362,7 @@ func (l *loader) target() {
 	if t == nil {
 		t = s.keep(&stored)
 	} else if l.foreign {
-		stored.absorb(t)
+		stored.keepFrom(t)
 	}
 	if t != nil {
 		*t = stored

@@ -14,16 +14,6 @@ import (
 // once. Otherwise it is uncounted until its series come by, for at most a slice,
 // and a new series is admitted only if there is room for it and all of those.
 
-// countedLimits returns the digests of the limits that know what flows.
-func (c *Controller) countedLimits() (digests []uint64) {
-	for _, limit := range c.rules.limits {
-		if c.env.now >= c.budgets.countingUntil[rulestats.Definition(c.env.Hasher, limit)] {
-			digests = append(digests, limit.ScopeDigest())
-		}
-	}
-	return digests
-}
-
 // startCounting charges the flowing series to limits that they were not planned under.
 func (c *Controller) startCounting(counted []uint64) {
 	var outdated []uint64
@@ -37,12 +27,12 @@ func (c *Controller) startCounting(counted []uint64) {
 			c.budgets.countingUntil[rulestats.Definition(c.env.Hasher, limit)] = c.env.now + window.TicksPerSlice
 		}
 	}
-	if now := c.countedLimits(); !slices.Equal(now, counted) {
+	if now := c.budgets.countedLimits(&c.rules); !slices.Equal(now, counted) {
 		c.env.journal.counted(now)
 	}
 	for _, key := range outdated {
 		g := c.groups.byKey[key]
-		added := c.missingCharges(g.metric.name, g.team, g.charges)
+		added := c.budgets.missingCharges(&c.rules, g.metric.name, g.team, g.charges)
 		if len(added) == 0 {
 			continue
 		}
@@ -56,41 +46,6 @@ func (c *Controller) startCounting(counted []uint64) {
 		delete(c.groups.byKey, key)
 		c.groups.byKey[series.Mix(key, g.id)] = g
 	}
-}
-
-// missingCharges returns what a group of other rules lacks. They reserve no room, as its reservations hold none there.
-func (c *Controller) missingCharges(metric string, t *team, has []charge) (added []charge) {
-	family := series.PartOfName(metric).Family
-	for limit, coversAll := range c.rules.LimitsOf(metric) {
-		definition := rulestats.Definition(c.env.Hasher, limit)
-		if slices.ContainsFunc(has, func(ch charge) bool { return ch.budget.definition == definition }) {
-			continue
-		}
-		by, knowsTeam := make([]string, len(limit.By)), t == noTeam || t.bytes > 0 && *t.name.Load() != ""
-		decided := coversAll && limit.Kind == policy.SeriesLimit
-		for i, name := range limit.By {
-			switch {
-			case name == series.NameLabel:
-				by[i] = family
-			case name == c.env.TeamLabel && knowsTeam:
-				by[i] = *t.name.Load()
-			default:
-				decided = false
-			}
-		}
-		switch {
-		case !c.env.Series.HasRoom(budgetBytes(by)):
-		case decided:
-			b := c.budgets.open(&demand{Budget: policy.Budget{Rule: limit, By: by}, definition: definition, key: c.env.Hasher.Chain(definition, by)})
-			added = append(added, charge{budget: b, flags: chargeFlags(bit(limit.Rollouts > 0, uint64(chargeLends)))})
-		case c.env.now < c.budgets.countingUntil[definition]:
-			key := c.budgets.uncountedKey(limit, definition, by, knowsTeam)
-			if !slices.ContainsFunc(has, func(ch charge) bool { return ch.budget.key == key }) {
-				added = append(added, charge{budget: c.budgets.ensure(key, 0, false), flags: chargeUncounted})
-			}
-		}
-	}
-	return added
 }
 
 // uncountedKey is the same for all budgets of a limit that a group can't tell apart.
@@ -116,4 +71,49 @@ func (s *budgets) uncounted(d *demand) (n int) {
 		}
 	}
 	return n
+}
+
+// countedLimits returns the digests of the limits that know what flows.
+func (s *budgets) countedLimits(rules *ruleSet) (digests []uint64) {
+	for _, limit := range rules.limits {
+		if s.now >= s.countingUntil[rulestats.Definition(s.Hasher, limit)] {
+			digests = append(digests, limit.ScopeDigest())
+		}
+	}
+	return digests
+}
+
+// missingCharges returns what a group of other rules lacks. They reserve no room, as its reservations hold none there.
+func (s *budgets) missingCharges(rules *ruleSet, metric string, t *team, has []charge) (added []charge) {
+	family := series.PartOfName(metric).Family
+	for limit, coversAll := range rules.LimitsOf(metric) {
+		definition := rulestats.Definition(s.Hasher, limit)
+		if slices.ContainsFunc(has, func(ch charge) bool { return ch.budget.definition == definition }) {
+			continue
+		}
+		by, knowsTeam := make([]string, len(limit.By)), t == noTeam || t.bytes > 0 && *t.name.Load() != ""
+		decided := coversAll && limit.Kind == policy.SeriesLimit
+		for i, name := range limit.By {
+			switch {
+			case name == series.NameLabel:
+				by[i] = family
+			case name == s.TeamLabel && knowsTeam:
+				by[i] = *t.name.Load()
+			default:
+				decided = false
+			}
+		}
+		switch {
+		case !s.Series.HasRoom(budgetBytes(by)):
+		case decided:
+			b := s.open(&demand{Budget: policy.Budget{Rule: limit, By: by}, definition: definition, key: s.Hasher.Chain(definition, by)})
+			added = append(added, charge{budget: b, flags: chargeFlags(bit(limit.Rollouts > 0, uint64(chargeLends)))})
+		case s.now < s.countingUntil[definition]:
+			key := s.uncountedKey(limit, definition, by, knowsTeam)
+			if !slices.ContainsFunc(has, func(ch charge) bool { return ch.budget.key == key }) {
+				added = append(added, charge{budget: s.ensure(key, 0, false), flags: chargeUncounted})
+			}
+		}
+	}
+	return added
 }

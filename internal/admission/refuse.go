@@ -53,7 +53,8 @@ func (d *decider) refuse(o *offer, m *Miss) Class {
 		return c
 	}
 	d.groups.noteAltered(c.group)
-	if d.countRefusal(m, o.output, c, slot); lasting && slot != 0 && d.dependsOnlyOnReads(o) {
+	d.countRefusal(m, o.output, c, slot)
+	if lasting && slot != 0 && d.dependsOnlyOnReads(o) {
 		d.rememberAlike(m, slot)
 	}
 	return c
@@ -67,14 +68,6 @@ func (d *decider) countRefusal(m *Miss, output series.ID, c Class, slot uint32) 
 	}
 }
 
-// refusedBy returns a budget's count of refusals, or nil if there is no memory for one.
-func (c *Controller) refusedBy(b *budget) *rulestats.Dropped {
-	if b.refused == nil {
-		b.refused = c.stats.NewDropped()
-	}
-	return b.refused
-}
-
 // noteRefusal tells the budget that refused a series, and reports whether only a change in it would change the verdict.
 func (d *decider) noteRefusal(o *offer, refusal *Decision) (lasting bool) {
 	if o.cause == noMemory {
@@ -84,7 +77,8 @@ func (d *decider) noteRefusal(o *offer, refusal *Decision) (lasting bool) {
 		return false
 	}
 	b, shape := d.budgets.open(o.by), o.family.shape
-	if refusal.effects[0].Budget = d.refusedBy(b); o.cause == barred {
+	refusal.effects[0].Budget = b.refusals(d.stats)
+	if o.cause == barred {
 		return false
 	}
 	b.refusing, refusal.budget, refusal.version, refusal.shape = true, b, b.version, shape
@@ -113,7 +107,7 @@ func (b *barriers) raisedBy(o *offer, limit *demand) *barrier {
 
 func (d *decider) dependsOnlyOnReads(o *offer) bool {
 	return o.outcome == refused && !o.by.countsValues() && len(o.plan.Rewrites) == 0 && o.by.budget.ended == o.by.budget.lent &&
-		(o.family.salt == 0 || o.family.shape != nil) && len(d.index.formerHashers) == 0 && !d.rules.MayRewrite(&o.plan)
+		(o.family.budgetsKey == 0 || o.family.shape != nil) && len(d.index.formerHashers) == 0 && !d.rules.MayRewrite(&o.plan)
 }
 
 func (d *decider) alikeKey(m *Miss) uint64 {
@@ -140,13 +134,13 @@ func (d *decider) refuseAllAlike() {
 // refuseAlike returns the class of a new series that is like one refused before, or none.
 func (d *decider) refuseAlike(m *Miss) Class {
 	x := &d.index
-	if x.refusedAlike.Len() == 0 || m.kind != unknown {
+	if x.refusedAlike.Len() == 0 || m.kind != newSeries {
 		return Class{}
 	}
 	slot := x.refusedAlike.Get(d.alikeKey(m))
 	c := x.classes.bySlot[slot]
 	// Since LookUp it may have been admitted, or been given other series to join.
-	if slot == 0 || !d.holds(c.Decision) || x.added != d.batch.addedAtLookUp && x.outputs.Get(uint64(m.ID)) != 0 {
+	if slot == 0 || !d.rules.holds(c.Decision) || x.added != d.batch.addedAtLookUp && x.outputs.Get(uint64(m.ID)) != 0 {
 		return Class{}
 	}
 	if c.shape != nil {

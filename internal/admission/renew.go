@@ -19,16 +19,19 @@ func (d *decider) renew(o *offer) Class {
 	o.verdict = verdict{output: f.id, held: f.output}
 	part, g := series.PartOf(labels), f.output.group
 	if part.Kind != series.NotAPart {
-		o.family = family{id: d.env.Hasher.FamilyID(f.id, labels, part), part: part, salt: saltOf(g.charges), timestamp: d.timestampOf(o)}
+		o.family = family{id: d.env.Hasher.FamilyID(f.id, labels, part), part: part, budgetsKey: budgetsKeyOf(g.charges), timestamp: d.timestampOf(o)}
 		if f.output.Shared || f.output.Action == Forward && d.histograms.mixed.Get(uint64(o.family.id)) != 0 {
 			return Class{}
 		}
 	}
 	var mark idtable.Entry
-	if wantsNext := d.noteTarget(o); part.Kind != series.NotAPart && d.admitPart(o, g, false) || wantsNext {
+	targetWantsNext := d.noteTarget(o)
+	partWantsNext := part.Kind != series.NotAPart && d.admitPart(o, g, false)
+	if targetWantsNext || partWantsNext {
 		mark = idtable.Unsettled
 	}
-	if x.assign(&x.outputs, f.id, f.outputSlot, mark); f.source.exists() {
+	x.assign(&x.outputs, f.id, f.outputSlot, mark)
+	if f.source.exists() {
 		x.assign(&x.sources, o.id, f.sourceSlot, mark)
 		d.groups.noteAltered(g)
 	}
@@ -39,7 +42,7 @@ func (d *decider) renew(o *offer) Class {
 func (d *decider) stillHolds(f *former) bool {
 	source, output := f.source, f.output
 	switch {
-	case !output.exists() || !d.holds(output.Decision) || output.group.ending != nil || len(d.index.unsent) > 0:
+	case !output.exists() || !d.rules.holds(output.Decision) || output.group.ending != nil || len(d.index.unsent) > 0:
 		return false
 	case d.stats.HasDryRuns() || len(d.budgets.countingUntil) > 0:
 		return false // these count the series anew
@@ -48,6 +51,6 @@ func (d *decider) stillHolds(f *former) bool {
 	case !source.exists():
 		return output.Action == Forward
 	}
-	return d.holds(source.Decision) && output.Action == Merge && source.group == output.group && (source.Shared || !output.Shared) &&
+	return d.rules.holds(source.Decision) && output.Action == Merge && source.group == output.group && (source.Shared || !output.Shared) &&
 		!source.Folded && source.counts != nil && !source.counts.SharesCredit()
 }

@@ -35,9 +35,9 @@ func newHistograms(e *env) histograms {
 type family struct {
 	id   series.ID
 	part series.Part
-	// salt tells apart the reservations of one family in different budgets. It is 0 if no budget needs one.
-	salt      uint64
-	timestamp int64
+	// budgetsKey tells apart the reservations of one family in different budgets. It is 0 if no budget needs one.
+	budgetsKey uint64
+	timestamp  int64
 	// flowing is true if the part has a place from an earlier scrape.
 	flowing bool
 
@@ -51,13 +51,13 @@ type family struct {
 	shape  *shape
 }
 
-func (f *family) key() uint64 { return uint64(f.id) + f.salt }
+func (f *family) key() uint64 { return uint64(f.id) + f.budgetsKey }
 
-func saltOf(charges []charge) (salt uint64) {
+func budgetsKeyOf(charges []charge) (budgetsKey uint64) {
 	for _, ch := range charges {
-		salt += bit(ch.is(chargeReserves), ch.budget.key)
+		budgetsKey += bit(ch.is(chargeReserves), ch.budget.key)
 	}
-	return salt
+	return budgetsKey
 }
 
 // A family's payload is the low bits of a timestamp, with the top bit set if they are known.
@@ -77,7 +77,7 @@ func bornUnder(rules *ruleSet, timestamp int64) uint32 {
 func (h *histograms) place(f *family, rules *ruleSet) {
 	born, r := h.families.Get(f.key()), h.reservations[f.key()]
 	sameScrape := born.Payload() == bornAt(f.timestamp)
-	if !sameScrape && (h.slice < rules.newUntil || h.Clustered) {
+	if !sameScrape && (h.slice < rules.newUntil || h.clustered) {
 		birth, now := h.births.Get(uint64(f.id)).Payload(), bornUnder(rules, f.timestamp)
 		sameScrape = birth != now && birth&^digestMask == now&^digestMask
 	}

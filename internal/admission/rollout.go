@@ -58,6 +58,14 @@ type loan struct {
 
 const targetBytes, endingBytes = 160, 384
 
+// idOrZero is for an ending that may be nil.
+func (e *ending) idOrZero() uint64 {
+	if e == nil {
+		return 0
+	}
+	return e.id
+}
+
 func (e *ending) loanIn(b *budget) *loan {
 	if e.loans[b] == nil {
 		e.loans[b] = &loan{from: e, budget: b}

@@ -128,7 +128,7 @@ func (c *Controller) AddRuleTotals(all []*rulestats.Totals) {
 					continue
 				}
 				b.peak = max(b.peak, saved.Peak)
-				if t.DryRun == rule.DryRun && saved.Samples > 0 && c.refusedBy(b) != nil {
+				if t.DryRun == rule.DryRun && saved.Samples > 0 && b.refusals(c.stats) != nil {
 					b.refused.Add(saved.DroppedTotals)
 				}
 			}

@@ -113,8 +113,8 @@ func (s *scrapes) hasEnded(timestamp int64) bool {
 	return s.later >= lastToWaitFor || s.later > 0 && (s.seen&hasBucket == 0 || s.seen.complete())
 }
 
-func (h *histograms) shapeKey(part series.Part, salt uint64) uint64 {
-	return series.Mix(salt, h.Hasher.Text(part.Family))
+func (h *histograms) shapeKey(part series.Part, budgetsKey uint64) uint64 {
+	return series.Mix(budgetsKey, h.Hasher.Text(part.Family))
 }
 
 func (h *histograms) partKey(part series.Part) uint64 {
@@ -134,14 +134,14 @@ func (h *histograms) ensureShape(key uint64) *shape {
 
 // learn notes a part of a family, and returns its shape or nil.
 func (h *histograms) learn(f *family) *shape {
-	s := h.ensureShape(h.shapeKey(f.part, f.salt))
+	s := h.ensureShape(h.shapeKey(f.part, f.budgetsKey))
 	if s == nil {
 		return nil
 	}
 	part, traits := h.partKey(f.part), traitsOf(f.part)
 	isNew := h.stampPart(s, part, traits)
 	s.watch(f.key(), f.timestamp)
-	if isNew && h.Clustered {
+	if isNew && h.clustered {
 		h.journal.part(s, part, traits, !f.flowing)
 	}
 	switch {
@@ -154,7 +154,7 @@ func (h *histograms) learn(f *family) *shape {
 
 // pauseLearning returns a family's shape, which must not pass for known now that parts go unseen.
 func (h *histograms) pauseLearning(f *family) *shape {
-	s := h.ensureShape(h.shapeKey(f.part, f.salt))
+	s := h.ensureShape(h.shapeKey(f.part, f.budgetsKey))
 	if s != nil && !s.isSettled() {
 		s.unknownFor, s.probe = 0, 0
 	}
@@ -184,7 +184,7 @@ func (h *histograms) stampPart(s *shape, part uint64, traits traits) bool {
 func (h *histograms) shapeIsKnown(s *shape, urgent bool) {
 	if s != nil && !s.known && len(s.parts) > 0 {
 		s.known = true
-		if h.Clustered {
+		if h.clustered {
 			h.journal.shapeKnown(s, urgent)
 		}
 		h.fit(s)
@@ -213,8 +213,8 @@ func (h *histograms) ageShapes() {
 	}
 }
 
-// sighting is a part of a new family in a request.
-type sighting struct {
+// partSeen is a part of a new family in a request.
+type partSeen struct {
 	shape        *shape
 	family, part uint64
 	traits       traits
@@ -234,10 +234,10 @@ type surveyedFamily struct {
 	traits traits
 }
 
-// survey sums up the sightings of the shapes that are not settled.
-func survey(sightings []sighting) map[*shape]*surveyed {
+// survey sums up what was seen of the shapes that are not settled.
+func survey(parts []partSeen) map[*shape]*surveyed {
 	all := map[*shape]*surveyed{}
-	for _, s := range sightings {
+	for _, s := range parts {
 		if s.shape.isSettled() {
 			continue
 		}

@@ -66,7 +66,7 @@ func (d *detection) tick(tick uint64, newSlice bool) {
 
 func (d *detection) journal(kind state.Kind, marshal func() ([]byte, error)) {
 	data, err := marshal()
-	(replica{d.t}).logFailure(kind, err)
+	(tenantRecords{d.t}).logFailure(kind, err)
 	if err == nil {
 		d.t.journal(kind, data)
 	}

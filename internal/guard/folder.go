@@ -107,7 +107,7 @@ func (f *folder) load(r state.Record) error {
 		t.remove()
 		return nil
 	}
-	return replica{t}.load(r.Kind, r.Data)
+	return tenantRecords{t}.load(r.Kind, r.Data)
 }
 
 func (f *folder) rewritesRecord() state.Record {
@@ -128,7 +128,7 @@ func (f *folder) snapshot(clean bool) error {
 		rewrites := f.rewritesRecord()
 		for _, t := range f.guard.tenants.all() {
 			keptUnder, _ := t.redactor.export(func() {
-				replica{t}.save(clean, func(kind state.Kind, data []byte) { emit(state.Record{Kind: kind, Tenant: t.name, Data: data}) })
+				tenantRecords{t}.save(clean, func(kind state.Kind, data []byte) { emit(state.Record{Kind: kind, Tenant: t.name, Data: data}) })
 			})
 			if len(rewrites.Data) > 0 && keptUnder != binary.LittleEndian.Uint64(rewrites.Data) {
 				// A reload is under way. A start from this snapshot must forget its values.

@@ -94,11 +94,11 @@ func codecOf(kind state.Kind) (codec, error) {
 	return codec{}, fmt.Errorf("unknown kind of record %d", kind)
 }
 
-// replica is a tenant as records: for the state folder, and as a [stage.Replica] for the other guards.
-type replica struct{ t *tenant }
+// tenantRecords is a tenant as records: for the state folder, and as a [stage.Records] for the other guards.
+type tenantRecords struct{ t *tenant }
 
 // save emits the records that outlive a crash, and with clean the others too.
-func (r replica) save(clean bool, emit state.Emit) {
+func (r tenantRecords) save(clean bool, emit state.Emit) {
 	for _, c := range codecs {
 		if c.save != nil && (clean || c.kind.Is(state.OutlivesCrash)) {
 			r.logFailure(c.kind, c.save(r.t, emit.As(c.kind)))
@@ -108,13 +108,13 @@ func (r replica) save(clean bool, emit state.Emit) {
 }
 
 // logFailure is for the error of a save. Only a fault in the guard makes one fail.
-func (r replica) logFailure(kind state.Kind, err error) {
+func (r tenantRecords) logFailure(kind state.Kind, err error) {
 	if err != nil {
 		r.t.guard.opts.Logger.Error("Part of the state can't be saved", "tenant", r.t.name, "kind", kind, "err", err)
 	}
 }
 
-func (r replica) load(kind state.Kind, data []byte) error {
+func (r tenantRecords) load(kind state.Kind, data []byte) error {
 	if kind.Is(state.OfAggregator) {
 		r.t.unloaded = append(r.t.unloaded, state.Record{Kind: kind, Data: slices.Clone(data)})
 		return nil
@@ -126,11 +126,11 @@ func (r replica) load(kind state.Kind, data []byte) error {
 	return c.load(r.t, data)
 }
 
-func (r replica) Keep(kind state.Kind, data []byte) {
+func (r tenantRecords) Keep(kind state.Kind, data []byte) {
 	r.t.guard.folder.append(state.Record{Kind: kind, Tenant: r.t.name, Data: data})
 }
 
-func (r replica) Export(with state.Trait, emit state.Emit) (rewrites uint64) {
+func (r tenantRecords) Export(with state.Trait, emit state.Emit) (rewrites uint64) {
 	rewrites, _ = r.t.redactor.export(func() {
 		for _, c := range codecs {
 			if c.export != nil {
@@ -144,7 +144,7 @@ func (r replica) Export(with state.Trait, emit state.Emit) (rewrites uint64) {
 	return rewrites
 }
 
-func (r replica) Import(kind state.Kind, data []byte, rewrites uint64) error {
+func (r tenantRecords) Import(kind state.Kind, data []byte, rewrites uint64) error {
 	switch c, err := codecOf(kind); {
 	case err != nil:
 		return err
@@ -158,9 +158,9 @@ func (r replica) Import(kind state.Kind, data []byte, rewrites uint64) error {
 	}
 }
 
-func (r replica) MoveClock(now float64) { r.t.moveClock(now) }
+func (r tenantRecords) MoveClock(now float64) { r.t.moveClock(now) }
 
-func (r replica) Summary() stage.Summary {
+func (r tenantRecords) Summary() stage.Summary {
 	a := r.t.admission
 	return stage.Summary{
 		Exact: a.Health().Exact, Total: a.Total(), Metrics: a.Metrics(), Teams: teams.RatesOf(a),

@@ -5,7 +5,7 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-// The merger knows exactly how many series coincide, and reports that under the last
+// The aggregator knows exactly how many series coincide, and reports that under the last
 // rule that removed a value from them. Where several rules did, that saving is
 // divided among them by estimates of the series before and after each.
 
@@ -48,7 +48,7 @@ func eachRemoval(offered series.Labels, plan *policy.Plan, do func(rule *policy.
 	}
 }
 
-// Credit returns the rule under which the merger is to report a changed series: the
+// Credit returns the rule under which the aggregator is to report a changed series: the
 // last that removes or replaces a value, and if none does the last of all.
 func (s *Stats) Credit(offered series.Labels, plan *policy.Plan) *policy.Rule {
 	last, removals := plan.Rewrites[len(plan.Rewrites)-1], 0
@@ -96,7 +96,7 @@ func (s *step) saving() int {
 	return max(0, saved)
 }
 
-// Divide returns the series that each rule saves by merging, given those that the merger reports.
+// Divide returns the series that each rule saves by merging, given those that the aggregator reports.
 func (s *Stats) Divide(reported map[string]int) map[string]int {
 	own := make(map[string]int, len(reported))
 	for name, saved := range reported {

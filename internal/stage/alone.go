@@ -16,7 +16,7 @@ func Alone() Deployment { return alone{} }
 type alone struct{}
 
 func (alone) Stages(l Local) Stages {
-	return Stages{Admitter: localAdmitter{l.Admission}, Aggregator: l.Merging, Peers: noPeers{l.Replica}}
+	return Stages{Admitter: localAdmitter{l.Admission}, Aggregator: l.Merging, Peers: noPeers{l.Records}}
 }
 
 func (alone) Join(own uint64) (uint64, error) { return own, nil }
@@ -37,9 +37,9 @@ func (a localAdmitter) Admit(_ context.Context, w *Write) (failure remotewrite.A
 
 func (a localAdmitter) Withdraw(w *Write) { a.admission.Withdraw(&w.Admitted) }
 
-type noPeers struct{ replica Replica }
+type noPeers struct{ records Records }
 
-func (p noPeers) Journal(kind state.Kind, data []byte) { p.replica.Keep(kind, data) }
+func (p noPeers) Journal(kind state.Kind, data []byte) { p.records.Keep(kind, data) }
 func (noPeers) Sync(bool) bool                         { return false }
 func (noPeers) IsOwner() bool                          { return true }
 func (noPeers) Summaries() []Summary                   { return nil }

@@ -117,11 +117,11 @@ type Local struct {
 	Clock     *window.Clock
 	Admission *admission.Controller
 	Merging   *Merging
-	Replica   Replica
+	Records   Records
 }
 
-// Replica is the state of a tenant, as records.
-type Replica interface {
+// Records is the state of a tenant, as records.
+type Records interface {
 	// Keep writes a record to this guard's disk.
 	Keep(kind state.Kind, data []byte)
 	// Export emits, for another guard, the records that have a trait, apart from the aggregator's.

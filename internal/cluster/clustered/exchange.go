@@ -64,7 +64,7 @@ func (e *exchange) publish(withSketches bool) error {
 		}
 		e.published = time.Now().UnixNano()
 	}
-	m := message{Summary: e.Replica.Summary(), Sketches: e.published}
+	m := message{Summary: e.Records.Summary(), Sketches: e.published}
 	if e.owner.isOwner() {
 		m.Merging, m.Records = new(e.Merging.Status()), e.pack(state.OwnerPublishes)
 	}
@@ -109,7 +109,7 @@ func (e *exchange) gather(others []string, withSketches bool) error {
 // zero, and the digest of the rewrites under which their label values were kept.
 func (e *exchange) pack(with state.Trait) []byte {
 	var w record.Writer
-	rewrites := e.Replica.Export(with, func(kind state.Kind, data []byte) {
+	rewrites := e.Records.Export(with, func(kind state.Kind, data []byte) {
 		w.Byte(byte(kind))
 		w.Bytes(data)
 	})
@@ -133,6 +133,6 @@ func (e *exchange) unpack(data []byte) {
 		return
 	}
 	for _, each := range records {
-		e.warnOfSkipped(e.Replica.Import(each.Kind, each.Data, rewrites))
+		e.warnOfSkipped(e.Records.Import(each.Kind, each.Data, rewrites))
 	}
 }

@@ -72,7 +72,7 @@ func (o *ownership) takeOver(epoch uint64) (ok bool) {
 		return false
 	}
 	for _, r := range h.others {
-		o.warnOfSkipped(o.Replica.Import(r.Kind, r.Data, h.rewrites))
+		o.warnOfSkipped(o.Records.Import(r.Kind, r.Data, h.rewrites))
 	}
 	if len(h.totals) == 0 {
 		// The last owner ended without warning, and Valkey may have lost part of what it left.
@@ -129,7 +129,7 @@ func (o *ownership) writeHandoverLocked(clean bool) (ok bool) {
 	o.term = o.link.Term()
 	err := o.link.ReplaceHandover(func(to func(state.Record)) {
 		emit := asRecords(to)
-		emit(state.Rewrites, binary.AppendUvarint(nil, o.Replica.Export(state.HandedOver, emit)))
+		emit(state.Rewrites, binary.AppendUvarint(nil, o.Records.Export(state.HandedOver, emit)))
 		o.Merging.Save(clean, emit)
 	})
 	if err != nil {

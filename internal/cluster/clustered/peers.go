@@ -38,7 +38,7 @@ func (p *peers) Journal(kind state.Kind, data []byte) {
 		p.link.Append(state.Record{Kind: kind, Data: bytes.Clone(data)})
 		return
 	}
-	p.Replica.Keep(kind, data)
+	p.Records.Keep(kind, data)
 	if kind.Is(state.HandedOver) {
 		p.owner.append(kind, data)
 	}
@@ -69,9 +69,9 @@ func (t logReplica) Clock() (ticks float64, slice uint64) {
 	return now, uint64(now) / window.TicksPerSlice
 }
 
-func (t logReplica) MoveClock(ticks float64) { t.Replica.MoveClock(ticks) }
+func (t logReplica) MoveClock(ticks float64) { t.Records.MoveClock(ticks) }
 
-func (t logReplica) Keep(r state.Record) { t.Replica.Keep(r.Kind, r.Data) }
+func (t logReplica) Keep(r state.Record) { t.Records.Keep(r.Kind, r.Data) }
 
 func (t logReplica) Apply(r state.Record) {
 	if !r.Kind.Is(state.Replicated) {
@@ -82,14 +82,15 @@ func (t logReplica) Apply(r state.Record) {
 			t.MoveClock(now)
 		}
 	}
-	err := t.Replica.Import(r.Kind, r.Data, 0)
-	if t.warnOfSkipped(err); err == nil {
+	err := t.Records.Import(r.Kind, r.Data, 0)
+	t.warnOfSkipped(err)
+	if err == nil {
 		t.Keep(r)
 	}
 }
 
 func (t logReplica) Save(emit func(state.Record)) {
-	t.Replica.Export(state.Replicated, asRecords(emit))
+	t.Records.Export(state.Replicated, asRecords(emit))
 }
 
 func asRecords(emit func(state.Record)) state.Emit {
