@@ -39,9 +39,9 @@ func merged(ctx context.Context, b *bench) error {
 
 // mergedExplosion gives one metric a new source for each of its series at every scrape.
 func mergedExplosion(ctx context.Context, b *bench) error {
-	perScrape := b.series / 4
+	perScrape := b.series / 10
 	w := b.workload(recipe{
-		name: "merge-explosion", jobs: []fleet.Job{largestPlainMetric(b.jobs)}, size: 0.01, cost: 200, scrapes: 6,
+		name: "merge-explosion", jobs: []fleet.Job{largestPlainMetric(b.jobs)}, size: 0.01, cost: 100, scrapes: scrapesPerSlice,
 		shape: fixed(load.Shape{OnlyFresh: true, Fresh: func(int) int { return perScrape }}),
 	})
 	want := delivery{least: load.Delivered{Plain: w.fleet.Len() / 20}, most: load.Delivered{Plain: perScrape / 2}}
