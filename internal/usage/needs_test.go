@@ -126,6 +126,7 @@ func TestConflicts(t *testing.T) {
 		{`max(memory_bytes)`, `drop_labels: [pod]`, "merges memory_bytes as sum, where the query needs max"},
 		{`max(lag_seconds)`, `drop_labels: [pod]`, ""},
 		{`sum(requests_total)`, `drop_labels: [pod]`, "as counter, where the query needs sum"},
+		{`sum by (le) (rate(x_bucket[5m]))`, `match: '{le!="1"}', drop_labels: [pod]`, "only some buckets"},
 		{`label_values(job)`, `match: x, drop: true`, ""},
 	} {
 		rules, err := policy.Parse(policy.File{Content: fmt.Appendf(nil, "rewrites: [{name: a, %s}]\nmerges: [{match: lag_seconds, as: max}]", c.rule)})
