@@ -88,6 +88,7 @@ func (k *closer) start(g *group, s *slot) bool {
 		// Its sources have joined it one by one.
 		g.columns.observe((*metrictype.Evidence).AddChurn)
 	}
+	g.skipSplitScrape()
 	k.setTypes(g)
 	for i := range g.columns.list {
 		if col := &g.columns.list[i]; col.mayBeEither() {

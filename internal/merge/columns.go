@@ -27,7 +27,8 @@ type column struct {
 	extra       *columnExtra
 	kind        series.PartKind
 	as          policy.MergeAs
-	unmergeable bool
+	// unmergeable is true for a summary's quantile, and isAlone while only one live source has it.
+	unmergeable, isAlone bool
 	// observed is true while values can tell something about its type, and guessed while only its name does.
 	observed, guessed bool
 	// shown says that the storage may have it, with no stale marker after.
@@ -45,6 +46,9 @@ type column struct {
 const columnBytes = 80
 
 func (c *column) isCounter() bool { return c.as == policy.AsCounter }
+
+// isCrowded reports whether it is a quantile that is dropped, since it is not one source's alone.
+func (c *column) isCrowded() bool { return c.unmergeable && !c.isAlone }
 
 func (c *column) isCumulative() bool { return c.kind == series.Bucket && !math.IsNaN(c.bound) }
 
@@ -139,6 +143,9 @@ func (t *columns) setTypes(of func(*Series) metrictype.Type) {
 			typ, c.observed = family, c.kind == t.list[lead].kind
 		}
 		c.as, c.unmergeable, c.guessed = typ.As, typ.Unmergeable, typ.IsGuess() && typ.Source == metrictype.FromName
+		if c.unmergeable {
+			c.as = policy.AsMax // of its one source
+		}
 		if c.extra != nil && c.extra.hasNatives && !isStated {
 			// A native histogram says itself what it is.
 			if c.as, c.guessed = policy.AsCounter, false; c.extra.gaugeHint {
@@ -206,12 +213,13 @@ func (t *columns) add(s *step) {
 		if c.isCumulative() {
 			below = rise
 		}
+		c.rose = c.rose || !isAbsent(s.after[i])
 		c.addRise(rise, s)
 	}
 }
 
 func (c *column) addRise(rise float64, s *step) {
-	if c.rose = true; !isFinite(c.total) {
+	if !isFinite(c.total) {
 		c.total = 0 // it was a gauge's
 	}
 	switch {

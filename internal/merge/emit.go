@@ -16,7 +16,8 @@ func (g *group) emit(timestamp int64, c *clock, out *outbox) {
 	for i := range g.columns.list {
 		col := &g.columns.list[i]
 		h, live := g.evaluate(i, c)
-		if rose := col.rose; col.unmergeable || col.hidden || !live && !rose && !isOwed || col.series == nil {
+		col.isAlone = col.unmergeable && g.hasOneSource(i, c)
+		if rose := col.rose; col.isCrowded() || col.hidden || !live && !rose && !isOwed || col.series == nil {
 			col.end(timestamp, out)
 		} else {
 			col.show(timestamp, h, out)
@@ -109,6 +110,17 @@ func (g *group) evaluate(column int, c *clock) (h *histogram.FloatHistogram, liv
 		g.flags |= mixedKinds
 	}
 	return h, len(natives) > 0
+}
+
+// hasOneSource reports whether exactly one live source has a column.
+func (g *group) hasOneSource(column int, c *clock) bool {
+	sources := 0
+	for i := 0; i < len(g.rows.list) && sources < 2; i++ {
+		if r := &g.rows.list[i]; g.isLive(r, c) && !isAbsent(g.rows.valuesOf(r.last)[column]) {
+			sources++
+		}
+	}
+	return sources == 1
 }
 
 // hideUncommonBuckets marks the buckets that a live source lacks. Those that all

@@ -48,7 +48,7 @@ func (f *filler) take(b *Batch, s *Source) Route {
 	r.heard, g.heard, col.series.Rewrites = c.now, c.now, f.rewrites
 	f.takeSamples(b, s, r, at)
 	f.index.wait(g, c)
-	if col.unmergeable {
+	if col.isCrowded() {
 		return Drop
 	}
 	return Merge

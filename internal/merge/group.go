@@ -163,6 +163,24 @@ func (g *group) accepts(r *row, column int, s series.Sample, c *clock) bool {
 	return true
 }
 
+// skipSplitScrape is for a group that began in the middle of an untouched histogram's scrape. The
+// storage has the parts that came before, so the group goes on from the next, which has them all.
+func (g *group) skipSplitScrape() {
+	r := &g.rows.list[0]
+	if !r.is(rowContinued) || r.first == r.tail {
+		return
+	}
+	first := *g.rows.at(r.first)
+	for i, v := range g.rows.valuesOf(r.first) {
+		if isAbsent(v) && !isAbsent(g.rows.valuesOf(first.next)[i]) {
+			g.rows.freeScrape(r.first)
+			g.rows.pending--
+			r.first, g.cursor = first.next, max(g.cursor, first.timestamp)
+			return
+		}
+	}
+}
+
 // hasJumpedBack tells a clock that was ahead, and is right again, from a retry or a part that lags.
 func (g *group) hasJumpedBack(r *row, column int, s series.Sample, c *clock) bool {
 	newest, width := r.newest(), g.width(c)
@@ -226,7 +244,7 @@ func (g *group) isWhole(r *row, id scrapeID, c *clock, draining bool) bool {
 	}
 	if g.hasValues(r) {
 		for i, had := range g.rows.valuesOf(r.last) {
-			if isAbsent(values[i]) && !isAbsent(had) && !g.columns.list[i].unmergeable {
+			if isAbsent(values[i]) && !isAbsent(had) {
 				return false
 			}
 		}

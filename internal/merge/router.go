@@ -61,7 +61,7 @@ func (r *router) route(b *Batch, s *Source, from *sender) (changed bool) {
 	}
 	p := r.passthroughs.get(key.passthroughKey())
 	isOwn := p != nil && p.fingerprint() == key.fingerprint(s.member)
-	if isOwn && !b.Entries[s.Entry].Delta && !r.leaps(s, p) && !r.isMergedInAReplica(key) {
+	if isOwn && !s.isSharedPart() && !b.Entries[s.Entry].Delta && !r.leaps(s, p) && !r.isMergedInAReplica(key) {
 		distinct, added := r.claimPart(b, s)
 		if distinct {
 			s.Route, s.passthrough = Pass, p
@@ -71,6 +71,9 @@ func (r *router) route(b *Batch, s *Source, from *sender) (changed bool) {
 	}
 	return r.routeNew(b, s, p, isOwn, from)
 }
+
+// isSharedPart is true for a part that may not pass, even if the source's other parts have.
+func (s *Source) isSharedPart() bool { return s.Shared && s.isPart() }
 
 // leaps reports whether a sample is the first of its series that is far in the future. If it passed,
 // and were the only one, the storage would take nothing else under these labels until then.
@@ -126,7 +129,7 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 		return false
 	}
 	family, rule := r.metrics.get(b.familyOf(s), &r.clock), r.rules.number(s.Rule)
-	isAlone := !wasMerged && !b.Entries[s.Entry].Delta && (isOwn || p == nil && !s.Shared)
+	isAlone := !wasMerged && !b.Entries[s.Entry].Delta && (isOwn && !s.isSharedPart() || p == nil && !s.Shared)
 	holds := isAlone && isLive && (r.leaps(s, p) || s.removes && (s.WasMerged || r.mayHaveBeenMerged(b, s, rule))) && r.memory.HasSpareRoom(newGroupBytes)
 
 	need := newGroupBytes
@@ -202,7 +205,9 @@ func (r *router) continuePassthrough(b *Batch, s *Source, p *passthrough) {
 		first.flags |= rowEnded
 	}
 	if !p.is(hasValue) {
-		if !p.is(hasEnded) && !g.is(groupHeld) {
+		// The storage may have some of this source's parts, and some of an untouched one's. Only 0 follows both.
+		isMixed := s.isSharedPart() && p.fingerprint() == g.key.fingerprint(s.member)
+		if !p.is(hasEnded) && !g.is(groupHeld) && !isMixed {
 			first.flags |= rowContinued
 		}
 		return

@@ -155,12 +155,12 @@ func (s *census) add(g *group, c *clock) {
 				sources++
 			}
 		}
-		if withheld := col.unmergeable || col.hidden; sources > 0 && withheld {
+		if withheld := col.isCrowded() || col.hidden; sources > 0 && withheld {
 			s.Withheld[col.metric.name]++
 		} else if sources > 0 {
 			s.saved[kept]--
 		}
-		s.warn(col, col.unmergeable, quantileWarning)
+		s.warn(col, col.isCrowded() && sources > 1, quantileWarning)
 		s.warn(col, g.is(mixedBuckets), bucketsWarning)
 		s.warn(col, g.is(mixedKinds), kindsWarning)
 		s.warn(col, g.number != 0, sendersWarning)
