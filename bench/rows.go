@@ -30,6 +30,7 @@ var rows = []row{
 	{"cluster-explosion", clusteredExplosion},
 	{"one-explosion", oneExplosion},
 	{"v2", besideUsual("Remote write 2.0", 0.8, recipe{name: "v2", shape: fixed(load.Shape{V2: true})})},
+	{"v2-first", v2FromTheStart},
 	{"tenants", besideUsual("1,000 tenants", 1.25, recipe{name: "tenants", cost: 1.25, shape: fixed(load.Shape{Tenants: 1000})})},
 	{"teams", manyTeams},
 	{"zstd", besideLimiter("zstd and unsorted labels", 2, recipe{name: "zstd", cost: 2, shape: fixed(load.Shape{Zstd: true, Unsorted: true})})},
