@@ -38,7 +38,7 @@ func (s *keySet) find(key uint32) int {
 	return -1
 }
 
-func (s *keySet) numberBits() uint16 { return 1<<bits.Len(uint(len(s.slots))*3/5) - 1 }
+func (s *keySet) numberBits() uint16 { return 1<<bits.Len(uint(len(s.slots))*3/4) - 1 }
 
 func (s *keySet) home(key uint32) int { return int(uint64(key) * uint64(len(s.slots)) >> 32) }
 
@@ -61,7 +61,7 @@ func (s *keySet) place(number int) {
 // add numbers a key that is not in the set.
 func (s *keySet) add(key uint32) int {
 	s.keys = append(withRoom(s.keys, 1), key)
-	if len(s.keys)*5 > len(s.slots)*3 {
+	if len(s.keys)*4 > len(s.slots)*3 {
 		s.index()
 	} else {
 		s.place(len(s.keys) - 1)
@@ -73,7 +73,7 @@ func (s *keySet) index() {
 	if len(s.keys) <= keysWithoutSlots {
 		return
 	}
-	s.slots = make([]uint16, len(s.keys)*5/2)
+	s.slots = make([]uint16, len(s.keys)*2)
 	for number := range s.keys {
 		s.place(number)
 	}

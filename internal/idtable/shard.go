@@ -44,7 +44,7 @@ type shard struct {
 // From four million entries in all, three bytes less for each is worth a few nanoseconds more.
 func (s *shard) fill(dense bool) (least, most int) {
 	if !dense && s.used < 4<<20/Shards {
-		return 64, 80
+		return 64, 85
 	}
 	return 80, 87
 }

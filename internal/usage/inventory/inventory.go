@@ -144,7 +144,7 @@ func (v *Inventory) add(m *metric, hash uint64, ls series.Labels) {
 	for i := range ls {
 		v.row = binary.AppendUvarint(v.row, uint64(v.number(&ls[i])))
 	}
-	v.appendRow(m, hash)
+	v.setRows(m, v.appendRow(m.rows, hash))
 	switch {
 	case v.bytes > v.budget:
 		v.rebuild(v.budget)
@@ -167,11 +167,13 @@ func (v *Inventory) number(l *series.Label) uint32 {
 	return n
 }
 
-func (v *Inventory) appendRow(m *metric, hash uint64) {
-	before := cap(m.rows)
-	m.rows = binary.AppendUvarint(binary.LittleEndian.AppendUint64(m.rows, hash), uint64(len(v.row)))
-	m.rows = append(m.rows, v.row...)
-	v.bytes += cap(m.rows) - before + idtable.BytesPerEntry
+func (v *Inventory) appendRow(rows []byte, hash uint64) []byte {
+	v.bytes += idtable.BytesPerEntry
+	return append(binary.AppendUvarint(binary.LittleEndian.AppendUint64(rows, hash), uint64(len(v.row))), v.row...)
+}
+
+func (v *Inventory) setRows(m *metric, rows []byte) {
+	v.bytes, m.rows = v.bytes+cap(rows)-cap(m.rows), rows
 }
 
 // NextSlice forgets the series that have been silent for a window, and shares out the room anew.
@@ -202,9 +204,10 @@ func (v *Inventory) rebuild(budget int) {
 	seen, old := v.seen, v.labels.labels
 	v.seen, v.labels, v.bytes = idtable.Table{}, dictionary{}, v.nameBytes
 	renumbered := make([]uint32, len(old)+1)
+	var kept []byte
 	for _, m := range v.metrics {
 		rows := m.rows
-		m.rows = nil
+		m.rows, kept = nil, kept[:0]
 		for hash, row := range rowsIn(rows, m.threshold) {
 			slice := seen.Get(key(hash))
 			if v.expired(slice) {
@@ -218,8 +221,9 @@ func (v *Inventory) rebuild(budget int) {
 				}
 				v.row = binary.AppendUvarint(v.row, uint64(renumbered[n]))
 			}
-			v.appendRow(m, hash)
+			kept = v.appendRow(kept, hash)
 		}
+		v.setRows(m, append([]byte(nil), kept...))
 	}
 	v.account.Force(v.bytes - v.claimed)
 	v.claimed = v.bytes
