@@ -8,8 +8,11 @@ const (
 	maxBudgetLevel = 10
 	// A metric floods from this many refused series in a slice.
 	minFlood = 32
-	// The label sketches of this many floods stay in the CPU's cache, where updates are cheap.
-	maxSketchedFloods = 16
+	// Up to maxSketchedFloods all keep their label sketches. Among more, updates would
+	// mostly miss the CPU's cache, so only those with one part in largeFlood do.
+	maxSketchedFloods, largeFlood = 128, 16
+	// minTopSample is the fewest series of a flood from which its top values are told.
+	minTopSample = 4096
 )
 
 // workBudget bounds the work for a tenant's refused series. Beyond it, only a
@@ -42,7 +45,7 @@ func (b *workBudget) spend(m *metric) (level uint8) {
 	if flood == minFlood {
 		b.floods++
 	}
-	if flood*maxSketchedFloods < b.refused {
+	if flood*largeFlood < b.refused {
 		b.scattered++
 		if b.scattered > workPerSlice && b.floods > maxSketchedFloods && flood >= minFlood && !m.isLean() {
 			m.startSampling(true)
@@ -52,7 +55,10 @@ func (b *workBudget) spend(m *metric) (level uint8) {
 		// Every metric keeps enough rows to show that it grows.
 		m.level = max(m.level, min(b.level, uint8(bits.Len(uint(flood/minFlood)))))
 	}
-	return b.level
+	if m.isLean() {
+		return b.level
+	}
+	return min(b.level, uint8(bits.Len(uint(flood/(2*minTopSample)))))
 }
 
 // endSlice reports whether a metric flooded in the slice that has just ended. Series

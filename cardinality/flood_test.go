@@ -217,10 +217,32 @@ func TestAFloodBeyondTheBudgetKeepsItsFigures(t *testing.T) {
 	}
 }
 
+func TestDozensOfSmallFloodsBesideAHugeOneKeepTheirFigures(t *testing.T) {
+	const metrics, perTick, ticks = 20, 2400, 4
+	tracker := spentTracker(8)
+	tracker.budget.scattered = workPerSlice
+	for tick := range ticks {
+		tracker.Advance(uint64(tick))
+		for m := range metrics {
+			requests(fmt.Sprint("m", m), tick*perTick, perTick).refuse(tracker)
+		}
+	}
+	for m := range metrics {
+		name := fmt.Sprint("m", m)
+		user := labelNamed(t, tracker, name, "user")
+		wantAbout(t, name+": users", user.Values, perTick*ticks/3, 0.08)
+		wantAbout(t, name+": without user", user.SeriesWithout, 3*(196+2), 0.08)
+		wantAbout(t, name+": the hot path", labelNamed(t, tracker, name, "path").seriesOf("/hot"), perTick*ticks/50, 0.25)
+	}
+	if !tracker.Complete() {
+		t.Error("claims to be incomplete")
+	}
+}
+
 func TestManyFloodsAreCountedFromSamples(t *testing.T) {
 	const metrics, perTick, ticks = 40, 600, 12
 	tracker := spentTracker(3)
-	tracker.budget.scattered = workPerSlice
+	tracker.budget.scattered, tracker.budget.floods = workPerSlice, maxSketchedFloods
 	steady := numbered(0, 20, "__name__", "steady", "pod", "#")
 	listed := 0
 	for tick := range ticks {
@@ -256,7 +278,7 @@ func TestManyFloodsAreCountedFromSamples(t *testing.T) {
 func TestSeriesThatAreRefusedForGoodAreCountedExactlyAgain(t *testing.T) {
 	const metrics = 40
 	tracker := spentTracker(1)
-	tracker.budget.scattered = workPerSlice
+	tracker.budget.scattered, tracker.budget.floods = workPerSlice, maxSketchedFloods
 	for tick := uint64(0); tick <= 8*TicksPerSlice; tick += TicksPerSlice {
 		tracker.Advance(tick)
 		for m := range metrics {

@@ -76,6 +76,9 @@ func (t *table) column(name string, from int) int {
 func (t *table) add(id uint32, r row, labels series.Labels) (whole bool) {
 	t.rows = append(withRoom(t.rows, 1), r)
 	n := t.ids.add(id)
+	if t.columns == nil {
+		t.columns = make([]column, 0, min(len(labels), MaxLabels))
+	}
 	whole = true
 	at := -1
 	for i := range labels {
