@@ -36,7 +36,7 @@ func (w *write) takeInventory() {
 		case class.Action == admission.Forward && class.Metric() != "":
 			return class.Metric(), m.ID
 		default:
-			return w.Request.Metric(int(m.Entry)), m.ID
+			return w.Request.Metric(m.Entry), m.ID
 		}
 	}, func(i int) series.Labels {
 		var err error

@@ -52,7 +52,7 @@ type tables struct {
 	senders      senders
 	metrics      metrics
 	rules        ruleTable
-	novelty      novelty
+	newSources   newSources
 	deltas       deltas
 	labels       labelCache
 	out          outbox
@@ -82,7 +82,7 @@ func New(opts Options) *Aggregator {
 		metrics:      metrics{memory: account, byName: map[string]*metric{}},
 		rules:        ruleTable{list: []ruleEntry{{}}, numbers: map[string]ruleNumber{"": 0}},
 		seenJobs:     map[uint32]bool{},
-		novelty:      novelty{targets: map[uint64]watch{}},
+		newSources:   newSources{targets: map[uint64]watch{}},
 	}
 	t.clock.set(opts.Clock.Now(), opts.Now())
 	t.startedAt, t.deltas = t.clock.wall, deltas{since: t.clock.wall, currentSince: t.clock.wall}
@@ -98,7 +98,7 @@ func (a *Aggregator) lock() {
 }
 
 func (a *Aggregator) unlock() {
-	bytes := a.novelty.size() + a.deltas.size() + len(a.senders.byCredentials)*senderBytes
+	bytes := a.newSources.size() + a.deltas.size() + len(a.senders.byCredentials)*senderBytes
 	if a.closed {
 		a.memory.Close() // a write may still have been under way
 	} else if bytes != a.otherBytes {
@@ -119,7 +119,7 @@ func (a *Aggregator) Close() {
 func (a *Aggregator) SetRules(rules *policy.Rules, names []string) {
 	a.lock()
 	defer a.unlock()
-	a.novelty.setRules(names, a.rewrites != rules.RewritesDigest(), a.clock.ticks)
+	a.newSources.setRules(names, a.rewrites != rules.RewritesDigest(), a.clock.ticks)
 	a.rulesFiles, a.rewrites = rules, rules.RewritesDigest()
 	a.closer.reloads++
 }
@@ -150,13 +150,14 @@ func (a *Aggregator) Commit(b *Batch) (isDue bool) {
 	}
 	a.lock()
 	defer a.unlock()
-	a.land(b)
-	var ripe []*group
+	a.endBatch(b)
+	var due []*group
 	for i := range b.Sources {
 		s := &b.Sources[i]
 		if g := s.group; g != nil {
-			if s.Route = a.filler.take(b, s); g.taken >= g.checkAt && g.checkAt >= 0 {
-				g.checkAt, ripe = -1, append(ripe, g)
+			s.Route = a.filler.take(b, s)
+			if g.taken >= g.checkAt && g.checkAt >= 0 {
+				g.checkAt, due = -1, append(due, g)
 			}
 		}
 	}
@@ -168,7 +169,7 @@ func (a *Aggregator) Commit(b *Batch) (isDue bool) {
 	for i := range b.Ended {
 		a.filler.end(b, &b.Ended[i], a.router.findGroup(b, &b.Ended[i]))
 	}
-	for _, g := range ripe {
+	for _, g := range due {
 		a.closer.closeSlots(g, false)
 	}
 	return len(a.out.Samples) >= collectAt
@@ -181,10 +182,11 @@ const collectAt = 16_000
 func (a *Aggregator) Abort(b *Batch) {
 	a.lock()
 	defer a.unlock()
-	a.land(b)
+	a.endBatch(b)
 }
 
-func (t *tables) land(b *Batch) {
+// endBatch notes that a batch is no longer on its way.
+func (t *tables) endBatch(b *Batch) {
 	if i, found := slices.BinarySearch(t.passing, b.number); found {
 		t.passing = slices.Delete(t.passing, i, i+1)
 	}
@@ -207,10 +209,10 @@ func (a *Aggregator) Watch(b *series.Batch, entries, known []int) {
 	a.lock()
 	defer a.unlock()
 	for _, target := range targets {
-		a.novelty.noteTarget(target, a.clock.ticks, a.memory)
+		a.newSources.noteTarget(target, a.clock.ticks, a.memory)
 	}
 	for _, i := range known {
-		a.novelty.remember(uint64(b.Entries[i].ID), a.clock.ticks, a.memory)
+		a.newSources.remember(uint64(b.Entries[i].ID), a.clock.ticks, a.memory)
 	}
 }
 
@@ -232,9 +234,11 @@ func (a *Aggregator) flush(draining bool) {
 			return 0
 		}
 		w := x.waiting[next]
-		if next, work = next+1, 1; draining || a.clock.hasReached(w.due) {
+		next, work = next+1, 1
+		if draining || a.clock.hasReached(w.due) {
 			work += len(w.rows.list)
-			if a.closer.closeSlots(w.group, draining); w.rows.pending == 0 {
+			a.closer.closeSlots(w.group, draining)
+			if w.rows.pending == 0 {
 				w.flags &^= groupWaiting
 				return work
 			}

@@ -200,7 +200,8 @@ func (k *closer) tellTypes(m *metric) {
 // age does what silence brings to a group: its last rises, its stale markers, and the end of its rows.
 func (k *closer) age(g *group) {
 	c := &k.clock
-	if g.born = c.capped(g.born); g.inFlight > 0 {
+	g.born = c.capped(g.born)
+	if g.inFlight > 0 {
 		return
 	}
 	if g.number != 0 && !g.is(groupLoaded) && g.rows.pending == 0 && !c.isSilent(g.heard) && c.isSilent(g.born) {
@@ -226,10 +227,11 @@ func (k *closer) age(g *group) {
 		if !c.isForgotten(r.heard) {
 			return false
 		}
-		k.novelty.remember(g.key.sourceKey(r.member), c.ticks, k.memory)
+		k.newSources.remember(g.key.sourceKey(r.member), c.ticks, k.memory)
 		return true
 	})
-	if k.index.recharge(g); len(g.rows.list) == 0 && c.isSilent(g.heard) || g.is(groupHeld) && g.rows.pending == 0 && c.isSilent(g.heard) {
+	k.index.recharge(g)
+	if len(g.rows.list) == 0 && c.isSilent(g.heard) || g.is(groupHeld) && g.rows.pending == 0 && c.isSilent(g.heard) {
 		if g.is(groupHeld) {
 			k.rules.list[g.heldBy].held--
 		}

@@ -118,7 +118,8 @@ func (t *columns) insert(at int, c column) {
 }
 
 func (t *columns) setSeries(c *column, s *Series) {
-	if t.otherBytes += s.bytes; c.series != nil {
+	t.otherBytes += s.bytes
+	if c.series != nil {
 		t.otherBytes -= c.series.bytes
 	}
 	c.series = s
@@ -148,7 +149,8 @@ func (t *columns) setTypes(of func(*Series) metrictype.Type) {
 		}
 		if c.extra != nil && c.extra.hasNatives && !isStated {
 			// A native histogram says itself what it is.
-			if c.as, c.guessed = policy.AsCounter, false; c.extra.gaugeHint {
+			c.as, c.guessed = policy.AsCounter, false
+			if c.extra.gaugeHint {
 				c.as = policy.AsSum
 			}
 		}
@@ -188,7 +190,8 @@ func (t *columns) add(s *step) {
 		if isStale(v) {
 			s.after[i] = absent
 		}
-		if c.optional = c.optional || s.before == nil && isAbsent(v); !c.isCounter() && !s.isDelta {
+		c.optional = c.optional || s.before == nil && isAbsent(v)
+		if !c.isCounter() && !s.isDelta {
 			continue
 		}
 		var rise float64
@@ -294,7 +297,8 @@ func (c *column) combine(v float64, isFirst bool) {
 func (t *columns) restart() {
 	for i := range t.list {
 		c := &t.list[i]
-		if c.total, c.owed = 0, 0; c.extra != nil {
+		c.total, c.owed = 0, 0
+		if c.extra != nil {
 			c.extra.total, c.extra.owed = nil, nil
 		}
 	}

@@ -11,6 +11,10 @@
 // A source's scrapes wait in its row until a slot of sample time, about one scrape
 // interval wide, can close. That adds them to the columns, and emits a sample of each.
 //
+// The router makes groups, the filler puts samples into their rows, and the closer closes
+// their slots. A row is known by its member, the id of its source as offered. A rise that
+// comes too late for its slot is owed, and is paid into the next ones bit by bit.
+//
 // One move is always safe: a counter that starts again from 0 can't spike. It is
 // used wherever exact continuity would take much code, as after a crash.
 package merge

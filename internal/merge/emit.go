@@ -106,7 +106,8 @@ func (g *group) evaluate(column int, c *clock) (h *histogram.FloatHistogram, liv
 		return nil, live
 	}
 	h, mixed := col.extra.evaluate(natives, isCounter)
-	if g.flags |= mixed; live {
+	g.flags |= mixed
+	if live {
 		g.flags |= mixedKinds
 	}
 	return h, len(natives) > 0

@@ -67,7 +67,8 @@ func (a *Aggregator) RecordEnds(b *Batch, ended []Source) []byte {
 	var w record.Writer
 	for i := range ended {
 		s := &ended[i]
-		if b.identify(a.hasher, s); s.hasSample {
+		b.identify(a.hasher, s)
+		if s.hasSample {
 			for _, word := range [...]uint64{uint64(s.output), b.Entries[s.Entry].Replica, s.member, s.part, uint64(b.firstTimestamp(s))} {
 				w.Word(word)
 			}

@@ -39,7 +39,8 @@ func (f *filler) take(b *Batch, s *Source) Route {
 			g.flags |= mixedRules
 		}
 	}
-	if col.shown = col.shown || r.is(rowContinued); !col.settled {
+	col.shown = col.shown || r.is(rowContinued)
+	if !col.settled {
 		f.chooseSpelling(b, s, col, r.is(rowContinued))
 	}
 	if s.Moved {
@@ -69,7 +70,8 @@ func (f *filler) chooseSpelling(b *Batch, s *Source, col *column, isContinued bo
 
 func (f *filler) takeSamples(b *Batch, s *Source, r *row, column int) {
 	g, entry := s.group, &b.Entries[s.Entry]
-	if r.flags &^= rowDelta; entry.Delta {
+	r.flags &^= rowDelta
+	if entry.Delta {
 		r.flags |= rowDelta
 	}
 	take := func(sample series.Sample, h *histogram.FloatHistogram) {
@@ -105,23 +107,6 @@ func (f *filler) takeSamples(b *Batch, s *Source, r *row, column int) {
 	}
 }
 
-// placeDelta reports whether a delta is news. One that was overtaken is moved to just after its row's last scrape.
-func (f *filler) placeDelta(entry *series.Entry, g *group, r *row, s *series.Sample) bool {
-	if len(f.deltas.current) > 1<<16 && !f.memory.HasSpareRoom(0) {
-		f.deltas.rotate(&f.clock)
-	}
-	if !f.deltas.isNew(entry.ID+series.ID(entry.Replica), s.Timestamp) {
-		return false
-	}
-	if r.last == 0 || s.Timestamp > g.rows.at(r.last).timestamp {
-		return true
-	}
-	last := g.rows.at(r.last).timestamp
-	isRemembered := s.Timestamp > max(last-f.clock.slice, f.deltas.since)
-	s.Timestamp = last + 1
-	return isRemembered
-}
-
 // addRow returns nil if there is no memory for a source that has not been flowing.
 func (f *filler) addRow(b *Batch, s *Source) *row {
 	g, c, id := s.group, &f.clock, uint64(b.Entries[s.Entry].ID)
@@ -131,10 +116,10 @@ func (f *filler) addRow(b *Batch, s *Source) *row {
 	r := row{member: s.member}
 	// A source that found no memory before is not new when it does.
 	mayHaveBeenDropped := g.family.dropped > 0 && c.ticks-g.family.droppedAt <= sourceTicks
-	if from := f.senders.byCredentials[b.Credentials]; !s.Moved && !mayHaveBeenDropped && !f.novelty.isKnown(id) && !f.novelty.isKnown(g.key.sourceKey(s.member)) {
+	if from := f.senders.byCredentials[b.Credentials]; !s.Moved && !mayHaveBeenDropped && !f.newSources.isKnown(id) && !f.newSources.isKnown(g.key.sourceKey(s.member)) {
 		// Renewed credentials bring old sources.
 		if from != nil && c.since(from.since)+c.step() >= c.slice || len(f.senders.byCredentials) == 1 {
-			if f.novelty.hasWatched(s.Rule, targetOf(&b.Batch, s.Entry), c.ticks) {
+			if f.newSources.hasWatched(s.Rule, targetOf(&b.Batch, s.Entry), c.ticks) {
 				r.flags = rowNew
 			}
 		}

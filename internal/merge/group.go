@@ -137,7 +137,8 @@ func (g *group) take(r *row, column int, s series.Sample, h *histogram.FloatHist
 		// A retry. If instead a rule has given two buckets one bound, the larger holds the other.
 		return
 	}
-	if *v = s.Value; h != nil {
+	*v = s.Value
+	if h != nil {
 		g.rows.setNative(id, h)
 	}
 }
@@ -201,7 +202,8 @@ func (g *group) hasJumpedBack(r *row, column int, s series.Sample, c *clock) boo
 // learnInterval follows a longer gap only slowly, since that may be an absence, and a leap not at all.
 func (r *row) learnInterval(from int64, to series.Sample, c *clock) {
 	gap, wasLeap := to.Timestamp-from, r.leap > 2
-	if r.leap = math.MaxUint8; r.interval != 0 {
+	r.leap = math.MaxUint8
+	if r.interval != 0 {
 		r.leap = uint8(min(gap/int64(r.interval), math.MaxUint8))
 	}
 	switch {
@@ -224,7 +226,8 @@ func (g *group) noteEvidence(column int, before scrapeID, s series.Sample, h *hi
 	case isStale(s.Value):
 		col.metric.evidence.AddChurn()
 	case before == 0:
-		if col.metric.evidence.AddSource(s.Timestamp, s.Value); g.is(groupStarted) {
+		col.metric.evidence.AddSource(s.Timestamp, s.Value)
+		if g.is(groupStarted) {
 			col.metric.evidence.AddChurn()
 		}
 	default:

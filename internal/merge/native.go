@@ -61,7 +61,8 @@ func (c *column) addNative(before, after *histogram.FloatHistogram, s *step) (mi
 			rise = after.Copy()
 		}
 	}
-	if c.rose = true; !isFinite(rise.Sum) {
+	c.rose = true
+	if !isFinite(rise.Sum) {
 		rise.Sum = 0
 	}
 	if s.isLate {

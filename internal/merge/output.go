@@ -87,6 +87,7 @@ type output struct {
 	// idleSince is the tick at which its last group went.
 	idleSince uint32
 	// firstValues is 1 plus the binary logarithm of the largest first value that was counted, or 0.
+	// Under a [groupKey.numberKey] it holds a sender's number instead.
 	firstValues uint8
 	// merged is false while all its groups are held.
 	merged bool
@@ -143,7 +144,8 @@ func (c *labelCache) newSeries(h series.Hasher, ls series.Labels) *Series {
 	bytes := seriesBytes + 8*len(ls)
 	for i := range ls {
 		l, shared, term := &ls[i], &s.Labels[i], h.TermOf(&ls[i])
-		if s.ID += term; c.recent != nil && len(l.Name)+len(l.Value) <= maxSharedLabel {
+		s.ID += term
+		if c.recent != nil && len(l.Name)+len(l.Value) <= maxSharedLabel {
 			shared = &c.recent[term%uint64(len(c.recent))]
 		}
 		if *shared == nil || (*shared).Term != term {

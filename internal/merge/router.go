@@ -61,7 +61,7 @@ func (r *router) route(b *Batch, s *Source, from *sender) (changed bool) {
 	}
 	p := r.passthroughs.get(key.passthroughKey())
 	isOwn := p != nil && p.fingerprint() == key.fingerprint(s.member)
-	if isOwn && !s.isSharedPart() && !b.Entries[s.Entry].Delta && !r.leaps(s, p) && !r.isMergedInAReplica(key) {
+	if isOwn && !s.isSharedPart() && !b.Entries[s.Entry].Delta && !r.jumpsAhead(s, p) && !r.isMergedInAReplica(key) {
 		distinct, added := r.claimPart(b, s)
 		if distinct {
 			s.Route, s.passthrough = Pass, p
@@ -75,9 +75,9 @@ func (r *router) route(b *Batch, s *Source, from *sender) (changed bool) {
 // isSharedPart is true for a part that may not pass, even if the source's other parts have.
 func (s *Source) isSharedPart() bool { return s.Shared && s.isPart() }
 
-// leaps reports whether a sample is the first of its series that is far in the future. If it passed,
+// jumpsAhead reports whether a sample is the first of its series that is far in the future. If it passed,
 // and were the only one, the storage would take nothing else under these labels until then.
-func (r *router) leaps(s *Source, p *passthrough) bool {
+func (r *router) jumpsAhead(s *Source, p *passthrough) bool {
 	return s.removes && s.hasSample && s.last.Timestamp > r.clock.wall+aheadTolerance && (p == nil || !p.is(isAhead))
 }
 
@@ -92,7 +92,7 @@ func (r *router) isMergedInAReplica(key groupKey) bool {
 
 // claimPart makes sure that no other part of a source has been given the same bound.
 func (r *router) claimPart(b *Batch, s *Source) (distinct, added bool) {
-	if !s.rebounds {
+	if !s.changesBound {
 		return true, false
 	}
 	entry := &b.Entries[s.Entry]
@@ -130,7 +130,7 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 	}
 	family, rule := r.metrics.get(b.familyOf(s), &r.clock), r.rules.number(s.Rule)
 	isAlone := !wasMerged && !b.Entries[s.Entry].Delta && (isOwn && !s.isSharedPart() || p == nil && !s.Shared)
-	holds := isAlone && isLive && (r.leaps(s, p) || s.removes && (s.WasMerged || r.mayHaveBeenMerged(b, s, rule))) && r.memory.HasSpareRoom(newGroupBytes)
+	holds := isAlone && isLive && (r.jumpsAhead(s, p) || s.removes && (s.WasMerged || r.mayHaveBeenMerged(b, s, rule))) && r.memory.HasSpareRoom(newGroupBytes)
 
 	need := newGroupBytes
 	if isAlone && !holds {
@@ -148,19 +148,22 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 	case isAlone && !holds:
 		family.passthroughBytes[0] += passthroughBytes * 5 / 4
 		p = r.passthroughs.add(key.passthroughKey(), key.fingerprint(s.member), &r.clock)
-		if p.sender = from.number; r.leaps(s, p) {
+		p.sender = from.number
+		if r.jumpsAhead(s, p) {
 			p.flags |= isAhead
 		}
 		return true
 	}
 
 	s.group = r.index.add(key, family, 0, &r.clock)
-	if s.group.job = b.jobOf(s); holds {
+	s.group.job = b.jobOf(s)
+	if holds {
 		s.group.flags, s.group.heldBy = s.group.flags|groupHeld, rule
 		r.rules.list[rule].held++
 	}
 	if p == nil && !s.Moved && (wasMerged || r.mayHaveBeenMerged(b, s, rule)) {
-		if s.group.flags |= groupResumes; wasMerged {
+		s.group.flags |= groupResumes
+		if wasMerged {
 			s.group.oldUntil = r.clock.wall
 		}
 	}

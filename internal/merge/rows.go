@@ -140,7 +140,8 @@ func grown[T any](s []T, n int) []T {
 }
 
 func (t *rows) reindex() {
-	if t.index = nil; len(t.list) > fewRows {
+	t.index = nil
+	if len(t.list) > fewRows {
 		t.index = make(map[uint64]int32, len(t.list))
 		for n := range t.list {
 			t.index[t.list[n].member] = int32(n)
@@ -234,7 +235,8 @@ func (t *rows) scrapeAt(r *row, timestamp int64, now instant) (id, before scrape
 	} else {
 		t.at(before).next = id
 	}
-	if t.pending++; next == 0 {
+	t.pending++
+	if next == 0 {
 		r.tail = id
 	}
 	return id, before

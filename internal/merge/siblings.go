@@ -31,28 +31,28 @@ func (g *group) isReplicaOf(other *group) bool {
 // that came and went unseen, so this is done at the start, after an absence, and when the other has just fallen silent.
 func (g *group) followReplicas(s *slot, isFirst bool, c *clock) {
 	width := g.width(c)
-	for twin := range g.output.all() {
-		if !twin.isReplicaOf(g) {
+	for replica := range g.output.all() {
+		if !replica.isReplicaOf(g) {
 			continue
 		}
-		behind := s.timestamp - twin.cursor
-		isBack := s.start-g.cursor > width*3/2 && twin.cursor > g.cursor && behind > -2*width
-		isLeft := behind >= width && behind <= 4*width && c.since(twin.heard)+c.step() > width*3/2
+		behind := s.timestamp - replica.cursor
+		isBack := s.start-g.cursor > width*3/2 && replica.cursor > g.cursor && behind > -2*width
+		isLeft := behind >= width && behind <= 4*width && c.since(replica.heard)+c.step() > width*3/2
 		if isFirst || isBack || isLeft {
-			g.catchUp(twin, behind >= 0, isFirst)
+			g.catchUp(replica, behind >= 0, isFirst)
 			isFirst = false
 		}
 	}
 }
 
-func (g *group) catchUp(twin *group, isLater, mayFall bool) {
+func (g *group) catchUp(replica *group, isLater, mayFall bool) {
 	for i := range g.columns.list {
 		col := &g.columns.list[i]
-		k := twin.columns.find(col.part)
+		k := replica.columns.find(col.part)
 		if k < 0 || !col.isCounter() {
 			continue
 		}
-		other := &twin.columns.list[k]
+		other := &replica.columns.list[k]
 		if other.extra != nil && other.extra.total != nil {
 			if own := col.openExtra(); mayFall || own.total == nil || !other.extra.total.DetectReset(own.total) {
 				own.total = other.extra.total.Copy()
@@ -62,13 +62,13 @@ func (g *group) catchUp(twin *group, isLater, mayFall bool) {
 		total := other.total + other.owed - col.owed
 		for n := range g.rows.list {
 			r := &g.rows.list[n]
-			theirs := twin.rows.find(r.member)
+			theirs := replica.rows.find(r.member)
 			if theirs == nil || r.last == 0 || theirs.last == 0 {
 				continue
 			}
 			// The last rises of a source that has gone will never come to this group.
-			if hasGone := theirs.is(rowEnded) || theirs.idle > 2*twin.interval; !hasGone || r.idle == 0 {
-				total += lead(g.rows.valuesOf(r.last)[i], twin.rows.valuesOf(theirs.last)[k], isLater)
+			if hasGone := theirs.is(rowEnded) || theirs.idle > 2*replica.interval; !hasGone || r.idle == 0 {
+				total += lead(g.rows.valuesOf(r.last)[i], replica.rows.valuesOf(theirs.last)[k], isLater)
 			}
 		}
 		if isFinite(total) && (mayFall || total > col.total) {
@@ -120,7 +120,8 @@ func (k groupKey) numberKey(member uint64) uint64 { return k.sourceKey(member) ^
 func (x *index) rememberNumber(g *group, c *clock, out *outbox) {
 	key := g.key.numberKey(g.rows.list[len(g.rows.list)-1].member)
 	o := x.ensureOutput(key, c)
-	if o.idleSince = c.ticks; !o.merged || o.firstValues != uint8(g.number) {
+	o.idleSince = c.ticks
+	if !o.merged || o.firstValues != uint8(g.number) {
 		o.merged, o.firstValues = true, uint8(g.number)
 		out.journal.add(key, o, never)
 	}
@@ -194,8 +195,10 @@ func (t *senders) other(p *passthrough, than *sender) *sender {
 
 func (t *senders) expire(c *clock) {
 	for credentials, s := range t.byCredentials {
-		if s.since = c.capped(s.since); c.since(s.heard) > 2*sourceTicks*c.tick {
-			if delete(t.byCredentials, credentials); s.number != unknownSender {
+		s.since = c.capped(s.since)
+		if c.since(s.heard) > 2*sourceTicks*c.tick {
+			delete(t.byCredentials, credentials)
+			if s.number != unknownSender {
 				t.byNumber[s.number] = nil
 			}
 		}

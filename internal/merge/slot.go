@@ -59,7 +59,8 @@ func (g *group) oldestSlot(c *clock, draining bool) slot {
 		// Each slot costs a pass over the rows.
 		width = width / 16 * int64(min(len(g.rows.list)/128, 1))
 	}
-	if s.end = g.cursor + 1; s.start != noScrape {
+	s.end = g.cursor + 1
+	if s.start != noScrape {
 		s.end = s.start + max(width-width/10, 1)
 	}
 	var newestLate int64 = never
@@ -113,7 +114,8 @@ func (g *group) followMostSources(c *clock) (aheadOf int64) {
 		if r.newest() == 0 || r.first == 0 && (r.is(rowEnded) || c.isSilent(r.heard)) {
 			continue
 		}
-		if live++; r.interval != 0 && (shortest == 0 || r.interval < shortest) {
+		live++
+		if r.interval != 0 && (shortest == 0 || r.interval < shortest) {
 			shortest = r.interval
 		}
 		if timestamp := g.rows.newest(r); timestamp > future {
@@ -152,7 +154,8 @@ func (g *group) survey(r *row, s *slot, c *clock) (newestLate int64) {
 			s.lacksSource = s.lacksSource || scrape.timestamp < s.end && scrape.next == 0
 			continue
 		}
-		if reached = scrape.timestamp; !s.takes(scrape, c) {
+		reached = scrape.timestamp
+		if !s.takes(scrape, c) {
 			break
 		}
 		s.isEmpty, s.waited = false, max(s.waited, c.since(scrape.arrived))
@@ -178,7 +181,7 @@ func (g *group) isReady(s *slot, c *clock) bool {
 		return true
 	case !g.is(groupStarted) && !g.hasSeenEnough(s, c):
 		return false
-	case g.leaps(s, c):
+	case g.jumpsAhead(s, c):
 		return false
 	case s.start != noScrape && !s.lacksSource:
 		return true
@@ -189,8 +192,8 @@ func (g *group) isReady(s *slot, c *clock) bool {
 	}
 }
 
-// leaps reports whether all sources have jumped into the future. That is believed when their next scrapes are there too.
-func (g *group) leaps(s *slot, c *clock) bool {
+// jumpsAhead reports whether all sources have jumped into the future. That is believed when their next scrapes are there too.
+func (g *group) jumpsAhead(s *slot, c *clock) bool {
 	return s.start != noScrape && s.span == 0 && g.cursor != never && g.cursor <= c.wall+g.width(c) &&
 		s.start > c.wall+3*g.width(c)+c.step() && s.waited < 2*g.grace(c)
 }

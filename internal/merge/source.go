@@ -65,7 +65,7 @@ type Batch struct {
 	Released uint64
 
 	number  uint64
-	shape   shape
+	layout  sourceLayout
 	samples []series.Sample
 	// These borrow from the write.
 	offered, forwarded series.Labels
@@ -78,7 +78,7 @@ func (b *Batch) Clear() {
 	clear(b.offered[:cap(b.offered)])
 	clear(b.forwarded[:cap(b.forwarded)])
 	*b = Batch{
-		Sources: b.Sources[:0], Ended: b.Ended[:0], shape: shape{changed: b.shape.changed[:0]},
+		Sources: b.Sources[:0], Ended: b.Ended[:0], layout: sourceLayout{changed: b.layout.changed[:0]},
 		samples: b.samples, offered: b.offered, forwarded: b.forwarded,
 	}
 }
@@ -93,8 +93,8 @@ type identity struct {
 	part uint64
 	// removes is true if the edit takes a value away, without which two sources can't have the same edit and output.
 	removes bool
-	// rebounds is true if it changes a bound, so that two parts of one source might coincide.
-	rebounds bool
+	// changesBound is true if it changes a bound, so that two parts of one source might coincide.
+	changesBound bool
 }
 
 // familySalt keeps the family of a classic histogram apart from the native one of the same name.
@@ -110,7 +110,7 @@ func identityOf(h series.Hasher, id series.ID, offered, forwarded series.Labels)
 		is.output = h.FamilyID(is.output, forwarded, after) + familySalt
 	}
 	if is.isPart() && before.Kind == after.Kind {
-		is.member, is.rebounds = uint64(h.FamilyID(id, offered, before)+familySalt), before.Bound != after.Bound
+		is.member, is.changesBound = uint64(h.FamilyID(id, offered, before)+familySalt), before.Bound != after.Bound
 	}
 	return is
 }
@@ -122,9 +122,9 @@ func partKey(h series.Hasher, part series.Part) uint64 {
 	return uint64(part.Kind)
 }
 
-// shape is what the sources of one metric and edit have in common. It lets
+// sourceLayout is what the sources of one metric and edit have in common. It lets
 // [Batch.identify] get the result of [identityOf] without listing the labels.
-type shape struct {
+type sourceLayout struct {
 	metric string
 	editID uint64
 	// changed names the labels that the edit removes or sets, and set sums the new terms.
@@ -143,8 +143,8 @@ var (
 	quantileLabel = []string{series.QuantileLabel}
 )
 
-func (s *shape) describe(h series.Hasher, source *Source) {
-	*s = shape{metric: source.Metric, editID: source.EditID, changed: s.changed[:0]}
+func (s *sourceLayout) describe(h series.Hasher, source *Source) {
+	*s = sourceLayout{metric: source.Metric, editID: source.EditID, changed: s.changed[:0]}
 	if source.Edit != nil {
 		s.changed, s.set = append(s.changed, source.Edit.Remove...), h.ID(source.Edit.Set)
 		for _, l := range source.Edit.Set {
@@ -154,39 +154,42 @@ func (s *shape) describe(h series.Hasher, source *Source) {
 	s.needsLabels = s.metric == "" || slices.Contains(s.changed, series.NameLabel) || slices.ContainsFunc(s.changed, series.IsBoundLabel)
 
 	family, isBucket := strings.CutSuffix(s.metric, "_bucket")
-	if s.bounds = bucketLabels; !isBucket {
+	s.bounds = bucketLabels
+	if !isBucket {
 		part := series.PartOf(series.Labels{{Name: series.NameLabel, Value: s.metric}})
 		if s.kind, s.bounds, family = part.Kind, nil, part.Family; s.kind == series.NotAPart {
 			s.bounds = quantileLabel
 		}
 	}
-	if s.toFamily = familySalt; family != s.metric {
+	s.toFamily = familySalt
+	if family != s.metric {
 		s.toFamily += series.ID(h.Term(series.NameLabel, family) - h.Term(series.NameLabel, s.metric))
 	}
 }
 
 func (b *Batch) identify(h series.Hasher, s *Source) {
-	shape, id := &b.shape, b.Entries[s.Entry].ID
+	layout, id := &b.layout, b.Entries[s.Entry].ID
 	s.last, s.hasSample = b.newest(s.Entry)
-	if shape.editID != s.EditID || shape.metric != s.Metric || s.Metric == "" {
-		shape.describe(h, s)
+	if layout.editID != s.EditID || layout.metric != s.Metric || s.Metric == "" {
+		layout.describe(h, s)
 	}
-	if shape.needsLabels {
+	if layout.needsLabels {
 		forwarded := b.labelsOf(s)
 		s.identity = identityOf(h, id, b.offered, forwarded)
 		return
 	}
 	var removed, bound uint64
-	if len(shape.changed) > 0 {
-		removed = b.Terms(s.Entry, shape.changed)
+	if len(layout.changed) > 0 {
+		removed = b.Terms(s.Entry, layout.changed)
 	}
-	for i := 0; i < len(shape.bounds) && bound == 0; i++ {
-		bound = b.Terms(s.Entry, shape.bounds[i:i+1])
+	for i := 0; i < len(layout.bounds) && bound == 0; i++ {
+		bound = b.Terms(s.Entry, layout.bounds[i:i+1])
 	}
-	if s.part = bound + uint64(shape.kind); s.isPart() {
-		id += shape.toFamily - series.ID(bound)
+	s.part = bound + uint64(layout.kind)
+	if s.isPart() {
+		id += layout.toFamily - series.ID(bound)
 	}
-	s.output, s.member, s.removes = id+shape.set-series.ID(removed), uint64(id), removed != 0
+	s.output, s.member, s.removes = id+layout.set-series.ID(removed), uint64(id), removed != 0
 }
 
 // labelsOf returns the labels that a source is forwarded under, until the next call.
@@ -220,7 +223,8 @@ func (b *Batch) familyOf(s *Source) string {
 // newest returns the last sample of an entry. For a native histogram its value is only stale, or not.
 func (b *Batch) newest(entry int) (last series.Sample, ok bool) {
 	if b.Entries[entry].Histograms > 0 {
-		if last.Timestamp = b.Timestamp(entry); b.OnlyStale(entry) {
+		last.Timestamp = b.Timestamp(entry)
+		if b.OnlyStale(entry) {
 			last.Value = staleMarker
 		}
 		return last, true

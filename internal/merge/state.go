@@ -82,7 +82,8 @@ func (a *Aggregator) SaveTotals(emit func(data []byte)) {
 		writeGroup(&w, g)
 		flush(recordRows)
 		for i := range g.rows.list {
-			if writeRow(&w, g, &g.rows.list[i]); w.Len() > recordBytes {
+			writeRow(&w, g, &g.rows.list[i])
+			if w.Len() > recordBytes {
 				flush(recordRows)
 			}
 		}
@@ -94,7 +95,8 @@ func (a *Aggregator) SaveTotals(emit func(data []byte)) {
 				w.Word(p.id())
 				w.Float(p.lastValue())
 				w.Word(uint64(p.fingerprint())<<32 | uint64(binary.LittleEndian.Uint32(p.time[:])))
-				if w.Byte(byte(p.flags & (1<<seenShift - 1))); w.Len() > recordBytes {
+				w.Byte(byte(p.flags & (1<<seenShift - 1)))
+				if w.Len() > recordBytes {
 					flush(recordPassthroughs)
 				}
 			}
@@ -116,7 +118,8 @@ func writeGroup(w *record.Writer, g *group) {
 		w.Float(c.bound)
 		w.Float(c.total)
 		w.Float(c.owed)
-		if w.Byte(byte(c.kind)); c.shown {
+		w.Byte(byte(c.kind))
+		if c.shown {
 			w.Byte(1)
 		} else {
 			w.Byte(0)
@@ -224,7 +227,8 @@ func (l *loader) noteMerged(key uint64, newest int64) *output {
 func (l *loader) readOutputs() {
 	for newest := int64(0); l.More(); {
 		key, step, firstValues := l.Word(), l.Number(), l.Byte()
-		if newest = l.checkTime(newest + (int64(step>>1) ^ -int64(step&1))); l.Err() == nil {
+		newest = l.checkTime(newest + (int64(step>>1) ^ -int64(step&1)))
+		if l.Err() == nil {
 			o := l.noteMerged(key, newest)
 			o.firstValues = max(o.firstValues, firstValues)
 		}

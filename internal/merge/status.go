@@ -44,7 +44,7 @@ func (a *Aggregator) Status() Status {
 func (a *Aggregator) Advance() {
 	a.sweeping.Lock()
 	defer a.sweeping.Unlock()
-	count := census{Status: Status{Saved: map[string]int{}, Withheld: map[string]int{}, Warnings: map[string][]string{}}}
+	count := statusBuilder{Status: Status{Saved: map[string]int{}, Withheld: map[string]int{}, Warnings: map[string][]string{}}}
 	next, kept := 0, 0
 	a.inSteps(func() (work int) {
 		x := &a.index
@@ -54,7 +54,8 @@ func (a *Aggregator) Advance() {
 			return 0
 		}
 		g := x.list[next]
-		if next++; !g.is(groupGone) {
+		next++
+		if !g.is(groupGone) {
 			a.closer.age(g)
 		}
 		if !g.is(groupGone) {
@@ -82,7 +83,7 @@ func (a *Aggregator) expire(newWindow bool) {
 			return 0
 		}
 		a.passthroughs.expire(shard, &a.clock, func(p *passthrough) {
-			a.novelty.remember(sourceKey(p.id(), p.fingerprint()), a.clock.ticks, a.memory)
+			a.newSources.remember(sourceKey(p.id(), p.fingerprint()), a.clock.ticks, a.memory)
 		})
 		shard++
 		return 1 + a.passthroughs.used/len(a.passthroughs.shards)/8
@@ -93,7 +94,7 @@ func (a *Aggregator) expire(newWindow bool) {
 	a.index.expireOutputs(&a.clock)
 	a.metrics.expire(&a.clock, newWindow)
 	a.senders.expire(&a.clock)
-	a.novelty.expire(a.clock.ticks)
+	a.newSources.expire(a.clock.ticks)
 	a.deltas.rotate(&a.clock)
 	if a.clock.ticks-a.router.startTick >= window.TicksPerSlice {
 		a.seenJobs = nil
@@ -123,19 +124,20 @@ func (a *Aggregator) Has(offered, forwarded series.Labels) bool {
 	return p != nil && p.fingerprint() == uint32(id.member)
 }
 
-// census adds up the groups, once a tick.
-type census struct {
+// statusBuilder adds up the groups, once a tick.
+type statusBuilder struct {
 	Status
 	saved []int // by ruleNumber
 }
 
-func (s *census) add(g *group, c *clock) {
+func (s *statusBuilder) add(g *group, c *clock) {
 	for i := range g.columns.list {
 		if m := g.columns.list[i].metric; m != nil {
 			m.usedAt = c.ticks
 		}
 	}
-	if s.Series += len(g.columns.list); g.is(groupLoaded|groupHeld) || isOutnumbered(g) {
+	s.Series += len(g.columns.list)
+	if g.is(groupLoaded|groupHeld) || isCountedByASibling(g) {
 		return
 	}
 	for i := range g.columns.list {
@@ -149,7 +151,8 @@ func (s *census) add(g *group, c *clock) {
 		for n := range g.rows.list {
 			if r := &g.rows.list[n]; g.hasPart(r, i) {
 				s.saved = append(s.saved, make([]int, max(int(r.rule)+1-len(s.saved), 0))...)
-				if s.saved[r.rule]++; sources == 0 || r.rule == 0 {
+				s.saved[r.rule]++
+				if sources == 0 || r.rule == 0 {
 					kept = r.rule
 				}
 				sources++
@@ -176,8 +179,8 @@ func (g *group) hasPart(r *row, column int) bool {
 	return r.last != 0 && !isAbsent(g.rows.valuesOf(r.last)[column]) || r.first != 0 && !isAbsent(g.rows.valuesOf(r.first)[column])
 }
 
-// isOutnumbered picks one group to count for all the replicas, and for renewed credentials: that with the most sources.
-func isOutnumbered(g *group) bool {
+// isCountedByASibling picks one group to count for all the replicas, and for renewed credentials: that with the most sources.
+func isCountedByASibling(g *group) bool {
 	isEarlier := true
 	for other := range g.output.all() {
 		isEarlier = isEarlier && other != g
@@ -189,13 +192,13 @@ func isOutnumbered(g *group) bool {
 	return false
 }
 
-func (s *census) warn(col *column, applies bool, warning string) {
+func (s *statusBuilder) warn(col *column, applies bool, warning string) {
 	if name := col.metric.name; applies && len(s.Warnings) < maxListed && !slices.Contains(s.Warnings[name], warning) {
 		s.Warnings[name] = append(s.Warnings[name], warning)
 	}
 }
 
-func (s *census) finish(t *tables) Status {
+func (s *statusBuilder) finish(t *tables) Status {
 	for n, saved := range s.saved {
 		if n > 0 && saved > 0 {
 			s.Saved[t.rules.list[n].name] = saved

@@ -10,9 +10,9 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-// novelty decides whether a source is surely new, so that its first value is a rise: its
+// newSources decides whether a source is surely new, so that its first value is a rise: its
 // rule and its target have been watched for a slice, and it has not been here before.
-type novelty struct {
+type newSources struct {
 	// ruleSince holds the tick from which each rule has been watched. Untouched series have the name "".
 	ruleSince map[string]uint32
 	targets   map[uint64]watch
@@ -56,7 +56,7 @@ func (k groupKey) sourceKey(member uint64) uint64 {
 	return sourceKey(k.passthroughKey(), k.fingerprint(member))
 }
 
-func (n *novelty) size() int {
+func (n *newSources) size() int {
 	size := len(n.targets) * mapEntryBytes
 	for _, f := range n.known {
 		size += f.Bytes()
@@ -65,7 +65,7 @@ func (n *novelty) size() int {
 }
 
 // setRules starts the watch of new rules, and of all if the rewrites of the files have changed.
-func (n *novelty) setRules(names []string, rewritesChanged bool, tick uint32) {
+func (n *newSources) setRules(names []string, rewritesChanged bool, tick uint32) {
 	since := make(map[string]uint32, len(names)+1)
 	for _, name := range append([]string{""}, names...) {
 		if before, known := n.ruleSince[name]; known && !rewritesChanged {
@@ -77,7 +77,7 @@ func (n *novelty) setRules(names []string, rewritesChanged bool, tick uint32) {
 	n.ruleSince = since
 }
 
-func (n *novelty) noteTarget(target uint64, tick uint32, account *memory.Account) {
+func (n *newSources) noteTarget(target uint64, tick uint32, account *memory.Account) {
 	w, known := n.targets[target]
 	if known && tick <= w.last || !known && !account.HasSpareRoom(mapEntryBytes) {
 		return
@@ -88,33 +88,34 @@ func (n *novelty) noteTarget(target uint64, tick uint32, account *memory.Account
 	n.targets[target] = watch{w.since, tick}
 }
 
-func (n *novelty) expire(tick uint32) {
+func (n *newSources) expire(tick uint32) {
 	maps.DeleteFunc(n.targets, func(_ uint64, w watch) bool { return tick-w.last > targetTicks })
 }
 
 // hasWatched reports whether an old source under that rule and target would have come by now.
-func (n *novelty) hasWatched(rule string, target uint64, tick uint32) bool {
+func (n *newSources) hasWatched(rule string, target uint64, tick uint32) bool {
 	ruleSince, ruleKnown := n.ruleSince[rule]
 	w, targetKnown := n.targets[target]
 	return ruleKnown && targetKnown && tick-max(ruleSince, w.since, n.forgot) >= window.TicksPerSlice
 }
 
-func (n *novelty) isKnown(key uint64) bool {
+func (n *newSources) isKnown(key uint64) bool {
 	return slices.ContainsFunc(n.known, func(f filter) bool { return f.Has(key) })
 }
 
-func (n *novelty) remember(key uint64, tick uint32, account *memory.Account) {
+func (n *newSources) remember(key uint64, tick uint32, account *memory.Account) {
 	if last := len(n.known) - 1; last < 0 || n.known[last].held == n.known[last].capacity {
 		n.addFilter(account)
 	}
 	f := &n.known[len(n.known)-1]
-	if f.written = tick; !f.Add(key) {
+	f.written = tick
+	if !f.Add(key) {
 		f.held++
 	}
 }
 
 // addFilter makes a larger one while there is memory, and forgets the oldest.
-func (n *novelty) addFilter(account *memory.Account) {
+func (n *newSources) addFilter(account *memory.Account) {
 	capacity := firstFilter
 	if len(n.known) > 0 {
 		capacity = min(8*n.known[len(n.known)-1].capacity, largestFilter)
@@ -127,30 +128,3 @@ func (n *novelty) addFilter(account *memory.Account) {
 	}
 	n.known = append(n.known, filter{Bloom: cardinality.NewBloom(capacity, filterError), capacity: capacity})
 }
-
-// deltas remembers which delta samples have been counted lately, so that a repeated export counts once.
-type deltas struct {
-	current, previous map[uint64]struct{}
-	// since and currentSince are the times of day from which they have been noted.
-	since, currentSince int64
-}
-
-// isNew notes a sample, and reports whether it was unknown.
-func (d *deltas) isNew(id series.ID, timestamp int64) bool {
-	key := id.Mixed() + uint64(timestamp)
-	_, now := d.current[key]
-	if _, before := d.previous[key]; now || before {
-		return false
-	}
-	if d.current == nil {
-		d.current = map[uint64]struct{}{}
-	}
-	d.current[key] = struct{}{}
-	return true
-}
-
-func (d *deltas) rotate(c *clock) {
-	*d = deltas{previous: d.current, since: d.currentSince, currentSince: c.wall}
-}
-
-func (d *deltas) size() int { return 20 * (len(d.current) + len(d.previous)) }
