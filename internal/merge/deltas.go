@@ -29,7 +29,7 @@ func (d *deltas) rotate(c *clock) {
 
 func (d *deltas) size() int { return 20 * (len(d.current) + len(d.previous)) }
 
-// placeDelta reports whether a delta is news. One that was overtaken is moved to just after its row's last scrape.
+// placeDelta reports whether a delta has not been counted. One that was overtaken is moved to just after its row's last scrape.
 func (f *filler) placeDelta(entry *series.Entry, g *group, r *row, s *series.Sample) bool {
 	if len(f.deltas.current) > 1<<16 && !f.memory.HasSpareRoom(0) {
 		f.deltas.rotate(&f.clock)
