@@ -362,8 +362,14 @@ func (j *judge) checkMemory(o *offer) {
 	if account.HasRoom(newGroup + len(o.plan.Part.Family)) {
 		return
 	}
-	inUse := j.groups.metricNamed(o.plan.Labels.Metric()) != nil && !slices.ContainsFunc(o.demands, func(d demand) bool { return d.budget == nil })
+	inUse, held := false, 0
+	if m := j.groups.metricNamed(o.plan.Labels.Metric()); m != nil {
+		inUse = !slices.ContainsFunc(o.demands, func(d demand) bool { return d.budget == nil })
+		held = m.groups*newGroup + 2*m.forwarded*idtable.BytesPerEntry
+	}
 	switch {
+	case (limited || rewritten) && account.HasRoomFor(held, newGroup):
+		// It would be refused, and another metric has filled the memory.
 	case (mustPass || limited && !rewritten) && inUse && account.HasPromisedRoom(idtable.BytesPerEntry):
 		// It needs only an entry, and gets that from the reserve.
 	case mustPass || !limited && !rewritten:

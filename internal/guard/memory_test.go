@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/upstream"
@@ -128,6 +129,24 @@ limits: [{name: cap, match: requests, by: [team], max_series: 6}]`
 				t.Errorf("another tenant got %d series through, and exact is %v", len(got), r.report().Exact)
 			}
 		})
+	}
+}
+
+func TestAFloodInOneMetricLeavesRoomUnderOtherRules(t *testing.T) {
+	const rules = `
+rewrites: [{name: region, match: '{__name__=~"relabelled.*"}', relabel_configs: [{target_label: region, replacement: eu}]}]
+limits: [{name: cap, match: requests, by: [team], max_series: 6}]`
+	for _, flood := range []string{`flood{n="%d"}`, `flood_%d`, `relabelled_flood{n="%d"}`} {
+		r := newRig(t, alone, rules, func(o *Options) { o.MemoryLimit = 4 << 20 })
+		for first := 0; !r.guards[0].Stats().MemoryFull; first += 2000 {
+			r.offer(numbered(flood, first, first+1999)...)
+		}
+		r.offer(numbered(flood, 1e6, 1e6+9999)...)
+		t.Log("after a flood of", flood)
+		r.scrape(users(1, 9), numbered(`relabelled{pod="%d"}`, 1, 50))
+		sent := r.timestamp()
+		r.keep(10*time.Minute, numbered(`relabelled{pod="%d"}`, 1, 50)) // a guard with no state holds the first scrapes
+		r.wantSeries(r.storage.at(sent), users(1, 6), numbered(`relabelled{pod="%d",region="eu"}`, 1, 50))
 	}
 }
 
