@@ -61,7 +61,7 @@ func isAbsent(v float64) bool { return math.Float64bits(v) == absentBits }
 type rows struct {
 	list []row
 	// index is nil while there are few rows. next is the row that is likely to be asked for next.
-	index map[uint64]int32
+	index rowIndex
 	next  int32
 
 	scrapes []scrape
@@ -84,14 +84,14 @@ const (
 )
 
 func (t *rows) size() int {
-	return cap(t.list)*rowBytes + len(t.index)*mapEntryBytes + cap(t.scrapes)*scrapeBytes + 8*(cap(t.values)+cap(t.natives)) + t.nativeBytes
+	return cap(t.list)*rowBytes + 4*len(t.index) + cap(t.scrapes)*scrapeBytes + 8*(cap(t.values)+cap(t.natives)) + t.nativeBytes
 }
 
 // growth is what one more row may cost.
 func (t *rows) growth() int {
-	each := rowBytes + mapEntryBytes + 2*(scrapeBytes+8*int(t.columns))
+	each := rowBytes + indexBytesPerRow + 2*(scrapeBytes+8*int(t.columns))
 	if len(t.list) == cap(t.list) {
-		return each * (1 + len(t.list)/4)
+		return each * (1 + spare(len(t.list)))
 	}
 	return each
 }
@@ -104,7 +104,7 @@ func (t *rows) find(member uint64) *row {
 	case n > 0 && int(n) <= len(t.list) && t.list[n-1].member == member:
 		n--
 	case t.index != nil:
-		n, found = t.index[member]
+		n, found = t.index.find(member, t.list)
 	default:
 		n = int32(slices.IndexFunc(t.list, func(r row) bool { return r.member == member }))
 		found = n >= 0
@@ -123,29 +123,34 @@ func (t *rows) find(member uint64) *row {
 
 func (t *rows) add(r row) *row {
 	t.list = append(grown(t.list, 1), r)
-	if t.index != nil {
-		t.index[r.member] = int32(len(t.list) - 1)
+	if t.index.holds(len(t.list)) {
+		t.index.add(r.member, len(t.list)-1)
 	} else {
 		t.reindex()
 	}
 	return &t.list[len(t.list)-1]
 }
 
-// grown makes room by a quarter, where append would double the small slices that most groups have.
+// spare is how much room a slice gets beyond its length. append would double the small
+// slices that most groups have. A long one is likely to grow on, and would be copied too often.
+func spare(length int) int {
+	if length <= fewRows {
+		return length / 4
+	}
+	return length / 2
+}
+
+// grown makes room for n more.
 func grown[T any](s []T, n int) []T {
 	if len(s)+n <= cap(s) {
 		return s
 	}
-	return append(slices.Grow([]T(nil), len(s)+len(s)/4+n), s...)
+	return append(slices.Grow([]T(nil), len(s)+spare(len(s)/n)*n+n), s...)
 }
 
 func (t *rows) reindex() {
-	t.index = nil
-	if len(t.list) > fewRows {
-		t.index = make(map[uint64]int32, len(t.list))
-		for n := range t.list {
-			t.index[t.list[n].member] = int32(n)
-		}
+	if t.index = nil; len(t.list) > fewRows {
+		t.index = newRowIndex(t.list)
 	}
 }
 
