@@ -193,9 +193,10 @@ func (t *passthroughs) insert(p passthrough) *passthrough {
 
 // resize lays a shard out anew, with room for so many entries and an eighth more.
 func (t *passthroughs) resize(s *passthroughShard, room int) {
+	const overflow = 16
 	old := s.entries
-	s.homes = room*122/100 + 4
-	s.entries = slices.Grow([]passthrough(nil), s.homes+16)
+	s.entries = slices.Grow([]passthrough(nil), room*122/100+4+overflow)
+	s.homes = cap(s.entries) - overflow // the allocator rounds up, and that room is paid for
 	for _, p := range old {
 		if p.id() != 0 {
 			s.entries = append(s.entries[:max(len(s.entries), s.home(p.id()))], p)
