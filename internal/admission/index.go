@@ -93,6 +93,10 @@ func (x *index) place(t *table, id uint64, e idtable.Entry) (old idtable.Entry) 
 
 // assign stamps a series, gives it a class, and journals that.
 func (x *index) assign(t *table, id series.ID, slot uint32, mark idtable.Entry) (old idtable.Entry) {
+	if t == &x.sources {
+		// A source that is merged costs the aggregator far more than a dense table saves, and floods are of that kind.
+		t.IDs.Dense = !x.classes.bySlot[slot].Shared
+	}
 	e := idtable.NewEntry(slot, x.slice)
 	if old = x.place(t, uint64(id), e|mark); old&^idtable.Unsettled != e && t.kind != 0 {
 		x.journal.putClass(t.kind, uint64(id), e, x.classes.bySlot[slot])
