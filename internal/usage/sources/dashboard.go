@@ -83,8 +83,10 @@ func (d *dashboard) declare(v object) {
 		d.filters = append(d.filters, values...)
 	case "custom", "constant", "textbox", "text", "interval":
 		for option := range strings.SplitSeq(v.text("query"), ",") {
+			// An option may be "text : value". A colon without spaces is part of the value, as in a recording rule's name.
+			parts := strings.Split(option, " : ")
 			if option != "" {
-				values = append(values, option[strings.LastIndex(option, ":")+1:])
+				values = append(values, parts[len(parts)-1])
 			}
 		}
 	}

@@ -72,13 +72,14 @@ var samples = map[string]struct{ content, want string }{
 	"templating": {"list": [
 		{"name": "job", "type": "query", "query": "label_values(up, job)"},
 		{"name": "host", "type": "query", "datasource": "Influx", "query": "SHOW TAG VALUES WITH KEY = host"},
+		{"name": "recorded", "type": "constant", "query": "job:errors:5m"},
 		{"name": "n", "type": "custom", "query": "few : 5,many : 50"}]},
 	"rows": [{"title": "Row", "panels": [
-		{"title": "A", "datasource": "${DS_MAIN}", "targets": [{"expr": "a > $n"}, {"expr": "hidden", "hide": true, "legendFormat": "{{ pod }}"}]},
+		{"title": "A", "datasource": "${DS_MAIN}", "targets": [{"expr": "a > $n * $recorded"}, {"expr": "hidden", "hide": true, "legendFormat": "{{ pod }}"}]},
 		{"title": "Logs", "datasource": "${DS_LOGS}", "targets": [{"expr": "{app=\"x\"}"}]},
 		{"title": "By name", "datasource": "Loki", "targets": [{"expr": "{app=\"y\"}"}]}]}]}`, `
 annotation "Deploys" of dashboard "Old": changes(v[1m]) shown[app env]
-panel "A" of dashboard "Old": a > $n numbers[n]
+panel "A" of dashboard "Old": a > $n * $recorded numbers[n]
 panel "A" of dashboard "Old": hidden shown[pod]
 variable "job" of dashboard "Old": label_values(up, job)`},
 
@@ -192,6 +193,22 @@ line 11 of list: c
 line 3 of list: sum(rate(broken[5m])
 line 5 of list: sum( rate(x[5m]) ) by (pod)
 line 9 of list: a / b`},
+
+	"commented.promql": {`sum(a{b="("}) # :)
+
+# For each pod.
+by (pod)
+c / # per
+  d
+e`, `
+line 1 of commented.promql: sum(a{b="("}) # :) # For each pod. by (pod)
+line 5 of commented.promql: c / # per d
+line 7 of commented.promql: e`},
+
+	"quoted.txt": {`"sum(a{b=\"c\"})\n \u003e 1"
+'label_values(d, e)'`, `
+line 1 of quoted.txt: sum(a{b="c"}) > 1
+line 2 of quoted.txt: label_values(d, e)`},
 
 	"list.yaml": {"- a\n- sum(b)", "\nquery 1: a\nquery 2: sum(b)"},
 }

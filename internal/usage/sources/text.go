@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/prometheus/prometheus/util/strutil"
 	"go.yaml.in/yaml/v3"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -109,6 +110,8 @@ func (c *collector) readYAML(r io.Reader, depth int) error {
 
 var (
 	lineEnds = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+	// The brackets in these don't count.
+	stringsAndComments = regexp.MustCompile(literal + `|'(?:\\.|[^'\\])*'|#.*`)
 	// An operator or a keyword shows that a query goes on over a line's end.
 	endsOpen   = regexp.MustCompile(`(?i)([-+*/%^=<>,]|\b(and|or|unless|bool|by|without|on|ignoring|group_left|group_right)\s*(\([^()]*\))?)$`)
 	startsOpen = regexp.MustCompile(`(?i)^([-+*/%^=!<>]|(and|or|unless|by|without|on|ignoring|group_left|group_right|offset)\b)`)
@@ -131,7 +134,12 @@ func (c *collector) readList(r io.Reader, surely bool) error {
 			continue
 		}
 		n := linesOfQuery(lines[i:min(i+maxLines, len(lines))])
-		queries = append(queries, usage.Query{Name: fmt.Sprintf("line %d of %s", i+1, path.Base(c.source)), Expr: strings.Join(lines[i:i+n], "\n")})
+		expr := strings.Join(lines[i:i+n], "\n")
+		// In quotes, as jq prints it, a query would parse as a string, which reads nothing.
+		if unquoted, err := strutil.Unquote(expr); err == nil {
+			expr = unquoted
+		}
+		queries = append(queries, usage.Query{Name: fmt.Sprintf("line %d of %s", i+1, path.Base(c.source)), Expr: expr})
 		i += n - 1
 	}
 	if !surely && 2*len(slices.DeleteFunc(slices.Clone(queries), func(q usage.Query) bool { return usage.Parses(q.Expr) })) >= len(queries) {
@@ -143,15 +151,21 @@ func (c *collector) readList(r io.Reader, surely bool) error {
 	return nil
 }
 
+// linesOfQuery returns how many lines the first query has. Blank lines and comments don't end one.
 func linesOfQuery(lines []string) (n int) {
-	n, open := 1, 0
+	n, open, previous := 1, 0, ""
 	for i, line := range lines {
-		open += strings.Count(line, "(") + strings.Count(line, "{") - strings.Count(line, ")") - strings.Count(line, "}")
+		if line == "" || line[0] == '#' {
+			continue
+		}
+		code := strings.TrimSpace(stringsAndComments.ReplaceAllString(line, ""))
+		if i > 0 && open <= 0 && !endsOpen.MatchString(previous) && !startsOpen.MatchString(code) {
+			break
+		}
+		previous = code
+		open += strings.Count(code, "(") + strings.Count(code, "{") - strings.Count(code, ")") - strings.Count(code, "}")
 		if i > 0 && open == 0 && usage.Parses(strings.Join(lines[:i+1], "\n")) {
 			n = i + 1
-		}
-		if open <= 0 && !endsOpen.MatchString(line) && (i+1 == len(lines) || !startsOpen.MatchString(lines[i+1])) {
-			break
 		}
 	}
 	return n
