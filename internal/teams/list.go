@@ -3,6 +3,7 @@ package teams
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -61,11 +62,14 @@ func CSV(all []report.Team, price Price) []byte {
 	return append(out, "\r\n"...)
 }
 
+// typedWords are the names that begin with a letter, and yet are no text to a spreadsheet.
+var typedWords = regexp.MustCompile(`(?i)^(true|false|(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?|oct(ober)?|(nov|dec)(ember)?)[-/., ]*\d[-/., \d]*)$`)
+
 // textCell puts an apostrophe before what a spreadsheet would take for a formula, a number
 // or a date. It always quotes, since some spreadsheets split at semicolons too.
 func textCell(name string) string {
 	first, _ := utf8.DecodeRuneInString(name)
-	if name != "" && !unicode.IsLetter(first) && first != '_' || strings.EqualFold(name, "true") || strings.EqualFold(name, "false") {
+	if name != "" && !unicode.IsLetter(first) && first != '_' || typedWords.MatchString(name) {
 		name = "'" + name
 	}
 	return `"` + strings.ReplaceAll(name, `"`, `""`) + `"`

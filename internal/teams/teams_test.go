@@ -167,6 +167,7 @@ func TestNamesInCSVStayText(t *testing.T) {
 	for name, want := range map[string]string{
 		"checkout": "checkout", "": "", "équipe": "équipe", "a,\"b\"\n;=1": "a,\"b\"\n;=1",
 		"=cmd|' /c calc'!A0": "'=cmd|' /c calc'!A0", "+1": "'+1", "-x": "'-x", "@a": "'@a", "\t=1": "'\t=1", " =1": "' =1", "007": "'007", "TRUE": "'TRUE",
+		"jan-5": "'jan-5", "March1": "'March1", "market-1": "market-1",
 	} {
 		rows, err := csv.NewReader(strings.NewReader(string(CSV([]report.Team{{Team: name, ForwardedSeries: 3000}}, Price{text: "2", amount: 2})))).ReadAll()
 		if err != nil || len(rows) != 2 || rows[1][0] != want || rows[1][6] != "6.00" {
