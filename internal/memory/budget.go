@@ -30,7 +30,7 @@ func (p Part) String() string {
 const (
 	sparePercent    = 60
 	ampleUpTo       = 80
-	fullAt          = 85
+	fullAt          = 84
 	requestsUpTo    = 94
 	loneRequestUpTo = 98
 )

@@ -18,7 +18,7 @@ const (
 	// staleAfter is how old the collector's last figure may be while memory is scarce.
 	staleAfter = 5 * time.Second
 	// runtimePercent is how much of the limit may be resident before the collector works harder.
-	runtimePercent = 95
+	runtimePercent = 94
 	// programBytes stands for the binary's pages, where they can't be measured.
 	programBytes = 32 << 20
 	// usualPointerBytes is how much of the heap may hold pointers before collecting it is costly.
