@@ -175,15 +175,17 @@ func (h *HyperLogLog) countSampled(level uint8) (n int) {
 		}
 		return n
 	}
-	var pairs [256]int32
+	// Most bytes are alike, and in a single table each increment would wait for the one before.
+	var pairs [256][4]uint16
 	for _, cell := range h.cells {
-		pairs[byte(cell)]++
-		pairs[byte(cell>>8)]++
-		pairs[byte(cell>>16)]++
-		pairs[cell>>24]++
+		pairs[byte(cell)][0]++
+		pairs[byte(cell>>8)][1]++
+		pairs[byte(cell>>16)][2]++
+		pairs[cell>>24][3]++
 	}
 	var ranks [maxRank + 1]int32
-	for pair, n := range pairs {
+	for pair := range pairs {
+		n := int32(pairs[pair][0] + pairs[pair][1] + pairs[pair][2] + pairs[pair][3])
 		ranks[pair&maxRank] += n
 		ranks[pair>>4] += n
 	}

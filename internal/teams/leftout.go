@@ -91,11 +91,16 @@ func (n *Notes) Add(id series.ID, cause Cause) (wanted bool) {
 	if n.cause = cause; cause.Refused && !t.named {
 		t.name, t.named = cause.Team, true
 	}
-	if !t.sample.takes(id) && !t.next.takes(id) && len(t.examples) == maxExamples {
+	if t.passesOver(id) {
 		return false
 	}
 	l.add(t, id, reason{cause.Metric, cause.Rule, cause.Refused}, l.slice)
 	return cause.Refused && t.placeFor(id, cause.Metric, l.slice) >= 0 && l.account.HasSpareRoom(maxExampleLength)
+}
+
+// passesOver is true for most series of an explosion.
+func (t *team) passesOver(id series.ID) bool {
+	return len(t.examples) == maxExamples && !t.sample.takes(id) && !t.next.takes(id)
 }
 
 // Example keeps the series that was added last. ls must lack the values that rewrites remove.

@@ -33,6 +33,8 @@ func (l *LeftOut) Observe(b *admission.Batch) {
 		if class != b.Classes[m.Entry] {
 			class = b.Classes[m.Entry]
 			cause = Cause{Team: class.Team(), Metric: class.Metric(), Rule: class.Rule, Refused: class.Refused}
+		} else if notes.team.passesOver(m.ID) {
+			continue
 		}
 		if !notes.Add(m.ID, cause) || class.AllHidden || cause.Metric == "" {
 			continue
