@@ -90,6 +90,9 @@ func (k *closer) start(g *group, s *slot) bool {
 	}
 	g.skipSplitScrape()
 	k.setTypes(g)
+	if g.wouldResumeBlindly(s, &k.clock) {
+		return false
+	}
 	for i := range g.columns.list {
 		if col := &g.columns.list[i]; col.mayBeEither() {
 			col.metric.watched = true

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/cardguard/cardguard/internal/metrictype"
+	"github.com/cardguard/cardguard/policy"
 )
 
 // slot is the oldest stretch of a group's sample time that is open. It takes the whole
@@ -223,6 +224,16 @@ func (g *group) hasSeenEnough(s *slot, c *clock) bool {
 		forShards = min(behind/2, sendDeadline, c.slice/2)
 	}
 	return g.interval != 0 && 10*s.span >= (10*intervals-1)*int64(g.interval) && s.waited >= forShards
+}
+
+// wouldResumeBlindly reports whether a sum that may go on from a lost group would be a guess: it may be a
+// counter's, and so a spike, or a stop has come before all its sources. No sample is better than that one.
+func (g *group) wouldResumeBlindly(s *slot, c *clock) bool {
+	col := &g.columns.list[0]
+	if !g.is(groupResumes) || col.as != policy.AsSum || col.unmergeable || s.waited >= c.slice {
+		return false
+	}
+	return col.guessed && col.metric.evidence.IsThin() || s.draining && g.floor != never && g.interval == 0
 }
 
 // skipToCurrentSources is for a group that may go on from a lost one, and has no floor. If some

@@ -22,7 +22,7 @@ const (
 
 // Evidence gathers what the values of one metric's series do. The zero Evidence has seen nothing.
 type Evidence struct {
-	sources, rises int
+	sources, steps, rises int
 	// resets are falls to near zero, and steep ones those from far above a usual rise.
 	falls, resets, steepResets int
 	largestRise, largest       float64
@@ -43,6 +43,7 @@ func (e *Evidence) AddSource(timestamp int64, v float64) {
 
 // AddStep takes a later value of a series, with the one before it.
 func (e *Evidence) AddStep(timestamp int64, before, v float64) {
+	e.steps++
 	switch {
 	case v > before:
 		e.rises++
@@ -81,6 +82,12 @@ func (e *Evidence) addValue(timestamp int64, v float64) {
 	e.otherValues = true
 }
 
+// fewSteps is the least from which anything is concluded.
+func (e *Evidence) fewSteps() int { return min(max(e.sources, 1), 8) }
+
+// IsThin reports whether too few sources have come twice to tell a counter from a gauge.
+func (e *Evidence) IsThin() bool { return e.steps < e.fewSteps() }
+
 // Behaviour returns what the evidence shows. A young counter's reset can look like
 // any fall, so falls count only if they are more than one in many steps.
 func (e *Evidence) Behaviour() Behaviour {
@@ -93,7 +100,7 @@ func (e *Evidence) Behaviour() Behaviour {
 		return Falls
 	case e.resets > 0 && (e.rises >= 8*e.resets || e.resets == e.steepResets && e.rises >= e.resets),
 		e.churn && e.rises > 0 && e.rises >= 4*e.sources,
-		e.hasUnknownPast && e.rises >= e.sources && e.resets == 0 && e.largest > 1000*e.largestRise:
+		(e.hasUnknownPast || e.churn) && e.rises >= e.fewSteps() && e.resets == 0 && e.largest > 1000*e.largestRise:
 		return OnlyRises
 	case e.rises+e.falls+e.resets > 0:
 		return Changes
