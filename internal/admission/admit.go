@@ -41,7 +41,7 @@ func (d *decider) leaveFormer(o *offer) {
 		change.Former = f.source.Edit
 	}
 	isKnown := change.Former == nil || !slices.ContainsFunc(change.Former.Set, func(l series.Label) bool { return l.Value == "" })
-	if isKnown && (!f.output.exists() || f.output.group.ending == nil) {
+	if isKnown && (!f.output.exists() || !f.output.hasEnded()) {
 		d.batch.Changes = append(d.batch.Changes, change)
 	}
 	if f.alone || forwarded && d.mayTakeOver(o) {
@@ -130,7 +130,7 @@ func (d *decider) groupOfOutput(o *offer, old Class) *group {
 		draft.charges = append(draft.charges, ch)
 	}
 	switch {
-	case !old.exists() || old.sources == severalSources:
+	case !old.exists(), old.sources == severalSources && !d.endsWithTarget(o):
 	case !o.live && (old.group.ending != nil || !o.stale):
 		draft.ending = old.group.ending
 	case o.stale && o.target != nil && slices.ContainsFunc(draft.charges, func(ch charge) bool { return ch.is(chargeLends) }):
@@ -144,6 +144,11 @@ func (d *decider) groupOfOutput(o *offer, old Class) *group {
 		draft.charges = draft.charges[:0]
 	}
 	return d.groups.intern(draft)
+}
+
+// endsWithTarget reports whether a merged series is still named for the offer's target, so that all its sources end with that.
+func (d *decider) endsWithTarget(o *offer) bool {
+	return o.target != nil && o.target.hasUp && d.targets.find(o.plan.Labels, false, &o.unknownTarget) == o.target
 }
 
 // decideOutput returns the decision for a forwarded series, which had the class old, if any.

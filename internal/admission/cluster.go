@@ -68,7 +68,7 @@ func (c *Controller) Inherit(old *Controller) {
 				for id, e := range t.IDs.Shard(shard) {
 					class := old.index.classes.of(idtable.Entry(e))
 					wasOffered := class.Action == Forward || class.Shared || !class.isOutput // under this id
-					if wasOffered && !class.Folded && class.group.ending == nil {
+					if wasOffered && !class.Folded && !class.hasEnded() {
 						c.env.stamp(&x.inherited, id, 1)
 					}
 				}

@@ -151,7 +151,7 @@ func (j *judge) findOutput(o *offer) bool {
 		c = j.index.classOf(&j.index.outputs, o.output)
 	}
 	o.held, o.lost = c, (Class{})
-	if c.exists() && o.live && hasLostPlace(c, o.isPart()) {
+	if c.exists() && o.live && o.hasLostPlace(c) {
 		o.held, o.lost = Class{}, c
 	}
 	o.borrower = nil
@@ -166,13 +166,22 @@ func (j *judge) findOutput(o *offer) bool {
 	return o.held.exists()
 }
 
-func hasLostPlace(c Class, isPart bool) bool {
+// hasEnded reports whether a series is stale. One stale source ends a merged series only once its target has ended.
+func (c Class) hasEnded() bool {
+	e := c.group.ending
+	return e != nil && (e.open || c.sources != severalSources)
+}
+
+func (o *offer) hasLostPlace(c Class) bool {
+	if f := &o.former; c.sources == severalSources && c == f.output && f.source.exists() && f.source.group.ending == nil {
+		return false // this source has flowed on while the others ended
+	}
 	e := c.group.ending
 	return e != nil && slices.ContainsFunc(c.group.charges, func(ch charge) bool {
 		if ch.is(chargeOfValue) {
 			return ch.budget.values[ch.value].lender().hasLent(ch.budget, false)
 		}
-		return e.hasLent(ch.budget, isPart)
+		return e.hasLent(ch.budget, o.isPart())
 	})
 }
 
@@ -180,7 +189,7 @@ func hasLostPlace(c Class, isPart bool) bool {
 // before, or it has flowed by itself under other labels.
 func (j *judge) wasFlowing(o *offer) bool {
 	switch f := &o.former; {
-	case o.lost.exists(), f.output.exists() && hasLostPlace(f.output, o.isPart()):
+	case o.lost.exists(), f.output.exists() && o.hasLostPlace(f.output):
 		return false
 	case !f.exists():
 		return j.index.inheritedID(o.labels) != 0
@@ -203,7 +212,7 @@ func (j *judge) mayTakeOver(o *offer) bool {
 	switch f := &o.former; {
 	case !f.source.exists(), !f.output.exists(), f.id == o.output:
 		return false
-	case f.output.epoch >= j.rules.since, f.output.group.ending != nil:
+	case f.output.epoch >= j.rules.since, f.output.hasEnded():
 		return false // its old labels still flow under these rules, or have ended
 	default:
 		return !f.folded() || len(o.folds) > 0 || !o.mayFold()

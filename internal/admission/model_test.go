@@ -236,7 +236,7 @@ func (t *timeline) endPod(id int) {
 		if u.pod == id && t.compare(u) {
 			markers = append(markers, u.names()...)
 			o := t.model.outputs[t.model.sources[u].output]
-			o.stale = !o.merged
+			o.stale = true
 		}
 	}
 	t.scrape(stale(markers))

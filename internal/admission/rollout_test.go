@@ -231,3 +231,50 @@ func TestAReplicaThatScrapesOnceMoreHoldsUpNoRollout(t *testing.T) {
 		r.want(r.scrape(pod(2, 10)), pod(2, 10))
 	})
 }
+
+const withoutN = "rewrites: [{name: w, drop_labels: [n]}]\n"
+
+func TestSeriesMergedWithinAPodPassTheirPlacesOn(t *testing.T) {
+	for name, between := range map[string]func(*rig, ...string){"running": func(*rig, ...string) {}, "crash": (*rig).crash} {
+		t.Run(name, func(t *testing.T) {
+			eachRig(t, withoutN+limitOf(1), func(r *rig) {
+				for id := 1; id <= 3; id++ {
+					for range 2 {
+						r.wantCount(r.scrape(pod(id, 5)), 1+1)
+					}
+					r.scrape(stale(pod(id, 5)))
+					between(r)
+				}
+				r.wantCount(r.scrape(pod(4, 5)), 1)
+			})
+		})
+	}
+}
+
+func TestAMergedSeriesKeepsItsPlaceWhileASourceFlows(t *testing.T) {
+	t.Run("one source ends", func(t *testing.T) {
+		eachRig(t, withoutN+limitOf(1), func(r *rig) {
+			r.scrape(pod(1, 5))
+			r.scrape(pod(1, 5)[1:], stale(pod(1, 5)[:1]))
+			r.wantCount(r.scrape(pod(2, 5)), 1)
+			r.reload(limitOf(1))
+			r.wantCount(r.scrape(pod(1, 5)[1:]), 1+1)
+		})
+	})
+	t.Run("one pod ends", func(t *testing.T) {
+		eachRig(t, "rewrites: [{name: w, match: work, drop_labels: [instance]}]\n"+limitOf(5), func(r *rig) {
+			r.scrape(pods(1, 2, 5))
+			r.scrape(pod(2, 5), stale(pod(1, 5)))
+			r.wantCount(r.scrape(pod(3, 10)), 5+1)
+		})
+	})
+	t.Run("a namesake of the target ends", func(t *testing.T) {
+		eachRig(t, withoutN+limitOf(1), func(r *rig) {
+			r.scrape(pod(1, 2))
+			r.scrape(stale(pod(1, 1)))
+			r.scrape(pod(2, 1))
+			r.wait(window.TicksPerSlice)
+			r.wantCount(r.scrape(pod(1, 2)[1:2]), 1)
+		})
+	})
+}
