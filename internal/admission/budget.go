@@ -276,6 +276,27 @@ func (s *budgets) name(b *budget, by []string) {
 	}
 }
 
+// resetRefusedSamples keeps what a dry run would have refused apart from what its limit does refuse.
+func (s *budgets) resetRefusedSamples(old, limits []*policy.Rule) {
+	wasDryRun, switched := map[uint64]bool{}, map[uint64]bool{}
+	for _, limit := range old {
+		wasDryRun[rulestats.Definition(s.Hasher, limit)] = limit.DryRun
+	}
+	for _, limit := range limits {
+		if definition := rulestats.Definition(s.Hasher, limit); wasDryRun[definition] != limit.DryRun {
+			switched[definition] = true
+		}
+	}
+	if len(switched) == 0 {
+		return
+	}
+	for _, b := range s.byKey {
+		if switched[b.definition] {
+			b.refused.ResetSamples()
+		}
+	}
+}
+
 // collect runs once a slice, and forgets the budgets that hold, refuse and bar nothing.
 func (s *budgets) collect() {
 	for key, b := range s.byKey {

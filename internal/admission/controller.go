@@ -124,6 +124,7 @@ func (c *Controller) SetRules(planner *policy.Planner, digest uint64) {
 		// Where every series has two entries, the memory matters more than a few nanoseconds.
 		c.index.outputs.IDs.Dense = rules.mayCoincide
 		c.stats.SetRules(planner.Rules())
+		c.budgets.resetRefusedSamples(old.limits, rules.limits)
 		if old.limitsDigest != rules.limitsDigest {
 			c.startCounting(counted)
 		}

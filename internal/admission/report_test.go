@@ -28,6 +28,17 @@ func TestADryRunOverFlowingSeriesShowsWhatEnforcingGives(t *testing.T) {
 	})
 }
 
+func TestAnEnforcedBudgetCountsNoRefusalOfItsDryRun(t *testing.T) {
+	eachChange(t, dryLimit, func(r *rig, change func(string)) {
+		r.scrape(users(1, 1000))
+		change(limitOf(100))
+		r.scrape(users(1, 1005))
+		if b := r.limit().Budgets[0]; b.Refused != 5 || b.RefusedSamples != 5 {
+			r.Errorf("the budget is %+v", b)
+		}
+	})
+}
+
 func TestADryRunShowsItsRealUseAndPeak(t *testing.T) {
 	r := newRig(t, 1, dryLimit)
 	r.scrape(users(1, 1000))

@@ -108,6 +108,13 @@ func (d *Dropped) Samples() uint64 {
 	return d.samples.Load()
 }
 
+// ResetSamples starts the count of samples again. d may be nil.
+func (d *Dropped) ResetSamples() {
+	if d != nil {
+		d.samples.Store(0)
+	}
+}
+
 // CountDropped counts a series with the effect [Drops].
 func (e Effect) CountDropped(id series.ID) {
 	e.Rule.Dropped.series.add(id)
