@@ -49,8 +49,8 @@ func (t trail) hasEscaped(before, ceiling int) bool {
 	switch {
 	case now.forwarded > ceiling+tolerance:
 		return true
-	case gained.forwarded > tolerance && gained.forwarded*5 >= gained.offered*4:
-		return true // new series pass again, while old ones expire
+	case now.forwarded > ceiling && gained.forwarded > tolerance && gained.forwarded*5 >= gained.offered*4:
+		return true // new series pass again while old ones expire, and not merely into their places under a limit
 	}
 	// The series that were saved pass again: none have come or gone that would explain the rise.
 	return !now.savesSome() && rise*5 > before && 2*max(gained.offered, then.offered-now.offered) < rise

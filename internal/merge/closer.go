@@ -50,7 +50,7 @@ func (k *closer) closeSlots(g *group, draining bool) {
 func (k *closer) closeSlot(g *group, s *slot) {
 	c, isFirst := &k.clock, !g.is(groupStarted)
 	if isFirst && g.isDelta() {
-		g.emitZero(s.timestamp-1, &k.out)
+		g.emitZero(g.zeroTime(s.timestamp, c), &k.out)
 	}
 	g.addSlot(s, c)
 	if g.key.replica != 0 && g.output.groups.sibling != nil {

@@ -139,7 +139,7 @@ func (t *columns) setTypes(of func(*Series) metrictype.Type) {
 		}
 		typ := of(c.series)
 		isStated := typ.Source == metrictype.FromMerges || typ.Source == metrictype.FromMetadata
-		c.observed = typ.Source != metrictype.FromMerges && !(isStated && typ.As == policy.AsCounter)
+		c.observed = !isStated || typ.Source == metrictype.FromMetadata && typ.As != policy.AsCounter
 		if !isStated && family.Source != "" && c.kind != series.Quantile {
 			typ, c.observed = family, c.kind == t.list[lead].kind
 		}

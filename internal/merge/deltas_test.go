@@ -11,6 +11,17 @@ func (r *rig) delta(v float64, ago time.Duration) entry {
 	return e
 }
 
+func TestTheZeroBeforeAFirstDeltaMakesNoPeak(t *testing.T) {
+	r := newRig(t)
+	r.wait(testWindow)
+	r.write(r.delta(5, 0))
+	r.wait(testWindow / 4)
+	got := r.storage.series["sent_total"]
+	if len(got) != 2 || got[0].value != 0 || got[1].at-got[0].at < scrape.Milliseconds() {
+		t.Errorf("want a 0 a scrape before the 5, got %+v", got)
+	}
+}
+
 func TestDeltasAddUpAndARepeatedOneCountsOnce(t *testing.T) {
 	r := newRig(t)
 	r.wait(scrape)

@@ -33,6 +33,15 @@ func (g *group) emit(timestamp int64, c *clock, out *outbox) {
 	g.journal(out)
 }
 
+// zeroTime is a scrape before the first delta, or irate would read that as a rise within a millisecond.
+// Where the storage may have an unknown total, a 0 before its last sample would be a false reset.
+func (g *group) zeroTime(first int64, c *clock) int64 {
+	if g.is(groupResumes) && g.floor == never {
+		return first - 1
+	}
+	return min(max(first-g.width(c), g.cursor+1), first-1)
+}
+
 // emitZero begins a series of deltas with 0, or PromQL would miss the first, or read it against an older total.
 func (g *group) emitZero(timestamp int64, out *outbox) {
 	for i := 0; i < len(g.columns.list) && timestamp > g.cursor; i++ {
