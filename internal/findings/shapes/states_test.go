@@ -284,3 +284,12 @@ func TestALeakIsOpenAgainWithoutItsRule(t *testing.T) {
 	tr.load("fix", "")
 	tr.wantState(report.Open, 0.2, 0.5)
 }
+
+func TestChurnThatRefillsAFullLimitStaysContained(t *testing.T) {
+	tr := begin(t, plain, "", tokens)
+	f := tr.wantState(report.Open, 0, 0.3)
+	tr.load("fix", fmt.Sprintf("limits: [{name: mine, match: logins_total, max_series: %d}]", f.ForwardedNow))
+	tr.wantState(report.Contained, 0.3, 3)
+	tr.load("fix", "")
+	tr.wantState(report.Open, 0.5, 0.7)
+}
