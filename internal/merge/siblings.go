@@ -139,10 +139,10 @@ func (x *index) formerNumber(g *group) uint16 {
 // withNumber returns labels with that value of [SenderLabel]. The first sender's series have none, and the second's have 2.
 func withNumber(ls series.Labels, was, number uint16) series.Labels {
 	edit := series.Edit{Set: series.FromStrings(SenderLabel, strconv.Itoa(int(number)+1))}
-	switch {
-	case number == was:
+	switch number {
+	case was:
 		return ls
-	case number == 0:
+	case 0:
 		edit = series.Edit{Remove: []string{SenderLabel}}
 	}
 	return edit.Apply(nil, ls)
