@@ -103,7 +103,7 @@ func (g *group) correctsPassthrough(timestamp int64, c *clock) bool {
 }
 
 // followMostSources learns the group's interval, and returns the time after which a scrape
-// is taken as of now: it is in the future, and most sources are not.
+// is taken as of now: it is in the future, and most sources are not. Those that have just ended count too.
 func (g *group) followMostSources(c *clock) (aheadOf int64) {
 	var (
 		shortest, live, ahead int32
@@ -112,7 +112,7 @@ func (g *group) followMostSources(c *clock) (aheadOf int64) {
 	)
 	for i := range g.rows.list {
 		r := &g.rows.list[i]
-		if r.newest() == 0 || r.first == 0 && (r.is(rowEnded) || c.isSilent(r.heard)) {
+		if r.newest() == 0 || r.first == 0 && c.isSilent(r.heard) {
 			continue
 		}
 		live++
@@ -178,7 +178,7 @@ func (g *group) isReady(s *slot, c *clock) bool {
 	switch grace := g.grace(c); {
 	case s.isEmpty:
 		return false
-	case s.draining || s.waited >= c.slice || s.isMoving && s.waited > 0 && (g.is(groupStarted) || !g.columns.list[0].guessed):
+	case s.draining || s.waited >= c.slice || s.isMoving && s.waited > 0 && (g.is(groupStarted) || g.canStartAtOnce(s, c)):
 		return true
 	case !g.is(groupStarted) && !g.hasSeenEnough(s, c):
 		return false
@@ -197,6 +197,11 @@ func (g *group) isReady(s *slot, c *clock) bool {
 func (g *group) jumpsAhead(s *slot, c *clock) bool {
 	return s.start != noScrape && s.span == 0 && g.cursor != never && g.cursor <= c.wall+g.width(c) &&
 		s.start > c.wall+3*g.width(c)+c.step() && s.waited < 2*g.grace(c)
+}
+
+// canStartAtOnce is false while the type is a guess, and for a source whose fast clock the others would have to follow.
+func (g *group) canStartAtOnce(s *slot, c *clock) bool {
+	return !g.columns.list[0].guessed && s.timestamp <= c.wall+g.width(c)/2
 }
 
 // guessScrapes is how many scrape intervals are watched before a metric whose values only rise is judged. Metadata comes within them too.

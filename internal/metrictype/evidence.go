@@ -43,12 +43,15 @@ func (e *Evidence) AddSource(timestamp int64, v float64) {
 
 // AddStep takes a later value of a series, with the one before it.
 func (e *Evidence) AddStep(timestamp int64, before, v float64) {
+	if math.IsNaN(v) || math.IsNaN(before) {
+		return
+	}
 	e.steps++
 	switch {
 	case v > before:
 		e.rises++
 		e.largestRise = max(e.largestRise, v-before)
-	case v == before || math.IsNaN(v) || math.IsNaN(before):
+	case v == before:
 		return
 	case v < 0 || v > before/10 && (v > before/2 || v > 2*e.largestRise):
 		e.falls++ // a counter that had started again could not have come this far
