@@ -159,7 +159,7 @@ func (c *column) sampled(rows int) SampledLabel {
 		Name:  c.name,
 		Codes: make([]uint16, rows),
 		Texts: make([]string, c.values()+1),
-		Terms: append([]uint32{0}, c.terms.keys...),
+		Terms: c.appendTerms([]uint32{0}),
 	}
 	for row := range l.Codes {
 		l.Codes[row] = uint16(c.code(row))

@@ -3,7 +3,6 @@ package cardinality
 import (
 	"slices"
 	"sort"
-	"strings"
 	"unsafe"
 
 	"github.com/cardguard/cardguard/series"
@@ -67,7 +66,7 @@ func (t *table) column(name string, from int) int {
 		if len(t.columns) >= MaxLabels || len(name) > maxNameLength {
 			return -1
 		}
-		t.columns = slices.Insert(withRoom(t.columns, 1), i, column{name: strings.Clone(name)})
+		t.columns = slices.Insert(withRoom(t.columns, 1), i, column{name: sharedCopy(name)})
 	}
 	return i
 }
@@ -105,8 +104,8 @@ func (t *table) describe(labels series.Labels) {
 			next++
 		} else if at, found := t.find(l.Name, next); found {
 			c := &t.columns[at]
-			if i := c.terms.find(termOf(l)); i >= 0 {
-				c.offerText(i+1, l.Value)
+			if code := c.find(termOf(l)); code > 0 {
+				c.offerText(code, l.Value)
 			}
 			next = at + 1
 		}
@@ -186,7 +185,7 @@ func (t *table) labelsOf(dst series.Labels, row int) series.Labels {
 // lacksHeavyText is true if a value that was too light to keep its text has become heavy.
 func (t *table) lacksHeavyText() bool {
 	for i := range t.columns {
-		if c := &t.columns[i]; !c.hidden && slices.ContainsFunc(c.spans, func(s span) bool { return s.length() == 0 }) {
+		if c := &t.columns[i]; !c.hidden && c.lacksText() {
 			for code, g := range t.tally(c, 0)[1:] {
 				if isHeavy(g.rows, len(t.rows)) && c.textOf(code+1) == "" {
 					return true

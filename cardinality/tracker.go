@@ -3,7 +3,6 @@ package cardinality
 import (
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"unicode/utf8"
 
@@ -85,7 +84,7 @@ func NewTracker(o TrackerOptions) *Tracker {
 }
 
 func (t *Tracker) newMetric(name string) *metric {
-	m := &metric{name: strings.Clone(name), tick: t.tick, met: t.tick, lastBirth: t.tick, maxRows: maxExactRows}
+	m := &metric{name: sharedCopy(name), tick: t.tick, met: t.tick, lastBirth: t.tick, maxRows: maxExactRows}
 	if name == Unlisted {
 		m.maxRows = unlistedRows
 	}
