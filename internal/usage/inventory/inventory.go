@@ -16,6 +16,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unique"
 
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/memory"
@@ -117,7 +118,7 @@ func (v *Inventory) metric(name string) *metric {
 		return v.last
 	}
 	if size := metricBytes + len(name); v.nameBytes+size <= v.budget/2 && v.hasRoom() {
-		v.last = &metric{name: strings.Clone(name), threshold: math.MaxUint64, complete: math.MaxUint64}
+		v.last = &metric{name: unique.Make(name).Value(), threshold: math.MaxUint64, complete: math.MaxUint64}
 		v.metrics[v.last.name] = v.last
 		v.bytes, v.nameBytes = v.bytes+size, v.nameBytes+size
 	}
@@ -159,7 +160,7 @@ func (v *Inventory) number(l *series.Label) uint32 {
 	d := &v.labels
 	n := d.byTerm.Get(l.Term)
 	if n == 0 {
-		d.labels = append(d.labels, series.Label{Name: strings.Clone(l.Name), Value: strings.Clone(l.Value), Term: l.Term})
+		d.labels = append(d.labels, series.Label{Name: unique.Make(l.Name).Value(), Value: strings.Clone(l.Value), Term: l.Term})
 		n = uint32(len(d.labels))
 		d.byTerm.Put(l.Term, n)
 		v.bytes += labelBytes + len(l.Name) + len(l.Value)
