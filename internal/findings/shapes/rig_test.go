@@ -38,7 +38,10 @@ func newRig(t *testing.T, storage upstream.Storage, folder string) *rig {
 		ReplicaLabels: []string{replicaLabel}, TeamLabel: "namespace", Now: func() time.Time { return r.now },
 	}
 	r.open()
-	t.Cleanup(r.close)
+	t.Cleanup(func() {
+		r.close()
+		*r = rig{} // the parent test keeps this function, and with it all that was stored
+	})
 	return r
 }
 
