@@ -161,7 +161,7 @@ func (d *decider) decideOutput(o *offer, old Class, g *group) *Decision {
 	if rewritten || mixed || old.exists() && old.Action == Merge {
 		out.Action, out.sources = Merge, oneSource
 		if old.exists() {
-			out.Shared = old.Shared || old.Action == Forward
+			out.Shared = old.Shared || old.Action == Forward || !rewritten
 		} else {
 			out.Shared = d.env.slice < g.metric.untrackedUntil // an untracked series may have these labels
 		}

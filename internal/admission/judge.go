@@ -214,6 +214,8 @@ func (j *judge) mayTakeOver(o *offer) bool {
 		return false
 	case f.output.epoch >= j.rules.since, f.output.hasEnded():
 		return false // its old labels still flow under these rules, or have ended
+	case f.output.Shared:
+		return false // the place is an untouched series', which must stay with the aggregator
 	default:
 		return !f.folded() || len(o.folds) > 0 || !o.mayFold()
 	}

@@ -181,3 +181,23 @@ func TestFirstValuesStillCountAfterARestart(t *testing.T) {
 		})
 	}
 }
+
+func TestAnUntouchedSeriesStaysMergedWhenTheRuleEnds(t *testing.T) {
+	for _, flowed := range []float64{4, 0} {
+		r := newRig(t, noRules)
+		own := func(i float64) point { return r.at(1e6+i, `hits_total`) }
+		sources := func(i float64) []point {
+			return []point{r.at(2e6+i, `hits_total{user="a"}`), r.at(3e6+i, `hits_total{user="b"}`)}
+		}
+		r.scrapes(-flowed, 0, func(i float64) []point { return []point{own(i)} })
+		r.reload(dropUser)
+		r.scrapes(0, 4, sources)
+		// A source comes first, and might take the merged series' place along.
+		both := func(i float64) []point { return append(sources(i), own(i)) }
+		r.scrapes(4, 10, both)
+		r.reload(noRules)
+		r.scrapes(10, 20, both)
+		r.wantIncrease(`hits_total{user=""}`, 25, 45)
+		r.wantNoRefusals()
+	}
+}
