@@ -76,8 +76,13 @@ func TestTheBudgetFollowsTheHeapWhateverTheAccountsSay(t *testing.T) {
 	for _, charged := range []int{0, size, 4 * size} {
 		p, b := new(Process), NewBudget(1<<30)
 		runtime.GC()
-		p.calibrate(b, measure())
-		before := b.Used()
+		// The race detector's shadow of the table is resident too, outside the Go runtime.
+		usedByRuntime := func() int64 {
+			m := measure()
+			p.calibrate(b, m)
+			return int64(b.Used()) - m.outside
+		}
+		before := usedByRuntime()
 
 		table := make([]byte, size)
 		for i := range table {
@@ -85,8 +90,7 @@ func TestTheBudgetFollowsTheHeapWhateverTheAccountsSay(t *testing.T) {
 		}
 		b.NewAccount(Series).Force(charged)
 		runtime.GC()
-		p.calibrate(b, measure())
-		if grown := b.Used() - before; grown < size*9/10 || grown > size*11/10 {
+		if grown := usedByRuntime() - before; grown < size*9/10 || grown > size*11/10 {
 			t.Errorf("with %d MiB charged for %d MiB, the budget grew by %d MiB", charged>>20, size>>20, grown>>20)
 		}
 		runtime.KeepAlive(table)
