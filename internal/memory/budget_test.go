@@ -80,7 +80,7 @@ func TestTheBudgetFollowsTheHeapWhateverTheAccountsSay(t *testing.T) {
 		usedByRuntime := func() int64 {
 			m := measure()
 			p.calibrate(b, m)
-			return int64(b.Used()) - m.outside
+			return b.Used() - m.outside
 		}
 		before := usedByRuntime()
 
