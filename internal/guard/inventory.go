@@ -64,6 +64,7 @@ func (g *Guard) Inventory(name string) recommend.Tenant {
 		return usage.Type{Merge: usage.MergeOf(typ.As), Guess: typ.Source != metrictype.FromMetadata}
 	}
 	view := sync.OnceValue(t.view)
+	usages := sync.OnceValue(func() map[string]admission.Usage { return view().usages() })
 	estimates := sync.OnceValue(func() map[string]int {
 		byName := map[string]int{}
 		for _, m := range t.counts.tracker.Metrics() {
@@ -77,7 +78,7 @@ func (g *Guard) Inventory(name string) recommend.Tenant {
 		if m.Share == 1 && len(view().others) == 0 {
 			return 0
 		}
-		if counted := view().usageOf(m.Name); counted.Unaltered {
+		if counted := usages()[m.Name]; counted.Unaltered {
 			return counted.Forwarded
 		} else if refuses {
 			return 0
