@@ -92,8 +92,6 @@ type passthroughs struct {
 	shards []passthroughShard // none, one or passthroughShards
 	used   int
 	memory *memory.Account
-	// prefetched only keeps the compiler from dropping the reads.
-	prefetched byte
 }
 
 type passthroughShard struct {
@@ -133,15 +131,6 @@ func (t *passthroughs) get(key uint64) *passthrough {
 		return &s.entries[at]
 	}
 	return nil
-}
-
-// prefetch reads the place where a key's search begins, and the next cache line. Go has no instruction
-// for that. Unlike searches, these reads don't wait for each other, so their cache misses overlap.
-func (t *passthroughs) prefetch(key uint64) {
-	if s := t.shardOf(key); s.used > 0 {
-		at := s.home(key)
-		t.prefetched ^= s.entries[at].key[0] ^ s.entries[at+2].sender
-	}
 }
 
 func (s *passthroughShard) isFull() bool { return s.used >= s.homes*92/100 }

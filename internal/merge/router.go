@@ -18,11 +18,6 @@ const maxHeldAlone = 1 << 14
 
 func (r *router) routeAll(b *Batch) {
 	from := r.senders.note(b.Credentials, &r.clock)
-	if len(r.passthroughs.shards) > 1 {
-		for i := range b.Sources {
-			r.passthroughs.prefetch(b.keyOf(&b.Sources[i]).passthroughKey())
-		}
-	}
 	// Of two sources that coincide within one write, neither may pass.
 	for changed := true; changed; {
 		changed = false
