@@ -23,6 +23,8 @@ e2e: tools
 tools:
 	@scripts/tools.sh prometheus promtool vmagent victoria-metrics alertmanager otelcol kustomize valkey-server chromium
 
+# The linter's cache holds absolute paths, so checkouts must not share one.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/lint-cache
 lint:
 	@scripts/tools.sh golangci-lint
 	go vet ./...
