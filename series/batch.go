@@ -38,6 +38,9 @@ type Reader interface {
 	ReplicaLabels(dst Labels, i int) Labels
 	// Terms sums the terms of those of the named labels that a valid entry has.
 	Terms(i int, names []string) uint64
+	// AllTerms appends the terms of the labels, in any order, and may add others. Entries with the
+	// same layout have the same label names at the same positions. It checks nothing.
+	AllTerms(dst []uint64, i int) (terms []uint64, layout uint64)
 	// Type is the type that the entry itself states, and else unknown.
 	Type(i int) model.MetricType
 

@@ -44,6 +44,14 @@ func (l *list) Terms(i int, names []string) (sum uint64) {
 	return sum
 }
 
+func (l *list) AllTerms(dst []uint64, i int) (terms []uint64, layout uint64) {
+	for j := range l.sets[i] {
+		label := &l.sets[i][j]
+		dst, layout = append(dst, l.hasher.TermOf(label)), Mix(layout, l.hasher.Text(label.Name))
+	}
+	return dst, layout
+}
+
 func (l *list) Samples(dst []Sample, i int) []Sample {
 	if l.OnlyStale(i) {
 		return append(dst, Sample{l.timestamp, math.Float64frombits(value.StaleNaN)})
