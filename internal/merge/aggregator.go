@@ -46,6 +46,7 @@ type Aggregator struct {
 type tables struct {
 	hasher       series.Hasher
 	clock        clock
+	types        *metrictype.Table
 	memory       *memory.Account
 	index        index
 	passthroughs passthroughs
@@ -75,7 +76,7 @@ type tables struct {
 func New(opts Options) *Aggregator {
 	account := opts.Memory.NewAccount(memory.Merging)
 	t := &tables{
-		hasher: opts.Hasher, clock: newClock(opts.Window), memory: account,
+		hasher: opts.Hasher, clock: newClock(opts.Window), memory: account, types: opts.Types,
 		index:        index{memory: account, byKey: map[uint64]*group{}, outputs: map[uint64]*output{}},
 		passthroughs: passthroughs{memory: account},
 		senders:      senders{memory: account, byCredentials: map[uint64]*sender{}},
@@ -88,7 +89,7 @@ func New(opts Options) *Aggregator {
 	t.startedAt, t.deltas = t.clock.wall, deltas{since: t.clock.wall, currentSince: t.clock.wall}
 	return &Aggregator{
 		opts: opts, tables: t, sweptAt: t.clock.ticks,
-		router: router{tables: t, startTick: t.clock.ticks}, filler: filler{tables: t}, closer: closer{tables: t, types: opts.Types},
+		router: router{tables: t, startTick: t.clock.ticks}, filler: filler{tables: t}, closer: closer{tables: t},
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 // closer closes the slots of groups, and sees to what a group needs before its first.
 type closer struct {
 	*tables
-	types *metrictype.Table
 	// reloads counts the changes of rules.
 	reloads uint32
 	scratch series.Labels
@@ -49,6 +48,9 @@ func (k *closer) closeSlots(g *group, draining bool) {
 
 func (k *closer) closeSlot(g *group, s *slot) {
 	c, isFirst := &k.clock, !g.is(groupStarted)
+	if g.is(groupUnsettled) {
+		k.settleSpelling(g)
+	}
 	if isFirst && g.isDelta() {
 		g.emitZero(g.zeroTime(s.timestamp, c), &k.out)
 	}
@@ -76,6 +78,10 @@ func (k *closer) start(g *group, s *slot) bool {
 			return false
 		}
 		k.stopHolding(g)
+	}
+	if g.isSuperseded(&k.clock) {
+		k.index.remove(g, &k.clock)
+		return false
 	}
 	if !k.claimLabels(g, s.draining) {
 		return false
@@ -106,14 +112,16 @@ func (k *closer) start(g *group, s *slot) bool {
 func (k *closer) release(g *group) bool {
 	key, source := g.key.passthroughKey(), g.key.fingerprint(g.rows.list[0].member)
 	p := k.passthroughs.get(key)
-	if g.output.merged || p != nil && p.fingerprint() != source {
+	// One that left before its second scrape may not have been alone.
+	leftEarly := g.is(groupResumes) && g.rows.list[0].is(rowLeft) && g.rows.list[0].interval == 0
+	if g.output.merged || leftEarly || p != nil && p.fingerprint() != source {
 		return false
 	}
 	if p == nil {
 		p = k.passthroughs.add(key, source, &k.clock)
 	}
 	last, isFloat := g.release(&k.out)
-	p.note(last, isFloat && g.columns.list[0].kind == series.NotAPart, k.senders.note(g.key.credentials, &k.clock).number, &k.clock)
+	p.note(last, isFloat && len(g.columns.list) == 1 && (&identity{part: g.columns.list[0].part}).mayStandAlone(), k.senders.note(g.key.credentials, &k.clock).number, &k.clock)
 	// From now on the journal would know of a merged output, so a crash calls for no holding.
 	k.out.journal.begin()
 	k.rules.list[g.heldBy].held--
@@ -161,9 +169,7 @@ func (k *closer) claimLabels(g *group, draining bool) bool {
 func (k *closer) renumber(g *group, number uint16) {
 	for i := range g.columns.list {
 		if col := &g.columns.list[i]; col.series != nil && number != g.number {
-			s := k.labels.newSeries(k.hasher, withNumber(col.series.AppendLabels(nil), g.number, number))
-			s.Credentials, s.Replica, s.Rewrites = col.series.Credentials, col.series.Replica, col.series.Rewrites
-			g.columns.setSeries(col, s)
+			k.relabel(g, col, numbering(number))
 			col.shown = false
 		}
 	}
@@ -171,6 +177,12 @@ func (k *closer) renumber(g *group, number uint16) {
 		g.number = number
 		k.index.rememberNumber(g, &k.clock, &k.out)
 	}
+}
+
+func (k *closer) relabel(g *group, col *column, edit *series.Edit) {
+	s := k.labels.newSeries(k.hasher, edit.Apply(nil, col.series.AppendLabels(nil)))
+	s.Credentials, s.Replica, s.Rewrites = col.series.Credentials, col.series.Replica, col.series.Rewrites
+	g.columns.setSeries(col, s)
 }
 
 // setTypes tells the table of types what a group's values have shown, and asks it again if it or the rules have changed.

@@ -18,8 +18,6 @@ type column struct {
 	metric *metric
 	// part is the [identity.part] of the first source.
 	part uint64
-	// spelled is the part whose spelling of the bound its series has.
-	spelled uint64
 	// bound is that of a cumulative bucket or a quantile, and else NaN.
 	bound float64
 	// total is the value that is emitted. owed is what a counter has risen by, and has yet to show.
@@ -39,11 +37,11 @@ type column struct {
 	hidden bool
 	// optional says that some source has lacked it.
 	optional bool
-	// settled says that its spelling stays, and wasLoaded that the storage has it as part spells it.
-	settled, wasLoaded bool
+	// settled says that the spelling of its bound stays.
+	settled bool
 }
 
-const columnBytes = 80
+const columnBytes = 72
 
 func (c *column) isCounter() bool { return c.as == policy.AsCounter }
 

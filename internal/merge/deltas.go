@@ -29,14 +29,16 @@ func (d *deltas) rotate(c *clock) {
 
 func (d *deltas) size() int { return 20 * (len(d.current) + len(d.previous)) }
 
-// placeDelta reports whether a delta has not been counted. One that was overtaken is moved to just after its row's last scrape.
-func (f *filler) placeDelta(entry *series.Entry, g *group, r *row, s *series.Sample) bool {
+func (f *filler) isNewDelta(entry *series.Entry, s series.Sample) bool {
 	if len(f.deltas.current) > 1<<16 && !f.memory.HasSpareRoom(0) {
 		f.deltas.rotate(&f.clock)
 	}
-	if !f.deltas.isNew(entry.ID+series.ID(entry.Replica), s.Timestamp) {
-		return false
-	}
+	return f.deltas.isNew(entry.ID+series.ID(entry.Replica), s.Timestamp)
+}
+
+// placeDelta moves a delta that was overtaken to just after its row's last scrape.
+// It reports false for one so old that it may be a repeat which is no longer remembered.
+func (f *filler) placeDelta(g *group, r *row, s *series.Sample) bool {
 	if r.last == 0 || s.Timestamp > g.rows.at(r.last).timestamp {
 		return true
 	}

@@ -3,6 +3,8 @@ package merge_test
 import (
 	"testing"
 	"time"
+
+	"github.com/cardguard/cardguard/internal/merge"
 )
 
 func (r *rig) delta(v float64, ago time.Duration) entry {
@@ -41,4 +43,15 @@ func TestDeltasAddUpAndARepeatedOneCountsOnce(t *testing.T) {
 	r.write(r.delta(200, 0))
 	r.wait(scrape)
 	r.wantRises("sent_total", 322, 322, 200)
+}
+
+func TestADeltaThatMayBeAForgottenRepeatIsReportedAsDropped(t *testing.T) {
+	r := newRig(t)
+	r.scrapes(40, func(float64) []entry { return []entry{r.delta(5, 0)} })
+	r.wantRoutes(r.write(r.delta(100, 7*time.Minute+time.Second)), merge.Drop)
+	r.wait(tick)
+	r.wantRises("sent_total", 200, 200, 5)
+	if got := r.Status().Warnings["sent_total"]; len(got) != 1 {
+		t.Errorf("the warnings are %q, want one", got)
+	}
 }

@@ -64,7 +64,7 @@ func (c *column) show(timestamp int64, h *histogram.FloatHistogram, out *outbox)
 	if v < 0 && c.isCounter() {
 		v = 0 // it is behind a replica that has just started from 0
 	}
-	c.shown, c.settled = true, true
+	c.shown = true
 	out.add(c.series, timestamp, v, c.extra.forSample(h))
 }
 

@@ -22,13 +22,20 @@ func (f *filler) end(b *Batch, s *Source, g *group) {
 			marker.Timestamp++
 		}
 	}
-	if g != nil {
-		if r := g.rows.find(s.member); r != nil {
-			// A group that was loaded needs the labels for its own stale marker.
-			s.group = g
-			if at, ok := f.addColumn(b, s, false); ok {
-				f.endPart(g, r, at, marker.Timestamp)
+	o := f.index.outputs[s.output.Mixed()]
+	if o != nil {
+		// Its sender may have had other credentials a moment ago.
+		for other := range o.all() {
+			if other != g {
+				f.endPart(other, b.Entries[s.Entry].Replica, &s.identity, marker.Timestamp)
 			}
+		}
+	}
+	if g != nil {
+		// A group that was loaded needs the labels for its own stale marker.
+		if s.group = g; g.rows.find(s.member) != nil {
+			f.addColumn(b, s, false)
+			f.endPart(g, g.key.replica, &s.identity, marker.Timestamp)
 		}
 		return
 	}
@@ -37,7 +44,7 @@ func (f *filler) end(b *Batch, s *Source, g *group) {
 			return // another series has those labels now
 		}
 		p.note(marker, false, p.sender, &f.clock)
-	} else if o := f.index.outputs[s.output.Mixed()]; o != nil {
+	} else if o != nil {
 		if o.groups != nil {
 			return
 		}
@@ -54,7 +61,12 @@ func (b *Batch) firstTimestamp(s *Source) int64 {
 	return s.last.Timestamp
 }
 
-func (t *tables) endPart(g *group, r *row, column int, timestamp int64) {
+// endPart gives a source a stale marker, if the group has it.
+func (t *tables) endPart(g *group, replica uint64, id *identity, timestamp int64) {
+	r, column := g.rows.find(id.member), g.columns.find(id.part)
+	if g.key.replica != replica || r == nil || column < 0 {
+		return
+	}
 	g.movedAt, r.flags = max(g.movedAt, timestamp), r.flags|rowLeft
 	g.take(r, column, series.Sample{Timestamp: timestamp, Value: staleMarker}, nil, &t.clock)
 	t.index.wait(g, &t.clock)
@@ -86,9 +98,7 @@ func (a *Aggregator) ApplyEnds(data []byte) error {
 		output, replica, member, part, timestamp := series.ID(r.Word()), r.Word(), r.Word(), r.Word(), int64(r.Word())
 		if o := a.index.outputs[output.Mixed()]; o != nil && r.Err() == nil {
 			for g := range o.all() {
-				if source, at := g.rows.find(member), g.columns.find(part); g.key.replica == replica && source != nil && at >= 0 {
-					a.endPart(g, source, at, timestamp)
-				}
+				a.endPart(g, replica, &identity{member: member, part: part}, timestamp)
 			}
 		}
 	}

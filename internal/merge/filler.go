@@ -6,6 +6,7 @@ import (
 
 	"github.com/prometheus/prometheus/model/histogram"
 
+	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -39,43 +40,38 @@ func (f *filler) take(b *Batch, s *Source) Route {
 			g.flags |= mixedRules
 		}
 	}
-	col.shown = col.shown || r.is(rowContinued)
-	if !col.settled {
-		f.chooseSpelling(b, s, col, r.is(rowContinued))
+	if r.is(rowContinued) {
+		// The storage has the series, with the bound as this source spells it.
+		if col.hasBound() && !col.settled {
+			g.columns.setSeries(col, f.newSeries(b, s))
+		}
+		col.shown, col.settled = true, true
 	}
 	if s.Moved {
 		g.movedAt = max(g.movedAt, s.last.Timestamp)
 	}
 	r.heard, g.heard, col.series.Rewrites = c.now, c.now, f.rewrites
-	f.takeSamples(b, s, r, at)
+	isTaken := f.takeSamples(b, s, r, at)
 	f.index.wait(g, c)
-	if col.isCrowded() {
+	if !isTaken || col.isCrowded() {
 		return Drop
 	}
 	return Merge
 }
 
-// chooseSpelling keeps a bound as the storage has it. Where that is unknown it takes the longest
-// spelling, which is Prometheus 3's, so that the choice doesn't depend on which source comes first.
-func (f *filler) chooseSpelling(b *Batch, s *Source, col *column, isContinued bool) {
-	col.settled = isContinued || col.wasLoaded && col.part == s.part
-	if col.spelled == s.part {
-		return
-	}
-	if col.settled || len(series.PartOf(b.labelsOf(s)).Bound) > len(series.PartOf(col.series.AppendLabels(nil)).Bound) {
-		col.spelled = s.part
-		s.group.columns.setSeries(col, f.newSeries(b, s))
-	}
-}
-
-func (f *filler) takeSamples(b *Batch, s *Source, r *row, column int) {
-	g, entry := s.group, &b.Entries[s.Entry]
+// takeSamples reports false if a delta has come too late.
+func (f *filler) takeSamples(b *Batch, s *Source, r *row, column int) (isTaken bool) {
+	g, entry, isTaken := s.group, &b.Entries[s.Entry], true
 	r.flags &^= rowDelta
 	if entry.Delta {
 		r.flags |= rowDelta
 	}
 	take := func(sample series.Sample, h *histogram.FloatHistogram) {
-		if !entry.Delta || f.placeDelta(entry, g, r, &sample) {
+		switch {
+		case entry.Delta && !f.isNewDelta(entry, sample):
+		case entry.Delta && !f.placeDelta(g, r, &sample):
+			isTaken, g.columns.list[column].metric.lateDeltasUntil = false, f.clock.ticks+window.TicksPerWindow
+		default:
 			g.take(r, column, sample, h, &f.clock)
 		}
 	}
@@ -105,6 +101,7 @@ func (f *filler) takeSamples(b *Batch, s *Source, r *row, column int) {
 		}
 		clear(f.exemplars)
 	}
+	return isTaken
 }
 
 // addRow returns nil if there is no memory for a source that has not been flowing.
@@ -163,7 +160,10 @@ func (t *tables) addColumn(b *Batch, s *Source, needsRoom bool) (at int, ok bool
 	if c := &g.columns.list[at]; c.series == nil {
 		c.metric, c.observed, c.unmergeable = t.metrics.get(labels.Metric(), &t.clock), true, part.Kind == series.Quantile
 		g.columns.setSeries(c, t.newSeries(b, s))
-		c.spelled, g.typed = s.part, 0
+		g.flags, g.typed = g.flags|groupUnsettled, 0
+	} else if c.hasBound() && !c.settled && len(part.Bound) > len(c.writtenPart().Bound) {
+		// The longest is Prometheus 3's, and the choice doesn't depend on which source comes first.
+		g.columns.setSeries(c, t.newSeries(b, s))
 	}
 	return at, true
 }
@@ -171,8 +171,8 @@ func (t *tables) addColumn(b *Batch, s *Source, needsRoom bool) (at int, ok bool
 // newSeries makes the series of a source's labels, for its group if it has one.
 func (t *tables) newSeries(b *Batch, s *Source) *Series {
 	ls := b.storedLabelsOf(s)
-	if s.group != nil {
-		ls = withNumber(ls, 0, s.group.number)
+	if s.group != nil && s.group.number != 0 {
+		ls = numbering(s.group.number).Apply(nil, ls)
 	}
 	made := t.labels.newSeries(t.hasher, ls)
 	made.Credentials, made.Replica = b.Credentials, b.Entries[s.Entry].Replica

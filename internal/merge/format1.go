@@ -54,8 +54,9 @@ const (
 // column1 is a column with a value and a native histogram for each row.
 type column1 struct {
 	column
-	values  []float64
-	natives []*histogram.FloatHistogram
+	spelling spelling
+	values   []float64
+	natives  []*histogram.FloatHistogram
 }
 
 // readGroup1 reads the words output, replica, cursor, interval and origin, and then
@@ -91,6 +92,9 @@ func (l *loader) readGroup1() {
 	if g == nil {
 		return
 	}
+	for i := range all {
+		g.output.spelling |= all[i].spelling
+	}
 	for n, r := range rows {
 		r.last = g.rows.newScrape(scrape{timestamp: newest[n]})
 		for i := range all {
@@ -109,6 +113,7 @@ func (l *loader) readColumn1(rows []row) (c column1) {
 	}
 	part := series.PartOf(ls)
 	c.column = column{part: partKey(l.hasher, part), kind: part.Kind, bound: boundOf(part), total: l.Float(), shown: l.Byte() == 1}
+	c.spelling = spellingOf(part.Bound)
 	c.setNatives(ReadHistogram(l.Reader), nil)
 	for n := range rows {
 		_, v, _, flags := l.Word(), l.Float(), l.Word(), l.Byte()

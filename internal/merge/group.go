@@ -59,11 +59,12 @@ type groupKey struct {
 type groupFlags uint16
 
 const (
-	groupStarted groupFlags = 1 << iota // a slot has closed
-	groupWaiting                        // it is among the groups that are checked as time passes
-	groupHeld                           // its one source may yet turn out to be a passthrough series
-	groupLoaded                         // it was loaded, and no sender has taken it up
-	groupResumes                        // it may go on from a group that is lost
+	groupStarted   groupFlags = 1 << iota // a slot has closed
+	groupWaiting                          // it is among the groups that are checked as time passes
+	groupHeld                             // its one source may yet turn out to be a passthrough series
+	groupLoaded                           // it was loaded, and no sender has taken it up
+	groupResumes                          // it may go on from a group that is lost
+	groupUnsettled                        // it has a column whose spelling is not settled
 	groupGone
 	mixedRules   // its sources come under different rules, which may leave them different parts
 	mixedBuckets // its sources have different buckets
@@ -159,7 +160,7 @@ func (g *group) accepts(r *row, column int, s series.Sample, c *clock) bool {
 		return true
 	}
 	if g.hasJumpedBack(r, column, s, c) {
-		g.rows.turnBack(r, s.Timestamp)
+		g.rows.turnBack(r, s.Timestamp, c)
 	}
 	return true
 }

@@ -91,7 +91,7 @@ func (x *index) remove(g *group, c *clock) {
 	}
 	*link, g.output.idleSince = g.sibling, c.ticks
 	if g.output.merged {
-		g.output.floor = max(g.output.floor, g.cursor)
+		g.output.floor, g.output.slowest = max(g.output.floor, g.cursor), 0
 	} else if g.output.groups == nil {
 		delete(x.outputs, g.key.output.Mixed())
 		x.memory.Give(outputBytes)
@@ -152,6 +152,8 @@ type metric struct {
 	dropped   uint64
 	droppedAt uint32
 	usedAt    uint32
+	// lateDeltasUntil is the tick until which the report tells of a delta that came too late.
+	lateDeltasUntil uint32
 }
 
 const metricBytes = 192 + mapEntryBytes

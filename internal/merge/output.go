@@ -89,6 +89,9 @@ type output struct {
 	// firstValues is 1 plus the binary logarithm of the largest first value that was counted, or 0.
 	// Under a [groupKey.numberKey] it holds a sender's number instead.
 	firstValues uint8
+	spelling    spelling
+	// slowest is the longest scrape interval among its sources, in sixteenths of a tick.
+	slowest uint8
 	// merged is false while all its groups are held.
 	merged bool
 }
@@ -101,7 +104,7 @@ func (o *output) all() iter.Seq[*group] {
 }
 
 // outputWriter makes a record of merged outputs: for each its key, the difference
-// of its newest timestamp from the one before, and its firstValues.
+// of its newest timestamp from the one before, its firstValues, its spelling and its slowest.
 type outputWriter struct {
 	record.Writer
 	last int64
@@ -119,6 +122,8 @@ func (w *outputWriter) add(key uint64, o *output, newest int64) {
 	w.Word(key)
 	w.Number(uint64(step<<1 ^ step>>63))
 	w.Byte(o.firstValues)
+	w.Byte(byte(o.spelling))
+	w.Byte(o.slowest)
 	w.last = newest
 }
 

@@ -2,6 +2,7 @@ package merge
 
 import (
 	"github.com/cardguard/cardguard/internal/window"
+	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -34,7 +35,7 @@ func (r *router) routeAll(b *Batch) {
 			s.group.inFlight++
 			b.Merges = true
 		case s.passthrough != nil && s.hasSample:
-			s.passthrough.note(s.last, !s.isPart() && b.Entries[s.Entry].Histograms == 0, from.number, &r.clock)
+			s.passthrough.note(s.last, s.mayStandAlone() && b.Entries[s.Entry].Histograms == 0, from.number, &r.clock)
 			b.number = r.batches
 		}
 	}
@@ -202,7 +203,7 @@ func (r *router) continuePassthrough(b *Batch, s *Source, p *passthrough) {
 	if p.is(hasEnded) {
 		first.flags |= rowEnded
 	}
-	if !p.is(hasValue) {
+	if !p.is(hasValue) || s.isPart() && !(s.mayStandAlone() && r.types.Of(r.rulesFiles, b.labelsOf(s)).As != policy.AsCounter) {
 		// The storage may have some of this source's parts, and some of an untouched one's. Only 0 follows both.
 		isMixed := s.isSharedPart() && p.fingerprint() == g.key.fingerprint(s.member)
 		if !p.is(hasEnded) && !g.is(groupHeld) && !isMixed {

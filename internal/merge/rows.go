@@ -262,7 +262,11 @@ func (t *rows) advance(r *row, id scrapeID) {
 
 // turnBack undoes a jump of a row's clock. The scrapes that wait from after a time are dropped,
 // since the next has their rises, and one that was added is taken as of a moment before.
-func (t *rows) turnBack(r *row, to int64) {
+func (t *rows) turnBack(r *row, to int64, c *clock) {
+	if first := r.first; r.last == 0 && t.columns == 1 {
+		// A gauge has no value before this one.
+		t.at(first).timestamp = min(t.at(first).timestamp, to-max(c.since(t.at(first).arrived), 1))
+	}
 	r.tail, r.leap = 0, 1
 	for link := &r.first; *link != 0; {
 		if id := *link; t.at(id).timestamp <= to+int64(r.interval)/2 {

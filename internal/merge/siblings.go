@@ -113,6 +113,17 @@ func (g *group) chooseNumber(least uint16, plainIsTaken bool, c *clock, draining
 	return number, nil, true
 }
 
+// isSuperseded reports whether a group's sender renewed its credentials before a whole scrape had come.
+func (g *group) isSuperseded(c *clock) bool {
+	for other := range g.output.all() {
+		tookOver := other != g && other.key.replica == g.key.replica && int32(other.born-g.heard) >= 0 && other.interval != 0
+		if tookOver && g.interval == 0 && g.inFlight == 0 && !g.isDelta() && c.since(g.heard) > other.width(c) && g.sharesSource(other) {
+			return true
+		}
+	}
+	return false
+}
+
 // numberKey names an entry among the outputs that holds no output, but the number that a source's
 // group had. Senders would otherwise swap their series after a crash, by the order in which they return.
 func (k groupKey) numberKey(member uint64) uint64 { return k.sourceKey(member) ^ uint64(k.output) }
@@ -136,16 +147,12 @@ func (x *index) formerNumber(g *group) uint16 {
 	return 0
 }
 
-// withNumber returns labels with that value of [SenderLabel]. The first sender's series have none, and the second's have 2.
-func withNumber(ls series.Labels, was, number uint16) series.Labels {
-	edit := series.Edit{Set: series.FromStrings(SenderLabel, strconv.Itoa(int(number)+1))}
-	switch number {
-	case was:
-		return ls
-	case 0:
-		edit = series.Edit{Remove: []string{SenderLabel}}
+// numbering gives labels that value of [SenderLabel]. The first sender's series have none, and the second's have 2.
+func numbering(number uint16) *series.Edit {
+	if number == 0 {
+		return &series.Edit{Remove: []string{SenderLabel}}
 	}
-	return edit.Apply(nil, ls)
+	return &series.Edit{Set: series.FromStrings(SenderLabel, strconv.Itoa(int(number)+1))}
 }
 
 // sender is one set of credentials.

@@ -20,7 +20,8 @@ type slot struct {
 	// span is the most sample time that one source has waiting.
 	span int64
 	// isEmpty says that it has no scrape, and lacksSource that one is still expected.
-	isEmpty, lacksSource bool
+	// lacksLaggard says the same of a source that sends, but is behind the group's time.
+	isEmpty, lacksSource, lacksLaggard bool
 	// isOvertaken says that the storage has a timestamp far in the future. It would
 	// refuse the sources' own samples too, so nothing counts until that time has come.
 	isOvertaken        bool
@@ -105,11 +106,12 @@ func (g *group) correctsPassthrough(timestamp int64, c *clock) bool {
 // followMostSources learns the group's interval, and returns the time after which a scrape
 // is taken as of now: it is in the future, and most sources are not. Those that have just ended count too.
 func (g *group) followMostSources(c *clock) (aheadOf int64) {
-	var (
-		shortest, live, ahead int32
-		future                = c.wall + g.width(c)
-		newest                = c.wall
-	)
+	var shortest, live, ahead int32
+	margin := g.width(c)
+	if g.isMovingAt(g.cursor+1, c) {
+		margin = c.step() // its slots close at once, so they would leave the other sources behind
+	}
+	future, newest := c.wall+margin, c.wall
 	for i := range g.rows.list {
 		r := &g.rows.list[i]
 		if r.newest() == 0 || r.first == 0 && c.isSilent(r.heard) {
@@ -131,7 +133,7 @@ func (g *group) followMostSources(c *clock) (aheadOf int64) {
 	if 2*ahead > live || live == 0 {
 		return math.MaxInt64
 	}
-	aheadOf = newest + 2*g.width(c)
+	aheadOf = newest + 2*margin
 	if g.cursor > c.wall+maxAhead {
 		// The storage has refused those timestamps.
 		g.cursor, g.floor = never, never
@@ -169,7 +171,13 @@ func (g *group) survey(r *row, s *slot, c *clock) (newestLate int64) {
 	hasPassed := reached >= s.start || reached+int64(r.interval) >= s.end
 	hasEnded := r.first == 0 && r.is(rowEnded) || r.tail != 0 && isStale(g.rows.valuesOf(r.tail)[0])
 	isGone := c.isSilent(r.heard) && s.start-reached > c.slice
-	s.lacksSource = s.lacksSource || !hasPassed && !hasEnded && !isGone
+	switch {
+	case hasPassed || hasEnded || isGone:
+	case g.rows.newest(r) < g.cursor-g.width(c) && r.interval != 0 && c.since(r.heard) <= 2*int64(r.interval):
+		s.lacksLaggard = true
+	default:
+		s.lacksSource = true
+	}
 	return newestLate
 }
 
@@ -184,11 +192,11 @@ func (g *group) isReady(s *slot, c *clock) bool {
 		return false
 	case g.jumpsAhead(s, c):
 		return false
-	case s.start != noScrape && !s.lacksSource:
+	case s.start != noScrape && !s.lacksSource && !s.lacksLaggard:
 		return true
 	default:
 		// In a backlog sample time runs ahead of the clock, and another shard's or sender's is yet to come.
-		isBacklog := s.start != noScrape && s.span > s.waited+grace
+		isBacklog := s.start != noScrape && s.lacksSource && s.span > s.waited+grace
 		return s.waited >= grace && !isBacklog
 	}
 }
@@ -238,7 +246,9 @@ func (g *group) wouldResumeBlindly(s *slot, c *clock) bool {
 	if !g.is(groupResumes) || col.as != policy.AsSum || col.unmergeable || s.waited >= c.slice {
 		return false
 	}
-	return col.guessed && col.metric.evidence.IsThin() || s.draining && g.floor != never && g.interval == 0
+	// Sources whose times differ are being scraped one by one.
+	mayLackSources := g.interval == 0 && (g.floor != never || s.timestamp-s.start > c.step())
+	return col.guessed && col.metric.evidence.IsThin() || s.draining && mayLackSources
 }
 
 // skipToCurrentSources is for a group that may go on from a lost one, and has no floor. If some
@@ -258,12 +268,13 @@ func (g *group) skipToCurrentSources(c *clock) {
 
 // lacksOldSource reports whether a gauge's value would leave out a source whose sample of that time went to the lost group.
 func (g *group) lacksOldSource(s *slot, isFirst bool, c *clock) bool {
+	slowest := max(int64(g.output.slowest)*c.tick/16, g.width(c))
 	if isFirst {
-		g.oldUntil = max(g.oldUntil, s.timestamp) + g.width(c)*6/5
+		g.oldUntil = max(g.oldUntil, s.timestamp) + slowest*6/5
 	}
-	lacks := g.isGauge() && slices.ContainsFunc(g.rows.list, func(r row) bool {
+	lacks := g.isGauge() && (slowest > g.width(c)*3/2 && s.timestamp < g.oldUntil || slices.ContainsFunc(g.rows.list, func(r row) bool {
 		return r.last == 0 && r.first != 0 && g.rows.at(r.first).timestamp <= g.oldUntil
-	})
+	}))
 	if !lacks {
 		g.flags &^= groupResumes
 	}
@@ -274,7 +285,7 @@ func (g *group) lacksOldSource(s *slot, isFirst bool, c *clock) bool {
 func (g *group) addSlot(s *slot, c *clock) {
 	g.flags &^= mixedBuckets | mixedKinds
 	advance := min(s.timestamp-g.cursor, math.MaxInt32)
-	var owed int32
+	var owed, slowest int32
 	var hasChurn bool
 	for i := range g.rows.list {
 		r := &g.rows.list[i]
@@ -291,7 +302,13 @@ func (g *group) addSlot(s *slot, c *clock) {
 			// It was waited for in vain, and its whole value would now be a jump.
 			r.flags = r.flags&^rowContinued | rowEnded
 		}
+		if g.isLive(r, c) {
+			slowest = max(slowest, r.interval)
+		}
 		owed, r.owed = max(owed, r.owed), int32(max(int64(r.owed)-advance, 0))
+	}
+	if !g.is(groupResumes) {
+		g.output.slowest = uint8(int64(slowest) * 16 / c.tick)
 	}
 	if hasChurn {
 		g.columns.observe((*metrictype.Evidence).AddChurn)

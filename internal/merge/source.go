@@ -102,6 +102,9 @@ const familySalt = 0x6a09e667f3bcc909
 
 func (id *identity) isPart() bool { return id.part != uint64(series.NotAPart) }
 
+// mayStandAlone is also true for a _count, since many gauges are named so.
+func (id *identity) mayStandAlone() bool { return !id.isPart() || id.part == uint64(series.Count) }
+
 func identityOf(h series.Hasher, id series.ID, offered, forwarded series.Labels) identity {
 	before, after := series.PartOf(offered), series.PartOf(forwarded)
 	is := identity{output: id + h.ID(forwarded) - h.ID(offered), member: uint64(id), part: partKey(h, after)}

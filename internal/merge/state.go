@@ -114,7 +114,7 @@ func writeGroup(w *record.Writer, g *group) {
 	w.Number(uint64(len(g.columns.list)))
 	for i := range g.columns.list {
 		c, extra := &g.columns.list[i], cmp.Or(g.columns.list[i].extra, new(columnExtra))
-		w.Word(cmp.Or(c.spelled, c.part))
+		w.Word(c.part)
 		w.Float(c.bound)
 		w.Float(c.total)
 		w.Float(c.owed)
@@ -226,11 +226,11 @@ func (l *loader) noteMerged(key uint64, newest int64) *output {
 
 func (l *loader) readOutputs() {
 	for newest := int64(0); l.More(); {
-		key, step, firstValues := l.Word(), l.Number(), l.Byte()
+		key, step, firstValues, spelled, slowest := l.Word(), l.Number(), l.Byte(), spelling(l.Byte()), l.Byte()
 		newest = l.checkTime(newest + (int64(step>>1) ^ -int64(step&1)))
 		if l.Err() == nil {
 			o := l.noteMerged(key, newest)
-			o.firstValues = max(o.firstValues, firstValues)
+			o.firstValues, o.spelling, o.slowest = firstValues, spelled, slowest
 		}
 	}
 }
@@ -246,9 +246,6 @@ func (l *loader) addGroup(key groupKey, cursor int64, interval int32, list []col
 	l.noteMerged(key.output.Mixed(), never)
 	g := l.index.add(key, &l.metrics.unlisted, groupLoaded|groupStarted, &l.clock)
 	g.cursor, g.floor, g.bornAt, g.interval = cursor, never, never, interval
-	for i := range list {
-		list[i].wasLoaded = true
-	}
 	g.columns.list, g.rows.columns = list, int32(len(list))
 	return g
 }

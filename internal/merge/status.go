@@ -14,6 +14,7 @@ const (
 	quantileWarning = "Quantiles of different sources can't be merged, so they are dropped. The summary's _sum and _count are merged."
 	bucketsWarning  = "The merged histograms have different buckets. Only those that all have are forwarded, so quantiles are coarser."
 	kindsWarning    = "Floats, exponential native histograms and those with custom buckets can't be added together, so some sources are left out."
+	deltasWarning   = "Deltas were dropped, since they came so long after later ones that they may have been counted before."
 	sendersWarning  = "Senders with different credentials lead to the same merged series, so all but one have the label " + SenderLabel + "."
 )
 
@@ -103,7 +104,7 @@ func (a *Aggregator) expire(newWindow bool) {
 		if m.behaviour != 0 || m.bytes > 0 {
 			// The table of types keeps what is asked for.
 			a.closer.tellTypes(m)
-			a.opts.Types.Declared(m.name)
+			a.types.Declared(m.name)
 		}
 	}
 }
@@ -166,6 +167,7 @@ func (s *statusBuilder) add(g *group, c *clock) {
 		s.warn(col, col.isCrowded() && sources > 1, quantileWarning)
 		s.warn(col, g.is(mixedBuckets), bucketsWarning)
 		s.warn(col, g.is(mixedKinds), kindsWarning)
+		s.warn(col, c.ticks < col.metric.lateDeltasUntil, deltasWarning)
 		s.warn(col, g.number != 0, sendersWarning)
 	}
 	for _, part := range g.columns.spellings {

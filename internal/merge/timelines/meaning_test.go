@@ -114,3 +114,20 @@ func TestRulesNameTheGaugesThatTheyAddUpAndTheTypesThatAreGuesses(t *testing.T) 
 		}
 	}
 }
+
+func TestABoundKeepsItsSpellingWhenItsSourceIsGone(t *testing.T) {
+	for name, happen := range map[string]func(*rig){"restart": (*rig).restart, "crash": (*rig).crash} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, dropUser)
+			r.scrapes(0, 20, func(i float64) []point {
+				return append(r.histogram("prometheus", i, "5.0", "50.0", "100.0"), r.histogram("vmagent", i, "5", "50", "100")...)
+			})
+			happen(r)
+			r.scrapes(20, 40, func(i float64) []point { return r.histogram("vmagent", i, "5", "50", "100") })
+			if got := r.stored.Select(r, `work_bucket{le!~"\\+Inf|.*\\.0"}`); len(got) > 0 {
+				t.Errorf("the storage has a second spelling: %v", got)
+			}
+			r.wantBetween(`histogram_quantile(0.5, rate(work_bucket[2m]))`, time.Minute, 62.4, 62.6)
+		})
+	}
+}

@@ -76,7 +76,20 @@ type simulation struct {
 }
 
 func TestSimulation(t *testing.T) {
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+	var all []uint64
+	for seed := range *seeds {
+		all = append(all, *firstSeed+seed)
+	}
+	simulate(t, all...)
+}
+
+// These seeds draw faults that fall within seconds of each other, which few do.
+func TestFaultsThatFallTogether(t *testing.T) {
+	simulate(t, 363, 430, 483, 921, 1114, 1442, 1746, 1807, 1949, 1989)
+}
+
+func simulate(t *testing.T, seeds ...uint64) {
+	for _, seed := range seeds {
 		t.Run(strconv.FormatUint(seed, 10), func(t *testing.T) {
 			s := &simulation{rig: newRig(t, dropUser), random: rand.New(rand.NewPCG(seed, 0)), events: map[time.Duration][]func(){}}
 			s.drawFleet()

@@ -201,3 +201,23 @@ func TestAnUntouchedSeriesStaysMergedWhenTheRuleEnds(t *testing.T) {
 		r.wantNoRefusals()
 	}
 }
+
+func TestAfterACrashAGaugeWaitsForItsSlowSources(t *testing.T) {
+	for _, fastEvery := range []int{1, 16} {
+		r := newRig(t, dropUser)
+		scrape := func(i float64) (points []point) {
+			if int(i)%fastEvery == 0 {
+				points = r.users("sessions", 3, 4)
+			}
+			if int(i)%16 == 14 {
+				points = append(points, r.at(100, `sessions{user="slow"}`))
+			}
+			return points
+		}
+		r.scrapes(0, 63, scrape)
+		r.crash()
+		r.scrapes(63, 120, scrape)
+		r.wantBetween("last_over_time(sessions[15m])", 12*time.Minute, 107, 107)
+		r.wantBetween("sessions", 26*time.Minute, 107, 107)
+	}
+}
