@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/golang/snappy"
 	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
+
+	"github.com/cardguard/cardguard/internal/util/snappy"
 )
 
 const decompressedBytes = "bytes once decompressed"
@@ -26,7 +27,7 @@ func decodedSize(body []byte, encoding Encoding, limit int) (int, error) {
 	if encoding == Zstd {
 		return zstdSize(body, limit)
 	}
-	size, err := snappy.DecodedLen(body)
+	size, err := s2.DecodedLen(body)
 	// Snappy's densest element makes 64 bytes of 3.
 	switch {
 	case err == nil && size > limit:
@@ -100,11 +101,10 @@ func decompress(dst, body []byte, encoding Encoding, limit int) ([]byte, error) 
 		return append(dst[:0], body...), nil
 	}
 	if encoding == Snappy {
-		out, err := s2.Decode(dst[:cap(dst)], body)
-		if err != nil {
-			return nil, errNotSnappy
+		if size, _ := s2.DecodedLen(body); snappy.Decode(dst[:size], body) {
+			return dst[:size], nil
 		}
-		return out, nil
+		return nil, errNotSnappy
 	}
 	decoder, err := zstdDecoder()
 	if err != nil {

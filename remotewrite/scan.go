@@ -3,6 +3,9 @@ package remotewrite
 import (
 	"encoding/binary"
 	"math"
+	"unsafe"
+
+	"github.com/cardguard/cardguard/series"
 )
 
 // plainLabel says where a plain 1.0 label is in the request, counting back from its
@@ -33,22 +36,21 @@ type strayLabel struct {
 //
 // This is the loop that most time is spent in. Hashing every label measures faster
 // than comparing it with that of the series before, and one pass faster than two.
-// Profile-guided builds inline the hashing here only if this is not inlined itself.
-//
-//go:noinline
+// No load is checked: each is within the slack after a place that is at most limit.
 func (r *labelReader) scanPlain(at, limit int) (sum, layout uint64, next int) {
 	// The first four bytes of a label whose lengths take one byte each, without those lengths.
 	const headMask, shortHead = 0x80_ff_80_ff, 0x00_0a_00_0a
-	hasher, buffer := &r.overreader, r.m.buffer
+	buffer := unsafe.Pointer(&r.m.buffer[:limit+slackBytes][0])
+	block := func(at int) *series.Block { return (*series.Block)(unsafe.Add(buffer, at)) }
 	r.plain, r.stray = r.kept[len(r.kept):], r.stray[:0]
-	scanned := (*[usualLabels]plainLabel)(r.plain[:usualLabels])
+	scanned, hasher := (*[usualLabels]plainLabel)(r.plain[:usualLabels]), &r.overreader
 	count := 0
 	for ; count < usualLabels; count++ {
-		head := binary.LittleEndian.Uint32(buffer[at : at+4])
+		head := binary.LittleEndian.Uint32(block(at)[:])
 		end, name := at+2+int(head>>8&0xff), at+4
 		nameEnd := name + int(head>>24)
 		value := nameEnd + 2
-		if head&headMask != shortHead || int(binary.LittleEndian.Uint16(buffer[nameEnd:value])) != (end-value)<<8|int(bytesTag(labelValue)) {
+		if head&headMask != shortHead || int(binary.LittleEndian.Uint16(block(nameEnd)[:])) != (end-value)<<8|int(bytesTag(labelValue)) {
 			if byte(head) != bytesTag(seriesLabels) {
 				break
 			}
@@ -59,8 +61,16 @@ func (r *labelReader) scanPlain(at, limit int) (sum, layout uint64, next int) {
 		}
 		l := &scanned[count]
 		l.end, l.valueBytes, l.valueHead, l.nameBytes, at = uint32(end), uint16(end-value), uint8(value-nameEnd), uint8(nameEnd-name), end
-		nameHash := hasher.Text(buffer, name, nameEnd)
-		l.term = hasher.Pair(nameHash, hasher.Text(buffer, value, end))
+		nameHash, length := hasher.Start(), nameEnd-name
+		for ; name+series.BlockBytes < nameEnd; name += series.BlockBytes {
+			nameHash = hasher.Add(nameHash, block(name))
+		}
+		nameHash = hasher.Finish(nameHash, block(name), length)
+		valueHash, length := hasher.Start(), end-value
+		for ; value+series.BlockBytes < end; value += series.BlockBytes {
+			valueHash = hasher.Add(valueHash, block(value))
+		}
+		l.term = hasher.Pair(nameHash, hasher.Finish(valueHash, block(value), length))
 		sum, layout = sum+l.term, extend(layout, nameHash)
 	}
 	r.plain = r.plain[:count]

@@ -75,27 +75,40 @@ func (h Hasher) Overreading() Overreader { return Overreader{h.left ^ golden, h.
 // [BlockBytes] after end.
 func (o *Overreader) Text(buffer []byte, start, end int) uint64 {
 	state, length := o.start, end-start
-	for ; end-start > BlockBytes; start += BlockBytes {
-		a, b := halves(buffer, start)
-		state = o.add(state, a, b)
+	if length == 0 {
+		return o.add(state, 0, 0)
 	}
-	a, b := halves(buffer, start)
-	left := uint(end - start)
-	return finish(o.add(state, a&masks[0][left], b&masks[1][left]), length)
+	for ; end-start > BlockBytes; start += BlockBytes {
+		state = o.Add(state, (*Block)(buffer[start:]))
+	}
+	return o.Finish(state, (*Block)(buffer[start:]), length)
 }
 
 // Pair is [Hasher.Pair].
 func (*Overreader) Pair(name, value uint64) uint64 { return Hasher{}.Pair(name, value) }
 
-func halves(buffer []byte, at int) (a, b uint64) {
-	block := (*[BlockBytes]byte)(buffer[at : at+BlockBytes])
-	return binary.LittleEndian.Uint64(block[:8]), binary.LittleEndian.Uint64(block[8:])
+// Block is the text that is hashed at once.
+type Block [BlockBytes]byte
+
+// Start, Add and Finish are the steps of Text, each small enough to be inlined.
+func (o *Overreader) Start() uint64 { return o.start }
+
+// Add takes in a block that is not the last.
+func (o *Overreader) Add(state uint64, b *Block) uint64 {
+	return o.add(state, binary.LittleEndian.Uint64(b[:8]), binary.LittleEndian.Uint64(b[8:]))
 }
 
-// masks keeps so many bytes of a block, in its first half and in its second.
-var masks = func() (masks [2][BlockBytes + 1]uint64) {
-	for n := range BlockBytes + 1 {
-		masks[0][n], masks[1][n] = 1<<(8*n)-1, 1<<(8*max(n-8, 0))-1
+// Finish takes in the last block of a text, which is not empty.
+func (o *Overreader) Finish(state uint64, b *Block, length int) uint64 {
+	mask := &masks[length&(BlockBytes-1)]
+	hi, lo := bits.Mul64(binary.LittleEndian.Uint64(b[:8])&mask[0]^o.key, binary.LittleEndian.Uint64(b[8:])&mask[1]^state)
+	return (hi ^ lo) + uint64(length)*golden
+}
+
+// masks keeps so many bytes of a block, in its two halves. The first keeps all.
+var masks = func() (masks [BlockBytes][2]uint64) {
+	for n := 1; n <= BlockBytes; n++ {
+		masks[n%BlockBytes] = [2]uint64{1<<(8*n) - 1, 1<<(8*max(n-8, 0)) - 1}
 	}
 	return masks
 }()
