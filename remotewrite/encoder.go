@@ -138,7 +138,7 @@ func (e *encoder) writeSeries(i int, edit *series.Edit) {
 		in.exemplars.hide(&in.labels, at, edit)
 	}
 	dst, start := openField(e.w.chunk, e.version.seriesField())
-	dst = e.appendData(e.appendLabels(dst, at, edit), at)
+	dst = e.appendData(e.appendLabels(dst, at, edit), i)
 	if e.version == V2 && in.version == V1 {
 		dst = e.attachMetadata(dst, i, edit)
 	}
@@ -202,8 +202,11 @@ func (e *encoder) appendLabel(dst []byte, l *wireLabel) []byte {
 }
 
 // appendData appends all of an entry but its labels. A translation keeps only what both versions have.
-func (e *encoder) appendData(dst []byte, at *location) []byte {
-	from, to := e.in.version, e.version
+func (e *encoder) appendData(dst []byte, i int) []byte {
+	at, from, to, common := &e.in.locations[i], e.in.version, e.version, V1
+	if e.in.entries[i].Delta {
+		common = V2 // It keeps its start timestamp.
+	}
 	var inline inlineMetadata
 	f := fields{rest: e.in.dataFields(at)}
 	for f.next() {
@@ -217,9 +220,9 @@ func (e *encoder) appendData(dst []byte, at *location) []byte {
 		case from == to, plainSampleSize(f.raw) > 0:
 			dst = append(dst, f.raw...)
 		case f.number == seriesSamples:
-			dst = appendKnownFields(dst, seriesSamples, f.bytes, sampleSchemas[V1])
+			dst = appendKnownFields(dst, seriesSamples, f.bytes, sampleSchemas[common])
 		case f.number == from.histogramsField():
-			dst = appendKnownFields(dst, to.histogramsField(), f.bytes, histogramSchemas[V1])
+			dst = appendKnownFields(dst, to.histogramsField(), f.bytes, histogramSchemas[common])
 		}
 	}
 	// Only the last value of each field counts, and an earlier reference may be out of range.

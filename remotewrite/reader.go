@@ -100,35 +100,47 @@ type selection struct {
 	positions []uint16
 }
 
-// Terms sums the terms of those of the named labels that entry i has.
+// Terms sums the terms of those of the named labels that entry i has. The names must not change before Release.
 func (r *reader) Terms(i int, names []string) (sum uint64) {
 	at := &r.locations[i]
 	if len(names) == 0 || at.validity == dangling {
 		return 0
 	}
-	count := r.labels.load(at)
 	s := &r.selections[(at.layout+uint64(len(names)+3*len(names[0])))%uint64(len(r.selections))]
-	if s.layout != at.layout || !slices.Equal(s.names, names) {
-		s.layout, s.names, s.positions = at.layout, append(s.names[:0], names...), s.positions[:0]
-		for position := range uint16(count) {
-			if name, value, _ := r.labels.get(position); value != "" && slices.Contains(names, name) {
-				s.positions = append(s.positions, position)
-			}
-		}
+	if s.layout != at.layout || len(s.names) != len(names) || &s.names[0] != &names[0] {
+		r.locate(s, at, names)
 	}
+	if at.keptLabels > 0 && r.version == V1 {
+		kept := r.labels.kept[at.firstKept:]
+		for _, position := range s.positions {
+			sum += kept[position].term
+		}
+		return sum
+	}
+	r.labels.load(at)
 	for _, position := range s.positions {
 		sum += r.labels.term(int(position))
 	}
 	return sum
 }
 
+func (r *reader) locate(s *selection, at *location, names []string) {
+	if s.layout == at.layout && slices.Equal(s.names, names) {
+		return
+	}
+	s.layout, s.names, s.positions = at.layout, names, s.positions[:0]
+	for position := range uint16(r.labels.load(at)) {
+		if name, value, _ := r.labels.get(position); value != "" && slices.Contains(names, name) {
+			s.positions = append(s.positions, position)
+		}
+	}
+}
+
 // forget lets go of what the reader has borrowed from its callers.
 func (r *reader) forget() {
 	r.labels.forget()
 	for i := range r.selections {
-		s := &r.selections[i]
-		clear(s.names)
-		s.names = s.names[:0]
+		r.selections[i].names = nil
 	}
 }
 

@@ -47,6 +47,29 @@ func (m *message) Samples(dst []series.Sample, i int) []series.Sample {
 	return dst
 }
 
+// Last returns the last float sample of entry i, if it has one.
+func (m *message) Last(i int) (last series.Sample, ok bool) {
+	if last, ok = m.soleSample(i); !ok {
+		m.eachPoint(i, false, func(s series.Sample) { last, ok = s, true })
+	}
+	return last, ok
+}
+
+// StartTimestamp returns that of the first sample or histogram of a delta, or zero.
+// A delta has it in the field of 2.0, in either version.
+func (m *message) StartTimestamp(i int) int64 {
+	f := fields{rest: m.dataFields(&m.locations[i])}
+	for m.entries[i].Delta && f.next() {
+		switch f.number {
+		case seriesSamples:
+			return readPoint(f.bytes, sampleValue, sampleStart).Timestamp
+		case m.version.histogramsField():
+			return readPoint(f.bytes, histogramSum, histogramStart).Timestamp
+		}
+	}
+	return 0
+}
+
 // soleSample is the short way to what nearly every entry holds: one plain sample.
 func (m *message) soleSample(i int) (series.Sample, bool) {
 	if e := &m.entries[i]; e.Samples == 1 && e.Histograms == 0 {

@@ -23,6 +23,7 @@ const (
 
 	sampleValue     = 1
 	sampleTimestamp = 2
+	sampleStart     = 3
 
 	exemplarLabels    = 1
 	exemplarValue     = 2
@@ -32,6 +33,7 @@ const (
 	histogramSchema       = 4
 	histogramTimestamp    = 15
 	histogramCustomValues = 16
+	histogramStart        = 17
 
 	metadataType     = 1
 	v1MetadataFamily = 2
@@ -76,11 +78,11 @@ var (
 	v1MetadataSchema = schema{metadataType: varintField, v1MetadataFamily: stringField, v1MetadataHelp: stringField, v1MetadataUnit: stringField}
 
 	// In samples and histograms, 2.0 only adds a start timestamp after the last field of 1.0.
-	v2SampleSchema    = schema{sampleValue: doubleField, sampleTimestamp: varintField, 3: varintField}
+	v2SampleSchema    = schema{sampleValue: doubleField, sampleTimestamp: varintField, sampleStart: varintField}
 	v2HistogramSchema = schema{
 		1: varintField, 2: doubleField, histogramSum: doubleField, histogramSchema: varintField, 5: doubleField, 6: varintField, 7: doubleField,
 		8: spanField, 9: varintsField, 10: doublesField, 11: spanField, 12: varintsField, 13: doublesField,
-		14: varintField, histogramTimestamp: varintField, histogramCustomValues: doublesField, 17: varintField,
+		14: varintField, histogramTimestamp: varintField, histogramCustomValues: doublesField, histogramStart: varintField,
 	}
 	sampleSchemas    = [...]schema{V1: v2SampleSchema[:sampleTimestamp+1], V2: v2SampleSchema}
 	histogramSchemas = [...]schema{V1: v2HistogramSchema[:histogramCustomValues+1], V2: v2HistogramSchema}

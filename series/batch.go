@@ -37,6 +37,7 @@ type Reader interface {
 	// ReplicaLabels appends the replica labels, sorted.
 	ReplicaLabels(dst Labels, i int) Labels
 	// Terms sums the terms of those of the named labels that a valid entry has.
+	// The slice must not change during the write, and it is fastest to pass the same one.
 	Terms(i int, names []string) uint64
 	// AllTerms appends the terms of the labels, in any order, and may add others. Entries with the
 	// same layout have the same label names at the same positions. It checks nothing.
@@ -45,12 +46,16 @@ type Reader interface {
 	Type(i int) model.MetricType
 
 	Samples(dst []Sample, i int) []Sample
+	// Last returns the last float sample, if there is one.
+	Last(i int) (Sample, bool)
 	// Histograms appends the native histograms, which borrow nothing. It fails if one is invalid.
 	Histograms(dst []Histogram, i int) ([]Histogram, error)
 	// Exemplars appends the exemplars, without the labels that edit, which may be nil, removes or replaces.
 	Exemplars(dst []Exemplar, i int, edit *Edit) []Exemplar
 	// Timestamp is the time of the newest sample or histogram, or zero if there is none.
 	Timestamp(i int) int64
+	// StartTimestamp is when the rise in the first sample or histogram of a delta began, or zero if that is not known.
+	StartTimestamp(i int) int64
 	// OnlyStale reports whether there are samples or histograms, and all are stale markers.
 	OnlyStale(i int) bool
 }

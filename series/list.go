@@ -53,15 +53,21 @@ func (l *list) AllTerms(dst []uint64, i int) (terms []uint64, layout uint64) {
 }
 
 func (l *list) Samples(dst []Sample, i int) []Sample {
+	s, _ := l.Last(i)
+	return append(dst, s)
+}
+
+func (l *list) Last(i int) (Sample, bool) {
 	if l.OnlyStale(i) {
-		return append(dst, Sample{l.timestamp, math.Float64frombits(value.StaleNaN)})
+		return Sample{l.timestamp, math.Float64frombits(value.StaleNaN)}, true
 	}
-	return append(dst, Sample{Timestamp: l.timestamp})
+	return Sample{Timestamp: l.timestamp}, true
 }
 
 func (l *list) Timestamp(int) int64  { return l.timestamp }
 func (l *list) OnlyStale(i int) bool { return l.entries[i].Stale }
 
+func (*list) StartTimestamp(int) int64                               { return 0 }
 func (*list) Check(int) error                                        { return nil }
 func (*list) Type(int) model.MetricType                              { return model.MetricTypeUnknown }
 func (*list) Histograms(dst []Histogram, _ int) ([]Histogram, error) { return dst, nil }

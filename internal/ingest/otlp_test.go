@@ -251,3 +251,38 @@ func TestExportsThatGrowDoNotKeepEachOtherOut(t *testing.T) {
 		expectEmpty(t, h.gate)
 	})
 }
+
+func TestOnlyADeltaHasAStartWhichAlsoReachesAPeer(t *testing.T) {
+	export := sums(1, cumulative, delta)
+	metrics := export.Metrics().ResourceMetrics().At(0).ScopeMetrics().At(0).Metrics()
+	for _, m := range metrics.All() {
+		m.Sum().DataPoints().At(0).SetStartTimestamp(1.7e18)
+	}
+	m := metrics.AppendEmpty()
+	m.SetName("latency")
+	m.SetEmptyExponentialHistogram().SetAggregationTemporality(delta)
+	point := m.ExponentialHistogram().DataPoints().AppendEmpty()
+	point.SetStartTimestamp(1.6e18)
+	point.SetTimestamp(1.8e18)
+
+	var got []int64
+	o := options(nil)
+	note := func(req *remotewrite.Request) {
+		last, _ := req.Last(1)
+		got = append(got, req.StartTimestamp(0), req.StartTimestamp(1), req.StartTimestamp(2), last.Timestamp)
+	}
+	New(options(func(req *remotewrite.Request, from upstream.Sender) remotewrite.Answer {
+		note(req)
+		for _, v := range []remotewrite.Version{remotewrite.V1, remotewrite.V2} {
+			peer, err := o.Decoder.Decode(req.Only([]int{0, 1, 2}).Encode(v).Snappy, remotewrite.Format{Version: v, Relayed: true})
+			if err != nil {
+				t.Fatal(err)
+			}
+			note(peer)
+		}
+		return accept(req, from)
+	})).ServeHTTP(httptest.NewRecorder(), exportRequest(encoded(export, protobufType), protobufType, ""))
+	if want := slices.Repeat([]int64{0, 1.7e12, 1.6e12, 1.8e12}, 3); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}

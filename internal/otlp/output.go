@@ -94,15 +94,23 @@ func (o *output) tooLarge() error {
 	return fmt.Errorf("one of its series would take more than %d bytes", o.room())
 }
 
-func (o *output) sample(timestamp int64, value float64) {
-	b := o.series
-	b = append(b, tag(seriesSamples, protowire.BytesType), byte(10+protowire.SizeVarint(uint64(timestamp))), tag(sampleValue, protowire.Fixed64Type))
-	o.series = appendNumber(binary.LittleEndian.AppendUint64(b, math.Float64bits(value)), sampleTimestamp, uint64(timestamp))
+// sample and histogram leave out a start that is zero.
+func (o *output) sample(start, timestamp int64, value float64) {
+	b := append(o.series, tag(seriesSamples, protowire.BytesType), 0, tag(sampleValue, protowire.Fixed64Type))
+	b = appendNumber(binary.LittleEndian.AppendUint64(b, math.Float64bits(value)), sampleTimestamp, uint64(timestamp))
+	if start != 0 {
+		b = appendNumber(b, sampleStart, uint64(start))
+	}
+	b[len(o.series)+1] = byte(len(b) - len(o.series) - 2)
+	o.series = b
 }
 
-func (o *output) histogram(timestamp int64, h *histogram.Histogram) {
+func (o *output) histogram(start, timestamp int64, h *histogram.Histogram) {
 	wire := prompb.FromIntHistogram(timestamp, h)
 	message, _ := wire.Marshal() // It has no field that can fail.
+	if start != 0 {
+		message = protowire.AppendVarint(protowire.AppendTag(message, histogramStart, protowire.VarintType), uint64(start))
+	}
 	o.series = appendText(o.series, seriesHistograms, borrow(message))
 }
 

@@ -22,11 +22,11 @@ type point struct {
 }
 
 type scalars struct {
-	nanoseconds      int64
-	stale, hasSum    bool
-	value, sum       float64
-	count, zeroCount uint64
-	scale            int32
+	start, nanoseconds int64
+	stale, hasSum      bool
+	value, sum         float64
+	count, zeroCount   uint64
+	scale              int32
 }
 
 // buckets is one side of an exponential histogram.
@@ -50,6 +50,8 @@ func (p *point) read(r *reader, kind protowire.Number, data []byte) {
 	m := r.open("DataPoint", data)
 	for m.next() {
 		switch {
+		case m.number == pointStart:
+			p.start = int64(m.fixed64())
 		case m.number == pointTime:
 			p.nanoseconds = int64(m.fixed64())
 		case m.number == pointCount:
@@ -74,6 +76,8 @@ func (p *point) readNumber(r *reader, data []byte, keepsExemplars bool) {
 		switch m.number {
 		case numberAttributes:
 			p.attributes.add(&m)
+		case pointStart:
+			p.start = int64(m.fixed64())
 		case pointTime:
 			p.nanoseconds = int64(m.fixed64())
 		case numberDouble:

@@ -32,6 +32,7 @@ const (
 	dataIsMonotonic = 3
 
 	// In each kind of point. Number points have no count or sum.
+	pointStart = 2
 	pointTime  = 3
 	pointCount = 4
 	pointSum   = 5
@@ -105,6 +106,10 @@ const (
 	labelValue      = 2
 	sampleValue     = 1
 	sampleTimestamp = 2
+
+	// These two are from 2.0. Only deltas have them, which reach no storage.
+	sampleStart    = 3
+	histogramStart = 17
 
 	metadataType   = 1
 	metadataFamily = 2

@@ -41,11 +41,19 @@ func (t *translation) translatePoint(labels *shared) error {
 	if err := t.start(t.metric.name); err != nil {
 		return err
 	}
-	if t.out.histogram(milliseconds(p.nanoseconds), &t.native); len(t.out.series) > t.out.room() {
+	if t.out.histogram(t.startOfDelta(), milliseconds(p.nanoseconds), &t.native); len(t.out.series) > t.out.room() {
 		return t.out.tooLarge()
 	}
 	t.finish(&t.metric.description, p.exemplars.list)
 	return nil
+}
+
+// startOfDelta is zero for any other point, and for one that doesn't say.
+func (t *translation) startOfDelta() int64 {
+	if !t.metric.delta {
+		return 0
+	}
+	return max(0, milliseconds(t.point.start))
 }
 
 func (t *translation) start(metric string) error {
@@ -73,7 +81,7 @@ func (t *translation) floatSeries(metric string, value float64, exemplars []exem
 	if err := t.start(metric); err != nil {
 		return err
 	}
-	t.out.sample(milliseconds(t.point.nanoseconds), t.point.orStale(value))
+	t.out.sample(t.startOfDelta(), milliseconds(t.point.nanoseconds), t.point.orStale(value))
 	t.finish(&t.metric.description, exemplars)
 	return t.err
 }
@@ -173,7 +181,7 @@ func (t *translation) targetInfo() error {
 			}
 			t.targets[sample] = struct{}{}
 			t.out.series = t.out.series[:labelBytes]
-			t.out.sample(sample.timestamp, 1)
+			t.out.sample(0, sample.timestamp, 1)
 			t.finish(&targetDescription, nil)
 		}
 		t.spend(labelBytes)
