@@ -1,4 +1,4 @@
-// Bench plays the same requests through cardguard, vmagent and a bare relay, each
+// Bench plays the same requests through cardguard, vmagent and a relay that is the floor, each
 // alone on one core, checks what arrives, and prints the cost against the targets.
 //
 //	go run ./bench                                    # the whole table
@@ -29,9 +29,9 @@ import (
 )
 
 type options struct {
-	rows, only, corpus, profile, cardguard string
-	series, runs, warmSlices               int
-	slice                                  time.Duration
+	rows, only, corpus, profile, cardguard, relay string
+	series, runs, warmSlices                      int
+	slice                                         time.Duration
 }
 
 // A bench is one run of the benchmark.
@@ -61,6 +61,7 @@ func main() {
 	flag.StringVar(&o.corpus, "corpus", "", "a `folder` of scrape bodies named JOB.prom (default: generated ones)")
 	flag.StringVar(&o.profile, "profile", "", "a `folder` for cardguard's CPU and heap profiles; taking them costs a little CPU")
 	flag.StringVar(&o.cardguard, "cardguard", "", "the `binary` to measure (default: build it)")
+	flag.StringVar(&o.relay, "relay", "", "the `binary` of bench/relay (default: build it)")
 	flag.IntVar(&o.series, "series", 1_000_000, "the size of the fleet, rounded to whole clusters; the targets are for the default")
 	flag.IntVar(&o.runs, "runs", 1, "measure this many times, and show medians")
 	flag.IntVar(&o.warmSlices, "warm-slices", 0, "slices to let pass before measuring; after 5, memory has reached its level")
@@ -139,22 +140,26 @@ func (b *bench) prepare(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if b.cardguard == "" {
-		b.cardguard, err = b.build(ctx, "cmd/cardguard")
-		return err
-	}
-	b.cardguard, err = filepath.Abs(b.cardguard)
+	b.cardguard, err = b.binary(ctx, b.cardguard, "cmd/cardguard")
 	return err
 }
 
-// build compiles a program of this module, once.
-func (b *bench) build(ctx context.Context, folder string) (string, error) {
+// binary compiles a program of this module, once, unless one is given. The floor gets the compiler's profile too.
+func (b *bench) binary(ctx context.Context, given, folder string) (string, error) {
+	if given != "" {
+		return filepath.Abs(given)
+	}
 	binary := filepath.Join(b.dir, filepath.Base(folder))
 	if _, err := os.Stat(binary); err == nil {
 		return binary, nil
 	}
-	output, err := exec.CommandContext(ctx, "go", "build", "-o", binary, "github.com/cardguard/cardguard/"+folder).CombinedOutput()
+	root, err := exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}").Output()
 	if err != nil {
+		return "", fmt.Errorf("finding the module, in which the benchmark must run: %w", err)
+	}
+	build := exec.CommandContext(ctx, "go", "build", "-pgo=cmd/cardguard/default.pgo", "-o", binary, "./"+folder)
+	build.Dir = strings.TrimSpace(string(root))
+	if output, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("building %s: %w\n%s", folder, err, output)
 	}
 	return binary, nil

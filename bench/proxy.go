@@ -79,7 +79,7 @@ func (b *bench) start(ctx context.Context, p proxy, w *workload, sinkURL string)
 	var args []string
 	switch p.program {
 	case relay:
-		binary, err = b.build(ctx, "bench/relay")
+		binary, err = b.binary(ctx, b.relay, "bench/relay")
 		args = []string{write, sinkURL}
 	case vmagent:
 		binary, err = tool(vmagent)

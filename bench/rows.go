@@ -34,7 +34,7 @@ var rows = []row{
 	{"tenants", besideUsual("1,000 tenants", 1.25, recipe{name: "tenants", cost: 1.25, shape: fixed(load.Shape{Tenants: 1000})})},
 	{"teams", manyTeams},
 	{"zstd", besideLimiter("zstd and unsorted labels", 2, recipe{name: "zstd", cost: 2, shape: fixed(load.Shape{Zstd: true, Unsorted: true})})},
-	{"otlp", besideLimiter("OTLP sums in gzip", 2, recipe{name: "otlp", cost: 3, shape: fixed(load.Shape{OTLP: true})})},
+	{"otlp", overOTLP},
 	{"small", besideLimiter("100 samples a request", 1.7, recipe{name: "small", cost: 2.5, shape: fixed(load.Shape{Batch: 100})})},
 	{"long-values", besideLimiter("Long values: two more of 500 bytes, a fifth of the series", 0, longValues)},
 	{"thirty-labels", besideLimiter("Thirty labels a series, a fifth of the series", 0, thirtyLabels)},
@@ -44,7 +44,6 @@ var rows = []row{
 	{"merge-slow", slowStorage},
 	{"rewritten", manyRewritten},
 	{"large", tenfold},
-	{"advice", advice},
 	{"flood", flood},
 	{"analyze", analyze},
 }
@@ -119,22 +118,39 @@ func besideUsual(path string, times float64, r recipe) func(context.Context, *be
 
 func steady(ctx context.Context, b *bench) error {
 	_, theirs := b.passing(usualRequests)
-	if err := b.compare(ctx, "Counting and two limits, nothing refused", b.usual(), theirs, timesFaster(4, 110)); err != nil {
+	if err := b.compareAboveFloor(ctx, "Counting and two limits, nothing refused", b.usual(), theirs, timesFaster(4, 110)); err != nil || b.only != "" {
 		return err
 	}
-	return b.besideFloor(ctx, b.usual(), proxy{program: relay, title: "a bare relay"})
+	bare := b.usual()
+	bare.name, bare.proxy = "bare-relay", proxy{program: relay, title: "a bare relay", args: []string{"-bare"}}
+	return b.compare(ctx, "The same, beside a relay that opens nothing", b.usual(), bare, timesTheCPU(0))
 }
 
-// besideFloor compares a trial with a relay that passes all of the same requests.
-func (b *bench) besideFloor(ctx context.Context, ours trial, floor proxy) error {
-	if b.only != "" {
-		return nil
+// compareAboveFloor adds a second line for the relay, which with these flags does the least that the job needs.
+// It gets the same rules and requests as ours, and must deliver the same.
+func (b *bench) compareAboveFloor(ctx context.Context, path string, ours, theirs trial, judge func(ours, theirs result) []check, flags ...string) error {
+	if err := b.compare(ctx, path, ours, theirs, judge); err != nil || b.only != "" {
+		return err
 	}
-	theirs := trial{name: ours.name + "-relay", workload: ours.workload, proxy: floor, want: exactly(ours.fleet.Len())}
-	return b.compare(ctx, "The same, beside the floor", ours, theirs, timesTheCPU(0))
+	floor := ours
+	floor.name, floor.proxy = ours.name+"-floor", proxy{program: relay, title: "the floor", rules: ours.proxy.rules, args: flags}
+	return b.compare(ctx, "The same, beside the floor", ours, floor, func(ours, floor result) []check {
+		best := faster(floor, b.results[theirs.name], 0)
+		best.figure = "the floor has " + best.figure + " of vmagent"
+		return []check{costlier(ours, floor, 0), best}
+	})
 }
 
-var recompressing = proxy{program: relay, title: "a relay that only compresses again", args: []string{"-recompress"}}
+// Flags of the relay.
+const floorRules = "-rules=" + rulesFile
+
+func floorLimit(maxSeries int) string { return fmt.Sprint("-max-series=", maxSeries) }
+func floorMerging(w *workload) string { return fmt.Sprint("-merge-every=", w.interval()) }
+
+func overOTLP(ctx context.Context, b *bench) error {
+	ours, theirs := b.passing(recipe{name: "otlp", cost: 2.5, shape: fixed(load.Shape{OTLP: true})})
+	return b.compareAboveFloor(ctx, "OTLP sums in gzip", ours, theirs, timesFaster(2, 0))
+}
 
 func clustered(ctx context.Context, b *bench) error {
 	return b.compare(ctx, "Clustered, steady", withValkey(b.usual()), b.usual(), timesTheCPU(1.25))

@@ -33,10 +33,7 @@ func tenthRefused(ctx context.Context, b *bench) error {
 	about.most.Plain += w.fleet.Len() / 100
 	ours := trial{name: "refused", workload: w, proxy: tightLimits(w.fleet.Len(), early), want: exactly(early)}
 	theirs := trial{name: "refused-vmagent", workload: w, proxy: limiter(early), want: about}
-	if err := b.compare(ctx, "A tenth of the series refused", ours, theirs, timesFaster(2.5, 0)); err != nil {
-		return err
-	}
-	return b.besideFloor(ctx, ours, recompressing)
+	return b.compareAboveFloor(ctx, "A tenth of the series refused", ours, theirs, timesFaster(2.5, 0), floorLimit(early))
 }
 
 // exploding returns the trials in which every series is new, and the limit has been full since the first scrape.
@@ -44,18 +41,20 @@ func (b *bench) exploding(r recipe) (ours, theirs trial) {
 	perScrape := b.workload(usualRequests).fleet.Len()
 	r.cost, r.scrapes = 2, 6
 	r.shape = fixed(load.Shape{OnlyFresh: true, Fresh: func(int) int { return perScrape }})
-	w, limit := b.workload(r), perScrape/10
+	w, limit := b.workload(r), b.explosionLimit()
 	// Room that was reserved for a histogram's parts can still come free.
 	ours = trial{name: r.name, workload: w, proxy: tightLimits(perScrape, limit), want: delivery{most: load.Delivered{Plain: limit / 100}}}
 	theirs = trial{name: r.name + "-vmagent", workload: w, proxy: limiter(limit), want: delivery{most: load.Delivered{Plain: perScrape / 100}}}
 	return ours, theirs
 }
 
+func (b *bench) explosionLimit() int { return b.workload(usualRequests).fleet.Len() / 10 }
+
 var wholeFleet = recipe{name: "explosion"}
 
 func explosion(ctx context.Context, b *bench) error {
 	ours, theirs := b.exploding(wholeFleet)
-	return b.compare(ctx, "An explosion: every series new and refused", ours, theirs, timesFaster(2, 0))
+	return b.compareAboveFloor(ctx, "An explosion: every series new and refused", ours, theirs, timesFaster(2, 0), floorLimit(b.explosionLimit()))
 }
 
 func clusteredExplosion(ctx context.Context, b *bench) error {
@@ -66,7 +65,7 @@ func clusteredExplosion(ctx context.Context, b *bench) error {
 // oneExplosion is the commoner kind, in which all the new series are of one metric.
 func oneExplosion(ctx context.Context, b *bench) error {
 	ours, theirs := b.exploding(recipe{name: "one-explosion", jobs: []fleet.Job{largestPlainMetric(b.jobs)}})
-	return b.compare(ctx, "An explosion of one metric", ours, theirs, timesFaster(2, 0))
+	return b.compareAboveFloor(ctx, "An explosion of one metric", ours, theirs, timesFaster(2, 0), floorLimit(b.explosionLimit()))
 }
 
 // largestPlainMetric returns a job with just the largest metric that is no histogram or summary.

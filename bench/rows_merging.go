@@ -32,9 +32,9 @@ func merged(ctx context.Context, b *bench) error {
 		program: vmagent, title: "vmagent's stream aggregation", args: []string{"-remoteWrite.streamAggr.config=" + rulesFile},
 		rules: fmt.Sprintf(`[{match: '{job="cadvisor"}', interval: %ds, without: [instance], outputs: [total]}]`, seconds),
 	}}
-	return b.compare(ctx, "Dropping `instance` from cAdvisor, merged", ours, theirs, func(ours, theirs result) []check {
+	return b.compareAboveFloor(ctx, "Dropping `instance` from cAdvisor, merged", ours, theirs, func(ours, theirs result) []check {
 		return timesFaster(3, float64(theirs.peakBytes>>20))(ours, theirs)
-	})
+	}, floorRules, floorMerging(w))
 }
 
 // mergedExplosion gives one metric a new source for each of its series at every scrape.
@@ -52,7 +52,8 @@ func mergedExplosion(ctx context.Context, b *bench) error {
 		program: vmagent, title: "vmagent's stream aggregation", args: []string{"-remoteWrite.streamAggr.config=" + rulesFile},
 		rules: "[{interval: 1s, without: [" + load.FreshLabel + "], outputs: [total]}]",
 	}}
-	return b.compare(ctx, "An explosion under `drop_labels`: every series a new source", ours, theirs, timesFaster(2, 0))
+	return b.compareAboveFloor(ctx, "An explosion under `drop_labels`: every series a new source", ours, theirs, timesFaster(2, 0),
+		"-drop-label="+load.FreshLabel, floorMerging(w))
 }
 
 // slowStorage runs at the real pace. The guard keeps up if no sender is turned away, and every merged sample arrives in time.

@@ -10,7 +10,7 @@ import (
 func firstScrape(ctx context.Context, b *bench) error {
 	ours, theirs := b.passing(recipe{name: "first", cost: 4, scrapes: 1})
 	ours.cold = true
-	return b.compare(ctx, "The first scrape: every series new and admitted", ours, theirs, timesFaster(1, 0))
+	return b.compareAboveFloor(ctx, "The first scrape: every series new and admitted", ours, theirs, timesFaster(1, 0))
 }
 
 // v2FromTheStart measures a slice that begins with the first scrape, so one sample in twenty is of a new series.
@@ -27,5 +27,5 @@ func churn(ctx context.Context, b *bench) error {
 	// vmagent's limiter counts the series of an hour.
 	room := (3 + ours.warmSlices) * ours.fleet.Len()
 	ours.proxy, theirs.proxy = guardWith(roomyLimits(room)), limiter(room)
-	return b.compare(ctx, "A twentieth of the series replaced in each scrape", ours, theirs, timesFaster(4, 0))
+	return b.compareAboveFloor(ctx, "A twentieth of the series replaced in each scrape", ours, theirs, timesFaster(4, 0))
 }

@@ -29,11 +29,8 @@ func relabelled(ctx context.Context, b *bench) error {
 
 	ours := guardWith("rewrites:\n  - name: three\n    relabel_configs: " + relabelConfigs)
 	theirs := proxy{program: vmagent, title: "vmagent, the same rules", rules: relabelConfigs, args: []string{"-remoteWrite.relabelConfig=" + rulesFile}}
-	t := trial{name: "relabel", workload: w, proxy: ours, want: want}
-	if err := b.compare(ctx, "Three relabel rules", t, trial{name: "relabel-vmagent", workload: w, proxy: theirs, want: want}, timesFaster(2, 140)); err != nil {
-		return err
-	}
-	return b.besideFloor(ctx, t, recompressing)
+	return b.compareAboveFloor(ctx, "Three relabel rules", trial{name: "relabel", workload: w, proxy: ours, want: want},
+		trial{name: "relabel-vmagent", workload: w, proxy: theirs, want: want}, timesFaster(2, 140), floorRules)
 }
 
 // manyRules gives each of the 500 largest metrics a limit of its own.

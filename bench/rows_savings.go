@@ -133,7 +133,8 @@ func recommended(ctx context.Context, b *bench) error {
 		program: vmagent, title: "vmagent, the nearest relabelling and aggregation", rules: string(aggregations),
 		args: []string{"-remoteWrite.relabelConfig=" + relabelling, "-remoteWrite.streamAggr.config=" + rulesFile},
 	}, want: delivery{least: load.Delivered{Plain: untouched * 8 / 10}, most: load.Delivered{Plain: 2 * (untouched + merged)}}}
-	return b.compare(ctx, fmt.Sprintf("%d recommended rules, enforced", len(advice.Proposals)), ours, theirs, timesFaster(2, 0))
+	return b.compareAboveFloor(ctx, fmt.Sprintf("%d recommended rules, enforced", len(advice.Proposals)), ours, theirs, timesFaster(2, 0),
+		floorRules, floorMerging(w))
 }
 
 // forVMAgent returns the same drops in four steps. Its aggregations have no exceptions, so each metric gets one, with all the labels that a rule keeps.
@@ -179,32 +180,21 @@ func forVMAgent(rules *policy.Rules, seconds int) (relabelling, aggregation []by
 	return relabelling, []byte("[" + strings.Join(aggregations, ",\n") + "]")
 }
 
+const adviceQueries = 10_000
+
 // advice times "recommend --url" against a guard that has no queries of its own, and holds the prediction against a count.
-func advice(ctx context.Context, b *bench) error {
-	const count = 10_000
-	queries, err := b.writeQueries(b.jobs, count)
+func (b *bench) advice(ctx context.Context, s *session, f *fleet.Fleet) ([]check, error) {
+	queries, err := b.writeQueries(b.jobs, adviceQueries)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	t, _ := b.passing(recipe{name: "large", size: 10})
-	var checks []check
-	t.name, t.watch = "advice", func(ctx context.Context, s *session) (func(*result) error, error) {
-		return func(*result) error {
-			start := time.Now()
-			predicted, rules, err := b.recommend(ctx, "--queries="+queries, "--url="+s.webURL)
-			if err != nil {
-				return err
-			}
-			took := time.Since(start)
-			untouched, merged := outcome(t.fleet, rules)
-			saved := float64(t.fleet.Len() - untouched - merged)
-			checks = []check{atMost("%.1f s", took.Seconds(), 5), atMost("the saving off by %.1f%%", 100*math.Abs(float64(predicted.SeriesSaved)/saved-1), 5)}
-			return nil
-		}, nil
+	start := time.Now()
+	predicted, rules, err := b.recommend(ctx, "--queries="+queries, "--url="+s.webURL)
+	if err != nil {
+		return nil, err
 	}
-	if _, err := b.measure(ctx, t); err != nil {
-		return err
-	}
-	b.add(fmt.Sprintf("`recommend --url`: %d queries, %.1f million series", count, float64(t.fleet.Len())/1e6), result{}, result{}, checks...)
-	return nil
+	took := time.Since(start)
+	untouched, merged := outcome(f, rules)
+	saved := float64(f.Len() - untouched - merged)
+	return []check{atMost("%.1f s", took.Seconds(), 5), atMost("the saving off by %.1f%%", 100*math.Abs(float64(predicted.SeriesSaved)/saved-1), 5)}, nil
 }

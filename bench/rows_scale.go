@@ -11,7 +11,15 @@ import (
 func tenfold(ctx context.Context, b *bench) error {
 	usual := b.usual()
 	large, _ := b.passing(recipe{name: "large", size: 10})
-	large.watch = timeReads(large.slice / 40)
+	var reads, advice []check
+	large.watch = func(ctx context.Context, s *session) (func(*result) error, error) {
+		return func(*result) (err error) {
+			if reads, err = timeReads(ctx, s, large.slice/40); err == nil {
+				advice, err = b.advice(ctx, s, large.fleet)
+			}
+			return err
+		}, nil
+	}
 	further := float64(large.fleet.Len() - usual.fleet.Len())
 	size := fmt.Sprintf("%.1f million series", float64(large.fleet.Len())/1e6)
 
@@ -21,11 +29,8 @@ func tenfold(ctx context.Context, b *bench) error {
 	if err != nil {
 		return err
 	}
-	var checks []check
-	for i, took := range b.results[large.name].reads {
-		checks = append(checks, atMost("`"+readPaths[i]+"` %.1f ms", took.Seconds()*1000, 100))
-	}
-	b.add("The slowest of five reads at "+size, result{}, result{}, checks...)
+	b.add("The slowest of five reads at "+size, result{}, result{}, reads...)
+	b.add(fmt.Sprintf("`recommend --url` with %d queries at %s", adviceQueries, size), result{}, result{}, advice...)
 	return nil
 }
 

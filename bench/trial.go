@@ -59,8 +59,6 @@ type result struct {
 	p99         time.Duration
 	samples     int
 	elapsed     time.Duration
-	// reads is the slowest answer of each of readPaths.
-	reads []time.Duration
 	// note holds figures that only one row has.
 	note string
 }

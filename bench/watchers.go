@@ -39,25 +39,21 @@ func (b *bench) profiler(t trial) watcher {
 	}
 }
 
-// timeReads reads from the guard after the measured scrapes, and keeps the slowest
-// answers. A pause before each path keeps it from using what another made ready.
-func timeReads(pause time.Duration) watcher {
-	return func(ctx context.Context, s *session) (func(*result) error, error) {
-		return func(r *result) error {
-			r.reads = make([]time.Duration, len(readPaths))
-			for i, path := range readPaths {
-				sleep(ctx, pause)
-				for range 5 {
-					began := time.Now()
-					if _, err := fetch(ctx, http.MethodGet, s.webURL+path); err != nil {
-						return err
-					}
-					r.reads[i] = max(r.reads[i], time.Since(began))
-				}
+// timeReads checks the slowest answer to each path. A pause before each keeps it from using what another made ready.
+func timeReads(ctx context.Context, s *session, pause time.Duration) (checks []check, _ error) {
+	for _, path := range readPaths {
+		sleep(ctx, pause)
+		var slowest time.Duration
+		for range 5 {
+			began := time.Now()
+			if _, err := fetch(ctx, http.MethodGet, s.webURL+path); err != nil {
+				return nil, err
 			}
-			return nil
-		}, nil
+			slowest = max(slowest, time.Since(began))
+		}
+		checks = append(checks, atMost("`"+path+"` %.1f ms", slowest.Seconds()*1000, 100))
 	}
+	return checks, nil
 }
 
 // disturb reads everything and reloads changed rules during the measured scrapes.

@@ -1,68 +1,98 @@
-// Relay passes each write on without looking at it: the floor for any proxy built on net/http.
+// Relay is the floor of the benchmark: a proxy that does the least work that a job needs,
+// in the cheapest way that we know. It counts nothing, expires nothing, checks no label,
+// knows no histogram or tenant, and is not fit for use.
 //
-// With -recompress it also decompresses the body and compresses it again, which is
-// the floor for any that drops or changes a series.
+// With -bare it passes each body on unopened. Otherwise it decompresses, hashes and looks up
+// every series, and inserts and journals the new ones. The other flags add a job to that.
 //
-//	relay [-recompress] LISTEN-ADDRESS UPSTREAM-URL
+//	relay [flags] LISTEN-ADDRESS UPSTREAM-URL
 package main
 
 import (
 	"bytes"
 	"flag"
 	"log"
+	"log/slog"
+	"math"
+	"net"
 	"net/http"
+	"os"
 	"sync"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/cardguard/cardguard/internal/ingest"
+	"github.com/cardguard/cardguard/internal/otlp"
+	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/internal/util/socket"
+	"github.com/cardguard/cardguard/policy"
+	"github.com/cardguard/cardguard/remotewrite"
+	"github.com/cardguard/cardguard/series"
 )
 
-type buffers struct {
-	received          bytes.Buffer
-	plain, compressed []byte
+func main() {
+	f := &floor{hasher: series.NewHasher(1), merged: new(remotewrite.Builder)}
+	isBare := flag.Bool("bare", false, "pass each body on unopened")
+	rules := flag.String("rules", "", "drop and edit series as the rewrites in this `file` say")
+	dropLabel := flag.String("drop-label", "", "remove this `label` from every series, without asking any rule")
+	flag.IntVar(&f.maxSeries, "max-series", math.MaxInt, "drop new series beyond so many")
+	flag.DurationVar(&f.interval, "merge-every", 0, "add up the edited series as counters, and send each total once in this time")
+	if flag.Parse(); flag.NArg() != 2 {
+		log.Fatal("usage: relay [flags] LISTEN-ADDRESS UPSTREAM-URL")
+	}
+	f.storage = must(upstream.New(upstream.Options{URL: flag.Arg(1)}))
+	f.journal = must(os.Create("journal"))
+	if *rules != "" {
+		f.planner = must(policy.Parse(policy.File{Name: *rules, Content: must(os.ReadFile(*rules))})).For("")
+	}
+	if *dropLabel != "" {
+		f.edits = []*series.Edit{{Remove: []string{*dropLabel}}}
+	}
+
+	var handler http.Handler = ingest.New(ingest.Options{
+		Writer: f, Decoder: remotewrite.NewDecoder(remotewrite.Options{Hasher: f.hasher}), OTLP: otlp.DefaultConfig(),
+		Memory: 1 << 30, MaxBodyBytes: remotewrite.DefaultMaxDecodedBytes, Logger: slog.Default(),
+	})
+	if *isBare {
+		handler = bare{f.storage}
+	}
+	http.Handle("POST /", handler)
+	http.HandleFunc("GET /-/ready", func(http.ResponseWriter, *http.Request) {})
+	log.Fatal(http.Serve(quietListener{must(net.Listen("tcp", flag.Arg(0))).(*net.TCPListener)}, nil))
 }
 
-func main() {
-	recompress := flag.Bool("recompress", false, "decompress each body, and compress it again")
-	if flag.Parse(); flag.NArg() != 2 {
-		log.Fatal("usage: relay [-recompress] LISTEN-ADDRESS UPSTREAM-URL")
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
 	}
-	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 16}}
-	pool := sync.Pool{New: func() any { return new(buffers) }}
-	forward := func(r *http.Request) (status int, err error) {
-		b := pool.Get().(*buffers)
-		defer pool.Put(b)
-		b.received.Reset()
-		if _, err := b.received.ReadFrom(r.Body); err != nil {
-			return 0, err
-		}
-		body := b.received.Bytes()
-		if *recompress {
-			if b.plain, err = s2.Decode(b.plain[:cap(b.plain)], body); err != nil {
-				return 0, err
-			}
-			b.compressed = s2.EncodeSnappy(b.compressed[:cap(b.compressed)], b.plain)
-			body = b.compressed
-		}
-		out, err := http.NewRequestWithContext(r.Context(), http.MethodPost, flag.Arg(1), bytes.NewReader(body))
-		if err != nil {
-			return 0, err
-		}
-		out.Header = r.Header
-		resp, err := client.Do(out)
-		if err != nil {
-			return 0, err
-		}
-		return resp.StatusCode, resp.Body.Close()
-	}
+	return value
+}
 
-	http.HandleFunc("GET /-/ready", func(http.ResponseWriter, *http.Request) {})
-	http.HandleFunc("POST /api/v1/write", func(w http.ResponseWriter, r *http.Request) {
-		status, err := forward(r)
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		w.WriteHeader(status)
-	})
-	log.Fatal(http.ListenAndServe(flag.Arg(0), nil))
+type quietListener struct{ *net.TCPListener }
+
+func (l quietListener) Accept() (net.Conn, error) {
+	c, err := l.AcceptTCP()
+	if err != nil {
+		return nil, err
+	}
+	return socket.Quiet(c), nil
+}
+
+type bare struct{ storage upstream.Storage }
+
+// unopened is a body in 1.0.
+type unopened struct{ bytes.Buffer }
+
+func (*unopened) Native() remotewrite.Version { return remotewrite.V1 }
+
+func (u *unopened) Encode(remotewrite.Version) remotewrite.Body {
+	return remotewrite.Body{Snappy: u.Bytes()}
+}
+
+var bodies = sync.Pool{New: func() any { return new(unopened) }}
+
+func (b bare) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body := bodies.Get().(*unopened)
+	defer bodies.Put(body)
+	body.Reset()
+	must(body.ReadFrom(r.Body))
+	w.WriteHeader(b.storage.Send(r.Context(), body, upstream.Sender{}).Status)
 }
