@@ -3,8 +3,10 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"reflect"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -177,14 +179,37 @@ func TestAnExplodingAttributeIsBlamedAndItsRuleKeepsTheRate(t *testing.T) {
 	}
 }
 
+// Points a second apart give target_info two samples, and Prometheus refuses the first when it comes again.
+func TestARepeatedExportOfDeltasIsAnsweredAsOverADirectConnection(t *testing.T) {
+	t.Parallel()
+	storage := harness.StartStorage(t)
+	direct := harness.StartPrometheus(t, "", "--web.enable-otlp-receiver", "--enable-feature=otlp-deltatocumulative")
+	guard := harness.StartGuard(t, harness.GuardOptions{Upstream: storage.WriteURL})
+	now := time.Now().Truncate(time.Second)
+	export := fmt.Sprintf(`{"resourceMetrics": [{
+		"resource": {"attributes": [{"key": "service.name", "value": {"stringValue": "shop"}}, {"key": "zone", "value": {"stringValue": "a"}}]},
+		"scopeMetrics": [{"metrics": [
+			{"name": "orders", "sum": {"aggregationTemporality": 1, "isMonotonic": true, "dataPoints": [{"timeUnixNano": "%d", "asInt": "3"}]}},
+			{"name": "carts", "gauge": {"dataPoints": [{"timeUnixNano": "%d", "asInt": "5"}]}}
+		]}]}]}`, now.Add(-time.Second).UnixNano(), now.UnixNano())
+	for _, url := range []string{direct.OTLPURL(), direct.OTLPURL(), guard.OTLPURL(), guard.OTLPURL()} {
+		answer, err := http.Post(url, "application/json", strings.NewReader(export))
+		harness.Check(t, err)
+		if answer.Body.Close(); answer.StatusCode != http.StatusOK {
+			t.Errorf("%s answered %d", url, answer.StatusCode)
+		}
+	}
+	for query, want := range map[string]float64{"orders_total": 3, "carts": 5, "count_over_time(target_info[5m])": 2} {
+		harness.Eventually(t, "it is stored once", func() error { return equal(query, storage.Value(query, time.Now()), want) })
+	}
+}
+
 // One of the two guards relays to the other. The shop that exports to both sends everything twice.
 func TestDeltasBecomeTotalsAndARepeatCountsOnce(t *testing.T) {
 	t.Parallel()
 	storage := harness.StartStorage(t)
 	guards := startFleet(t, 2, harness.StartValkey(t).URL, harness.GuardOptions{
 		Upstream: storage.WriteURL, Window: 20 * time.Second,
-		// It may have two samples in an export, and Prometheus refuses the first when it comes again.
-		Rules: `rewrites: [{name: info, match: '{__name__="target_info"}', drop: true}]`,
 	})
 	guards.awaitWhole(t)
 	first, second := guards[0].OTLPURL(), guards[1].OTLPURL()

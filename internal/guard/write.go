@@ -93,9 +93,9 @@ func (w *write) edit() {
 
 // forward gives the sources to the aggregator, and what is then left to the upstream.
 func (w *write) forward(ctx context.Context) remotewrite.Answer {
-	t, answer := w.tenant, remotewrite.Answer{Status: http.StatusNoContent}
+	t := w.tenant
 	if w.Request.IsEmpty() && w.RelayedSamples == 0 {
-		return answer // dropped series say nothing about the upstream
+		return remotewrite.Answer{Status: http.StatusNoContent} // dropped series say nothing about the upstream
 	}
 	t.clock.Waiting(1)
 	defer t.clock.Waiting(-1)
@@ -105,12 +105,37 @@ func (w *write) forward(ctx context.Context) remotewrite.Answer {
 			return failure
 		}
 	}
-	if !w.Request.IsEmpty() {
-		answer = t.guard.opts.Storage.Send(ctx, w.Request, w.From)
+	answer := w.send(ctx)
+	if (answer.Status == http.StatusBadRequest || answer.Status == http.StatusConflict) && w.dropTargetInfoOfDeltas() {
+		answer = w.send(ctx)
 	}
 	t.clock.Answered(answer.Retryable())
 	return answer
 }
+
+func (w *write) send(ctx context.Context) remotewrite.Answer {
+	if w.Request.IsEmpty() {
+		return remotewrite.Answer{Status: http.StatusNoContent}
+	}
+	return w.tenant.guard.opts.Storage.Send(ctx, w.Request, w.From)
+}
+
+// dropTargetInfoOfDeltas reports whether there was any. It spans the points of an OTLP export, so
+// for one that is repeated or late it is out of order, which must not cost the other series. A storage
+// that adds up deltas itself leaves such points out before it makes target_info.
+func (w *write) dropTargetInfoOfDeltas() bool {
+	req, before := w.Request, w.Request.Kept()
+	if slices.ContainsFunc(req.Entries, isDelta) {
+		for i := range req.Entries {
+			if req.Metric(i) == "target_info" {
+				req.Drop(i)
+			}
+		}
+	}
+	return req.Kept() != before
+}
+
+func isDelta(e series.Entry) bool { return e.Delta }
 
 // commit does what had to wait for the upstream's answer, and completes that answer.
 func (w *write) commit(answer remotewrite.Answer) remotewrite.Answer {
@@ -195,7 +220,7 @@ func (g *Guard) turnAway(req *remotewrite.Request, from upstream.Sender, answer 
 func (g *Guard) writeWithoutTenant(ctx context.Context, req *remotewrite.Request, from upstream.Sender) remotewrite.Answer {
 	g.tenantsFullAt.Store(g.opts.Now().UnixNano())
 	if slices.ContainsFunc(g.currentRules().For(from.Tenant).Rules(), func(r *policy.Rule) bool { return !r.DryRun }) ||
-		slices.ContainsFunc(req.Entries, func(e series.Entry) bool { return e.Delta }) {
+		slices.ContainsFunc(req.Entries, isDelta) {
 		return g.turnAway(req, from, stage.Unavailable("no room for a new tenant under --memory.limit"))
 	}
 	answer := g.opts.Storage.Send(ctx, req, from)
