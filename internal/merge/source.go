@@ -78,7 +78,7 @@ func (b *Batch) Clear() {
 	clear(b.offered[:cap(b.offered)])
 	clear(b.forwarded[:cap(b.forwarded)])
 	*b = Batch{
-		Sources: b.Sources[:0], Ended: b.Ended[:0], layout: sourceLayout{changed: b.layout.changed[:0]},
+		Sources: b.Sources[:0], Ended: b.Ended[:0], layout: sourceLayout{names: b.layout.names[:0]},
 		samples: b.samples, offered: b.offered, forwarded: b.forwarded,
 	}
 }
@@ -133,6 +133,8 @@ type sourceLayout struct {
 	// changed names the labels that the edit removes or sets, and set sums the new terms.
 	changed []string
 	set     series.ID
+	// names holds the changed of this write.
+	names []string
 	// needsLabels is true if the edit changes the name or a bound.
 	needsLabels bool
 	kind        series.PartKind
@@ -146,16 +148,24 @@ var (
 	quantileLabel = []string{series.QuantileLabel}
 )
 
-func (s *sourceLayout) describe(h series.Hasher, source *Source) {
-	*s = sourceLayout{metric: source.Metric, editID: source.EditID, changed: s.changed[:0]}
-	if source.Edit != nil {
-		s.changed, s.set = append(s.changed, source.Edit.Remove...), h.ID(source.Edit.Set)
-		for _, l := range source.Edit.Set {
-			s.changed = append(s.changed, l.Name)
+// describeEdit leaves the names of earlier edits as they are, as [series.Reader.Terms] asks.
+func (s *sourceLayout) describeEdit(h series.Hasher, source *Source) {
+	s.editID, s.changed, s.set = source.EditID, nil, 0
+	if edit := source.Edit; edit != nil && len(edit.Set) == 0 {
+		s.changed = edit.Remove
+	} else if edit != nil {
+		from := len(s.names)
+		s.names = append(s.names, edit.Remove...)
+		for _, l := range edit.Set {
+			s.names = append(s.names, l.Name)
 		}
+		s.changed, s.set = s.names[from:], h.ID(edit.Set)
 	}
-	s.needsLabels = s.metric == "" || slices.Contains(s.changed, series.NameLabel) || slices.ContainsFunc(s.changed, series.IsBoundLabel)
+	s.needsLabels = slices.Contains(s.changed, series.NameLabel) || slices.ContainsFunc(s.changed, series.IsBoundLabel)
+}
 
+func (s *sourceLayout) describeMetric(h series.Hasher, metric string) {
+	s.metric, s.kind = metric, series.NotAPart
 	family, isBucket := strings.CutSuffix(s.metric, "_bucket")
 	s.bounds = bucketLabels
 	if !isBucket {
@@ -173,10 +183,13 @@ func (s *sourceLayout) describe(h series.Hasher, source *Source) {
 func (b *Batch) identify(h series.Hasher, s *Source) {
 	layout, id := &b.layout, b.Entries[s.Entry].ID
 	s.last, s.hasSample = b.newest(s.Entry)
-	if layout.editID != s.EditID || layout.metric != s.Metric || s.Metric == "" {
-		layout.describe(h, s)
+	if layout.editID != s.EditID || s.EditID == 0 {
+		layout.describeEdit(h, s)
 	}
-	if layout.needsLabels {
+	if layout.metric != s.Metric {
+		layout.describeMetric(h, s.Metric)
+	}
+	if layout.needsLabels || s.Metric == "" {
 		forwarded := b.labelsOf(s)
 		s.identity = identityOf(h, id, b.offered, forwarded)
 		return
@@ -232,10 +245,7 @@ func (b *Batch) newest(entry int) (last series.Sample, ok bool) {
 		}
 		return last, true
 	}
-	if b.samples = b.Samples(b.samples[:0], entry); len(b.samples) == 0 {
-		return last, false
-	}
-	return b.samples[len(b.samples)-1], true
+	return b.Last(entry)
 }
 
 var staleMarker = math.Float64frombits(value.StaleNaN)

@@ -131,3 +131,15 @@ func TestABoundKeepsItsSpellingWhenItsSourceIsGone(t *testing.T) {
 		})
 	}
 }
+
+func TestEditsOfOneRequestAreKeptApart(t *testing.T) {
+	r := newRig(t, `rewrites: [{name: a, match: by_user, drop_labels: [user]}, {name: b, match: by_zone, drop_labels: [zone]}]`)
+	r.scrapes(0, 10, func(float64) (points []point) {
+		for _, metric := range []string{"by_user", "by_zone"} {
+			points = append(points, r.at(1, `%s{user="a",zone="a"}`, metric), r.at(2, `%s{user="b",zone="a"}`, metric), r.at(4, `%s{user="a",zone="b"}`, metric))
+		}
+		return points
+	})
+	r.wantBetween(`by_user{zone="a"}`, time.Minute, 3, 3)
+	r.wantBetween(`by_zone{user="a"}`, time.Minute, 5, 5)
+}
