@@ -170,3 +170,44 @@ rewrites:
 		}
 	}
 }
+
+const manyShards = `
+global: {scrape_interval: 1s}
+scrape_configs:
+  - {job_name: shop, static_configs: [{targets: [%q]}]}
+remote_write:
+  - url: %s
+    queue_config: {min_shards: 50, max_shards: 50, batch_send_deadline: 500ms}
+`
+
+func TestAFirstScrapeOverManyShardsTakesExactlyItsSize(t *testing.T) {
+	t.Parallel()
+	const fitting, largeParts = 200*12 + 1000 + 1000, 202
+	storage := harness.StartStorage(t)
+	guard := harness.StartGuard(t, harness.GuardOptions{Upstream: storage.WriteURL, Rules: fmt.Sprintf(`
+limits:
+  - {name: fits, match: '{__name__=~"fits_.*"}', max_series: %d}
+  - {name: large, match: large, max_series: 1000}
+`, fitting+fitting/10)})
+	target := harness.StartTarget(t, nil)
+	sender := harness.StartPrometheus(t, fmt.Sprintf(manyShards, target.Address, guard.WriteURL))
+	launch(t, func(metrics promauto.Factory) func() {
+		for n := range 1000 {
+			metrics.NewGauge(prometheus.GaugeOpts{Name: fmt.Sprintf("fits_%d_count", n)})
+			metrics.NewGauge(prometheus.GaugeOpts{Name: fmt.Sprintf("fits_%d_depth", n)})
+		}
+		for n := range 200 {
+			metrics.NewHistogram(prometheus.HistogramOpts{Name: fmt.Sprintf("fits_%d_seconds", n), Buckets: prometheus.LinearBuckets(float64(n), 1, 9)})
+		}
+		large := metrics.NewHistogramVec(prometheus.HistogramOpts{Name: "large", Buckets: prometheus.LinearBuckets(1, 1, largeParts-3)}, []string{"n"})
+		for n := range 10 {
+			large.WithLabelValues(fmt.Sprint(n))
+		}
+		return func() {}
+	}, []*harness.Target{target}, storage)
+
+	awaitAdmitted(t, storage, sender, `{__name__=~"fits_.*"}`, fitting)
+	awaitAdmitted(t, storage, sender, `{__name__=~"large_.*"}`, 4*largeParts)
+	expect(t, equal("large histograms", len(storage.Read("large_count")), 4))
+	expectNoneFailed(t, sender)
+}

@@ -67,7 +67,7 @@ limits:
 	discover()
 	awaitSeries(t, storage, `{namespace="web"}`, pods*(podSeries+1))
 	shop.newcomers.Store(20)
-	running[0].AwaitScrapes(12) // until no rate reaches back to the fleet's first scrape, which may reserve on a guess
+	awaitSame(t, storage, sender, `{namespace="web"}`) // the first scrape too
 
 	began, first := time.Now(), slices.Clone(running)
 	for step := range 2 * pods {

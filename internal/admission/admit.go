@@ -57,9 +57,12 @@ func (d *decider) admit(o *offer, mark idtable.Entry) Class {
 	if !old.exists() {
 		old = o.lost
 	}
-	g := d.groupOfOutput(o, old)
-	output := d.decideOutput(o, old, g)
-	slot := x.classes.intern(output, g)
+	slot := o.slot
+	if slot == 0 {
+		slot = d.classOfOutput(o, old)
+	}
+	output := x.classes.bySlot[slot]
+	g := output.group
 
 	borrowed := o.borrows()
 	if !o.held.exists() && !o.keepsPlace {
@@ -81,9 +84,19 @@ func (d *decider) admit(o *offer, mark idtable.Entry) Class {
 		d.env.journal.urgent = true
 	}
 	if output.Action == Forward {
-		return x.classes.bySlot[slot]
+		return output
 	}
-	return d.admitSource(o, x.classes.bySlot[slot], mark)
+	return d.admitSource(o, output, mark)
+}
+
+// classOfOutput returns the slot for a forwarded series, which had the class old, if any.
+func (d *decider) classOfOutput(o *offer, old Class) uint32 {
+	g := d.groupOfOutput(o, old)
+	slot := d.index.classes.intern(d.decideOutput(o, old, g), g)
+	if !old.exists() && d.isUsual(d.index.classes.bySlot[slot]) && d.mayHaveAlike(o) {
+		d.rememberAlike(o, slot)
+	}
+	return slot
 }
 
 // noteRollout gives a new series the places that it borrows, and counts those of a new target.
@@ -148,13 +161,14 @@ func (d *decider) groupOfOutput(o *offer, old Class) *group {
 
 // endsWithTarget reports whether a merged series is still named for the offer's target, so that all its sources end with that.
 func (d *decider) endsWithTarget(o *offer) bool {
-	return o.target != nil && o.target.hasUp && d.targets.find(o.plan.Labels, false, &o.unknownTarget) == o.target
+	t := termsOf(d.env.Hasher, o.plan.Labels)
+	return o.target != nil && o.target.hasUp && d.targets.find(&t, false, &o.unknownTarget) == o.target
 }
 
 // decideOutput returns the decision for a forwarded series, which had the class old, if any.
 func (d *decider) decideOutput(o *offer, old Class, g *group) *Decision {
 	h, out := &d.histograms, &o.decision
-	*out = Decision{epoch: d.rules.epoch, isOutput: true, effects: out.effects[:0], Foldable: o.mayFold()}
+	*out = Decision{epoch: d.rules.epoch, isOutput: true, part: o.family.kind, effects: out.effects[:0], Foldable: o.mayFold()}
 	rewritten := o.output != o.id
 	mixed := !rewritten && o.isPart() && h.mixed.Get(uint64(o.family.id)) != 0
 	// An untouched series stays with the aggregator: its own value after a total would be a spike.
@@ -189,16 +203,15 @@ func (d *decider) decideOutput(o *offer, old Class, g *group) *Decision {
 // admitPart reports whether the part's next sample is wanted.
 func (d *decider) admitPart(o *offer, g *group, borrowed bool) (wantsNext bool) {
 	h, f := &d.histograms, &o.family
-	if !o.held.exists() && h.births.Get(uint64(f.id)) == 0 && d.env.Cache.HasSpareRoom(idtable.BytesPerEntry) {
+	if !o.held.exists() && !f.promised && h.births.Get(uint64(f.id)) == 0 && d.env.Cache.HasSpareRoom(idtable.BytesPerEntry) {
 		d.env.stamp(&h.births, uint64(f.id), bornUnder(&d.rules, f.timestamp))
-		h.lastBirth = max(h.lastBirth, f.timestamp)
 	}
 	if f.budgetsKey == 0 {
 		return false
 	}
 	if f.shape == nil {
 		f.flowing = o.held.exists() && h.families.Get(f.key()).Payload() != bornAt(f.timestamp)
-		f.shape = h.learn(f)
+		h.learn(f)
 	}
 	if g.ending != nil {
 		h.end(f.key())

@@ -2,6 +2,7 @@ package admission
 
 import (
 	"slices"
+	"time"
 
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/series"
@@ -34,12 +35,14 @@ type Batch struct {
 	undo   []undo
 	raised []*barrier
 	// partsLeft has, for a Whole batch and the definition of each limit, the parts that have yet to get a place.
-	partsLeft     map[uint64]int
-	hasRefusals   bool
-	surveyed      bool
+	partsLeft   map[uint64]int
+	hasRefusals bool
+	// inDoubt is true if a miss waits for the size of a histogram.
+	inDoubt       bool
+	waitsUntil    time.Time
 	addedAtLookUp uint64
-	// offer is the miss that is being decided, and ahead one that is being looked at meanwhile.
-	offer, ahead *offer
+	// offer is the miss that is being decided.
+	offer *offer
 }
 
 // Miss is an entry that needs more than a look-up.
@@ -95,11 +98,10 @@ func (b *Batch) Clear() {
 	clear(b.undo)
 	if len(b.Misses) > 0 {
 		b.offer.clear()
-		b.ahead.clear()
 	}
 	*b = Batch{
 		Classes: b.Classes[:0], Misses: b.Misses[:0], Changes: b.Changes[:0], undo: b.undo[:0],
-		ids: b.ids[:0], positions: b.positions[:0], entries: b.entries[:0], offer: b.offer, ahead: b.ahead,
+		ids: b.ids[:0], positions: b.positions[:0], entries: b.entries[:0], offer: b.offer,
 	}
 }
 

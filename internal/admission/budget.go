@@ -17,6 +17,9 @@ type budget struct {
 	by     []string
 	bytes  int
 	groups int
+	// limit and max are as of the last plan that asked for a place in it.
+	limit *policy.Rule
+	max   int
 
 	// series counts all that have a place, and overSeries those that a dry run would have refused.
 	series, overSeries int
@@ -28,12 +31,14 @@ type budget struct {
 	loans             []*loan
 	// reserved is room for the parts of histograms that have yet to arrive.
 	reserved int
-	peak     int
+	// guessed is true if some of that may be for histograms of unknown size.
+	guessed bool
+	peak    int
 	// firstAt is the scrape that opened it. surge is the places that later targets took at their first
 	// scrape, less those of ended targets. It returns to 0 after a whole slice without a change.
-	firstAt int64
-	surge   int
-	surging bool
+	firstAt        int64
+	surge          int
+	surging, noted bool
 
 	// version rises at the first change after a refusal, and so ends the cached ones.
 	version  uint32
@@ -90,6 +95,9 @@ func (b *budget) places() int {
 	}
 	return b.series
 }
+
+// holdsGuess reports whether the budget, which may be nil, may get room back once the size of a histogram shows.
+func (b *budget) holdsGuess() bool { return b != nil && b.guessed }
 
 // used counts the places of series that may still flow.
 func (b *budget) used() int { return b.places() - b.ended }
@@ -251,6 +259,7 @@ func (s *budgets) open(d *demand) *budget {
 	if d.budget == nil {
 		d.budget = s.ensure(d.key, d.definition, d.countsValues())
 	}
+	d.budget.limit, d.budget.max = d.Rule, d.Max
 	s.name(d.budget, d.By)
 	return d.budget
 }

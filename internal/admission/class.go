@@ -49,6 +49,7 @@ type Decision struct {
 	// Action is Merge, sources says how many offered series have led to it.
 	isOutput bool
 	sources  sourceCount
+	part     series.PartKind
 	effects  []rulestats.Effect
 	// counts is that of Rule.
 	counts *rulestats.Rule
@@ -80,7 +81,7 @@ func bit(set bool, value uint64) uint64 {
 
 // hash covers every field, or one that implies it.
 func (d *Decision) hash(h series.Hasher) uint64 {
-	flags := uint64(d.epoch)<<16 | uint64(d.Action)<<10 | uint64(d.sources)<<8 | bit(d.Shared, 1) | bit(d.Refused, 2) |
+	flags := uint64(d.epoch)<<16 | uint64(d.part)<<12 | uint64(d.Action)<<10 | uint64(d.sources)<<8 | bit(d.Shared, 1) | bit(d.Refused, 2) |
 		bit(d.Folded, 4) | bit(d.Foldable, 8) | bit(d.AllHidden, 16) | bit(d.isOutput, 32) | bit(d.copies, 64)
 	key := h.Chain(series.Mix(flags, d.EditID), d.Hidden)
 	for _, e := range d.effects {

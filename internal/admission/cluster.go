@@ -152,13 +152,13 @@ func (l *loader) applyHistogramOp(op byte) {
 	h, key := &l.c.histograms, l.Word()
 	switch op {
 	case opPart:
-		part, traits, probe, timestamp := l.Word(), traits(l.Number()), l.Word(), int64(l.Word())
+		part, traits, family, timestamp := l.Word(), traits(l.Number()), l.Word(), int64(l.Word())
 		if l.Err() != nil || !l.foreign {
 			return
 		}
 		if s := h.ensureShape(key); s != nil {
-			h.stampPart(s, part, traits)
-			s.watch(probe, timestamp)
+			s.scattered = true
+			h.see(s, part, traits, family, timestamp)
 		}
 	case opShapeKnown:
 		if l.Err() == nil && l.foreign {

@@ -18,6 +18,7 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/memory"
@@ -35,6 +36,8 @@ type Options struct {
 	Series, Cache *memory.Account
 	// TeamLabel names the label whose value, after the rewrites, is a series' team.
 	TeamLabel string
+	// Patience is how long a request may wait for others to show the size of a new histogram. It may be 0.
+	Patience time.Duration
 }
 
 // env is what all parts of a Controller have in common.
@@ -67,6 +70,7 @@ type Controller struct {
 	targets    targets
 	stats      *rulestats.Stats
 	loader     loader
+	waits      waits
 }
 
 // ruleSet is the present rules, and what follows from them.
@@ -79,14 +83,15 @@ type ruleSet struct {
 	digest, limitsDigest uint64
 	// newUntil is the slice until which a scrape may have begun under other rules.
 	newUntil uint64
-	// formerBirth is the newest scrape at which other rules admitted a histogram.
-	formerBirth int64
 	// mayCoincide is true if a rule can give one series the labels of another.
 	mayCoincide bool
 	// rollouts is true if a limit passes places on.
 	rollouts bool
-	// reads names the labels that decide a series' group.
-	reads []string
+	// triesRewrites is true if a rewrite is a dry run.
+	triesRewrites bool
+	// reads names, in order, the labels that decide a series' group.
+	reads       []string
+	readsDigest uint64
 }
 
 // New returns an empty controller. Call SetRules before anything else.
@@ -108,6 +113,7 @@ func (c *Controller) SetRules(planner *policy.Planner, digest uint64) {
 	rules := ruleSet{Planner: planner, digest: series.Mix(digest, uint64(len(planner.Rules()))), reads: []string{series.NameLabel, c.env.TeamLabel}}
 	for _, rule := range planner.Rules() {
 		rules.mayCoincide = rules.mayCoincide || rule.ChangesLabels()
+		rules.triesRewrites = rules.triesRewrites || rule.Kind == policy.Rewrite && rule.DryRun
 		if rule.Kind != policy.Rewrite {
 			rules.limits, rules.reads = append(rules.limits, rule), append(rules.reads, rule.Reads()...)
 			rules.limitsDigest += rule.ScopeDigest()
@@ -115,11 +121,11 @@ func (c *Controller) SetRules(planner *policy.Planner, digest uint64) {
 		}
 	}
 	rules.reads = slices.Compact(slices.Sorted(slices.Values(rules.reads)))
+	rules.readsDigest = c.env.Hasher.Chain(0, rules.reads)
 
 	c.change(func() {
 		old, counted := c.rules, c.budgets.countedLimits(&c.rules)
 		rules.epoch, rules.since, rules.newUntil = old.epoch+1, old.epoch+1, c.env.slice+idtable.ShortLifetime
-		rules.formerBirth = c.histograms.lastBirth
 		c.rules = rules
 		// Where every series has two entries, the memory matters more than a few nanoseconds.
 		c.index.outputs.IDs.Dense = rules.mayCoincide

@@ -1,29 +1,42 @@
 package admission
 
 import (
+	"time"
+
 	"github.com/cardguard/cardguard/internal/idtable"
 )
 
-// Decide gives a class to each of b's misses, charges the budgets of those that
-// it admits, and journals that before it returns.
+// Decide gives a class to each of b's misses, charges the budgets of those that it admits, and
+// journals that before it returns. Call it again for as long as [Controller.Await] says so.
 func (c *Controller) Decide(b *Batch) { c.decide(b, true) }
 
-// decide reports whether it has left no miss undecided.
+// decide reports whether no miss has had to wait for a new place.
 func (c *Controller) decide(b *Batch, mayAdmit bool) (done bool) {
 	if len(b.Misses) == 0 && (len(b.raised) == 0 || !c.env.clustered) {
 		return true
 	}
 	if b.offer == nil {
-		b.offer, b.ahead = new(offer), new(offer)
+		b.offer = new(offer)
 	}
 	c.change(func() {
-		d := decider{judge{c, b}, mayAdmit}
-		if b.Whole {
+		d := decider{judge: judge{Controller: c, batch: b, surveying: true}, mayAdmit: mayAdmit}
+		d.hasWaited = !b.waitsUntil.IsZero() && !time.Now().Before(b.waitsUntil)
+		if c.histograms.request++; b.Whole {
 			d.countParts()
 		}
-		done = d.decideAll(knownSeries)
-		d.refuseAllAlike()
-		done = d.decideAll(newSeries) && done && d.decideAll(notLive)
+		// What depends on the size of a new histogram is decided once the whole request has been seen.
+		d.decideRest()
+		if d.hasWaited {
+			c.histograms.endWait(len(b.Entries) >= manyFamilies)
+		}
+		if c.histograms.estimate(); b.inDoubt {
+			d.surveying = false
+			d.decideRest()
+			c.histograms.estimate()
+		}
+		if done = !d.needsPlace; done && !b.inDoubt {
+			d.decideAll(notLive)
+		}
 		for _, raised := range b.raised {
 			if c.env.clustered {
 				c.env.journal.barrier(raised)
@@ -38,14 +51,22 @@ func (c *Controller) decide(b *Batch, mayAdmit bool) (done bool) {
 // decider carries out the verdicts on one batch, under the controller's lock.
 type decider struct {
 	judge
-	// mayAdmit is false while a new place in a budget must wait.
-	mayAdmit bool
+	// mayAdmit is false while a new place in a budget must wait. needsPlace is set if one does.
+	mayAdmit, needsPlace bool
+	// lastTarget is the last that was found among the known ones, by these terms.
+	lastTarget      *target
+	lastTargetTerms [2]uint64
 }
 
-// decideAll reports whether it has left no miss of a kind undecided.
-func (d *decider) decideAll(kind missKind) (done bool) {
+func (d *decider) decideRest() {
+	d.batch.inDoubt = false
+	d.decideAll(knownSeries)
+	d.decideAll(newSeries)
+}
+
+func (d *decider) decideAll(kind missKind) {
 	const atOnce = 32
-	b, done := d.batch, true
+	b := d.batch
 	for rest := b.Misses; len(rest) > 0; {
 		misses, ids := make([]*Miss, 0, atOnce), make([]uint64, 0, atOnce)
 		for ; len(rest) > 0 && len(ids) < atOnce; rest = rest[1:] {
@@ -57,35 +78,65 @@ func (d *decider) decideAll(kind missKind) (done bool) {
 		d.index.outputs.IDs.Prefetch(ids)
 		for _, m := range misses {
 			b.Classes[m.Entry] = d.decideMiss(m)
-			done = done && b.Classes[m.Entry].exists()
 		}
 	}
-	return done
 }
 
+// decideMiss returns the zero Class for a miss that must wait.
 func (d *decider) decideMiss(m *Miss) Class {
-	if c := d.refuseAlike(m); c.exists() {
-		return c
+	o := d.batch.offer
+	d.begin(o, m)
+	if err := d.readTerms(o); err != nil {
+		return d.reject(m, err)
 	}
-	b, o := d.batch, d.batch.offer
-	if err := d.read(o, m); err != nil {
-		b.Invalid, m.Counted = append(b.Invalid, m.Entry), true
-		if b.FirstInvalid == nil {
-			b.FirstInvalid = err
+	var alike Class
+	var slot uint32
+	if m.kind == newSeries {
+		if alike, slot = d.findAlike(o); alike.exists() && alike.Action == Drop && d.refusesAlike(o, alike) {
+			d.countRefusal(m, m.ID, alike, slot)
+			return alike
 		}
-		return invalid
 	}
-	d.recall(o)
+	if !alike.exists() || alike.Action == Drop {
+		slot = 0
+		d.recall(o)
+	}
 	if d.rules.rollouts {
 		d.findTarget(o)
 	}
-	if c := d.renew(o); c.exists() {
-		m.Counted = o.former.settled
-		return c
+	if slot == 0 || !d.judgeAlike(o, alike, slot) {
+		if c := d.renew(o); c.exists() {
+			m.Counted = o.former.settled
+			return c
+		}
+		if err := d.readLabels(o); err != nil {
+			return d.reject(m, err)
+		}
+		d.findVerdict(o)
 	}
-	d.findVerdict(o)
+	return d.carryOut(o, m)
+}
+
+func (d *decider) reject(m *Miss, err error) Class {
+	b := d.batch
+	b.Invalid, m.Counted = append(b.Invalid, m.Entry), true
+	if b.FirstInvalid == nil {
+		b.FirstInvalid = err
+	}
+	return invalid
+}
+
+func (d *decider) carryOut(o *offer, m *Miss) Class {
+	if o.outcome == inDoubt {
+		// Its class is made now, so that neither it nor its siblings need be planned again.
+		if d.batch.inDoubt = true; o.slot == 0 && !o.former.exists() && !d.stats.HasDryRuns() && d.env.Series.HasSpareRoom(newGroupBytes) && d.mayHaveAlike(o) {
+			d.classOfOutput(o, Class{})
+		}
+		return Class{}
+	}
 	if !d.mayAdmit && o.outcome == admitted && !o.held.exists() && (o.firstLiveDemand() != nil || d.rules.mayCoincide) {
-		return Class{} // another guard may be giving out the same place, or the same labels
+		d.needsPlace = true // another guard may be giving out the same place, or the same labels
+		return Class{}
 	}
 	m.Counted = o.former.settled || !o.live && !o.former.exists()
 	d.leaveFormer(o)
@@ -105,12 +156,16 @@ func (d *decider) decideMiss(m *Miss) Class {
 }
 
 func (d *decider) findTarget(o *offer) {
-	o.isUp = o.labels.Metric() == upMetric
-	if o.target = d.targets.find(o.labels, o.isUp, &o.unknownTarget); o.target == nil || !o.live {
-		return
+	t := &o.terms
+	o.isUp, o.target = t[nameLabel] == d.targets.up, d.lastTarget
+	if key := [...]uint64{t[jobLabel] + t[instanceLabel], t[podLabel]}; o.isUp || o.target == nil || key != d.lastTargetTerms {
+		o.target = d.targets.find(t, o.isUp, &o.unknownTarget)
+		if d.lastTarget, d.lastTargetTerms = o.target, key; o.isUp || o.target == &o.unknownTarget {
+			d.lastTarget = nil
+		}
 	}
-	if t := o.target; t.born != longAgo {
-		d.targets.noteSample(t, d.timestampOf(o), o.former.exists())
+	if o.target != nil && o.live && o.target.born != longAgo {
+		d.targets.noteSample(o.target, d.timestampOf(o), o.former.exists())
 	}
 }
 

@@ -3,7 +3,6 @@ package admission
 import (
 	"encoding/binary"
 	"math"
-	"slices"
 	"sync"
 
 	"github.com/cardguard/cardguard/internal/idtable"
@@ -195,23 +194,26 @@ func (e *encoder) delete(kind tableKind, id uint64) {
 	}
 }
 
-// note appends item, unless it is among the last few.
-func note[T comparable](list []T, item T) []T {
-	if slices.Contains(list[max(0, len(list)-4):], item) {
-		return list
+// note lists an item for the end of the record, once.
+func note[T any](e *encoder, list *[]T, item T, noted *bool) {
+	if !*noted && !e.off {
+		*list, *noted = append(*list, item), true
 	}
-	return append(list, item)
 }
 
 func (e *encoder) noteReservation(r *reservation) {
-	e.reservations, e.urgent = note(e.reservations, r), true
+	note(e, &e.reservations, r, &r.noted)
+	e.urgent = true
 }
 
-func (e *encoder) noteTarget(t *target) { e.targets = note(e.targets, t) }
+func (e *encoder) noteLoan(l *loan) {
+	note(e, &e.loans, l, &l.noted)
+	e.urgent = true
+}
 
-func (e *encoder) noteLoan(l *loan) { e.loans, e.urgent = note(e.loans, l), true }
+func (e *encoder) noteTarget(t *target) { note(e, &e.targets, t, &t.noted) }
 
-func (e *encoder) noteSurge(b *budget) { e.surges = note(e.surges, b) }
+func (e *encoder) noteSurge(b *budget) { note(e, &e.surges, b, &b.noted) }
 
 func (e *encoder) reservation(r *reservation) {
 	var shape uint64
@@ -250,12 +252,12 @@ func (e *encoder) loan(l *loan) {
 	e.Number(uint64(l.lent))
 }
 
-func (e *encoder) part(s *shape, part uint64, traits traits, urgent bool) {
-	e.op(opPart, s.key, part)
-	e.Number(uint64(traits))
-	e.Word(s.probe)
-	e.Word(uint64(s.scrapes.newest))
-	e.urgent = e.urgent || urgent
+func (e *encoder) part(s *shape, f *family) {
+	e.op(opPart, s.key, f.part)
+	e.Number(uint64(f.traits))
+	e.Word(f.key())
+	e.Word(uint64(f.timestamp))
+	e.urgent = e.urgent || !f.flowing
 }
 
 func (e *encoder) shapeKnown(s *shape, urgent bool) {
@@ -272,15 +274,19 @@ func (e *encoder) barrier(b *barrier) {
 func (e *encoder) complete(now float64) bool {
 	for _, r := range e.reservations {
 		e.reservation(r)
+		r.noted = false
 	}
 	for _, t := range e.targets {
 		e.target(t)
+		t.noted = false
 	}
 	for _, l := range e.loans {
 		e.loan(l)
+		l.noted = false
 	}
 	for _, b := range e.surges {
 		e.op(opSurge, b.key, uint64(b.surge))
+		b.noted = false
 	}
 	if e.clockMoved {
 		e.start()

@@ -10,7 +10,7 @@ import (
 
 // Explain says what becomes of the next sample of a series with these replica labels, and changes nothing.
 func (c *Controller) Explain(ls, replica series.Labels) report.Explanation {
-	o := &offer{sample: sample{id: c.env.Hasher.ID(ls), live: true, timestamp: math.MaxInt64}, buffers: buffers{labels: ls, replica: replica}}
+	o := &offer{sample: sample{id: c.env.Hasher.ID(ls), terms: termsOf(c.env.Hasher, ls), live: true, timestamp: math.MaxInt64}, buffers: buffers{labels: ls, replica: replica}}
 	v := c.verdictOn(o)
 	return v.Explain()
 }
@@ -21,7 +21,7 @@ func (c *Controller) verdictOn(o *offer) rulestats.Verdict {
 	j, f := judge{Controller: c}, &o.former
 	j.recall(o)
 	if c.rules.rollouts {
-		if t := c.targets.find(o.labels, false, &o.unknownTarget); t != nil {
+		if t := c.targets.find(&o.terms, false, &o.unknownTarget); t != nil {
 			o.target = new(*t)
 			c.targets.noteSample(o.target, o.timestamp, f.exists())
 		}

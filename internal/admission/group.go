@@ -87,7 +87,9 @@ func (g *group) chargeIn(b *budget) (charge, bool) {
 }
 
 type metric struct {
-	name              string
+	name string
+	// family is the term of the name that all parts of a histogram or summary would share.
+	family            uint64
 	forwarded, groups int
 	since             float64
 	// alteredUntil is the slice until which some offered series are not forwarded as they are.
@@ -221,7 +223,7 @@ func (s *groups) metricFor(name series.Label, account *memory.Account) *metric {
 	m := s.metrics[name.Term]
 	if m == nil {
 		m = &metric{name: strings.Clone(name.Value), account: account, since: s.now, untrackedUntil: s.all.metric.untrackedUntil}
-		s.metrics[name.Term] = m
+		m.family, s.metrics[name.Term] = s.Hasher.Term(series.NameLabel, series.PartOfName(m.name).Family), m
 		account.Force(metricBytes(m.name))
 	}
 	return m

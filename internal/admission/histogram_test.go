@@ -4,7 +4,11 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 // senders are the ways in which a scrape is spread over requests.
@@ -81,5 +85,162 @@ func TestAnExplosionOfHistogramsSplitsNone(t *testing.T) {
 				r.wantCount(got, 98+99)
 			}
 		}
+	})
+}
+
+// sendShards deals a scrape to shards by hash. They send at about the same time, and have other series too.
+func (r *rig) sendShards(random *rand.Rand, names []string, shards int) (stored map[string]bool) {
+	r.timestamp += 15_000
+	var mu sync.Mutex
+	var sending sync.WaitGroup
+	stored = map[string]bool{}
+	for _, share := range spread(names, shards, func(int) int { return random.IntN(shards) }) {
+		delay := time.Duration(random.Int64N(int64(r.patience * 4 / 5)))
+		sending.Go(func() {
+			time.Sleep(delay)
+			outputs := r.send(append(share, numbered(`up{instance="%d"}`, 1, 10)...))[:len(share)]
+			mu.Lock()
+			defer mu.Unlock()
+			for _, output := range outputs {
+				stored[output] = true
+			}
+		})
+	}
+	sending.Wait()
+	delete(stored, "")
+	return stored
+}
+
+func newPatientRig(t testing.TB, guards int, rules string) *rig {
+	r := newRig(t, guards, rules)
+	r.patience = 3 * time.Second
+	r.crash()
+	return r
+}
+
+// someUnits returns the series of a target, as the sets that must be stored whole or not at all.
+func someUnits(random *rand.Rand) (units [][]string) {
+	for metric := range 1 + random.IntN(6) {
+		name, parts := fmt.Sprint("m", metric), []int{4, 7, 12, 30, 202}[random.IntN(5)]
+		for id := range []int{1, 2, 3, 10}[random.IntN(4)] {
+			switch kind := (metric + parts) % 6; kind {
+			case 0:
+				units = append(units, numbered(name+`_count{id="%d"}`, id, id))
+			case 1:
+				units = append(units, numbered(name+`{id="%d"}`, id, id))
+			default:
+				units = append(units, partsOf(name, id, id, parts))
+			}
+		}
+	}
+	return units
+}
+
+// The model: what fits is stored from the first scrape on. Otherwise the maximum holds, no unit is
+// split or loses its place, and in the end none that is refused would fit.
+func TestShardedScrapesAgreeWithAnExactModel(t *testing.T) {
+	for seed := range 10 * *seeds {
+		synctest.Test(t, func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 2))
+			units, shards := someUnits(random), []int{1, 2, 3, 10, 30, 100}[random.IntN(6)]
+			all := slices.Concat(units...)
+			maximum := []int{len(all), len(all) + len(all)/10, len(all) - 1, random.IntN(len(all))}[random.IntN(4)]
+			r, before := newPatientRig(t, 1+2*int(seed%2), limitOf(maximum)), map[string]bool{}
+			for scrape := range 3 {
+				stored := r.sendShards(random, all, shards)
+				fail := func(what string, unit []string) {
+					t.Fatalf("seed %d, scrape %d, %d shards, %d of %d series under %d: %s %s", seed, scrape, shards, len(stored), len(all), maximum, unit[0], what)
+				}
+				for _, unit := range units {
+					missing := slices.DeleteFunc(slices.Clone(unit), func(name string) bool { return stored[labelsOf(name).String()] })
+					switch {
+					case len(stored) > maximum:
+						fail("and the others are too many", unit)
+					case len(missing) == 0:
+					case len(missing) < len(unit):
+						fail("is split", unit)
+					case before[labelsOf(unit[0]).String()]:
+						fail("has lost its place", unit)
+					case len(all) <= maximum, scrape == 2 && len(stored)+len(unit) <= maximum:
+						fail("fits", unit)
+					}
+				}
+				before = stored
+				time.Sleep(15 * time.Second)
+			}
+		})
+	}
+}
+
+func TestAFloodOfNewHistogramsHoldsASenderUpLittle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, began := newPatientRig(t, 1, "limits: [{name: cap, by: [__name__], max_series: 100}]"), time.Now()
+		const requests = 600
+		for n := range requests {
+			r.wantCount(r.scrape(partsOf(fmt.Sprint("m", n), 1, 1, 5)), 5)
+			time.Sleep(time.Second)
+		}
+		if waited := time.Since(began) - requests*time.Second; waited == 0 || waited > requests*time.Second/7 {
+			t.Errorf("the requests have waited for %v", waited)
+		}
+	})
+}
+
+func TestNoRequestWaitsFarFromTheMaximumOrForAKnownSize(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, began := newPatientRig(t, 1, limitOf(2000)), time.Now()
+		for _, last := range []int{1, 1, 300} {
+			r.wantCount(r.scrape(partsOf("latency", 1, last, 10)), min(10*last, 2000))
+		}
+		if waited := time.Since(began); waited > 0 {
+			t.Errorf("the requests have waited for %v", waited)
+		}
+	})
+}
+
+func TestHistogramsOfManyMetricsFitAtTheirFirstScrape(t *testing.T) {
+	all := slices.Concat(numbered(`threads_%d_count`, 1, 1000), numbered(`depth{n="%d"}`, 1, 1000))
+	for metric := range 200 {
+		for _, part := range partsOf(fmt.Sprint("m", metric), 1, 1, 12) {
+			all = append(all, strings.Replace(part, `le="1"`, fmt.Sprintf(`le="0.%d"`, metric), 1))
+		}
+	}
+	synctest.Test(t, func(t *testing.T) {
+		if got := len(newPatientRig(t, 1, limitOf(4840)).sendShards(rand.New(rand.NewPCG(1, 2)), all, 10)); got != 4400 {
+			t.Errorf("%d series are stored", got)
+		}
+	})
+}
+
+func TestAShardThatIsScrapesAheadGivesNoRoomAway(t *testing.T) {
+	eachRig(t, limitOf(200), func(r *rig) {
+		r.scrape(partsOf("latency", 1, 5, 7))
+		r.scrape(partsOf("latency", 1, 5, 7))
+		start, stored := r.timestamp, map[string]bool{}
+		for shard := range 3 {
+			r.timestamp = start
+			for scrape := range 12 {
+				for _, name := range r.scrape(spread(partsOf("latency", 1, 5*scrape+10, 7), 3, byHash())[shard]) {
+					stored[name] = true
+				}
+			}
+		}
+		if len(stored) != 196 {
+			r.Errorf("%d series are stored", len(stored))
+		}
+	})
+}
+
+func TestAHistogramWithFewerBucketsThanOthersGivesRoomBack(t *testing.T) {
+	eachRig(t, limitOf(20), func(r *rig) {
+		both := slices.Concat(partsOf("latency", 1, 1, 10), partsOf("latency", 2, 2, 4))
+		r.scrape(both[:10])
+		r.scrape(both[:10])
+		r.want(r.scrape(both), both)
+		r.wait(2)
+		for range r.guards {
+			r.scrape(both)
+		}
+		r.wantCount(r.scrape(both, users(1, 9)), 20)
 	})
 }

@@ -50,9 +50,9 @@ type index struct {
 	outputs  table // forwarded series, by the id under which they leave
 	sources  table // series that go through the aggregator, by the id under which they arrive
 	refusals table // a bounded cache of series that were dropped or refused
-	// refusedAlike leads from the labels that limits read to the class of a refusal that depends on no others.
-	refusedAlike idtable.Table
-	// added counts the outputs that have ever been put in.
+	// alike leads from the labels that limits read to the class of the last new series with those.
+	alike idtable.Table
+	// added counts the outputs and sources that have ever been put in.
 	added    uint64
 	replicas table // values of the replica labels
 
@@ -87,7 +87,7 @@ func (x *index) place(t *table, id uint64, e idtable.Entry) (old idtable.Entry) 
 		x.classes.count(e, 1)
 		x.classes.count(old, -1)
 	}
-	x.added += bit(old == 0 && t == &x.outputs, 1)
+	x.added += bit(old == 0 && t != &x.refusals, 1)
 	return old
 }
 
@@ -171,11 +171,6 @@ func (x *index) takeUnsent(id series.ID) (Change, bool) {
 	return u.Change, has
 }
 
-func (x *index) forgetRefusedAlike() {
-	x.Cache.Give(x.refusedAlike.Len() * idtable.BytesPerEntry)
-	x.refusedAlike = idtable.Table{}
-}
-
 func (x *index) expire(shard int) {
 	for _, t := range [...]*table{&x.outputs, &x.sources, &x.refusals} {
 		t.Expire(shard, x.slice, func(e idtable.Entry) { x.classes.count(e, -1) })
@@ -186,7 +181,8 @@ func (x *index) expire(shard int) {
 
 // collect runs once a slice, after expire.
 func (x *index) collect() {
-	x.forgetRefusedAlike()
+	x.Cache.Give(x.alike.Len() * idtable.BytesPerEntry)
+	x.alike = idtable.Table{} // slots are about to be used again
 	x.classes.collect()
 	if x.inherited.Len() == 0 {
 		x.formerHashers = nil

@@ -14,6 +14,12 @@ type judge struct {
 	*Controller
 	// batch is nil when the question comes from Explain.
 	batch *Batch
+	// surveying is true until all of the batch has been seen once.
+	surveying bool
+	// hasWaited is true once the batch's wait is over.
+	hasWaited bool
+	// demandsOf is the group from which the offer's demands were taken, or nil if they come from a plan.
+	demandsOf *group
 }
 
 type outcome uint8
@@ -24,6 +30,8 @@ const (
 	passedUntracked
 	dropped
 	refused
+	// inDoubt is for a verdict that is put off, since it would rest on a guess at the size of a histogram.
+	inDoubt
 )
 
 // cause is why a series is refused.
@@ -41,6 +49,8 @@ const (
 type verdict struct {
 	outcome outcome
 	output  series.ID
+	// slot is that of the output's class, if a series that is alike has shown it.
+	slot uint32
 	// held is the output's class if it has its places, and lost if they have passed to a new target.
 	held, lost Class
 	// keepsPlace is true if the output takes over from the series' former one, and so asks no limit for room.
@@ -53,33 +63,6 @@ type verdict struct {
 }
 
 func (o *offer) refuse(by *demand, why cause) { o.outcome, o.by, o.cause = refused, by, why }
-
-func (o *offer) isPart() bool { return o.plan.Part.Kind != series.NotAPart }
-
-// isMergedIn reports whether another series leads to the offer's output, which has this class, if any.
-func (o *offer) isMergedIn(output Class) bool {
-	switch {
-	case !output.exists():
-		return false
-	case o.former.exists() && o.former.id == o.output:
-		return output.sources == severalSources // the offer is one of them
-	default:
-		return output.sources != unknownSources || output.Action == Forward
-	}
-}
-
-func (o *offer) firstLiveDemand() *demand {
-	for i := range o.demands {
-		if !o.demands[i].Rule.DryRun {
-			return &o.demands[i]
-		}
-	}
-	return nil
-}
-
-func (o *offer) borrows() bool {
-	return slices.ContainsFunc(o.demands, func(d demand) bool { return d.borrows > 0 && !d.Rule.DryRun })
-}
 
 // findVerdict works out what is to become of a series.
 func (j *judge) findVerdict(o *offer) {
@@ -94,7 +77,7 @@ func (j *judge) findVerdict(o *offer) {
 
 // plan runs the rewrites, and reports whether they keep the series.
 func (j *judge) plan(o *offer) (kept bool) {
-	o.verdict, o.folds, o.demands = verdict{output: o.id}, o.folds[:0], o.demands[:0]
+	o.verdict, o.folds, o.demands, j.demandsOf = verdict{output: o.id}, o.folds[:0], o.demands[:0], nil
 	j.rules.PlanWithReplica(o.labels, o.replica, &o.plan)
 	return o.plan.DroppedBy == nil
 }
@@ -104,11 +87,17 @@ func (j *judge) findBudgets(o *offer) {
 	if len(o.plan.Rewrites) > 0 {
 		o.output = j.outputID(o, o.plan.Labels)
 	}
-	o.demands = j.budgets.demands(o.demands[:0], &o.plan, j.stats)
-	if !o.isPart() {
-		return
+	o.demands, o.family = j.budgets.demands(o.demands[:0], &o.plan, j.stats), family{}
+	if part := &o.plan.Part; part.Kind != series.NotAPart {
+		t := termsOf(j.env.Hasher, o.plan.Labels)
+		j.findFamily(o, &t, part.Kind, j.env.Hasher.Term(series.NameLabel, part.Family))
 	}
-	o.family = family{id: j.env.Hasher.FamilyID(o.output, o.plan.Labels, o.plan.Part), part: o.plan.Part, timestamp: j.timestampOf(o)}
+}
+
+// findFamily is for an output with these terms, whose demands are known.
+func (j *judge) findFamily(o *offer, t *terms, kind series.PartKind, name uint64) {
+	j.histograms.describe(&o.family, o.output, t, kind, name)
+	o.family.timestamp = j.timestampOf(o)
 	for i := range o.demands {
 		o.family.budgetsKey += bit(o.demands[i].reserves() && (j.batch == nil || !j.batch.Whole), o.demands[i].key)
 	}
@@ -130,7 +119,9 @@ func (j *judge) judgeFolding(o *offer, staysFolded bool) {
 		}
 		full, why := j.fullValueLimit(o, staysFolded)
 		if full < 0 {
-			j.judgeRoom(o)
+			if j.judgeRoom(o); o.outcome == admitted {
+				j.checkMemory(o)
+			}
 			return
 		}
 		limit := o.demands[full].Rule
@@ -154,10 +145,7 @@ func (j *judge) findOutput(o *offer) bool {
 	if c.exists() && o.live && o.hasLostPlace(c) {
 		o.held, o.lost = Class{}, c
 	}
-	o.borrower = nil
-	if o.target != nil && slices.ContainsFunc(o.demands, func(d demand) bool { return d.budget != nil && d.budget.ended > 0 }) {
-		o.borrower = &borrower{target: o.target, slice: j.env.slice, returns: o.lost.exists()}
-	}
+	j.findBorrower(o)
 	// The end of a series that never flowed is no reason to merge one that does.
 	onlyEnds := !o.live && !o.former.exists() && o.output != o.former.id
 	if onlyEnds && o.held.exists() && (c.Action == Forward || c.sources == oneSource) {
@@ -166,68 +154,14 @@ func (j *judge) findOutput(o *offer) bool {
 	return o.held.exists()
 }
 
-// hasEnded reports whether a series is stale. One stale source ends a merged series only once its target has ended.
-func (c Class) hasEnded() bool {
-	e := c.group.ending
-	return e != nil && (e.open || c.sources != severalSources)
-}
-
-func (o *offer) hasLostPlace(c Class) bool {
-	if f := &o.former; c.sources == severalSources && c == f.output && f.source.exists() && f.source.group.ending == nil {
-		return false // this source has flowed on while the others ended
-	}
-	e := c.group.ending
-	return e != nil && slices.ContainsFunc(c.group.charges, func(ch charge) bool {
-		if ch.is(chargeOfValue) {
-			return ch.budget.values[ch.value].lender().hasLent(ch.budget, false)
+func (j *judge) findBorrower(o *offer) {
+	o.borrower = nil
+	for i := range o.demands {
+		if b := o.demands[i].budget; b != nil && b.ended > 0 && o.target != nil {
+			o.borrower = &borrower{target: o.target, slice: j.env.slice, returns: o.lost.exists()}
+			return
 		}
-		return e.hasLent(ch.budget, o.isPart())
-	})
-}
-
-// wasFlowing reports whether no limit may refuse or fold the series: its output has flowed
-// before, or it has flowed by itself under other labels.
-func (j *judge) wasFlowing(o *offer) bool {
-	switch f := &o.former; {
-	case o.lost.exists(), f.output.exists() && o.hasLostPlace(f.output):
-		return false
-	case !f.exists():
-		return j.index.inheritedID(o.labels) != 0
-	case f.id == o.output:
-		return true // a source that left it has taken the place along
-	case f.folded():
-		return f.alone && len(o.folds) == 0 && !o.mayFold()
-	default:
-		return f.alone || f.id == o.id
 	}
-}
-
-func (o *offer) mayFold() bool {
-	return slices.ContainsFunc(o.demands, func(d demand) bool { return d.Rule.Fold && !d.Rule.DryRun })
-}
-
-// mayTakeOver reports whether a source is the first to leave a merged series of earlier
-// rules. Each has one such, so editing a rule neither cuts a metric off nor lets a flood in.
-func (j *judge) mayTakeOver(o *offer) bool {
-	switch f := &o.former; {
-	case !f.source.exists(), !f.output.exists(), f.id == o.output:
-		return false
-	case f.output.epoch >= j.rules.since, f.output.hasEnded():
-		return false // its old labels still flow under these rules, or have ended
-	case f.output.Shared:
-		return false // the place is an untouched series', which must stay with the aggregator
-	default:
-		return !f.folded() || len(o.folds) > 0 || !o.mayFold()
-	}
-}
-
-// formerFamily returns the key of the family that the series has left.
-func (j *judge) formerFamily(o *offer) uint64 {
-	labels := o.labels
-	if o.former.source.exists() {
-		labels = o.formerLabels
-	}
-	return uint64(j.env.Hasher.FamilyID(o.former.id, labels, series.PartOf(labels))) + budgetsKeyOf(o.former.output.group.charges)
 }
 
 // fullValueLimit returns the index of the first live limit on values that has no room, or -1.
@@ -275,17 +209,40 @@ func (j *judge) judgeRoom(o *offer) {
 	if o.keepsPlace {
 		need = 0
 	}
+	if f.size > 0 && !f.isFull && j.mustSeeMore(o) {
+		o.outcome = inDoubt
+		return
+	}
 	for i := range o.demands {
 		if limit := &o.demands[i]; limit.reserves() && !limit.hasRoom(need*j.partsLeft(limit), o.borrower) {
-			o.refuse(limit, noRoom)
+			if o.refuse(limit, noRoom); limit.budget.holdsGuess() && j.mayWait() {
+				o.outcome = inDoubt
+			}
 			return
 		}
 	}
 	if need > 1 && f.shape != nil && f.shape.barriers.bar(f.timestamp, o.borrows()) {
 		o.refuse(&o.demands[slices.IndexFunc(o.demands, func(d demand) bool { return d.reserves() })], barred)
-		return
 	}
-	j.checkMemory(o)
+}
+
+// mustSeeMore reports whether the verdict on the first part of a family is put off until more parts have come.
+func (j *judge) mustSeeMore(o *offer) bool {
+	s := o.family.shape
+	switch {
+	case s == nil:
+		return false
+	case j.surveying && !s.isSettled():
+		return true
+	case s.isCertain():
+		return false
+	}
+	for i := range o.demands {
+		if limit := &o.demands[i]; limit.reserves() && !limit.hasRoom(s.size()+maxParts, o.borrower) {
+			return j.mayWait()
+		}
+	}
+	return false
 }
 
 // judgePart returns how much room a new part needs.
@@ -301,49 +258,28 @@ func (j *judge) judgePart(o *offer) int {
 		return 1
 	}
 	if j.batch == nil {
-		return h.shapes[h.shapeKey(f.part, f.budgetsKey)].size()
+		return h.shapes[f.shapeKey()].size()
 	}
 	// While there is no room at all the size doesn't matter, and learning it would slow an explosion down.
-	if f.isFull = slices.ContainsFunc(o.demands, func(d demand) bool { return d.reserves() && !d.hasRoom(1, o.borrower) }); f.isFull {
-		f.shape = h.pauseLearning(f)
+	for i := range o.demands {
+		limit := &o.demands[i]
+		f.isFull = f.isFull || limit.reserves() && !limit.hasRoom(1, o.borrower) && !limit.budget.holdsGuess()
+	}
+	if f.isFull {
+		h.pauseLearning(f)
 	} else {
-		f.shape = h.learn(f)
-		j.surveyParts()
+		h.learn(f)
 	}
 	f.size = f.shape.size()
 	return f.size
 }
 
-// surveyParts learns from all the new families of a request before the first is admitted.
-func (j *judge) surveyParts() {
-	b, h, o := j.batch, &j.histograms, j.batch.ahead
-	if b.surveyed {
-		return
-	}
-	b.surveyed = true
-	var parts []partSeen
-	for i := range b.Misses {
-		m := &b.Misses[i]
-		if m.kind == notLive || b.Classes[m.Entry].exists() || j.read(o, m) != nil || series.PartOf(o.labels).Kind == series.NotAPart || !j.plan(o) {
-			continue
-		}
-		j.findBudgets(o)
-		if o.family.budgetsKey == 0 || h.families.Get(o.family.key()) != 0 {
-			continue
-		}
-		if s := h.learn(&o.family); s != nil {
-			parts = append(parts, partSeen{s, o.family.key(), h.partKey(o.plan.Part), traitsOf(o.plan.Part)})
-		}
-	}
-	h.estimate(survey(parts))
-}
-
 // countParts counts what a Whole batch asks of each limit.
 func (j *judge) countParts() {
-	b, o, outputs := j.batch, j.batch.ahead, map[series.ID]bool{}
+	b, o, outputs := j.batch, j.batch.offer, map[series.ID]bool{}
 	b.partsLeft = map[uint64]int{}
 	for i := range b.Misses {
-		if j.read(o, &b.Misses[i]) != nil || !j.plan(o) {
+		if j.begin(o, &b.Misses[i]); j.readLabels(o) != nil || !j.plan(o) {
 			continue
 		}
 		j.findBudgets(o)
@@ -357,29 +293,31 @@ func (j *judge) countParts() {
 }
 
 func (j *judge) partsLeft(limit *demand) int {
-	if j.batch == nil {
+	if j.batch == nil || !j.batch.Whole {
 		return 1
 	}
 	return max(1, j.batch.partsLeft[limit.definition])
 }
 
+// newGroupBytes is about what a group and its classes cost.
+const newGroupBytes = 512
+
 // checkMemory admits a new output if there is memory for it. Budgets in use admit the longest.
 func (j *judge) checkMemory(o *offer) {
-	const newGroup = 512 // about what a group and its classes cost
 	account, limited, rewritten := j.env.Series, o.firstLiveDemand() != nil, o.output != o.id
 	// A flowing series, or a part of a flowing histogram, must pass either way.
 	mustPass := o.family.promised || o.keepsPlace
 	o.outcome = admitted
-	if account.HasRoom(newGroup + len(o.plan.Part.Family)) {
+	if account.HasRoom(newGroupBytes + len(o.plan.Part.Family)) {
 		return
 	}
 	inUse, held := false, 0
 	if m := j.groups.metricNamed(o.plan.Labels.Metric()); m != nil {
 		inUse = !slices.ContainsFunc(o.demands, func(d demand) bool { return d.budget == nil })
-		held = m.groups*newGroup + 2*m.forwarded*idtable.BytesPerEntry
+		held = m.groups*newGroupBytes + 2*m.forwarded*idtable.BytesPerEntry
 	}
 	switch {
-	case (limited || rewritten) && account.HasRoomFor(held, newGroup):
+	case (limited || rewritten) && account.HasRoomFor(held, newGroupBytes):
 		// It would be refused, and another metric has filled the memory.
 	case (mustPass || limited && !rewritten) && inUse && account.HasPromisedRoom(idtable.BytesPerEntry):
 		// It needs only an entry, and gets that from the reserve.

@@ -41,7 +41,8 @@ func (c *Controller) Loaded(journal func(record []byte)) {
 type loader struct {
 	c *Controller
 	*record.Reader
-	// slice is that of the record's clock.
+	// now is the record's clock, and slice its slice.
+	now   float64
 	slice uint64
 	// foreign is true for a record that comes from another guard, rather than from disk.
 	foreign bool
@@ -83,7 +84,7 @@ func (c *Controller) load(l *loader, data []byte) error {
 	if l.classes == nil {
 		l.classes, l.groups, l.definitions = map[uint64]*storedClass{}, map[uint64]*storedGroup{}, map[uint64]bool{}
 	}
-	l.c, l.Reader, l.slice = c, record.NewReader(data), uint64(now)/window.TicksPerSlice
+	l.c, l.Reader, l.now, l.slice = c, record.NewReader(data), now, uint64(now)/window.TicksPerSlice
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// What follows from a record follows from it everywhere, and needs none of its own.
@@ -329,16 +330,16 @@ func (l *loader) reserve(family uint64, stored *storedGroup) {
 		return
 	}
 	r := h.reservations[family]
-	if r == nil && left == 0 {
-		return
-	}
 	if r == nil {
 		r = h.reserve(family, h.shapes[shape], l.groupFor(stored), timestamp, left)
-		r.slice = uint32(l.slice)
+		r.tick = uint32(l.now)
+	}
+	if parts < r.parts {
+		left = min(left, int(r.left)) // the other guard had yet to hear of some parts
 	}
 	r.parts, r.scrapes.seen = max(r.parts, parts), r.scrapes.seen|seen
-	h.setRoom(r, min(left, int(r.left)))
-	if r.left == 0 {
+	h.setRoom(r, left)
+	if r.isSpent() {
 		h.close(family)
 	}
 }
@@ -365,6 +366,7 @@ func (l *loader) target() {
 		stored.keepFrom(t)
 	}
 	if t != nil {
+		stored.kept = true
 		*t = stored
 	}
 }

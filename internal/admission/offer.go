@@ -1,6 +1,8 @@
 package admission
 
 import (
+	"slices"
+
 	"github.com/cardguard/cardguard/internal/rulestats"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
@@ -17,6 +19,9 @@ type offer struct {
 type sample struct {
 	id    series.ID
 	entry int
+	terms terms
+	// alike is the same for series that agree in the labels that limits read.
+	alike uint64
 	// live is false if the entry has no sample but stale markers, and stale true if it ends in one.
 	live, stale, isUp bool
 	timestamp         int64
@@ -25,25 +30,11 @@ type sample struct {
 	target *target
 }
 
-// former is how a series has been forwarded so far.
-type former struct {
-	id series.ID
-	// source is its entry among the sources, if any. output is that of id, unless another series has taken it over.
-	source, output         Class
-	sourceSlot, outputSlot uint32
-	// alone is true if it was the only series under those labels.
-	alone bool
-	// settled is true if it has been decided in this slice already.
-	settled bool
-}
-
-func (f *former) exists() bool { return f.source.exists() || f.output.exists() }
-
-func (f *former) folded() bool { return f.source.exists() && f.source.Folded }
-
 // buffers are kept from one offer to the next.
 type buffers struct {
+	// labels is empty until it is needed.
 	labels, replica, formerLabels series.Labels
+	layouts                       layouts
 	plan                          policy.Plan
 	demands, folds                []demand
 	edit                          series.Edit
@@ -57,23 +48,27 @@ type buffers struct {
 func (o *offer) clear() {
 	if o != nil {
 		clear(o.labels[:cap(o.labels)])
-		*o = offer{buffers: buffers{labels: o.labels[:0]}}
+		*o = offer{buffers: buffers{labels: o.labels[:0], layouts: o.layouts}}
 	}
 }
 
-// read fills o from a miss, and fails if that is no valid series.
-func (j *judge) read(o *offer, m *Miss) (err error) {
-	b := j.batch
-	if o.labels, err = b.Labels(o.labels[:0], m.Entry); err != nil {
-		return err
+// begin makes o the offer of a miss.
+func (j *judge) begin(o *offer, m *Miss) {
+	o.sample, o.labels = sample{}, o.labels[:0]
+	o.id, o.entry, o.stale = m.ID, m.Entry, j.batch.Entries[m.Entry].Stale
+	o.live = m.kind == newSeries || m.kind == knownSeries && j.batch.hasLiveSample(m.Entry)
+}
+
+// readLabels fails if the offer is no valid series.
+func (j *judge) readLabels(o *offer) (err error) {
+	if b := j.batch; len(o.labels) == 0 {
+		if o.labels, err = b.Labels(o.labels, o.entry); b.Entries[o.entry].Replica == 0 {
+			o.replica = o.replica[:0]
+		} else {
+			o.replica = b.ReplicaLabels(o.replica[:0], o.entry)
+		}
 	}
-	e := &b.Entries[m.Entry]
-	o.replica = o.replica[:0]
-	if e.Replica != 0 {
-		o.replica = b.ReplicaLabels(o.replica, m.Entry)
-	}
-	o.sample = sample{id: m.ID, entry: m.Entry, stale: e.Stale, live: m.kind == newSeries || m.kind == knownSeries && b.hasLiveSample(m.Entry)}
-	return nil
+	return err
 }
 
 // timestampOf reads the timestamp only where it is needed.
@@ -90,24 +85,26 @@ func (j *judge) outputID(o *offer, labels series.Labels) series.ID {
 	return o.id + j.env.Hasher.ID(labels) - j.env.Hasher.ID(o.labels)
 }
 
-// recall fills in how the series has been forwarded so far.
-func (j *judge) recall(o *offer) {
-	x, f := &j.index, &o.former
-	e := x.sources.Get(uint64(o.id))
-	f.id = o.id
-	if e != 0 {
-		f.source, f.sourceSlot = x.classes.of(e), e.Payload()
-		o.formerLabels = f.source.Edit.Apply(o.formerLabels[:0], o.labels)
-		f.id = j.outputID(o, o.formerLabels)
-		f.outputSlot = x.outputs.Get(uint64(f.id)).Payload()
-		f.output = x.classes.bySlot[f.outputSlot]
-		f.alone, f.settled = f.output.exists() && f.output.sources == oneSource, e.IsCurrent(x.slice) && j.rules.holds(f.source.Decision)
-		return
+func (o *offer) isPart() bool { return o.family.kind != series.NotAPart }
+
+func (o *offer) firstLiveDemand() *demand {
+	for i := range o.demands {
+		if !o.demands[i].Rule.DryRun {
+			return &o.demands[i]
+		}
 	}
-	// Without a source's entry, the output is the series' own only if it flowed untouched.
-	e = x.outputs.Get(uint64(o.id))
-	if c := x.classes.of(e); c.exists() && (c.Action == Forward || c.Shared) {
-		f.output, f.outputSlot = c, e.Payload()
-		f.alone, f.settled = c.Action == Forward, e.IsCurrent(x.slice) && j.rules.holds(c.Decision)
+	return nil
+}
+
+func (o *offer) borrows() bool {
+	for i := range o.demands {
+		if d := &o.demands[i]; d.borrows > 0 && !d.Rule.DryRun {
+			return true
+		}
 	}
+	return false
+}
+
+func (o *offer) mayFold() bool {
+	return slices.ContainsFunc(o.demands, func(d demand) bool { return d.Rule.Fold && !d.Rule.DryRun })
 }

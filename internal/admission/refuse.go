@@ -9,12 +9,9 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-// These keep an explosion from filling memory, and the CPU's caches, with series that
-// never come again. A large tenant caches refusals for half its forwarded series.
-const (
-	maxRefusalsCached = 256 << 10
-	maxRefusedAlike   = 64 << 10
-)
+// maxRefusalsCached keeps an explosion from filling memory, and the CPU's caches, with series
+// that never come again. A large tenant caches refusals for half its forwarded series.
+const maxRefusalsCached = 256 << 10
 
 // blame returns the rule behind a drop or refusal. For lack of memory, that is the one that needed the series tracked.
 func (o *offer) blame() *policy.Rule {
@@ -54,10 +51,15 @@ func (d *decider) refuse(o *offer, m *Miss) Class {
 	}
 	d.groups.noteAltered(c.group)
 	d.countRefusal(m, o.output, c, slot)
-	if lasting && slot != 0 && d.dependsOnlyOnReads(o) {
-		d.rememberAlike(m, slot)
+	if lasting && slot != 0 && o.outcome == refused && o.isRefusedWithAllAlike() && d.mayHaveAlike(o) {
+		d.rememberAlike(o, slot)
 	}
 	return c
+}
+
+// isRefusedWithAllAlike reports whether a refusal depends neither on the target nor on a value's past.
+func (o *offer) isRefusedWithAllAlike() bool {
+	return !o.by.countsValues() && o.by.budget.ended == o.by.budget.lent && (o.family.budgetsKey == 0 || o.family.shape != nil)
 }
 
 func (d *decider) countRefusal(m *Miss, output series.ID, c Class, slot uint32) {
@@ -99,58 +101,4 @@ func (b *barriers) raisedBy(o *offer, limit *demand) *barrier {
 		return &b.established
 	}
 	return &b.all
-}
-
-// In an explosion nearly every series is refused by the same few budgets. A refusal that
-// depends only on the labels that limits read is remembered by the sum of their terms,
-// and the next series with that sum is refused without listing its labels or planning it.
-
-func (d *decider) dependsOnlyOnReads(o *offer) bool {
-	return o.outcome == refused && !o.by.countsValues() && len(o.plan.Rewrites) == 0 && o.by.budget.ended == o.by.budget.lent &&
-		(o.family.budgetsKey == 0 || o.family.shape != nil) && len(d.index.formerHashers) == 0 && !d.rules.MayRewrite(&o.plan)
-}
-
-func (d *decider) alikeKey(m *Miss) uint64 {
-	return series.ID(d.batch.Terms(m.Entry, d.rules.reads)).Mixed()
-}
-
-func (d *decider) rememberAlike(m *Miss, slot uint32) {
-	x := &d.index
-	if x.refusedAlike.Len() < maxRefusedAlike && x.refusedAlike.Put(d.alikeKey(m), slot) == 0 {
-		d.env.Cache.Force(idtable.BytesPerEntry)
-	}
-}
-
-// refuseAllAlike comes before any new series is planned, which may survey all that are undecided.
-func (d *decider) refuseAllAlike() {
-	b := d.batch
-	for i := 0; i < len(b.Misses) && d.index.refusedAlike.Len() > 0; i++ {
-		if m := &b.Misses[i]; !b.Classes[m.Entry].exists() {
-			b.Classes[m.Entry] = d.refuseAlike(m)
-		}
-	}
-}
-
-// refuseAlike returns the class of a new series that is like one refused before, or none.
-func (d *decider) refuseAlike(m *Miss) Class {
-	x := &d.index
-	if x.refusedAlike.Len() == 0 || m.kind != newSeries {
-		return Class{}
-	}
-	slot := x.refusedAlike.Get(d.alikeKey(m))
-	c := x.classes.bySlot[slot]
-	// Since LookUp it may have been admitted, or been given other series to join.
-	if slot == 0 || !d.rules.holds(c.Decision) || x.added != d.batch.addedAtLookUp && x.outputs.Get(uint64(m.ID)) != 0 {
-		return Class{}
-	}
-	if c.shape != nil {
-		// It may be a part of a family that has room already.
-		timestamp := d.batch.Timestamp(m.Entry)
-		if len(c.shape.open) > 0 && c.budget.reserved > 0 || timestamp <= max(c.shape.admittedAt, d.rules.formerBirth) {
-			return Class{}
-		}
-		d.batch.raise(c.barrier, timestamp)
-	}
-	d.countRefusal(m, m.ID, c, slot)
-	return c
 }

@@ -8,30 +8,32 @@ import (
 // renew stamps a flowing series for another slice, without planning it again.
 // It returns the zero Class if more than the stamps might change.
 func (d *decider) renew(o *offer) Class {
-	x, f, labels := &d.index, &o.former, o.labels
+	x, f := &d.index, &o.former
 	if !o.live || o.stale || !d.stillHolds(f) {
 		return Class{}
 	}
-	class := f.output
-	if f.source.exists() {
-		class, labels = f.source, o.formerLabels
-	}
 	o.verdict = verdict{output: f.id, held: f.output}
-	part, g := series.PartOf(labels), f.output.group
-	if part.Kind != series.NotAPart {
-		o.family = family{id: d.env.Hasher.FamilyID(f.id, labels, part), part: part, budgetsKey: budgetsKeyOf(g.charges), timestamp: d.timestampOf(o)}
+	class, g := f.output, f.output.group
+	if kind := class.part; kind != series.NotAPart {
+		t := o.terms
+		if f.source.exists() {
+			t = termsOf(d.env.Hasher, o.formerLabels)
+		}
+		d.histograms.describe(&o.family, f.id, &t, kind, g.metric.family)
+		o.family.budgetsKey, o.family.timestamp = budgetsKeyOf(g.charges), d.timestampOf(o)
 		if f.output.Shared || f.output.Action == Forward && d.histograms.mixed.Get(uint64(o.family.id)) != 0 {
 			return Class{}
 		}
 	}
 	var mark idtable.Entry
 	targetWantsNext := d.noteTarget(o)
-	partWantsNext := part.Kind != series.NotAPart && d.admitPart(o, g, false)
+	partWantsNext := o.isPart() && d.admitPart(o, g, false)
 	if targetWantsNext || partWantsNext {
 		mark = idtable.Unsettled
 	}
 	x.assign(&x.outputs, f.id, f.outputSlot, mark)
 	if f.source.exists() {
+		class = f.source
 		x.assign(&x.sources, o.id, f.sourceSlot, mark)
 		d.groups.noteAltered(g)
 	}
@@ -44,7 +46,7 @@ func (d *decider) stillHolds(f *former) bool {
 	switch {
 	case !output.exists() || !d.rules.holds(output.Decision) || output.group.ending != nil || len(d.index.unsent) > 0:
 		return false
-	case d.stats.HasDryRuns() || len(d.budgets.countingUntil) > 0:
+	case len(output.effects) > 0 || len(d.budgets.countingUntil) > 0:
 		return false // these count the series anew
 	case d.env.slice < d.groups.inexactUntil || output.group.team == otherTeams:
 		return false // there may be memory for its own group by now

@@ -2,6 +2,7 @@ package admission
 
 import (
 	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -15,26 +16,33 @@ type histograms struct {
 	// births holds the same for families just admitted, under any rules, with a few
 	// bits of the rules' digest. A limit added in the middle of that scrape lets the rest in.
 	births table
-	// lastBirth is the newest scrape that has added to births.
-	lastBirth int64
 	// mixed holds the families of which an untouched part coincides with a rewritten
 	// one. Their other parts go through the aggregator too, or quantiles would be wrong.
 	mixed        table
 	shapes       map[uint64]*shape
 	reservations map[uint64]*reservation
+	// surveyed has the unsettled shapes that the present request has shown parts of.
+	surveyed []*shape
+	// request numbers the present one.
+	request uint32
+	// lastBucket is the term of le="+Inf".
+	lastBucket uint64
 }
 
 func newHistograms(e *env) histograms {
 	return histograms{
 		env: e, families: e.newTable(familiesTable), births: e.newCache(birthsTable), mixed: e.newTable(mixedTable),
-		shapes: map[uint64]*shape{}, reservations: map[uint64]*reservation{},
+		shapes: map[uint64]*shape{}, reservations: map[uint64]*reservation{}, lastBucket: e.Hasher.Term(series.BucketLabel, "+Inf"),
 	}
 }
 
 // family is the histogram or summary of a series that is being decided.
 type family struct {
-	id   series.ID
-	part series.Part
+	id series.ID
+	// name is the term of the family's name, and part the same for this part of every family.
+	name, part uint64
+	kind       series.PartKind
+	traits     traits
 	// budgetsKey tells apart the reservations of one family in different budgets. It is 0 if no budget needs one.
 	budgetsKey uint64
 	timestamp  int64
@@ -49,6 +57,19 @@ type family struct {
 	// isFull is true if a budget has no room even for one.
 	isFull bool
 	shape  *shape
+}
+
+// familyID is the id of a part under its family's name, and without its bound.
+func familyID(part series.ID, t *terms, name uint64) series.ID {
+	return part + series.ID(name-t[nameLabel]-t[boundLabel])
+}
+
+// describe fills in what follows from the id and the terms of a part.
+func (h *histograms) describe(f *family, id series.ID, t *terms, kind series.PartKind, name uint64) {
+	f.id, f.name, f.kind, f.part, f.traits = familyID(id, t, name), name, kind, t[boundLabel]+uint64(kind), traitsOf[kind]
+	if kind == series.Bucket && t[boundLabel] == h.lastBucket {
+		f.traits |= hasLastBucket
+	}
 }
 
 func (f *family) key() uint64 { return uint64(f.id) + f.budgetsKey }
@@ -75,7 +96,11 @@ func bornUnder(rules *ruleSet, timestamp int64) uint32 {
 
 // place works out whether a new part is promised room, joins a flowing family, or opens a new one.
 func (h *histograms) place(f *family, rules *ruleSet) {
-	born, r := h.families.Get(f.key()), h.reservations[f.key()]
+	var r *reservation
+	born := h.families.Get(f.key())
+	if born != 0 {
+		r = h.reservations[f.key()]
+	}
 	sameScrape := born.Payload() == bornAt(f.timestamp)
 	if !sameScrape && (h.slice < rules.newUntil || h.clustered) {
 		birth, now := h.births.Get(uint64(f.id)).Payload(), bornUnder(rules, f.timestamp)
@@ -87,7 +112,7 @@ func (h *histograms) place(f *family, rules *ruleSet) {
 }
 
 // reservation is the room held for the parts of a family that have yet to arrive.
-// It lasts until the family's next scrape, and at most for two slices.
+// It lasts until they have, or a scrape and a tick have passed, and at most for two slices.
 type reservation struct {
 	family uint64
 	// group is that of the first part, and names the budgets.
@@ -97,10 +122,16 @@ type reservation struct {
 	// These are small since a first scrape makes a reservation for every family at once.
 	parts, left int16
 	borrowed    bool
-	slice       uint32
+	noted       bool
+	tick        uint32
 }
 
 const reservationBytes = 144
+
+// isSpent reports whether all parts have come. Until that is sure, their count is kept.
+func (r *reservation) isSpent() bool {
+	return r.left == 0 && (r.shape == nil || r.shape.isSettled() && r.shape.isCertain())
+}
 
 // admit notes that a part has its places in a group. It reports whether the
 // part's next sample is wanted, to give back the room that is still reserved.
@@ -112,7 +143,9 @@ func (h *histograms) admit(f *family, g *group, borrowed bool) (wantsNext bool) 
 		h.stamp(&h.families, key, max(born.Payload(), bornLongAgo))
 	}
 	r := h.reservations[key]
-	if f.opens || f.promised && r == nil {
+	// A family that seemed complete may turn out to have more parts.
+	isFirst := f.opens || f.promised && r == nil
+	if isFirst {
 		r = h.reserve(key, f.shape, g, f.timestamp, f.size)
 		r.borrowed = borrowed
 	}
@@ -120,39 +153,31 @@ func (h *histograms) admit(f *family, g *group, borrowed bool) (wantsNext bool) 
 		return false
 	}
 	if f.opens || f.promised {
-		r.parts, r.scrapes.seen = min(r.parts+1, maxParts), r.scrapes.seen|traitsOf(f.part)
+		r.parts, r.scrapes.seen = min(r.parts+1, maxParts), r.scrapes.seen|f.traits
 		h.journal.noteReservation(r)
-		if r.left > 0 {
-			h.setRoom(r, int(r.left)-1)
-			if r.left == 0 {
-				h.close(key)
-			}
-		}
-		// Two families that have all the same parts, and lack none plainly, show the size too.
-		if s := r.shape; s != nil && !s.isSettled() && r.scrapes.seen.complete() && int(r.parts) == len(s.parts) {
-			if s.lastWhole == len(s.parts) {
-				s.estimate = len(s.parts)
-				h.fit(s)
-			}
-			s.lastWhole = len(s.parts)
-		}
+		h.setRoom(r, max(0, int(r.left)-1))
 	}
-	if r.left > 0 && r.scrapes.hasEnded(f.timestamp) {
+	hasEnded := r.scrapes.hasEnded(f.timestamp, h.request)
+	if hasEnded {
 		h.shapeIsKnown(r.shape, true)
-		h.close(key)
 	}
-	return r.left > 0 && !f.promised
+	// Parts that other families have may be in a shard that is still working off a backlog.
+	if r.isSpent() || hasEnded && (r.shape == nil || uint32(h.now) > r.tick+1) {
+		h.close(key)
+		return false
+	}
+	return isFirst || !f.promised
 }
 
 // reserve holds room for size parts in the budgets of a group.
 func (h *histograms) reserve(family uint64, s *shape, g *group, timestamp int64, size int) *reservation {
 	h.close(family)
-	r := &reservation{family: family, group: g, shape: s, scrapes: scrapes{newest: timestamp}, slice: uint32(h.slice)}
+	r := &reservation{family: family, group: g, shape: s, scrapes: scrapes{newest: timestamp, request: h.request}, tick: uint32(h.now)}
 	h.reservations[family] = r
 	h.Series.Force(reservationBytes)
 	g.users++
 	if s != nil {
-		s.open[r], s.admittedAt = struct{}{}, max(s.admittedAt, timestamp)
+		s.open[r] = struct{}{}
 	}
 	h.setRoom(r, size)
 	return r
@@ -163,9 +188,10 @@ func (h *histograms) setRoom(r *reservation, left int) {
 		return
 	}
 	for _, ch := range r.group.charges {
-		if ch.is(chargeReserves) {
-			ch.budget.reserved += left - int(r.left)
-			ch.budget.changed()
+		if b := ch.budget; ch.is(chargeReserves) {
+			b.reserved += left - int(r.left)
+			b.guessed = b.reserved > 0 && (b.guessed || left > int(r.left) && !r.shape.isSettled() && !r.shape.isCertain())
+			b.changed()
 		}
 	}
 	r.left = int16(left)
@@ -188,10 +214,9 @@ func (h *histograms) shrink(r *reservation, keep int) {
 // fit brings a shape's reservations in line with what has been learned of it.
 func (h *histograms) fit(s *shape) {
 	for r := range s.open {
-		h.shrink(r, max(0, s.size()-int(r.parts)))
-		if r.left > 0 {
-			h.setRoom(r, max(int(r.left), len(s.parts)-int(r.parts)))
-		} else if r.parts > 0 && s.isSettled() {
+		left := max(0, s.size()-int(r.parts))
+		h.shrink(r, left)
+		if h.setRoom(r, left); r.isSpent() {
 			h.close(r.family)
 		}
 	}
@@ -219,7 +244,7 @@ func (h *histograms) end(key uint64) {
 
 func (h *histograms) beginSlice() {
 	for family, r := range h.reservations {
-		if uint32(h.slice)-r.slice >= idtable.ShortLifetime {
+		if uint32(h.slice)-r.tick/window.TicksPerSlice >= idtable.ShortLifetime {
 			h.close(family)
 		}
 	}

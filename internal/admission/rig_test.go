@@ -5,7 +5,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/report"
@@ -23,6 +25,9 @@ type rig struct {
 	seed    uint64
 	account *memory.Account
 	turn    int
+	// patience applies to the guards that start after it is set. lock is the cluster's.
+	patience time.Duration
+	lock     sync.Mutex
 	// now is the tenant's clock, in ticks, and timestamp that of the present scrape.
 	now       float64
 	timestamp int64
@@ -64,7 +69,7 @@ func (r *rig) parse(rules string) {
 
 func (r *rig) start(i int, disk [][]byte) {
 	g := &guard{disk: disk, Controller: New(Options{
-		Hasher: series.NewHasher(r.seed), Series: r.account, Cache: r.account, TeamLabel: "namespace",
+		Hasher: series.NewHasher(r.seed), Series: r.account, Cache: r.account, TeamLabel: "namespace", Patience: r.patience,
 	})}
 	if len(r.guards) > 1 {
 		g.ShareJournal()
@@ -163,11 +168,17 @@ func (r *rig) lookUp(g *guard, names []string) *Batch {
 
 // send makes one request, and returns the labels under which each series leaves, or "".
 func (r *rig) send(names []string) []string {
+	r.lock.Lock()
+	defer r.lock.Unlock()
 	r.turn++
 	g := r.guards[r.turn%len(r.guards)]
 	b := r.lookUp(g, names)
-	if !g.DecideWithoutAdmitting(b) {
-		g.Decide(b)
+	for again := true; again; r.lock.Lock() {
+		if !g.DecideWithoutAdmitting(b) {
+			g.Decide(b)
+		}
+		r.lock.Unlock()
+		again = g.Await(b)
 	}
 	g.Commit(b)
 	r.changes = b.Changes

@@ -16,18 +16,15 @@ import (
 // its entry. Once the target's `up` goes stale too, the ending lends those places.
 // A lent place counts as the borrower's, and the old series needs room to come back.
 
-// upMetric tells whether a target is there at all.
-const upMetric = "up"
-
 // target is a job and instance, and a pod if its `up` has one. Times are the sender's.
 type target struct {
 	key, job uint64
 	// born is its first scrape, longAgo if that was missed, and 0 after its end. second is the next.
-	born, second    int64
-	bornIn, seenIn  uint64 // slices
-	hasUp           bool
-	size, sizeAtTop int // its admitted series, now and when the scrape at topAt began
-	topAt           int64
+	born, second       int64
+	bornIn, seenIn     uint64 // slices
+	hasUp, kept, noted bool
+	size, sizeAtTop    int // its admitted series, now and when the scrape at topAt began
+	topAt              int64
 	// passes has the slices in which its places have passed from one target to another.
 	passes []uint64
 	ending *ending
@@ -54,6 +51,7 @@ type loan struct {
 	from         *ending
 	budget       *budget
 	places, lent int
+	noted        bool
 }
 
 const targetBytes, endingBytes = 160, 384
@@ -198,25 +196,17 @@ type targets struct {
 	*env
 	byKey   map[uint64]*target
 	endings map[uint64]*ending
+	// up is the term of the metric that tells whether a target is there at all.
+	up uint64
 }
 
 func newTargets(e *env) targets {
-	return targets{env: e, byKey: map[uint64]*target{}, endings: map[uint64]*ending{}}
+	return targets{env: e, byKey: map[uint64]*target{}, endings: map[uint64]*ending{}, up: e.Hasher.Term(series.NameLabel, "up")}
 }
 
 // find returns the target of an offered series, or nil if it names none. One that is not known is made in unknown.
-func (s *targets) find(ls series.Labels, isUp bool, unknown *target) *target {
-	var job, instance, pod uint64
-	for i := range ls {
-		switch l := &ls[i]; l.Name {
-		case "job":
-			job = s.Hasher.TermOf(l)
-		case "instance":
-			instance = s.Hasher.TermOf(l)
-		case "pod":
-			pod = s.Hasher.TermOf(l)
-		}
-	}
+func (s *targets) find(of *terms, isUp bool, unknown *target) *target {
+	job, instance, pod := of[jobLabel], of[instanceLabel], of[podLabel]
 	if instance+pod == 0 {
 		return nil
 	}
@@ -235,13 +225,13 @@ func (s *targets) find(ls series.Labels, isUp bool, unknown *target) *target {
 
 // keep remembers a target for a window more. It returns nil if there is no memory for a new one.
 func (s *targets) keep(t *target) *target {
-	if s.byKey[t.key] != t {
+	if !t.kept {
 		if !s.Series.HasSpareRoom(targetBytes) {
 			return nil
 		}
 		s.Series.Force(targetBytes)
 		t = new(*t)
-		s.byKey[t.key] = t
+		t.kept, s.byKey[t.key] = true, t
 	} else if t.seenIn == s.slice {
 		return t
 	}

@@ -1,68 +1,76 @@
 package admission
 
 import (
+	"slices"
+
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/series"
 )
 
 const (
-	// guessedParts is the least that is reserved for a family whose size doesn't show yet.
-	guessedParts = 32
 	// maxParts bounds what one scrape of one family may bring in without asking.
 	maxParts = 1024
 
-	shapeBytes = 320
+	shapeBytes = 384
 	partBytes  = 40
 )
 
 // shape is what is known of the parts of one metric's families, within one set of budgets.
 type shape struct {
 	key uint64
-	// parts holds the slice in which each part was last seen.
-	parts map[uint64]uint64
-	// estimate is the size that a request has shown, or 0. known is true once a whole scrape has been seen.
-	estimate int
-	known    bool
-	// lastWhole is the size of the last family that seemed complete.
-	lastWhole int
+	// name and budgetsKey are those of its families.
+	name, budgetsKey uint64
+	parts            map[uint64]sighting
+	// once counts the parts that only one family has had.
+	once int
+	// families has the first few that were seen.
+	families []uint32
+
+	// guess is the size that requests have suggested, or 0. known is true once a whole scrape has been seen.
+	guess int
+	known bool
+	// scattered is true if its parts have come in several requests, and surveyed while it awaits a guess.
+	scattered, surveyed bool
+	// awaited is true once a request has waited for its parts.
+	awaited bool
 	// probe is a family whose next scrape will show that the first is complete.
 	probe      uint64
 	scrapes    scrapes
 	unknownFor int // slices
 
 	barriers barriers
-	// open has the reservations that hold room, and admittedAt is the newest scrape that made one.
-	open       map[*reservation]struct{}
-	admittedAt int64
+	// open has the reservations that hold room.
+	open map[*reservation]struct{}
 }
+
+// sighting is the slice in which a part was last seen, and the only family that has had it, or 0.
+type sighting struct{ slice, family uint32 }
 
 // size returns how many parts to reserve room for. A nil shape is an unknown one.
 func (s *shape) size() int {
 	switch {
 	case s == nil:
-		return guessedParts
+		return usualParts
 	case s.known:
 		return len(s.parts)
-	case s.estimate > 0:
-		return max(s.estimate, len(s.parts))
+	case s.guess > 0:
+		return max(s.guess, len(s.parts))
 	default:
-		return min(max(guessedParts, 3*len(s.parts)), maxParts)
+		return withPartsMissing(len(s.parts))
 	}
 }
 
-// isSettled reports whether the size is more than a guess.
-func (s *shape) isSettled() bool { return s.size() == len(s.parts) }
+// isSettled reports whether no part is thought to be unseen. s may be nil.
+func (s *shape) isSettled() bool { return s != nil && s.size() == len(s.parts) }
+
+// isCertain reports whether waiting would show nothing more. s may be nil.
+func (s *shape) isCertain() bool {
+	return s != nil && (s.known || s.awaited || s.isOnlyCounts() && len(s.families) == manyFamilies)
+}
 
 // relearn is for when the families no longer have the parts that they had.
 func (s *shape) relearn() {
-	s.known, s.estimate, s.unknownFor, s.probe, s.scrapes = false, 0, 0, 0, scrapes{seen: s.scrapes.seen}
-}
-
-// watch makes a family the probe, unless there is one.
-func (s *shape) watch(family uint64, timestamp int64) {
-	if s.probe == 0 {
-		s.probe, s.scrapes.newest = family, timestamp
-	}
+	s.known, s.awaited, s.guess, s.unknownFor, s.probe, s.scrapes = false, false, 0, 0, 0, scrapes{seen: s.scrapes.seen}
 }
 
 // traits are the kinds of part that every complete histogram has. They are stored.
@@ -75,110 +83,110 @@ const (
 	hasCount
 )
 
-func traitsOf(part series.Part) traits {
-	switch {
-	case part.Kind == series.Sum:
-		return hasSum
-	case part.Kind == series.Count:
-		return hasCount
-	case part.Kind != series.Bucket:
-		return 0
-	case part.Bound == "+Inf":
-		return hasBucket | hasLastBucket
-	default:
-		return hasBucket
-	}
-}
+var traitsOf = [...]traits{series.Bucket: hasBucket, series.Sum: hasSum, series.Count: hasCount}
 
-// complete reports whether no part is plainly missing from a histogram or summary.
-func (t traits) complete() bool {
-	return t == hasSum|hasCount || t == hasBucket|hasLastBucket|hasSum|hasCount
+// lacks returns the parts that are plainly missing from a histogram or summary.
+func (t traits) lacks() traits {
+	if t&hasBucket == 0 {
+		t |= hasLastBucket
+	}
+	return (hasLastBucket | hasSum | hasCount) &^ t
 }
 
 // scrapes watches the parts of a family for the end of its first scrape.
 type scrapes struct {
 	newest int64
-	later  uint8
-	seen   traits
+	// request is the one that brought newest.
+	request uint32
+	later   uint8
+	seen    traits
 }
 
 // hasEnded takes the timestamp of a sample of the family. One later scrape ends
 // the first, unless parts are plainly missing: a shard of the sender may lag.
-func (s *scrapes) hasEnded(timestamp int64) bool {
+// Scrapes in one request are a backlog, and count as one.
+func (s *scrapes) hasEnded(timestamp int64, request uint32) bool {
 	const lastToWaitFor = 3
 	if timestamp > s.newest {
-		s.newest = timestamp
-		s.later = min(s.later+1, lastToWaitFor)
+		s.later = min(s.later+uint8(bit(request != s.request, 1)), lastToWaitFor)
+		s.newest, s.request = timestamp, request
 	}
-	return s.later >= lastToWaitFor || s.later > 0 && (s.seen&hasBucket == 0 || s.seen.complete())
+	return s.later >= lastToWaitFor || s.later > 0 && (s.seen&hasBucket == 0 || s.seen.lacks() == 0)
 }
 
-func (h *histograms) shapeKey(part series.Part, budgetsKey uint64) uint64 {
-	return series.Mix(budgetsKey, h.Hasher.Text(part.Family))
-}
-
-func (h *histograms) partKey(part series.Part) uint64 {
-	return series.Mix(uint64(part.Kind), h.Hasher.Text(part.Bound))
-}
+func (f *family) shapeKey() uint64 { return series.Mix(f.budgetsKey, f.name) }
 
 // ensureShape returns nil if there is no memory for a new shape.
 func (h *histograms) ensureShape(key uint64) *shape {
 	s := h.shapes[key]
 	if s == nil && h.Series.Take(shapeBytes) {
-		s = &shape{key: key, parts: map[uint64]uint64{}, open: map[*reservation]struct{}{}}
+		s = &shape{key: key, parts: map[uint64]sighting{}, open: map[*reservation]struct{}{}}
 		s.barriers.init(key)
 		h.shapes[key] = s
 	}
 	return s
 }
 
-// learn notes a part of a family, and returns its shape or nil.
-func (h *histograms) learn(f *family) *shape {
-	s := h.ensureShape(h.shapeKey(f.part, f.budgetsKey))
-	if s == nil {
-		return nil
+// findShape leaves f.shape nil if there is no memory for a new one.
+func (h *histograms) findShape(f *family) *shape {
+	if f.shape = h.ensureShape(f.shapeKey()); f.shape != nil {
+		f.shape.name, f.shape.budgetsKey = f.name, f.budgetsKey
 	}
-	part, traits := h.partKey(f.part), traitsOf(f.part)
-	isNew := h.stampPart(s, part, traits)
-	s.watch(f.key(), f.timestamp)
-	if isNew && h.clustered {
-		h.journal.part(s, part, traits, !f.flowing)
+	return f.shape
+}
+
+// learn notes a part of a family in its shape.
+func (h *histograms) learn(f *family) {
+	s := h.findShape(f)
+	if s == nil {
+		return
+	}
+	if h.see(s, f.part, f.traits, f.key(), f.timestamp) && h.clustered {
+		h.journal.part(s, f)
 	}
 	switch {
 	case s.known:
-	case f.key() == s.probe && s.scrapes.hasEnded(f.timestamp), f.flowing && s.scrapes.seen.complete():
+	case f.key() == s.probe && s.scrapes.hasEnded(f.timestamp, h.request), f.flowing && s.scrapes.seen.lacks() == 0:
 		h.shapeIsKnown(s, !f.flowing)
+	case !s.isSettled() || !s.isCertain():
+		h.survey(s)
 	}
-	return s
 }
 
-// pauseLearning returns a family's shape, which must not pass for known now that parts go unseen.
-func (h *histograms) pauseLearning(f *family) *shape {
-	s := h.ensureShape(h.shapeKey(f.part, f.budgetsKey))
-	if s != nil && !s.isSettled() {
+// pauseLearning keeps a family's shape from passing for known now that parts go unseen.
+func (h *histograms) pauseLearning(f *family) {
+	if s := h.findShape(f); s != nil && !s.isSettled() {
 		s.unknownFor, s.probe = 0, 0
 	}
-	return s
 }
 
-// stampPart reports whether the part is new in this slice.
-func (h *histograms) stampPart(s *shape, part uint64, traits traits) bool {
-	seen, has := s.parts[part]
-	if has && seen == h.slice {
-		return false
+// see takes in that a family has a part, and reports whether that is news.
+func (h *histograms) see(s *shape, part uint64, traits traits, family uint64, timestamp int64) (news bool) {
+	before, has := s.parts[part]
+	now := sighting{uint32(h.slice), uint32(family) | 1}
+	if len(s.families) < manyFamilies && !slices.Contains(s.families, now.family) {
+		s.families = append(s.families, now.family)
 	}
-	if !has {
-		if len(s.parts) >= maxParts || len(s.parts) >= guessedParts && !h.Series.HasRoom(partBytes) {
-			return false
-		}
+	switch {
+	case !has && (len(s.parts) >= maxParts || len(s.parts) >= usualParts && !h.Series.HasRoom(partBytes)):
+		return false
+	case !has:
 		h.Series.Force(partBytes)
-		if s.isSettled() {
+		if s.scattered = s.scattered || s.guess > 0; s.isSettled() {
 			s.relearn()
 		}
+		s.once++
+	case before.family != now.family:
+		s.once -= int(min(before.family, 1))
+		now.family = 0
 	}
-	s.parts[part] = h.slice
-	s.scrapes.seen |= traits
-	return true
+	if s.probe == 0 {
+		s.probe, s.scrapes.newest, s.scrapes.request = family, timestamp, h.request
+	}
+	if now != before {
+		s.parts[part], s.scrapes.seen = now, s.scrapes.seen|traits
+	}
+	return now != before
 }
 
 func (h *histograms) shapeIsKnown(s *shape, urgent bool) {
@@ -200,9 +208,10 @@ func (h *histograms) ageShapes() {
 			h.shapeIsKnown(s, false)
 		}
 		for part, seen := range s.parts {
-			if h.slice-seen >= idtable.Lifetime {
+			if uint32(h.slice)-seen.slice >= idtable.Lifetime {
 				delete(s.parts, part)
 				h.Series.Give(partBytes)
+				s.once -= int(min(seen.family, 1))
 				s.relearn()
 			}
 		}
@@ -211,84 +220,4 @@ func (h *histograms) ageShapes() {
 			h.Series.Give(shapeBytes)
 		}
 	}
-}
-
-// partSeen is a part of a new family in a request.
-type partSeen struct {
-	shape        *shape
-	family, part uint64
-	traits       traits
-}
-
-// surveyed is what a request has of one shape. A sender spreads a scrape over
-// its shards by hash, so a request is a fair sample of the parts.
-type surveyed struct {
-	// families has what came of each family, and parts in how many families each part came.
-	families map[uint64]surveyedFamily
-	parts    map[uint64]int
-	traits   traits
-}
-
-type surveyedFamily struct {
-	parts  int
-	traits traits
-}
-
-// survey sums up what was seen of the shapes that are not settled.
-func survey(parts []partSeen) map[*shape]*surveyed {
-	all := map[*shape]*surveyed{}
-	for _, s := range parts {
-		if s.shape.isSettled() {
-			continue
-		}
-		if all[s.shape] == nil {
-			all[s.shape] = &surveyed{families: map[uint64]surveyedFamily{}, parts: map[uint64]int{}}
-		}
-		seen, f := all[s.shape], all[s.shape].families[s.family]
-		seen.families[s.family] = surveyedFamily{f.parts + 1, f.traits | s.traits}
-		seen.parts[s.part]++
-		seen.traits |= s.traits
-	}
-	return all
-}
-
-// estimate sets the sizes that a request shows.
-func (h *histograms) estimate(v map[*shape]*surveyed) {
-	// Shards leave as many _sum series without siblings as _count series. Many more of those are gauges.
-	const many = 8
-	alone := map[traits]int{}
-	for s, seen := range v {
-		if len(s.parts) == 1 {
-			alone[seen.traits] += len(seen.families)
-		}
-	}
-	for s, seen := range v {
-		switch guess := len(seen.parts) + seen.missedParts(); {
-		case len(s.parts) == 1 && seen.traits == hasCount && alone[hasCount] >= many*(1+alone[hasSum]/2):
-			s.estimate = 1
-		case seen.traits.complete():
-			s.estimate = min(max(len(s.parts), guess), maxParts)
-		case guess > s.size() && s.estimate == 0 && len(seen.families) > 2:
-			s.estimate = min(guess, maxParts)
-		}
-		h.fit(s)
-	}
-}
-
-// missedParts is a generous guess at the parts that came in no family: they are few if few came in only one.
-func (s *surveyed) missedParts() (missed int) {
-	for _, f := range s.families {
-		if f.traits.complete() && f.parts >= len(s.parts) {
-			return 0
-		}
-	}
-	inFamilies := map[int]int{}
-	for _, families := range s.parts {
-		inFamilies[families]++
-	}
-	once, twice := inFamilies[1], inFamilies[2]
-	if len(s.families) > 2 {
-		missed = once * once / (twice + 1) // twice Chao's estimate of unseen species
-	}
-	return max(missed, 3*once)
 }

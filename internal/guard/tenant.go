@@ -86,7 +86,9 @@ func (g *Guard) newTenant(name string) *tenant {
 		},
 		Journal: t.journal, FlushSoon: t.flushSoon,
 	})
-	t.admission = admission.New(admission.Options{Hasher: g.hasher, Series: t.newAccount(memory.Series), Cache: cache, TeamLabel: g.opts.TeamLabel})
+	t.admission = admission.New(admission.Options{
+		Hasher: g.hasher, Series: t.newAccount(memory.Series), Cache: cache, TeamLabel: g.opts.TeamLabel, Patience: min(g.opts.Patience, g.tickLength()),
+	})
 	t.Stages = g.opts.Deployment.Stages(stage.Local{Name: t.name, Clock: t.clock, Admission: t.admission, Merging: t.merging, Records: tenantRecords{t}})
 
 	// Whatever keeps label values is listed here, each before those that copy from it.

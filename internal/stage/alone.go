@@ -31,7 +31,9 @@ type localAdmitter struct{ admission *admission.Controller }
 
 func (a localAdmitter) Admit(_ context.Context, w *Write) (failure remotewrite.Answer, ok bool) {
 	a.admission.LookUp(&w.Admitted, w.Request.Batch())
-	a.admission.Decide(&w.Admitted)
+	for again := true; again; again = a.admission.Await(&w.Admitted) {
+		a.admission.Decide(&w.Admitted)
+	}
 	return failure, true
 }
 

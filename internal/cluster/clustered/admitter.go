@@ -25,14 +25,19 @@ func (a admitter) Admit(ctx context.Context, w *stage.Write) (failure remotewrit
 			return failure, false
 		}
 	}
-	if !a.Admission.DecideWithoutAdmitting(b) {
-		if err := a.link.Exclusively(func() { a.Admission.Decide(b) }); err != nil {
-			return stage.Unavailable(err.Error()), false
+	for {
+		if !a.Admission.DecideWithoutAdmitting(b) {
+			if err := a.link.Exclusively(func() { a.Admission.Decide(b) }); err != nil {
+				return stage.Unavailable(err.Error()), false
+			}
+		} else if b.Urgent {
+			a.link.Push()
 		}
-	} else if b.Urgent {
-		a.link.Push()
+		if !a.Admission.Await(b) {
+			return failure, true
+		}
+		a.link.CatchUp()
 	}
-	return failure, true
 }
 
 func (a admitter) Withdraw(w *stage.Write) {
