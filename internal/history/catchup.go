@@ -21,7 +21,12 @@ const maxRowBytes = 16 << 20
 
 // Export writes what was stored after a time, for another guard's [Options.Missed].
 func (s *Store) Export(to io.Writer, since time.Time) error {
-	if s.Flush(); s.unerased.Load() {
+	s.Flush()
+	return s.archive.export(to, since)
+}
+
+func (a *archive) export(to io.Writer, since time.Time) error {
+	if a.unerased.Load() {
 		return errors.New("the history holds values that are yet to be erased")
 	}
 	out := bufio.NewWriter(to)
@@ -35,7 +40,7 @@ func (s *Store) Export(to io.Writer, since time.Time) error {
 		_, err := out.Write(append(binary.AppendUvarint(nil, uint64(w.Len())), w.Data()...))
 		return err
 	}
-	err := s.db.view(func(tx *bolt.Tx) error {
+	err := a.db.view(func(tx *bolt.Tx) error {
 		for _, key := range [][]byte{versionKey, rewritesKey, rulesKey} {
 			if err := emit("", metaBucket, key, tx.Bucket(metaBucket).Get(key)); err != nil {
 				return err
@@ -61,10 +66,10 @@ func (s *Store) Export(to io.Writer, since time.Time) error {
 	return errors.Join(err, out.Flush())
 }
 
-func (s *Store) catchUp() error {
+func (a *archive) catchUp() error {
 	var since time.Time
 	isKnown := false
-	err := s.db.view(func(tx *bolt.Tx) error {
+	err := a.db.view(func(tx *bolt.Tx) error {
 		since, _ = undated(tx.Bucket(metaBucket).Get(writtenKey))
 		isKnown = true
 		return nil
@@ -72,7 +77,7 @@ func (s *Store) catchUp() error {
 	if err != nil {
 		return err
 	}
-	missed := s.opts.Missed(since)
+	missed := a.opts.Missed(since)
 	if missed == nil {
 		return nil
 	}
@@ -83,17 +88,17 @@ func (s *Store) catchUp() error {
 	store := func() error {
 		defer clear(rows)
 		size = 0
-		return errors.Join(s.db.update(func(tx *bolt.Tx) error {
+		return errors.Join(a.db.update(func(tx *bolt.Tx) error {
 			meta := tx.Bucket(metaBucket)
 			errs := []error{meta.Put(rulesKey, rules)}
 			if !isKnown {
-				errs = append(errs, meta.Put(rewritesKey, []byte(rewritesOf(s.opts.Rules))))
+				errs = append(errs, meta.Put(rewritesKey, []byte(rewritesOf(a.opts.Rules))))
 			}
 			for at, value := range rows {
 				errs = append(errs, putRow(tx, at, value))
 			}
 			return errors.Join(errs...)
-		}), s.keepBound())
+		}), a.keepBound())
 	}
 	for {
 		at, value, err := readRow(in)
@@ -105,13 +110,13 @@ func (s *Store) catchUp() error {
 		case err != nil:
 			return err
 		case at.scope != "" && !sameRewrites:
-			rows[at] = s.erased(at, value)
+			rows[at] = a.erased(at, value)
 		case at.scope != "":
 			rows[at] = value
 		case at.key == string(versionKey) && string(value) != fmt.Sprint(FormatVersion):
 			return fmt.Errorf("the other guard's history has format %.10q", value)
 		case at.key == string(rewritesKey):
-			sameRewrites = string(value) == rewritesOf(s.opts.Rules)
+			sameRewrites = string(value) == rewritesOf(a.opts.Rules)
 		case at.key == string(rulesKey):
 			rules = value
 		}

@@ -21,7 +21,7 @@ func (s *Store) History(q report.Query) report.History {
 	if q.Team == nil {
 		h.Teams, h.GrownTeams = p.ranked(kindTeam, q.Limit, func(string) bool { return true })
 	}
-	for _, f := range s.liveFindings(q.Tenant) {
+	for _, f := range s.tenants.liveFindings(q.Tenant) {
 		if len(h.Findings) < q.Limit && (q.Team == nil || f.TeamHash == teamHash(*q.Team)) {
 			h.Findings = append(h.Findings, p.findingCurve(f.Finding))
 		}

@@ -21,6 +21,10 @@ type eraser struct {
 	tenant, teamLabel string
 }
 
+func (a *archive) eraserFor(tenant string) eraser {
+	return eraser{a.rules.Load(), tenant, a.opts.TeamLabel}
+}
+
 // renamed returns a test of whether a rewrite replaces a metric's name.
 func (e eraser) renamed() func(metric string) bool {
 	var planner *policy.Planner
@@ -71,7 +75,7 @@ func rewritesOf(rules *policy.Rules) string { return strconv.FormatUint(rules.Re
 // The guard must have forgotten those values first.
 func (s *Store) SetRules(rules *policy.Rules) {
 	s.eraseMemory(rules)
-	s.logLoad(rules)
+	s.archive.logLoad(rules)
 	s.Flush()
 }
 
@@ -79,17 +83,15 @@ func (s *Store) eraseMemory(rules *policy.Rules) {
 	s.recording.Lock()
 	defer s.recording.Unlock()
 	// A write in progress holds names that it read under the old rules.
-	s.writer.mu.Lock()
-	defer s.writer.mu.Unlock()
-	if old := s.rules.Swap(rules); old.RewritesDigest() == rules.RewritesDigest() {
+	s.archive.writing.Lock()
+	defer s.archive.writing.Unlock()
+	if old := s.archive.rules.Swap(rules); old.RewritesDigest() == rules.RewritesDigest() {
 		return
 	}
-	s.unerased.Store(true)
-	s.queue.edit(s.erased)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, t := range s.tenants {
-		e := eraser{rules, t.name, s.opts.TeamLabel}
+	s.archive.unerased.Store(true)
+	s.archive.queue.edit(s.archive.erased)
+	for _, t := range s.tenants.all() {
+		e := s.archive.eraserFor(t.name)
 		t.mu.Lock()
 		t.recent.erase(e)
 		for _, f := range t.findings {
@@ -100,11 +102,11 @@ func (s *Store) eraseMemory(rules *policy.Rules) {
 }
 
 // erased returns a stored value without what the rules remove, or nil if nothing is left.
-func (s *Store) erased(at place, value []byte) []byte {
+func (a *archive) erased(at place, value []byte) []byte {
 	if at.scope == wholeGuard || value == nil {
 		return value
 	}
-	e := eraser{s.rules.Load(), at.scope.tenant(), s.opts.TeamLabel}
+	e := a.eraserFor(at.scope.tenant())
 	switch at.bucket {
 	case string(namesBucket):
 		if n, ok := decodeName(value); !ok || e.removesName(n) {
@@ -122,17 +124,17 @@ func (s *Store) erased(at place, value []byte) []byte {
 	return value
 }
 
-func (s *Store) eraseFile() error {
-	if !s.unerased.Load() {
+func (a *archive) eraseFile() error {
+	if !a.unerased.Load() {
 		return nil
 	}
-	err := s.db.update(func(tx *bolt.Tx) error {
+	err := a.db.update(func(tx *bolt.Tx) error {
 		changed := map[place][]byte{}
 		for _, sc := range scopes(tx) {
 			for _, bucket := range [][]byte{namesBucket, eventsBucket, findingsBucket} {
 				_ = forEach(tx, sc, bucket, func(key, value []byte) error { // fails only if this does
 					at := place{sc, string(bucket), string(key)}
-					if left := s.erased(at, value); !slices.Equal(left, value) {
+					if left := a.erased(at, value); !slices.Equal(left, value) {
 						changed[at] = left
 					}
 					return nil
@@ -148,9 +150,9 @@ func (s *Store) eraseFile() error {
 		return tx.Bucket(metaBucket).Delete(rewritesKey)
 	})
 	if err == nil {
-		err = s.db.compact()
+		err = a.db.compact()
 	}
-	s.unerased.Store(err != nil)
-	s.writer.savedRules = "" // so that the next commit notes the rewrites
+	a.unerased.Store(err != nil)
+	a.savedRules = "" // so that the next commit notes the rewrites
 	return err
 }

@@ -76,9 +76,9 @@ func (e *storedEvent) erase(by eraser) {
 }
 
 // addEvent puts an event in the history and in the guard's log.
-func (s *Store) addEvent(sc scope, e storedEvent) {
-	e.Time, e.TeamHash = s.queue.eventTime(s.opts.Now()), hashOfTeam(e.Team)
-	s.queue.put(sc, eventsBucket, timeKey(e.Time), e.encode())
+func (a *archive) addEvent(sc scope, e storedEvent) {
+	e.Time, e.TeamHash = a.queue.eventTime(a.opts.Now()), hashOfTeam(e.Team)
+	a.queue.put(sc, eventsBucket, timeKey(e.Time), e.encode())
 
 	level, attrs := slog.LevelInfo, []slog.Attr{slog.String("kind", string(e.Kind)), slog.String("summary", e.Summary)}
 	if slices.Contains([]report.EventKind{report.RulesFailed, report.BudgetFull, report.FindingOpened, report.FindingReopened}, e.Kind) {
@@ -93,14 +93,14 @@ func (s *Store) addEvent(sc scope, e storedEvent) {
 	if e.Hash != "" {
 		attrs = append(attrs, slog.String("hash", e.Hash), slog.String("changes", strings.Join(e.Changes, " ")))
 	}
-	s.opts.Logger.LogAttrs(context.Background(), level, "Event", attrs...)
+	a.opts.Logger.LogAttrs(context.Background(), level, "Event", attrs...)
 }
 
 // Events implements report.Past. Changes of rules are listed for every tenant and team.
 func (s *Store) Events(q report.Query) []report.Event {
 	var values [][]byte
 	for sc, team := range map[scope]*string{scopeOf(q.Tenant): q.Team, wholeGuard: nil} {
-		s.read(sc, eventsBucket, func(_, value []byte) bool {
+		s.settled().read(sc, eventsBucket, func(_, value []byte) bool {
 			t, _ := undated(value)
 			return !t.Before(q.Start) && (q.End.IsZero() || !t.After(q.End)) && isOfTeam(value, team)
 		}, func(value []byte) { values = append(values, slices.Clone(value)) })
@@ -121,7 +121,7 @@ const (
 )
 
 // watchBudgets logs a budget when it fills, and again only after it has had room for a window.
-func (s *Store) watchBudgets(t *tenant, rules []report.Rule, now time.Time) {
+func (t *tenant) watchBudgets(rules []report.Rule, now time.Time) {
 	logged := 0
 	for _, rule := range rules {
 		for _, b := range rule.Budgets {
@@ -133,16 +133,16 @@ func (s *Store) watchBudgets(t *tenant, rules []report.Rule, now time.Time) {
 				if logged++; logged > maxBudgetEventsAtOnce || len(t.full) >= maxFullBudgets {
 					continue
 				}
-				s.addEvent(scopeOf(t.name), budgetEvent(rule, b))
-				s.queue.put(scopeOf(t.name), budgetsBucket, hashKey(id), dated(now, nil))
+				t.archive.addEvent(scopeOf(t.name), budgetEvent(rule, b))
+				t.archive.queue.put(scopeOf(t.name), budgetsBucket, hashKey(id), dated(now, nil))
 			}
 			t.full[id] = now
 		}
 	}
 	for id, seen := range t.full {
-		if now.Sub(seen) > s.opts.Window {
+		if now.Sub(seen) > t.archive.opts.Window {
 			delete(t.full, id)
-			s.queue.put(scopeOf(t.name), budgetsBucket, hashKey(id), nil)
+			t.archive.queue.put(scopeOf(t.name), budgetsBucket, hashKey(id), nil)
 		}
 	}
 }
@@ -171,9 +171,9 @@ func (s *Store) restoreBudgets(tx *bolt.Tx, sc scope) error {
 		if len(key) != 8 {
 			return errDamaged
 		}
-		t := s.lockTenant(sc.tenant())
+		t := s.tenants.lock(sc.tenant())
 		defer t.mu.Unlock()
-		t.full[binary.BigEndian.Uint64(key)] = s.opts.Now()
+		t.full[binary.BigEndian.Uint64(key)] = s.archive.opts.Now()
 		return nil
 	})
 }

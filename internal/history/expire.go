@@ -9,12 +9,12 @@ import (
 )
 
 // expire deletes what is past its time, and the scopes of which nothing is left.
-func (s *Store) expire(tx *bolt.Tx, now time.Time) error {
+func (a *archive) expire(tx *bolt.Tx, now time.Time) error {
 	for _, sc := range scopes(tx) {
 		parent := tx.Bucket([]byte(sc))
 		for _, name := range buckets(tx, sc) {
 			b := parent.Bucket(name)
-			if err := deleteBefore(b, now.Add(-s.keepOf(name)), stepOf(name) > 0); err != nil {
+			if err := deleteBefore(b, now.Add(-a.keepOf(name)), stepOf(name) > 0); err != nil {
 				return err
 			}
 			if first, _ := b.Cursor().First(); first == nil {
@@ -33,14 +33,14 @@ func (s *Store) expire(tx *bolt.Tx, now time.Time) error {
 }
 
 // keepOf keeps the frames of another --window for the whole retention, lest they be the only ones.
-func (s *Store) keepOf(bucket []byte) time.Duration {
-	if i := slices.IndexFunc(s.tiers, func(t tier) bool { return t.step == stepOf(bucket) }); i >= 0 {
-		return min(s.tiers[i].keep, s.opts.Retention)
+func (a *archive) keepOf(bucket []byte) time.Duration {
+	if i := slices.IndexFunc(a.tiers, func(t tier) bool { return t.step == stepOf(bucket) }); i >= 0 {
+		return min(a.tiers[i].keep, a.opts.Retention)
 	}
 	if string(bucket) == string(namesBucket) {
-		return s.opts.Retention + nameRenewal
+		return a.opts.Retention + nameRenewal
 	}
-	return s.opts.Retention
+	return a.opts.Retention
 }
 
 // deleteBefore deletes the values that are dated before a time. If they are in order
@@ -64,16 +64,16 @@ func deleteBefore(b *bolt.Bucket, horizon time.Time, inOrder bool) error {
 }
 
 // keepBound leaves room for the pages that a transaction copies. Freed pages are used again, so the file seldom has to shrink.
-func (s *Store) keepBound() error {
-	for tries := 0; s.db.used > s.opts.MaxBytes/3*2 && tries < 8; tries++ {
-		if err := s.db.update(trim); err != nil {
+func (a *archive) keepBound() error {
+	for tries := 0; a.db.used > a.opts.MaxBytes/3*2 && tries < 8; tries++ {
+		if err := a.db.update(trim); err != nil {
 			return err
 		}
 	}
-	if info, err := os.Stat(s.db.path); err != nil || info.Size() <= s.opts.MaxBytes {
+	if info, err := os.Stat(a.db.path); err != nil || info.Size() <= a.opts.MaxBytes {
 		return err
 	}
-	return s.db.compact()
+	return a.db.compact()
 }
 
 // trim makes room in a file that is too large. Every bucket above the average size loses

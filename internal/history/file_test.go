@@ -31,7 +31,7 @@ func TestOpensEveryFormat(t *testing.T) {
 		r.play(time.Hour, 10*time.Minute)
 		r.explode("ann")
 		r.play(time.Hour, 10*time.Minute)
-		r.check(r.db.compact())
+		r.check(r.archive.db.compact())
 		r.check(os.MkdirAll("testdata", 0o755))
 		r.check(os.WriteFile(fixture(FormatVersion), []byte(r.file()), 0o644))
 	}
@@ -55,7 +55,7 @@ func TestOpensEveryFormat(t *testing.T) {
 
 func TestALaterFormatIsLeftAlone(t *testing.T) {
 	r := newRig(t)
-	r.check(r.db.update(func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(versionKey, []byte("99")) }))
+	r.check(r.archive.db.update(func(tx *bolt.Tx) error { return tx.Bucket(metaBucket).Put(versionKey, []byte("99")) }))
 	before := r.file()
 	if _, err := Open(r.options); err == nil || !strings.Contains(err.Error(), "a newer cardguard wrote it") || r.file() != before {
 		t.Errorf("Open says %v", err)

@@ -36,13 +36,13 @@ func decodeFinding(value []byte) *storedFinding {
 
 func (s *Store) restoreFindings(tx *bolt.Tx, sc scope) error {
 	return forEach(tx, sc, findingsBucket, func(key, value []byte) error {
-		if s.unerased.Load() {
-			value = s.erased(place{sc, string(findingsBucket), string(key)}, value)
+		if s.archive.unerased.Load() {
+			value = s.archive.erased(place{sc, string(findingsBucket), string(key)}, value)
 		}
 		f := decodeFinding(value)
 		// The guard still lists one that was resolved just before it stopped.
-		if f.State != report.Resolved || s.opts.Now().Sub(f.SeenAt) < 24*time.Hour+2*s.opts.Window {
-			t := s.lockTenant(sc.tenant())
+		if f.State != report.Resolved || s.archive.opts.Now().Sub(f.SeenAt) < 24*time.Hour+2*s.archive.opts.Window {
+			t := s.tenants.lock(sc.tenant())
 			defer t.mu.Unlock()
 			f.Plot, t.findings[f.ID] = report.History{}, f
 		}
@@ -51,11 +51,11 @@ func (s *Store) restoreFindings(tx *bolt.Tx, sc scope) error {
 }
 
 // watchFindings follows each finding to its end, and logs its steps.
-func (s *Store) watchFindings(t *tenant, listed []report.Finding, now time.Time) {
+func (t *tenant) watchFindings(listed []report.Finding, now time.Time) {
 	before, counts := t.findings, map[key]count{}
 	t.findings = make(map[string]*storedFinding, len(listed))
 	for _, f := range listed {
-		t.findings[f.ID] = s.follow(t, before[f.ID], f, now)
+		t.findings[f.ID] = t.follow(before[f.ID], f, now)
 		if f.State != report.Resolved {
 			counts[findingKey(f.ID)] = count{f.SeriesNow, f.ForwardedNow}
 		}
@@ -68,20 +68,20 @@ func (s *Store) watchFindings(t *tenant, listed []report.Finding, now time.Time)
 		}
 		// A guard that has just started, or has just joined, may not have heard of it yet.
 		if t.findings[id] = old; old.State != report.Resolved && t.recent.lastPoint() > window.TicksPerSlice {
-			t.findings[id] = s.follow(t, old, lost(old), now)
+			t.findings[id] = t.follow(old, lost(old), now)
 		}
 	}
 	t.recent.setFindings(counts, ended)
 }
 
 // abandonIfUnknown ends the findings that the last guard left open, of a tenant that this one doesn't have.
-func (s *Store) abandonIfUnknown(t *tenant) {
+func (t *tenant) abandonIfUnknown() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if now := s.opts.Now(); len(t.recent.moments) == 0 && now.Sub(s.openedAt) > max(time.Hour, s.opts.Window) {
+	if now := t.archive.opts.Now(); len(t.recent.moments) == 0 && now.Sub(t.archive.openedAt) > max(time.Hour, t.archive.opts.Window) {
 		for _, old := range t.findings {
 			if old.State != report.Resolved {
-				s.follow(t, old, lost(old), now)
+				t.follow(old, lost(old), now)
 			}
 		}
 		t.findings, t.gone = nil, true
@@ -94,7 +94,7 @@ func lost(old *storedFinding) report.Finding {
 	return f
 }
 
-func (s *Store) follow(t *tenant, old *storedFinding, f report.Finding, now time.Time) *storedFinding {
+func (t *tenant) follow(old *storedFinding, f report.Finding, now time.Time) *storedFinding {
 	if old == nil {
 		old = &storedFinding{TeamHash: hashOfTeam(f.Team)}
 	} else if old.State == report.Resolved && f.State == report.Resolved {
@@ -110,12 +110,12 @@ func (s *Store) follow(t *tenant, old *storedFinding, f report.Finding, now time
 	}
 	events := stepsBetween(old.Finding, &next)
 	for _, e := range events {
-		s.addEvent(scopeOf(t.name), e)
+		t.archive.addEvent(scopeOf(t.name), e)
 	}
-	if len(events) > 0 || next.PeakSeries > old.PeakSeries || now.Sub(old.savedAt) >= window.Slice(s.opts.Window) {
+	if len(events) > 0 || next.PeakSeries > old.PeakSeries || now.Sub(old.savedAt) >= window.Slice(t.archive.opts.Window) {
 		next.savedAt = now
 		next.needsPlot = f.State == report.Resolved
-		s.queue.put(scopeOf(t.name), findingsBucket, []byte(f.ID), next.encode())
+		t.archive.queue.put(scopeOf(t.name), findingsBucket, []byte(f.ID), next.encode())
 	}
 	return &next
 }
@@ -133,7 +133,7 @@ func (s *Store) savePlots(t *tenant) {
 	t.mu.Unlock()
 	for _, f := range resolved {
 		f.Plot = s.plotOf(t.name, f.Finding)
-		s.queue.put(scopeOf(t.name), findingsBucket, []byte(f.ID), f.encode())
+		s.archive.queue.put(scopeOf(t.name), findingsBucket, []byte(f.ID), f.encode())
 	}
 }
 
@@ -145,9 +145,9 @@ func (s *Store) plotOf(tenant string, f report.Finding) report.History {
 	}
 	var end time.Time
 	if f.State == report.Resolved {
-		end = f.ResolvedAt.Add(s.opts.Window)
+		end = f.ResolvedAt.Add(s.archive.opts.Window)
 	}
-	p := s.span(tenant, f.Since.Add(-s.opts.Window), end, func(k key) bool { return wanted[k] })
+	p := s.span(tenant, f.Since.Add(-s.archive.opts.Window), end, func(k key) bool { return wanted[k] })
 	h := p.plot(key{})
 	h.Total = p.findingCurve(f)
 	return h
@@ -238,16 +238,14 @@ func (f *storedFinding) erase(e eraser) {
 }
 
 // liveFindings returns those that are not resolved, largest first.
-func (s *Store) liveFindings(tenant string) (live []storedFinding) {
-	if t := s.tenant(tenant); t != nil {
-		t.mu.Lock()
-		defer t.mu.Unlock()
+func (ts *tenants) liveFindings(name string) (live []storedFinding) {
+	ts.visit(name, func(t *tenant) {
 		for _, f := range t.findings {
 			if f.State != report.Resolved {
 				live = append(live, *f)
 			}
 		}
-	}
+	})
 	slices.SortFunc(live, func(a, b storedFinding) int { return cmp.Or(b.SeriesNow-a.SeriesNow, cmp.Compare(a.ID, b.ID)) })
 	return live
 }
@@ -255,7 +253,7 @@ func (s *Store) liveFindings(tenant string) (live []storedFinding) {
 // PastFindings implements report.Past.
 func (s *Store) PastFindings(q report.Query) (all []report.PastFinding) {
 	var values [][]byte
-	s.read(scopeOf(q.Tenant), findingsBucket, func(_, value []byte) bool {
+	s.settled().read(scopeOf(q.Tenant), findingsBucket, func(_, value []byte) bool {
 		seenAt, _ := undated(value)
 		return !seenAt.Before(q.Start) && isOfTeam(value, q.Team)
 	}, func(value []byte) { values = append(values, slices.Clone(value)) })
@@ -272,11 +270,11 @@ func (s *Store) PastFindings(q report.Query) (all []report.PastFinding) {
 
 // PastFinding implements report.Past.
 func (s *Store) PastFinding(tenant, id string) (found report.PastFinding, ok bool) {
-	live := s.liveFindings(tenant)
+	live := s.tenants.liveFindings(tenant)
 	if i := slices.IndexFunc(live, func(f storedFinding) bool { return f.ID == id }); i >= 0 {
 		found, ok = live[i].PastFinding, true
 	} else {
-		s.read(scopeOf(tenant), findingsBucket, func(key, _ []byte) bool { return string(key) == id },
+		s.settled().read(scopeOf(tenant), findingsBucket, func(key, _ []byte) bool { return string(key) == id },
 			func(value []byte) { found, ok = decodeFinding(value).PastFinding, true })
 	}
 	if ok && len(found.Plot.Times) == 0 {

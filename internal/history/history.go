@@ -12,7 +12,6 @@ import (
 	"log/slog"
 	"path/filepath"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -63,44 +62,11 @@ type Details struct {
 
 // Store is safe for concurrent use.
 type Store struct {
-	opts     Options
-	openedAt time.Time
-	tiers    []tier
-	db       database
-	queue    queue
-	log      *throttle.Log
-
+	archive *archive
+	tenants tenants
 	// recording is held for writing while the rules change, so that no value which
 	// was read under the old rules is kept after they have been erased.
 	recording sync.RWMutex
-	rules     atomic.Pointer[policy.Rules]
-	loads     rulesLog
-	// unerased is true while the file may hold values that the rules remove.
-	unerased atomic.Bool
-
-	mu      sync.Mutex
-	tenants map[string]*tenant
-
-	writer writer
-}
-
-// tenant is what is held in memory of one tenant.
-type tenant struct {
-	name string
-
-	mu       sync.Mutex
-	recent   *recent
-	findings map[string]*storedFinding
-	// full has the time at which each full budget was last seen so.
-	full map[uint64]time.Time
-	// detailsDue and writeDue pace the work to the number of metrics and teams.
-	detailsDue, writeDue time.Time
-	// detailsAt is the point of the last details, and detailsOf the total then.
-	detailsAt int
-	detailsOf count
-	// unwritten is the first point that is not on disk yet.
-	unwritten int
-	gone      bool
 }
 
 // Open reads what the last guard left unfinished. It fails only for a file of a later format.
@@ -108,80 +74,40 @@ func Open(opts Options) (*Store, error) {
 	if opts.Retention == 0 {
 		opts.Retention = DefaultRetention
 	}
-	s := &Store{
+	a := &archive{
 		opts: opts, openedAt: opts.Now(), tiers: tiersFor(window.Tick(opts.Window), opts.Retention), log: throttle.NewLog(opts.Logger),
-		tenants: map[string]*tenant{}, queue: queue{rows: map[place][]byte{}},
+		queue: queue{rows: map[place][]byte{}},
 	}
 	if opts.Dir != "" {
-		s.db.path = filepath.Join(opts.Dir, FileName)
+		a.db.path = filepath.Join(opts.Dir, FileName)
 	}
-	s.rules.Store(opts.Rules)
-	if opts.Missed != nil && s.db.path != "" {
-		if err := s.catchUp(); err != nil {
+	a.rules.Store(opts.Rules)
+	if opts.Missed != nil && a.db.path != "" {
+		if err := a.catchUp(); err != nil {
 			opts.Logger.Warn("Could not copy from another guard the history that this one missed", "err", err)
 		}
 	}
-	if err := s.db.view(s.restore); errors.Is(err, errNewer) {
-		return nil, fmt.Errorf("%s: %w", s.db.path, err)
+	s := &Store{archive: a, tenants: tenants{archive: a, byName: map[string]*tenant{}}}
+	if err := a.db.view(s.restore); errors.Is(err, errNewer) {
+		return nil, fmt.Errorf("%s: %w", a.db.path, err)
 	} else if err != nil {
-		s.unerased.Store(true)
-		s.noteOutcome(err)
+		a.unerased.Store(true)
+		a.noteOutcome(err)
 	}
-	s.logLoad(opts.Rules)
+	a.logLoad(opts.Rules)
 	return s, nil
 }
 
 func (s *Store) restore(tx *bolt.Tx) error {
 	meta := tx.Bucket(metaBucket)
-	s.unerased.Store(string(meta.Get(rewritesKey)) != rewritesOf(s.opts.Rules))
-	s.loads.restore(meta.Get(rulesKey))
+	s.archive.unerased.Store(string(meta.Get(rewritesKey)) != rewritesOf(s.archive.opts.Rules))
+	s.archive.loads.restore(meta.Get(rulesKey))
 	for _, sc := range scopes(tx) {
 		if err := errors.Join(s.restoreFindings(tx, sc), s.restoreBudgets(tx, sc)); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// tenant returns nil for a tenant of which nothing is in memory.
-func (s *Store) tenant(name string) *tenant {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.tenants[name]
-}
-
-const (
-	tenantBytes = 1 << 10
-	// fileBytesPerTenant is the least in which a small tenant's history is of use.
-	fileBytesPerTenant = 128 << 10
-	// largeTenant is so many series that a flood of such tenants meets the memory limit first.
-	largeTenant = 5000
-)
-
-// hasRoomFor keeps a flood of small tenants from taking the memory and the file.
-func (s *Store) hasRoomFor(name string, total count) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.tenants[name] != nil || total.forwarded >= largeTenant ||
-		int64(len(s.tenants)) < s.opts.MaxBytes/fileBytesPerTenant && s.opts.Memory.Ample() > s.opts.Memory.Limit()/5
-}
-
-// lockTenant returns a tenant, which may be new, with its lock held.
-func (s *Store) lockTenant(name string) *tenant {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	t := s.tenants[name]
-	if t == nil {
-		t = &tenant{
-			name: name, recent: newRecent(s.opts.Memory.NewAccount(memory.Cache)),
-			findings: map[string]*storedFinding{}, full: map[uint64]time.Time{}, detailsAt: -window.TicksPerSlice,
-		}
-		s.tenants[name] = t
-		t.recent.account.Force(tenantBytes)
-	}
-	t.mu.Lock()
-	t.gone = false
-	return t
 }
 
 // timePerRow keeps the history's share of a core near a hundredth, however short the window.
@@ -191,12 +117,12 @@ const timePerRow = 200 * time.Microsecond
 func (s *Store) Record(name string, subject Subject) {
 	s.recording.RLock()
 	defer s.recording.RUnlock()
-	now, total, findings := s.opts.Now(), countOf(subject.Total()), subject.Findings()
+	now, total, findings := s.archive.opts.Now(), countOf(subject.Total()), subject.Findings()
 
-	if len(findings) == 0 && !s.hasRoomFor(name, total) {
+	if len(findings) == 0 && !s.tenants.hasRoomFor(name, total) {
 		return
 	}
-	t := s.lockTenant(name)
+	t := s.tenants.lock(name)
 	defer t.mu.Unlock()
 	// While the totals stand still, the details are read only once a slice.
 	changed := total != t.detailsOf || t.recent.lastPoint()+1-t.detailsAt >= window.TicksPerSlice
@@ -207,15 +133,15 @@ func (s *Store) Record(name string, subject Subject) {
 		t.mu.Lock()
 	}
 
-	t.recent.addPoint(moment{now, window.Tick(s.opts.Window)})
+	t.recent.addPoint(moment{now, window.Tick(s.archive.opts.Window)})
 	t.recent.set(key{}, total)
 	if details != nil {
 		t.detailsAt, t.detailsOf = t.recent.lastPoint(), total
 		t.detailsDue = now.Add(timePerRow * time.Duration(len(details.Metrics)+len(details.Teams)))
-		t.recent.setDetails(*details, eraser{s.rules.Load(), name, s.opts.TeamLabel}.renamed())
-		s.watchBudgets(t, details.Rules, now)
+		t.recent.setDetails(*details, s.archive.eraserFor(name).renamed())
+		t.watchBudgets(details.Rules, now)
 	}
-	s.watchFindings(t, findings, now)
+	t.watchFindings(findings, now)
 }
 
 // isDue is also true after the time of day was set back.
@@ -223,29 +149,23 @@ func isDue(due, now time.Time) bool { return !now.Before(due) || due.Sub(now) > 
 
 // Forget frees the memory of a tenant that has gone, once its points are written.
 func (s *Store) Forget(name string) {
-	if t := s.tenant(name); t != nil {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.gone = true
-	}
+	s.tenants.visit(name, func(t *tenant) { t.gone = true })
 }
 
 // LoadFormat1 takes over a tenant's plots from a state folder of format 1.
 func (s *Store) LoadFormat1(name string, data []byte) error {
-	t := s.lockTenant(name)
+	t := s.tenants.lock(name)
 	defer t.mu.Unlock()
-	err := t.recent.loadFormat1(data, window.Tick(s.opts.Window))
-	t.recent.erase(eraser{s.rules.Load(), name, s.opts.TeamLabel})
+	err := t.recent.loadFormat1(data, window.Tick(s.archive.opts.Window))
+	t.recent.erase(s.archive.eraserFor(name))
 	return err
 }
 
 // SetGrowth gives each team the offered series that it has gained within three windows.
-func (s *Store) SetGrowth(tenant string, teams []report.Team) {
-	if t := s.tenant(tenant); t != nil {
-		t.mu.Lock()
-		defer t.mu.Unlock()
+func (s *Store) SetGrowth(name string, teams []report.Team) {
+	s.tenants.visit(name, func(t *tenant) {
 		for i := range teams {
 			teams[i].Growth = t.recent.growth(teamKey(teams[i].Team))
 		}
-	}
+	})
 }

@@ -31,18 +31,16 @@ type candidate struct {
 }
 
 // span gathers the counts that are wanted, from disk up to the first recent point.
-func (s *Store) span(tenant string, start, end time.Time, wanted func(key) bool) *span {
-	now, held := s.opts.Now(), &span{names: map[uint64]name{}}
-	if t := s.tenant(tenant); t != nil {
-		held = t.copyRecent(wanted)
-	}
+func (s *Store) span(tenantName string, start, end time.Time, wanted func(key) bool) *span {
+	now, held := s.archive.opts.Now(), &span{names: map[uint64]name{}}
+	s.tenants.visit(tenantName, func(t *tenant) { held = t.copyRecent(wanted) })
 	if start.IsZero() {
-		start = cmp.Or(end, now).Add(-3 * s.opts.Window)
+		start = cmp.Or(end, now).Add(-3 * s.archive.opts.Window)
 		if end.IsZero() && len(held.moments) > 0 && (held.moments[0].time.Before(start) || len(held.moments) == recentPoints) {
 			start = held.moments[0].time
 		}
 	}
-	if horizon := now.Add(-s.opts.Retention); start.Before(horizon) {
+	if horizon := now.Add(-s.archive.opts.Retention); start.Before(horizon) {
 		start = horizon
 	}
 	within := func(t time.Time) bool { return !t.Before(start) && (end.IsZero() || !t.After(end)) }
@@ -55,12 +53,12 @@ func (s *Store) span(tenant string, start, end time.Time, wanted func(key) bool)
 	}
 	var out *span
 	if len(held.moments) == 0 || start.Before(held.moments[0].time) {
-		s.noteReadError(s.db.view(func(tx *bolt.Tx) (err error) {
-			stored := storedFrames(tx, scopeOf(tenant), func(t time.Time) bool {
+		s.archive.noteReadError(s.archive.db.view(func(tx *bolt.Tx) (err error) {
+			stored := storedFrames(tx, scopeOf(tenantName), func(t time.Time) bool {
 				return within(t) && (len(held.moments) == 0 || t.Before(held.moments[0].time))
 			})
 			if out, err = newSpan(thinned(append(stored, recent...)), held, wanted); err == nil {
-				s.lookUpNames(tx, tenant, out)
+				s.archive.lookUpNames(tx, tenantName, out)
 			}
 			return err
 		}))
@@ -73,8 +71,6 @@ func (s *Store) span(tenant string, start, end time.Time, wanted func(key) bool)
 
 // copyRecent shares the traces, which are only ever appended to.
 func (t *tenant) copyRecent(wanted func(key) bool) *span {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	r := t.recent
 	c := &span{timeline{r.moments, r.first, map[key]trace{}}, map[uint64]name{}}
 	for k, trace := range r.traces {
@@ -180,8 +176,8 @@ func newSpan(points []candidate, held *span, wanted func(key) bool) (*span, erro
 	return out, nil
 }
 
-func (s *Store) lookUpNames(tx *bolt.Tx, tenant string, out *span) {
-	e, unerased := eraser{s.rules.Load(), tenant, s.opts.TeamLabel}, s.unerased.Load()
+func (a *archive) lookUpNames(tx *bolt.Tx, tenant string, out *span) {
+	e, unerased := a.eraserFor(tenant), a.unerased.Load()
 	names := bucketOf(tx, scopeOf(tenant), namesBucket)
 	for k := range out.traces {
 		if _, known := out.names[k.name]; !known && names != nil {

@@ -92,24 +92,28 @@ func (q *queue) edit(change func(place, []byte) []byte) {
 	}
 }
 
-// read visits the values of a bucket, queued or on disk, that are within the retention
-// and that wanted, which sees them as stored, picks. do may not keep a value.
-func (s *Store) read(sc scope, bucket []byte, wanted func(key, value []byte) bool, do func(value []byte)) {
-	// What a reader has seen must outlive a crash.
-	if s.db.path != "" && !s.Failing() && len(s.queue.all()) > 0 {
+// settled returns the archive once its queue is written, since what a reader has seen must outlive a crash.
+func (s *Store) settled() *archive {
+	if s.archive.db.path != "" && !s.Failing() && len(s.archive.queue.all()) > 0 {
 		s.Write()
 	}
-	horizon, queued, unerased := s.opts.Now().Add(-s.opts.Retention), s.queue.all(), s.unerased.Load()
+	return s.archive
+}
+
+// read visits the values of a bucket, queued or on disk, that are within the retention
+// and that wanted, which sees them as stored, picks. do may not keep a value.
+func (a *archive) read(sc scope, bucket []byte, wanted func(key, value []byte) bool, do func(value []byte)) {
+	horizon, queued, unerased := a.opts.Now().Add(-a.opts.Retention), a.queue.all(), a.unerased.Load()
 	visit := func(at place, value []byte) {
 		if t, _ := undated(value); t.Before(horizon) || !wanted([]byte(at.key), value) {
 			return
 		}
 		if unerased {
-			value = s.erased(at, value)
+			value = a.erased(at, value)
 		}
 		do(value)
 	}
-	s.noteReadError(s.db.view(func(tx *bolt.Tx) error {
+	a.noteReadError(a.db.view(func(tx *bolt.Tx) error {
 		return forEach(tx, sc, bucket, func(key, value []byte) error {
 			at := place{sc, string(bucket), string(key)}
 			if _, isQueued := queued[at]; !isQueued {

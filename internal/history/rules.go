@@ -52,8 +52,8 @@ func (l *rulesLog) encode() string {
 }
 
 // logLoad logs a load that changes the rules, or that ends a failure.
-func (s *Store) logLoad(rules *policy.Rules) {
-	l, now := &s.loads, loadedRules{Hash: fmt.Sprintf("%016x", rules.Digest())}
+func (a *archive) logLoad(rules *policy.Rules) {
+	l, now := &a.loads, loadedRules{Hash: fmt.Sprintf("%016x", rules.Digest())}
 	for _, h := range rules.Outline() {
 		now.Outline = append(now.Outline, heading{strings.TrimSpace(h.Kind + " " + h.Name), h.DryRun, h.Max, h.Digest})
 	}
@@ -69,7 +69,7 @@ func (s *Store) logLoad(rules *policy.Rules) {
 	if len(changes) > 0 {
 		summary = "Loaded the rules. " + strings.Join(shortened(changes, 3), " ")
 	}
-	s.addEvent(wholeGuard, storedEvent{Event: report.Event{
+	a.addEvent(wholeGuard, storedEvent{Event: report.Event{
 		Kind: report.RulesLoaded, Summary: summary, Hash: now.Hash, Changes: shortened(changes, maxChanges),
 	}})
 }
@@ -77,13 +77,13 @@ func (s *Store) logLoad(rules *policy.Rules) {
 // RejectRules logs a load that left the old rules in place, once for each cause.
 func (s *Store) RejectRules(cause error) {
 	defer s.Flush()
-	l := &s.loads
+	l := &s.archive.loads
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.failure != cause.Error() {
 		l.failure = cause.Error()
 		summary := "The old rules stay, since the new ones have a mistake: " + terminal.Shorten(l.failure, 1000)
-		s.addEvent(wholeGuard, storedEvent{Event: report.Event{Kind: report.RulesFailed, Summary: summary}})
+		s.archive.addEvent(wholeGuard, storedEvent{Event: report.Event{Kind: report.RulesFailed, Summary: summary}})
 	}
 }
 

@@ -3,13 +3,14 @@ package history
 import (
 	"encoding/binary"
 	"errors"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+
+	"github.com/cardguard/cardguard/internal/util/throttle"
+	"github.com/cardguard/cardguard/policy"
 )
 
 // tenantsAtOnce bounds a transaction, whose cost rises with the square of its new buckets.
@@ -18,13 +19,25 @@ const tenantsAtOnce = 100
 // nameRenewal is how old the date of a name that is in use may get.
 const nameRenewal = 24 * time.Hour
 
-// writer is the state of the writing to disk.
-type writer struct {
-	failing atomic.Bool
+// archive is the file, and what waits to be written to it.
+type archive struct {
+	opts     Options
+	openedAt time.Time
+	tiers    []tier
+	db       database
+	queue    queue
+	loads    rulesLog
+	log      *throttle.Log
+
+	rules atomic.Pointer[policy.Rules]
+	// unerased is true while the file may hold values that the rules remove.
+	unerased atomic.Bool
+	failing  atomic.Bool
 	// damaged is set by a reader, since only the writer may replace the file.
 	damaged atomic.Bool
 
-	mu                  sync.Mutex
+	// writing guards the fields after it.
+	writing             sync.Mutex
 	expiryDue, retryDue time.Time
 	savedRules          string
 }
@@ -36,62 +49,60 @@ func (s *Store) Write() { s.write(false) }
 func (s *Store) Flush() { s.write(true) }
 
 // Failing reports whether the last write failed.
-func (s *Store) Failing() bool { return s.writer.failing.Load() }
+func (s *Store) Failing() bool { return s.archive.failing.Load() }
 
 func (s *Store) write(all bool) {
-	s.writer.mu.Lock()
-	defer s.writer.mu.Unlock()
-	s.mu.Lock()
-	tenants := slices.Collect(maps.Values(s.tenants))
-	s.mu.Unlock()
+	s.archive.writing.Lock()
+	defer s.archive.writing.Unlock()
+	tenants := s.tenants.all()
 	for _, t := range tenants {
-		s.abandonIfUnknown(t)
+		t.abandonIfUnknown()
 		s.savePlots(t)
 	}
 	// A full disk gets a rest between tries.
-	if now := s.opts.Now(); s.db.path != "" && (all || !s.Failing() || isDue(s.writer.retryDue, now)) {
-		s.writer.retryDue = now.Add(time.Second)
-		s.noteOutcome(s.writeFile(tenants, all))
+	if now := s.archive.opts.Now(); s.archive.db.path != "" && (all || !s.Failing() || isDue(s.archive.retryDue, now)) {
+		s.archive.retryDue = now.Add(time.Second)
+		s.archive.noteOutcome(s.archive.writeFile(tenants, all))
 	}
-	s.dropGone(tenants)
+	s.tenants.dropGone(tenants)
 }
 
-func (s *Store) writeFile(tenants []*tenant, all bool) error {
-	if s.writer.damaged.Swap(false) {
+func (a *archive) writeFile(tenants []*tenant, all bool) error {
+	if a.damaged.Swap(false) {
 		return errDamaged
 	}
-	if err := s.eraseFile(); err != nil {
+	if err := a.eraseFile(); err != nil {
 		return err
 	}
 	// A transaction holds its pages in memory, and must not take the file far over its bound.
 	var batch []unwritten
 	var bytes int64
 	for _, t := range tenants {
-		u := s.unwrittenOf(t, all, max(time.Second, 50*timePerRow*time.Duration(len(tenants))))
+		u := t.takeUnwritten(all, max(time.Second, 50*timePerRow*time.Duration(len(tenants))))
 		if len(u.frames) == 0 {
 			continue
 		}
-		if batch, bytes = append(batch, u), bytes+u.bytes; bytes > min(s.opts.MaxBytes/32, 1<<20) || len(batch) == tenantsAtOnce {
-			if err := s.commit(batch); err != nil {
+		if batch, bytes = append(batch, u), bytes+u.bytes; bytes > min(a.opts.MaxBytes/32, 1<<20) || len(batch) == tenantsAtOnce {
+			if err := a.commit(batch); err != nil {
 				return err
 			}
 			batch, bytes = nil, 0
 		}
 	}
-	return s.commit(batch)
+	return a.commit(batch)
 }
 
-func (s *Store) commit(batch []unwritten) error {
-	now, rows, rules := s.opts.Now(), s.queue.all(), s.loads.encode()
-	expires := isDue(s.writer.expiryDue, now)
-	if len(batch)+len(rows) == 0 && !expires && rules == s.writer.savedRules {
+func (a *archive) commit(batch []unwritten) error {
+	now, rows, rules := a.opts.Now(), a.queue.all(), a.loads.encode()
+	expires := isDue(a.expiryDue, now)
+	if len(batch)+len(rows) == 0 && !expires && rules == a.savedRules {
 		return nil
 	}
-	err := s.db.update(func(tx *bolt.Tx) error {
+	err := a.db.update(func(tx *bolt.Tx) error {
 		meta := tx.Bucket(metaBucket)
 		errs := []error{meta.Put(rulesKey, []byte(rules)), meta.Put(writtenKey, timeKey(now))}
-		if meta.Get(rewritesKey) == nil && !s.unerased.Load() {
-			errs = append(errs, meta.Put(rewritesKey, []byte(rewritesOf(s.rules.Load()))))
+		if meta.Get(rewritesKey) == nil && !a.unerased.Load() {
+			errs = append(errs, meta.Put(rewritesKey, []byte(rewritesOf(a.rules.Load()))))
 		}
 		for _, u := range batch {
 			errs = append(errs, u.put(tx, now))
@@ -100,24 +111,24 @@ func (s *Store) commit(batch []unwritten) error {
 			errs = append(errs, putRow(tx, at, value))
 		}
 		if expires {
-			errs = append(errs, s.expire(tx, now))
+			errs = append(errs, a.expire(tx, now))
 		}
 		return errors.Join(errs...)
 	})
 	if err != nil {
 		return err
 	}
-	s.queue.done(rows)
-	s.writer.savedRules = rules
+	a.queue.done(rows)
+	a.savedRules = rules
 	if expires {
-		s.writer.expiryDue = now.Add(min(time.Hour, s.tiers[0].keep/4, s.opts.Retention/10))
+		a.expiryDue = now.Add(min(time.Hour, a.tiers[0].keep/4, a.opts.Retention/10))
 	}
 	for _, u := range batch {
 		u.tenant.mu.Lock()
 		u.tenant.unwritten = u.next
 		u.tenant.mu.Unlock()
 	}
-	return s.keepBound()
+	return a.keepBound()
 }
 
 func putRow(tx *bolt.Tx, at place, value []byte) error {
@@ -140,11 +151,11 @@ type unwritten struct {
 	next int
 }
 
-// unwrittenOf then leaves the tenant alone for a rest, unless all is asked for.
-func (s *Store) unwrittenOf(t *tenant, all bool, rest time.Duration) unwritten {
+// takeUnwritten then leaves the tenant alone for a rest, unless all is asked for.
+func (t *tenant) takeUnwritten(all bool, rest time.Duration) unwritten {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	r, now := t.recent, s.opts.Now()
+	r, now := t.recent, t.archive.opts.Now()
 	u := unwritten{tenant: t, frames: map[place][]byte{}, names: map[uint64]name{}, next: r.lastPoint() + 1}
 	if !all && !t.gone && !isDue(t.writeDue, now) {
 		return u
@@ -152,7 +163,7 @@ func (s *Store) unwrittenOf(t *tenant, all bool, rest time.Duration) unwritten {
 
 	peaks, total := map[place]int{}, r.traces[key{}]
 	for point := max(t.unwritten, r.first); point < u.next; point++ {
-		for _, tier := range s.tiers {
+		for _, tier := range t.archive.tiers {
 			step := r.moments[point-r.first].time.Truncate(tier.step)
 			at := place{scopeOf(t.name), string(tier.bucket()), string(timeKey(step))}
 			if peak, ok := peaks[at]; !ok || total.at(point).offered >= total.at(peak).offered {
@@ -212,34 +223,21 @@ func decodeName(value []byte) (n name, ok bool) {
 	return n, false
 }
 
-func (s *Store) dropGone(tenants []*tenant) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, t := range tenants {
-		t.mu.Lock()
-		if t.gone {
-			delete(s.tenants, t.name)
-			t.recent.account.Close()
-		}
-		t.mu.Unlock()
-	}
-}
-
-func (s *Store) noteOutcome(err error) {
+func (a *archive) noteOutcome(err error) {
 	if errors.Is(err, errDamaged) {
-		s.opts.Logger.Error("The history is damaged, and starts again empty", "file", s.db.path, "err", err)
-		err, s.writer.savedRules = s.db.remove(), ""
+		a.opts.Logger.Error("The history is damaged, and starts again empty", "file", a.db.path, "err", err)
+		err, a.savedRules = a.db.remove(), ""
 	}
-	if wasFailing := s.writer.failing.Swap(err != nil); err != nil {
-		s.log.Warn(time.Now(), "The history can't be written; forwarding goes on", "file", s.db.path, "err", err)
+	if wasFailing := a.failing.Swap(err != nil); err != nil {
+		a.log.Warn(time.Now(), "The history can't be written; forwarding goes on", "file", a.db.path, "err", err)
 	} else if wasFailing {
-		s.opts.Logger.Info("The history is written again")
+		a.opts.Logger.Info("The history is written again")
 	}
 }
 
-func (s *Store) noteReadError(err error) {
+func (a *archive) noteReadError(err error) {
 	if err != nil {
-		s.writer.damaged.Store(errors.Is(err, errDamaged))
-		s.log.Warn(time.Now(), "The history can't be read", "file", s.db.path, "err", err)
+		a.damaged.Store(errors.Is(err, errDamaged))
+		a.log.Warn(time.Now(), "The history can't be read", "file", a.db.path, "err", err)
 	}
 }
