@@ -12,15 +12,6 @@ const neverLimited = "up"
 // maxScannedOverrides is how many overrides are quicker to try than to look up.
 const maxScannedOverrides = 8
 
-// The names that the parts of a histogram get when their metric name is folded.
-var overflowNames = [...]string{
-	series.NotAPart: Overflow,
-	series.Quantile: Overflow,
-	series.Bucket:   Overflow + "_bucket",
-	series.Sum:      Overflow + "_sum",
-	series.Count:    Overflow + "_count",
-}
-
 func (p *Planner) addBudgets(plan *Plan, limits []candidate) {
 	if plan.metric == neverLimited {
 		return
@@ -75,7 +66,7 @@ func (p *Planner) Fold(plan *Plan, i int) {
 		}
 		folded[j] = series.Label{Name: l.Name, Value: Overflow}
 		if l.Name == series.NameLabel {
-			folded[j].Value = overflowNames[plan.Part.Kind]
+			folded[j].Value = plan.Part.Kind.Name(Overflow)
 		}
 	}
 	plan.setLabels(folded)

@@ -50,12 +50,14 @@ func (r *Rule) ValueIn(label string, by []string) *string {
 	return nil
 }
 
+const anyPart = "(" + series.BucketSuffix + "|" + series.SumSuffix + "|" + series.CountSuffix + ")?"
+
 // spelledOut returns the matchers, with all the parts for a name that stands for its family.
 func (s *selector) spelledOut() []*labels.Matcher {
 	all := slices.Clone(s.labels)
 	for _, m := range s.names {
 		if m.family != "" && m.Type == labels.MatchEqual {
-			m.Matcher = labels.MustNewMatcher(labels.MatchRegexp, series.NameLabel, regexp.QuoteMeta(m.family)+"(_bucket|_sum|_count)?")
+			m.Matcher = labels.MustNewMatcher(labels.MatchRegexp, series.NameLabel, regexp.QuoteMeta(m.family)+anyPart)
 		}
 		all = append(all, m.Matcher)
 	}

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/prometheus/common/model"
+
+	"github.com/cardguard/cardguard/series"
 )
 
 // metricTypes lists the types by their number, which is the same in both versions.
@@ -115,7 +117,7 @@ func (m *message) inlineMetadata(at *location) (d inlineMetadata) {
 // familyOf returns the name under which 1.0 lists the metadata of a metric.
 func familyOf(metric string, t model.MetricType) string {
 	if t == model.MetricTypeHistogram || t == model.MetricTypeGaugeHistogram || t == model.MetricTypeSummary {
-		for _, suffix := range []string{"_bucket", "_sum", "_count", "_gsum", "_gcount"} {
+		for _, suffix := range []string{series.BucketSuffix, series.SumSuffix, series.CountSuffix, "_gsum", "_gcount"} {
 			if family, ok := strings.CutSuffix(metric, suffix); ok {
 				return family
 			}

@@ -24,6 +24,18 @@ const (
 	RangeLabel = "vmrange"
 )
 
+// What the names of the parts end in. A quantile has its family's name.
+const (
+	BucketSuffix = "_bucket"
+	SumSuffix    = "_sum"
+	CountSuffix  = "_count"
+)
+
+// Name returns the metric name of a part of this kind.
+func (k PartKind) Name(family string) string {
+	return family + [...]string{Bucket: BucketSuffix, Sum: SumSuffix, Count: CountSuffix}[k]
+}
+
 // IsBoundLabel reports whether a label tells the parts of a family apart.
 func IsBoundLabel(name string) bool {
 	return name == BucketLabel || name == QuantileLabel || name == RangeLabel
@@ -41,15 +53,15 @@ type Part struct {
 // PartOf tells from a series' labels what part it is.
 func PartOf(ls Labels) Part {
 	metric := ls.Metric()
-	if family, ok := strings.CutSuffix(metric, "_bucket"); ok {
+	if family, ok := strings.CutSuffix(metric, BucketSuffix); ok {
 		for _, name := range [...]string{BucketLabel, RangeLabel} {
 			if bound := ls.Get(name); bound != "" {
 				return Part{Kind: Bucket, Family: family, BoundLabel: name, Bound: bound}
 			}
 		}
-	} else if family, ok := strings.CutSuffix(metric, "_sum"); ok {
+	} else if family, ok := strings.CutSuffix(metric, SumSuffix); ok {
 		return Part{Kind: Sum, Family: family}
-	} else if family, ok := strings.CutSuffix(metric, "_count"); ok {
+	} else if family, ok := strings.CutSuffix(metric, CountSuffix); ok {
 		return Part{Kind: Count, Family: family}
 	} else if bound := ls.Get(QuantileLabel); bound != "" {
 		return Part{Kind: Quantile, Family: metric, BoundLabel: QuantileLabel, Bound: bound}
@@ -75,5 +87,5 @@ func PartOfName(metric string) Part {
 
 // NamesOfParts returns the metric names that the parts of a family can have.
 func NamesOfParts(family string) []string {
-	return []string{family, family + "_bucket", family + "_sum", family + "_count"}
+	return []string{family, Bucket.Name(family), Sum.Name(family), Count.Name(family)}
 }

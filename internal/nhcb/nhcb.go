@@ -131,15 +131,15 @@ func (h *histogramOut) all(native series.Labels) iter.Seq[Series] {
 			s.Labels = ls
 			return len(s.Samples)+len(s.Histograms)+len(s.Exemplars) == 0 || yield(s)
 		}
-		named := func(suffix string) series.Label {
-			return series.Label{Name: series.NameLabel, Value: native.Metric() + suffix}
+		named := func(kind series.PartKind) series.Label {
+			return series.Label{Name: series.NameLabel, Value: kind.Name(native.Metric())}
 		}
-		bucket := named("_bucket")
+		bucket := named(series.Bucket)
 		for _, bound := range slices.Sorted(maps.Keys(h.buckets)) {
 			if !emit(*h.buckets[bound], bucket, series.Label{Name: series.BucketLabel, Value: labels.FormatOpenMetricsFloat(bound)}) {
 				return
 			}
 		}
-		_ = emit(h.count, named("_count")) && emit(h.sum, named("_sum")) && emit(h.rest)
+		_ = emit(h.count, named(series.Count)) && emit(h.sum, named(series.Sum)) && emit(h.rest)
 	}
 }

@@ -8,6 +8,8 @@ import (
 
 	"github.com/prometheus/otlptranslator"
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/cardguard/cardguard/series"
 )
 
 // namer gives metrics and attributes their names. The library takes longer over
@@ -52,7 +54,7 @@ func (n *namer) family(m otlptranslator.Metric) *family {
 		err = errors.New("the metric has no name")
 	}
 	unit := new(otlptranslator.UnitNamer).Build(m.Unit)
-	f := &family{name: name, unit: unit, bucket: name + "_bucket", sum: name + "_sum", count: name + "_count", invalid: err}
+	f := &family{name: name, unit: unit, bucket: series.Bucket.Name(name), sum: series.Sum.Name(name), count: series.Count.Name(name), invalid: err}
 	n.families.put(key, f, 256+6*len(key))
 	return f
 }

@@ -118,7 +118,7 @@ func (j *judge) reason(read *Read, metric string) string {
 			return fmt.Sprintf("changes the labels of %s, and the query needs the series as they are", of)
 		case !needed.IsEmpty():
 			return fmt.Sprintf("removes or changes %s of %s, which the query needs", needed, of)
-		case strings.HasSuffix(metric, "_bucket") && Selector(slices.Concat(j.Match, slices.Concat(j.Except...))).Labels().Has(series.BucketLabel):
+		case strings.HasSuffix(metric, series.BucketSuffix) && Selector(slices.Concat(j.Match, slices.Concat(j.Except...))).Labels().Has(series.BucketLabel):
 			return fmt.Sprintf("merges only some buckets of %s, and a merged histogram keeps only those that all its sources have", of)
 		case slices.ContainsFunc(read.Overwritten, read.Selector.requires):
 			return fmt.Sprintf("merges series of %s, which the query may then be unable to tell apart", of)

@@ -44,7 +44,7 @@ func (j *judge) effectOn(s Selector, asked []string) (drops bool, changed LabelS
 		}
 	}
 	// A bucket or quantile that loses its bound is dropped.
-	bucket := strings.HasSuffix(onlyName(s), "_bucket")
+	bucket := strings.HasSuffix(onlyName(s), series.BucketSuffix)
 	return drops || bucket && !changed.AllBut && changed.Has(series.BucketLabel), changed
 }
 

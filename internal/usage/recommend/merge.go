@@ -99,8 +99,7 @@ func (a *adviser) mergesAs(t *table, way usage.Merge, all []*use, rows []int) []
 	}
 
 	// Merging into one part of an untouched histogram or summary would draw its other parts in, and drop its quantiles.
-	hasReadSiblings := t.family != t.name && slices.ContainsFunc([]string{"", "_bucket", "_sum", "_count"}, func(suffix string) bool {
-		sibling := t.family + suffix
+	hasReadSiblings := t.family != t.name && slices.ContainsFunc(series.NamesOfParts(t.family), func(sibling string) bool {
 		return sibling != t.name && a.survey.names[sibling] && len(a.queries.Reads(sibling)) > 0
 	})
 	propose := func(match usage.Selector, served, others []*use, rows []int) []*proposal {

@@ -137,8 +137,8 @@ func (a *adviser) isWorthIt(p *proposal) bool { return p.saving() >= max(a.MinSa
 
 // isConverted reports whether a metric may be a native histogram that the storage turns into a classic one that is read.
 func (a *adviser) isConverted(t *table) bool {
-	return !t.has(series.QuantileLabel) && slices.ContainsFunc([]string{"_bucket", "_sum", "_count"}, func(suffix string) bool {
-		return a.queries.Names(t.name+suffix) && !a.survey.names[t.name+suffix]
+	return !t.has(series.QuantileLabel) && slices.ContainsFunc(series.NamesOfParts(t.name), func(part string) bool {
+		return part != t.name && a.queries.Names(part) && !a.survey.names[part]
 	})
 }
 

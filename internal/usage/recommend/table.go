@@ -43,7 +43,7 @@ func (t *table) has(label string) bool { return t.names[label] }
 
 // isNamedLikeCounter is false for _sum and _count, which the guard takes for counters only beside their siblings.
 func (t *table) isNamedLikeCounter() bool {
-	return strings.HasSuffix(t.name, "_total") || strings.HasSuffix(t.name, "_bucket")
+	return strings.HasSuffix(t.name, "_total") || strings.HasSuffix(t.name, series.BucketSuffix)
 }
 
 // ids returns a function that identifies a row by some of its labels.
