@@ -28,32 +28,49 @@ type parser struct {
 }
 
 func (p *parser) parseV1() error {
-	f := fields{rest: p.data}
-	for f.next() {
-		switch f.number {
-		case v1RequestSeries:
-			if err := p.addEntry(&f); err != nil {
-				return err
+	var f fields
+	for at := 0; at < len(p.data); {
+		start, end := shortField(p.data, at, v1RequestSeries)
+		if end > len(p.data) {
+			if f.rest = p.data[at:]; !f.next() {
+				break
 			}
-			if err := p.parseV1Series(len(p.entries) - 1); err != nil {
-				return err
-			}
-		case v1RequestMetadata:
-			if f.wire != wireBytes || !v1MetadataSchema.fits(f.bytes) {
+			start, end = p.boundsOf(&f)
+			switch {
+			case f.number == v1RequestSeries && f.wire != wireBytes:
+				return p.malformed("series")
+			case f.number == v1RequestMetadata && (f.wire != wireBytes || !v1MetadataSchema.fits(f.bytes)):
 				return p.malformed("metadata")
+			case f.number != v1RequestSeries:
+				p.hasMetadata, at = p.hasMetadata || f.number == v1RequestMetadata, end
+				continue
 			}
-			p.hasMetadata = true
 		}
+		if err := p.parseV1Series(at, start, end); err != nil {
+			return err
+		}
+		at = end
 	}
 	return p.finish(&f)
 }
 
-func (p *parser) parseV1Series(i int) error {
-	e, at, labels := &p.entries[i], &p.locations[i], p.labels
-	sum, layout, next := labels.scanPlain(int(at.start), int(at.end))
+// boundsOf returns where the content of a length-delimited field at the top starts, and where any field ends.
+func (p *parser) boundsOf(f *fields) (start, end int) {
+	end = len(p.data) - len(f.rest)
+	return end - len(f.bytes), end
+}
+
+func (p *parser) parseV1Series(head, start, end int) error {
+	if len(p.entries) == cap(p.entries) {
+		if err := p.growEntries(); err != nil {
+			return err
+		}
+	}
+	e, at := p.addEntry(head, start, end)
+	sum, layout, next := p.labels.scanPlain(start, end)
 	at.labelsEnd = uint32(next)
-	for rest := skipPlainSamples(e, p.dataFields(at)); rest != ""; rest = skipPlainSamples(e, rest) {
-		f := fields{rest: rest}
+	for rest := skipPlainSamples(e, p.data[next:end]); rest != ""; rest = skipPlainSamples(e, rest) {
+		f, labels := fields{rest: rest}, p.labels
 		switch {
 		case !f.next() || f.number == seriesLabels && !labelField.fits(&f):
 			return p.malformed("label or sample")
@@ -69,7 +86,7 @@ func (p *parser) parseV1Series(i int) error {
 		}
 		rest = f.rest
 	}
-	labels.keepV1(at)
+	p.labels.keepV1(at)
 	p.identify(e, at, sum, layout)
 	return nil
 }
@@ -79,7 +96,7 @@ func (p *parser) finish(last *fields) error {
 	if last.malformed {
 		return p.malformed("field")
 	}
-	if last.number == declarationsField && last.wire == wireBytes {
+	if last.number == declarationsField && last.wire == wireBytes && last.rest == "" {
 		p.trailer = *last
 	}
 	b, samples := p.bounds, p.summary.offered.Samples
@@ -104,26 +121,21 @@ func (p *parser) roomFor(number uint32, q quota) (int, error) {
 	return min(count+count/4, q.max()), q.check(count)
 }
 
-// addEntry adds the entry for the series field that f is at.
-func (p *parser) addEntry(f *fields) error {
-	if f.wire != wireBytes {
-		return p.malformed("series")
-	}
-	n := len(p.entries)
-	if n == cap(p.entries) {
-		room, err := p.roomFor(f.number, p.bounds.entries())
-		if err != nil {
-			return err
-		}
+func (p *parser) growEntries() error {
+	room, err := p.roomFor(p.version.seriesField(), p.bounds.entries())
+	if err == nil {
 		p.entries = append(make([]series.Entry, 0, room), p.entries...)
 		p.locations = append(make([]location, 0, room), p.locations...)
 	}
+	return err
+}
+
+// addEntry adds an entry, for which there is room, given where its field and its content start.
+func (p *parser) addEntry(head, start, end int) (*series.Entry, *location) {
+	n := len(p.entries)
 	p.entries, p.locations = p.entries[:n+1], p.locations[:n+1]
-	p.entries[n], p.locations[n] = series.Entry{}, location{}
-	at := &p.locations[n]
-	at.end = uint32(len(p.data) - len(f.rest))
-	at.start, at.headBytes = at.end-uint32(len(f.bytes)), uint8(len(f.raw)-len(f.bytes))
-	return nil
+	p.entries[n], p.locations[n] = series.Entry{}, location{start: uint32(start), end: uint32(end), headBytes: uint8(start - head)}
+	return &p.entries[n], &p.locations[n]
 }
 
 // skipPlainSamples counts the plain samples at the start of s, and returns what follows them.
@@ -185,7 +197,10 @@ func (p *parser) malformed(what string) error {
 func (p *parser) identify(e *series.Entry, at *location, sum, layout uint64) {
 	p.summary.offered = p.summary.offered.Plus(countsOf(e))
 	at.layout = layout
-	a := p.labels.arrange(at, nil)
+	a := p.labels.arranged
+	if a == nil || a.key != layout {
+		a = p.labels.arrange(at, nil)
+	}
 	if !a.sorted {
 		at.unsorted, p.summary.unsorted = true, true
 	}

@@ -17,7 +17,7 @@ func (p *parser) parseV2() error {
 		case v2RequestSymbols:
 			err = p.addSymbol(&f)
 		case v2RequestSeries:
-			err = p.addEntry(&f)
+			err = p.addV2Entry(&f)
 		case v1RequestSeries:
 			err = errors.New("the body looks like remote write 1.0, but its Content-Type says 2.0")
 		default:
@@ -39,6 +39,20 @@ func (p *parser) parseV2() error {
 	return p.finish(&f)
 }
 
+func (p *parser) addV2Entry(f *fields) error {
+	if f.wire != wireBytes {
+		return p.malformed("series")
+	}
+	if len(p.entries) == cap(p.entries) {
+		if err := p.growEntries(); err != nil {
+			return err
+		}
+	}
+	start, end := p.boundsOf(f)
+	p.addEntry(end-len(f.raw), start, end)
+	return nil
+}
+
 func (p *parser) addSymbol(f *fields) error {
 	if f.wire != wireBytes {
 		return p.malformed("symbol")
@@ -50,8 +64,7 @@ func (p *parser) addSymbol(f *fields) error {
 		}
 		p.symbols = append(make([]symbol, 0, room), p.symbols...)
 	}
-	end := len(p.data) - len(f.rest)
-	start := end - len(f.bytes)
+	start, end := p.boundsOf(f)
 	p.symbols = append(p.symbols, symbol{p.labels.overreader.Text(p.buffer, start, end), uint32(start), uint32(len(f.bytes))})
 	return nil
 }
