@@ -54,9 +54,10 @@ func main() {
 	if *isBare {
 		handler = bare{f.storage}
 	}
-	http.Handle("POST /", handler)
-	http.HandleFunc("GET /-/ready", func(http.ResponseWriter, *http.Request) {})
-	log.Fatal(http.Serve(quietListener{must(net.Listen("tcp", flag.Arg(0))).(*net.TCPListener)}, nil))
+	mux := http.NewServeMux()
+	mux.Handle("POST /", handler)
+	mux.HandleFunc("GET /-/ready", func(http.ResponseWriter, *http.Request) {})
+	log.Fatal(http.Serve(quietListener{must(net.Listen("tcp", flag.Arg(0))).(*net.TCPListener)}, mux))
 }
 
 func must[T any](value T, err error) T {
