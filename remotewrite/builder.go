@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math"
 	"math/rand/v2"
+	"slices"
 
 	"github.com/gogo/protobuf/proto"
 	"github.com/prometheus/common/model"
@@ -29,6 +30,8 @@ type Builder struct {
 func (b *Builder) Add(ls series.Labels, samples []series.Sample, hs []series.Histogram, exemplars []series.Exemplar) {
 	if len(b.w.chunk) > chunkBytes*15/16 {
 		b.w.flush()
+	} else if len(b.w.chunk) > chunkBytes/16 {
+		b.w.chunk = slices.Grow(b.w.chunk, chunkBytes-len(b.w.chunk)) // in one step, which leaves less garbage
 	}
 	b.w.chunk = appendV1Series(b.w.chunk, ls, samples, hs, exemplars)
 	for _, h := range hs {

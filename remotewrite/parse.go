@@ -134,8 +134,10 @@ func (p *parser) growEntries() error {
 func (p *parser) addEntry(head, start, end int) (*series.Entry, *location) {
 	n := len(p.entries)
 	p.entries, p.locations = p.entries[:n+1], p.locations[:n+1]
-	p.entries[n], p.locations[n] = series.Entry{}, location{start: uint32(start), end: uint32(end), headBytes: uint8(start - head)}
-	return &p.entries[n], &p.locations[n]
+	e, at := &p.entries[n], &p.locations[n]
+	*e, *at = series.Entry{}, location{}
+	at.start, at.end, at.headBytes = uint32(start), uint32(end), uint8(start-head)
+	return e, at
 }
 
 // skipPlainSamples counts the plain samples at the start of s, and returns what follows them.

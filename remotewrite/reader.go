@@ -2,6 +2,7 @@ package remotewrite
 
 import (
 	"slices"
+	"unsafe"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -12,7 +13,7 @@ type reader struct {
 	labels    labelReader
 	exemplars exemplarReader
 	// selections remembers where the labels are that Terms was asked for.
-	selections [32]selection
+	selections [128]selection
 }
 
 // Check returns the error that Labels would, in less time.
@@ -106,7 +107,8 @@ func (r *reader) Terms(i int, names []string) (sum uint64) {
 	if len(names) == 0 || at.validity == dangling {
 		return 0
 	}
-	s := &r.selections[(at.layout+uint64(len(names)+3*len(names[0])))%uint64(len(r.selections))]
+	slot := extend(at.layout^uint64(uintptr(unsafe.Pointer(&names[0]))), 0) >> 32
+	s := &r.selections[slot%uint64(len(r.selections))]
 	if s.layout != at.layout || len(s.names) != len(names) || &s.names[0] != &names[0] {
 		r.locate(s, at, names)
 	}
@@ -125,9 +127,6 @@ func (r *reader) Terms(i int, names []string) (sum uint64) {
 }
 
 func (r *reader) locate(s *selection, at *location, names []string) {
-	if s.layout == at.layout && slices.Equal(s.names, names) {
-		return
-	}
 	s.layout, s.names, s.positions = at.layout, names, s.positions[:0]
 	for position := range uint16(r.labels.load(at)) {
 		if name, value, _ := r.labels.get(position); value != "" && slices.Contains(names, name) {

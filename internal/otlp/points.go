@@ -71,7 +71,8 @@ func (p *point) read(r *reader, kind protowire.Number, data []byte) {
 func (p *point) readFlags(m *message) { p.stale = m.varint()&flagNoRecordedValue != 0 }
 
 func (p *point) readNumber(r *reader, data []byte, keepsExemplars bool) {
-	m := r.open("NumberDataPoint", data)
+	var m message // Made in place, it is not copied for every point.
+	m.reader, m.name, m.data = r, "NumberDataPoint", data
 	for m.next() {
 		switch m.number {
 		case numberAttributes:

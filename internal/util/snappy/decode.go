@@ -1,4 +1,4 @@
-// Package snappy reads and writes the block format for bodies such as those of remote
+// Package snappy decodes the block format for bodies such as those of remote
 // write, which are ten short elements to a series. A general library spends most of
 // its time on guessing the kind and length of the next.
 package snappy
