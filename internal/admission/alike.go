@@ -20,6 +20,7 @@ func (d *decider) mayHaveAlike(o *offer) bool {
 
 func (d *decider) rememberAlike(o *offer, slot uint32) {
 	x := &d.index
+	d.lastAlike, d.lastSlot = o.alike, slot
 	if x.alike.Len() < max(minAlike, len(x.classes.bySlot)) && d.env.Cache.HasSpareRoom(idtable.BytesPerEntry) && x.alike.Put(o.alike, slot) == 0 {
 		d.env.Cache.Force(idtable.BytesPerEntry)
 	}
@@ -35,7 +36,10 @@ func (d *decider) isUsual(c Class) bool {
 // findAlike returns the class of the last series that was like a new one, or the zero Class.
 func (d *decider) findAlike(o *offer) (Class, uint32) {
 	x, id := &d.index, uint64(o.id)
-	slot := x.alike.Get(o.alike)
+	if o.alike != d.lastAlike {
+		d.lastAlike, d.lastSlot = o.alike, x.alike.Get(o.alike)
+	}
+	slot := d.lastSlot
 	// Since LookUp the series may have been admitted, or been given other series to join.
 	if c := x.classes.bySlot[slot]; slot != 0 && d.rules.holds(c.Decision) && (x.added == d.batch.addedAtLookUp || x.outputs.Get(id)|x.sources.Get(id) == 0) {
 		return c, slot

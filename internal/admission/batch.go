@@ -137,9 +137,15 @@ func (c *Controller) lookUp(b *Batch, offered series.Batch) {
 	// Rarely, more than the stamp decides whether a flowing series needs Decide.
 	checkEach := hasStale && c.rules.rollouts || c.env.slice < c.groups.all.metric.recheckUntil
 	b.addedAtLookUp = c.index.added
-	c.find(b, &c.index.sources, Merge, checkEach)
-	c.find(b, &c.index.outputs, Forward, checkEach)
-	c.find(b, &c.index.refusals, Drop, false)
+	x := &c.index
+	mostlyDropped := x.refusals.Len() > x.sources.Len()+x.outputs.Len()
+	if mostlyDropped {
+		c.find(b, &x.refusals, Drop, false)
+	}
+	c.find(b, &x.sources, Merge, checkEach)
+	if c.find(b, &x.outputs, Forward, checkEach); !mostlyDropped {
+		c.find(b, &x.refusals, Drop, false)
+	}
 	c.mu.RUnlock()
 
 	for _, p := range b.positions {
@@ -246,11 +252,13 @@ func (c *Controller) admitReplica(replica uint64) bool {
 
 // Commit counts b's samples for their metrics, teams and rules, once the sender won't send them again.
 func (c *Controller) Commit(b *Batch) {
+	c.groups.counting.Lock()
+	defer c.groups.counting.Unlock()
 	class, samples, total := untracked, uint64(0), uint64(0)
 	count := func() {
 		total += samples
 		if class.group != unlisted {
-			class.group.samples.Add(samples)
+			class.group.samples += samples
 		}
 		for _, e := range class.effects {
 			e.CountSamples(samples)
@@ -266,7 +274,7 @@ func (c *Controller) Commit(b *Batch) {
 		}
 	}
 	count()
-	c.groups.all.samples.Add(total)
+	c.groups.all.samples += total
 }
 
 // Retry is for a request that the sender will send again. Its places stay, and its changes are listed again.

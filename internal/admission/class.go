@@ -189,6 +189,8 @@ type classes struct {
 	// slots leads from a class's key to its slot.
 	slots     idtable.Table
 	decisions map[uint64]*Decision
+	// collections counts the times that slots have been freed.
+	collections uint64
 }
 
 const classBytes = 40
@@ -264,6 +266,7 @@ func (s *classes) count(e idtable.Entry, change int) {
 
 // collect forgets the classes that no series has.
 func (s *classes) collect() {
+	s.collections++
 	for slot, c := range s.bySlot {
 		if !c.exists() || s.series[slot] > 0 {
 			continue

@@ -53,6 +53,9 @@ type decider struct {
 	judge
 	// mayAdmit is false while a new place in a budget must wait. needsPlace is set if one does.
 	mayAdmit, needsPlace bool
+	// lastSlot is the class for series that are alike with the key lastAlike.
+	lastAlike uint64
+	lastSlot  uint32
 	// lastTarget is the last that was found among the known ones, by these terms.
 	lastTarget      *target
 	lastTargetTerms [2]uint64

@@ -39,6 +39,8 @@ const (
 	opSurge
 	// opCounted has the digests of the limits that know what flows.
 	opCounted
+	// opRenew has a table and an id, whose entry gets a new stamp. It is only for the disk.
+	opRenew
 )
 
 // Flags of a stored class. Its count of sources comes after them.
@@ -54,15 +56,15 @@ const (
 // page is the working space for a record. Every request of a first scrape fills one, so pages are used again.
 type page struct {
 	record.Writer
-	// classes and groups are those that the reader knows, the classes by slot.
-	classes map[uint32]Class
+	// The reader knows the classes whose slots have a bit in classes, and these groups.
+	classes []uint64
 	groups  map[*group]struct{}
 }
 
-var pages = sync.Pool{New: func() any { return &page{classes: map[uint32]Class{}, groups: map[*group]struct{}{}} }}
+var pages = sync.Pool{New: func() any { return &page{groups: map[*group]struct{}{}} }}
 
 func (p *page) forgetDefinitions() {
-	clear(p.classes)
+	p.classes = p.classes[:0]
 	clear(p.groups)
 }
 
@@ -93,12 +95,16 @@ type encoder struct {
 }
 
 func (e *encoder) start() {
+	if e.page == nil || e.Len() == 0 {
+		e.startRecord()
+	}
+}
+
+func (e *encoder) startRecord() {
 	if e.page == nil {
 		e.page = pages.Get().(*page)
 	}
-	if e.Len() == 0 {
-		e.Float(0) // complete puts the clock here
-	}
+	e.Float(0) // complete puts the clock here
 }
 
 func (e *encoder) op(code byte, words ...uint64) {
@@ -124,10 +130,13 @@ func (e *encoder) texts(texts []string) {
 
 func (e *encoder) defineGroup(g *group) {
 	e.start()
-	if _, defined := e.groups[g]; defined {
-		return
+	if _, defined := e.groups[g]; !defined {
+		e.groups[g] = struct{}{}
+		e.group(g)
 	}
-	e.groups[g] = struct{}{}
+}
+
+func (e *encoder) group(g *group) {
 	e.op(opGroup, g.limits, g.team.key, g.ending.idOrZero())
 	e.Number(g.id)
 	e.Text(g.metric.name)
@@ -146,12 +155,11 @@ func (e *encoder) defineGroup(g *group) {
 }
 
 func (e *encoder) defineClass(slot uint32, c Class) {
-	e.start()
-	if e.classes[slot] == c {
-		return
+	if c.Action == Forward {
+		e.group(c.group) // which hardly ever has another class
+	} else {
+		e.defineGroup(c.group)
 	}
-	e.defineGroup(c.group)
-	e.classes[slot] = c
 	e.op(opClass)
 	e.numbers(uint64(slot), c.group.id, uint64(c.sources)<<classSourcesShift|
 		bit(c.Action == Merge, classMerges)|bit(c.Shared, classShared)|bit(c.Folded, classFolded)|bit(!c.isOutput, classIsSource)|bit(c.copies, classCopies))
@@ -172,17 +180,36 @@ func (e *encoder) defineClass(slot uint32, c Class) {
 
 func (e *encoder) put(kind tableKind, id uint64, entry idtable.Entry) {
 	if kind != 0 && !e.off {
-		e.op(opPut)
+		e.start()
+		e.Byte(opPut)
 		e.Byte(byte(kind))
 		e.Word(id)
 		e.Number(uint64(entry &^ idtable.Unsettled))
 	}
 }
 
-func (e *encoder) putClass(kind tableKind, id uint64, entry idtable.Entry, c Class) {
+func (e *encoder) putClass(kind tableKind, id uint64, entry idtable.Entry, all *classes) {
+	if e.off {
+		return
+	}
+	e.start()
+	slot := entry.Payload()
+	word, bit := int(slot/64), uint64(1)<<(slot%64)
+	if word >= len(e.classes) {
+		e.classes = append(e.classes, make([]uint64, word+1-len(e.classes))...)
+	}
+	if e.classes[word]&bit == 0 {
+		e.classes[word] |= bit
+		e.defineClass(slot, all.bySlot[slot])
+	}
+	e.put(kind, id, entry)
+}
+
+func (e *encoder) renew(kind tableKind, id uint64) {
 	if !e.off {
-		e.defineClass(entry.Payload(), c)
-		e.put(kind, id, entry)
+		e.op(opRenew)
+		e.Byte(byte(kind))
+		e.Word(id)
 	}
 }
 

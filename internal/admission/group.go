@@ -3,6 +3,7 @@ package admission
 import (
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"github.com/cardguard/cardguard/internal/idtable"
@@ -14,7 +15,7 @@ import (
 
 // group is the series of one metric and team that have the same places.
 type group struct {
-	samples atomic.Uint64
+	samples uint64 // under groups.counting
 	metric  *metric
 	team    *team
 	charges []charge
@@ -135,6 +136,8 @@ type groups struct {
 	metrics map[uint64]*metric
 	teams   map[uint64]*team
 	lastID  uint64
+	// counting guards the samples of every group. Unlike atomic additions, plain ones can wait for many cache lines at once.
+	counting sync.Mutex
 
 	// all stands for the tenant. Its samples include those of unlisted series.
 	all group
@@ -284,21 +287,27 @@ func (s *groups) recheckFamily(family string) {
 	}
 }
 
-func (g *group) recentSamples() uint64 { return g.samples.Load() - g.readings[0] }
+func (s *groups) recentSamples(g *group) uint64 {
+	s.counting.Lock()
+	defer s.counting.Unlock()
+	return g.samples - g.readings[0]
+}
 
 func (g *group) takeReading() {
 	copy(g.readings[:], g.readings[1:])
-	g.readings[len(g.readings)-1] = g.samples.Load()
+	g.readings[len(g.readings)-1] = g.samples
 }
 
 // collect runs once a slice. It takes the readings, and forgets what is gone.
 func (s *groups) collect() {
+	s.counting.Lock()
+	defer s.counting.Unlock()
 	copy(s.readAt[:], s.readAt[1:])
 	s.readAt[len(s.readAt)-1] = s.now
 	s.all.takeReading()
 	for key, g := range s.byKey {
 		g.takeReading()
-		if g.users == 0 && g.recentSamples() == 0 {
+		if g.users == 0 && g.samples == g.readings[0] {
 			delete(s.byKey, key)
 			s.hold(g, -1)
 		}

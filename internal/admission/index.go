@@ -50,6 +50,8 @@ type index struct {
 	outputs  table // forwarded series, by the id under which they leave
 	sources  table // series that go through the aggregator, by the id under which they arrive
 	refusals table // a bounded cache of series that were dropped or refused
+	// returning estimates the dropped or refused series that have come more than once, in this slice and in the last.
+	returning [2]int
 	// alike leads from the labels that limits read to the class of the last new series with those.
 	alike idtable.Table
 	// added counts the outputs and sources that have ever been put in.
@@ -98,8 +100,12 @@ func (x *index) assign(t *table, id series.ID, slot uint32, mark idtable.Entry) 
 		t.IDs.Dense = !x.classes.bySlot[slot].Shared
 	}
 	e := idtable.NewEntry(slot, x.slice)
-	if old = x.place(t, uint64(id), e|mark); old&^idtable.Unsettled != e && t.kind != 0 {
-		x.journal.putClass(t.kind, uint64(id), e, x.classes.bySlot[slot])
+	switch old = x.place(t, uint64(id), e|mark); {
+	case old&^idtable.Unsettled == e || t.kind == 0:
+	case old.Payload() == slot && old.Age(x.slice) == 1 && !x.clustered:
+		x.journal.renew(t.kind, uint64(id)) // the disk has its class, while another guard may have missed it
+	default:
+		x.journal.putClass(t.kind, uint64(id), e, &x.classes)
 	}
 	return old
 }
@@ -184,6 +190,7 @@ func (x *index) collect() {
 	x.Cache.Give(x.alike.Len() * idtable.BytesPerEntry)
 	x.alike = idtable.Table{} // slots are about to be used again
 	x.classes.collect()
+	x.returning = [2]int{0, x.returning[0]}
 	if x.inherited.Len() == 0 {
 		x.formerHashers = nil
 	}

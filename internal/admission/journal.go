@@ -53,6 +53,8 @@ type snapshot struct {
 	encoder
 	standAlone bool
 	emit       func(record []byte)
+	// collections is how often slots had been freed when the last piece was built.
+	collections uint64
 }
 
 // maxRecordBytes is about where a snapshot begins a new record.
@@ -74,6 +76,10 @@ func (s *snapshot) piece(fill func(cut func())) {
 	pace.Yield()
 	s.mu.RLock()
 	s.hasher, s.valuesSince = s.env.Hasher, s.env.journal.valuesSince
+	if now := s.index.classes.collections; now != s.collections && s.page != nil {
+		s.forgetDefinitions()
+	}
+	s.collections = s.index.classes.collections
 	fill(func() {
 		if s.page != nil && s.Len() >= maxRecordBytes {
 			end()
@@ -102,7 +108,7 @@ func (c *Controller) Save(standAlone bool, emit func(record []byte)) {
 			for _, t := range [...]*table{&x.outputs, &x.sources, &x.replicas, &x.inherited, &h.families, &h.mixed} {
 				for id, value := range t.IDs.Shard(shard) {
 					if e := idtable.Entry(value); t == &x.outputs || t == &x.sources {
-						s.putClass(t.kind, id, e, x.classes.of(e))
+						s.putClass(t.kind, id, e, &x.classes)
 					} else {
 						s.put(t.kind, id, e)
 					}

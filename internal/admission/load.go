@@ -109,6 +109,8 @@ func (l *loader) operation(op byte) {
 		l.defineClass()
 	case opPut:
 		l.put()
+	case opRenew:
+		l.renew()
 	case opDelete:
 		l.delete()
 	case opReserveV1:
@@ -307,6 +309,14 @@ func (l *loader) put() {
 		l.applyEntry(t, id, old, stored, now-age)
 	default:
 		x.place(t, id, idtable.NewEntry(l.slotFor(stored), now-age))
+	}
+}
+
+func (l *loader) renew() {
+	if t, id, now := l.table(), l.Word(), l.c.env.slice; l.Err() == nil {
+		if old := t.Get(id); old != 0 && old.Age(now) > now-l.slice {
+			t.Put(id, idtable.NewEntry(old.Payload(), l.slice))
+		}
 	}
 }
 

@@ -9,9 +9,9 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-// maxRefusalsCached keeps an explosion from filling memory, and the CPU's caches, with series
-// that never come again. A large tenant caches refusals for half its forwarded series.
-const maxRefusalsCached = 256 << 10
+// An explosion would fill memory, and the CPU's caches, with series that never come again. So the cache
+// of refusals has room for minRefusalsCached, and for as many as a sample shows to come again.
+const minRefusalsCached, sampleEvery = 64 << 10, 32
 
 // blame returns the rule behind a drop or refusal. For lack of memory, that is the one that needed the series tracked.
 func (o *offer) blame() *policy.Rule {
@@ -65,8 +65,14 @@ func (o *offer) isRefusedWithAllAlike() bool {
 func (d *decider) countRefusal(m *Miss, output series.ID, c Class, slot uint32) {
 	x := &d.index
 	c.effects[0].CountDropped(output)
-	if slot != 0 && (m.wasRefused || x.refusals.Len() < max(maxRefusalsCached, x.outputs.Len()/2) && d.env.Cache.HasSpareRoom(idtable.BytesPerEntry)) {
-		x.assign(&x.refusals, m.ID, slot, 0)
+	room, mark := max(minRefusalsCached, x.returning[0]*9/8, x.returning[1]*9/8), idtable.Entry(0)
+	if isSample := m.ID%sampleEvery == 0; isSample && m.wasRefused {
+		x.returning[0] += sampleEvery
+	} else if isSample && x.refusals.Len() >= minRefusalsCached/2 {
+		room, mark = room+minRefusalsCached, idtable.Unsettled // so that its return shows
+	}
+	if slot != 0 && (m.wasRefused || x.refusals.Len() < room && d.env.Cache.HasSpareRoom(idtable.BytesPerEntry)) {
+		x.assign(&x.refusals, m.ID, slot, mark)
 	}
 }
 

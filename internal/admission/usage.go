@@ -34,7 +34,7 @@ type Usage struct {
 func (u *Usage) add(s *groups, g *group, since float64) {
 	u.Forwarded, u.Held = u.Forwarded+g.forwarded, u.Held+g.held
 	if ticks := s.now - max(since, s.readAt[0]); ticks > 0 {
-		rate := float64(g.recentSamples()) / ticks
+		rate := float64(s.recentSamples(g)) / ticks
 		u.SamplesPerTick += rate
 		if !g.dropped {
 			u.ForwardedPerTick += rate

@@ -46,6 +46,8 @@ type Expiring struct {
 	IDs      Table
 	Account  *memory.Account
 	Lifetime uint64
+	// paid is how many entries the account has been charged for.
+	paid int
 }
 
 // Len returns the number of entries.
@@ -56,30 +58,31 @@ func (t *Expiring) Get(id uint64) Entry { return Entry(t.IDs.Get(id)) }
 
 // Put sets the entry of id, whether or not the account has room.
 func (t *Expiring) Put(id uint64, e Entry) (old Entry) {
-	if old = Entry(t.IDs.Put(id, uint32(e))); old == 0 {
-		t.Account.Force(BytesPerEntry)
+	if old = Entry(t.IDs.Put(id, uint32(e))); t.Len() > t.paid {
+		t.payFor(t.Len() + min(t.Len()/256, 64)) // a little ahead, since the account is shared between cores
 	}
 	return old
 }
 
-// Delete removes id.
-func (t *Expiring) Delete(id uint64) (old Entry) {
-	if old = Entry(t.IDs.Delete(id)); old != 0 {
-		t.Account.Give(BytesPerEntry)
+func (t *Expiring) payFor(entries int) {
+	if entries != t.paid {
+		t.Account.Force((entries - t.paid) * BytesPerEntry)
+		t.paid = entries
 	}
-	return old
 }
+
+// Delete removes id. Its memory comes back with the next Expire.
+func (t *Expiring) Delete(id uint64) (old Entry) { return Entry(t.IDs.Delete(id)) }
 
 // Clear removes all entries.
 func (t *Expiring) Clear() {
-	t.Account.Give(t.Len() * BytesPerEntry)
+	t.payFor(0)
 	t.IDs = Table{Dense: t.IDs.Dense}
 }
 
 // Expire removes the entries of one shard that have outlived their time, and passes
 // each to gone, which may be nil. Call it for every shard in every slice: stamps wrap around.
 func (t *Expiring) Expire(shard int, slice uint64, gone func(Entry)) {
-	before := t.Len()
 	t.IDs.DeleteFunc(shard, func(_ uint64, value uint32) bool {
 		expired := Entry(value).Age(slice) >= t.Lifetime
 		if expired && gone != nil {
@@ -87,5 +90,5 @@ func (t *Expiring) Expire(shard int, slice uint64, gone func(Entry)) {
 		}
 		return expired
 	})
-	t.Account.Give((before - t.Len()) * BytesPerEntry)
+	t.payFor(t.Len())
 }

@@ -15,16 +15,28 @@ type bucket struct {
 
 func markOf(id uint64) uint16 { return 1 << (id >> 32 & 15) }
 
+func (b *bucket) pass(id uint64) { b.passed, b.marks = b.passed+1, b.marks|markOf(id) }
+
 // get has no branch, so that the CPU can wait for many buckets at once.
 func (b *bucket) get(id uint64) uint32 {
 	return only(b.ids[0] == id, b.values[0]) | only(b.ids[1] == id, b.values[1]) | only(b.ids[2] == id, b.values[2]) |
 		only(b.ids[3] == id, b.values[3]) | only(b.ids[4] == id, b.values[4])
 }
 
-// freeSlot returns bucketSlots or more if there is none. A branch here would mostly be guessed wrong.
-func (b *bucket) freeSlot() int {
+// freeSlots has a bit for each. A branch here would mostly be guessed wrong.
+func (b *bucket) freeSlots() uint32 {
 	v := &b.values
-	return bits.TrailingZeros32(only(v[0] == 0, 1) | only(v[1] == 0, 2) | only(v[2] == 0, 4) | only(v[3] == 0, 8) | only(v[4] == 0, 16))
+	return only(v[0] == 0, 1) | only(v[1] == 0, 2) | only(v[2] == 0, 4) | only(v[3] == 0, 8) | only(v[4] == 0, 16)
+}
+
+// slotOf returns bucketSlots or more if the bucket doesn't hold id.
+func (b *bucket) slotOf(id uint64) int {
+	ids := &b.ids
+	slots := only(ids[0] == id, 1) | only(ids[1] == id, 2) | only(ids[2] == id, 4) | only(ids[3] == id, 8) | only(ids[4] == id, 16)
+	if id == 0 {
+		slots &^= b.freeSlots()
+	}
+	return bits.TrailingZeros32(slots)
 }
 
 func only(keep bool, value uint32) uint32 {
@@ -63,10 +75,8 @@ func (s *shard) find(id uint64) (at, slot int) {
 	at = s.home(id)
 	for range s.buckets {
 		b := &s.buckets[at]
-		for slot := range bucketSlots {
-			if b.ids[slot] == id && b.values[slot] != 0 {
-				return at, slot
-			}
+		if slot := b.slotOf(id); slot < bucketSlots {
+			return at, slot
 		}
 		if b.marks&markOf(id) == 0 {
 			break
@@ -82,17 +92,13 @@ func (s *shard) add(id uint64, value uint32, dense bool) {
 		s.resize(dense)
 	}
 	s.used++
-	s.place(id, value)
-}
-
-func (s *shard) place(id uint64, value uint32) {
 	for at := s.home(id); ; at = s.next(at) {
 		b := &s.buckets[at]
-		if slot := b.freeSlot(); slot < bucketSlots {
+		if slot := bits.TrailingZeros32(b.freeSlots()); slot < bucketSlots {
 			b.ids[slot], b.values[slot] = id, value
 			return
 		}
-		b.passed, b.marks = b.passed+1, b.marks|markOf(id)
+		b.pass(id)
 	}
 }
 
@@ -112,11 +118,20 @@ func (s *shard) resize(dense bool) {
 	old := s.buckets
 	least, _ := s.fill(dense)
 	s.buckets = make([]bucket, s.used*100/least/bucketSlots+1)
+	// Counting the slots in use is several times faster than reading back what was just written.
+	filled := make([]uint8, len(s.buckets))
 	for i := range old {
-		for slot, value := range old[i].values {
-			if value != 0 {
-				s.place(old[i].ids[slot], value)
+		for slot, value := range &old[i].values {
+			if value == 0 {
+				continue
 			}
+			id := old[i].ids[slot]
+			at := s.home(id)
+			for ; filled[at] == bucketSlots; at = s.next(at) {
+				s.buckets[at].pass(id)
+			}
+			s.buckets[at].ids[filled[at]], s.buckets[at].values[filled[at]] = id, value
+			filled[at]++
 		}
 	}
 }

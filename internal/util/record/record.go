@@ -4,6 +4,7 @@
 package record
 
 import (
+	"encoding/binary"
 	"errors"
 	"math"
 	"math/bits"
@@ -72,31 +73,31 @@ func (r *Reader) Bytes() []byte {
 func (r *Reader) Text() string { return string(r.Bytes()) }
 
 // Writer appends what a [Reader] reads. The zero Writer is empty.
-type Writer struct{ buf encoding.Encbuf }
+type Writer struct{ buf []byte }
 
 // Data returns the record so far. It is valid until Reset.
-func (w *Writer) Data() []byte { return w.buf.Get() }
+func (w *Writer) Data() []byte { return w.buf }
 
 // Len returns the length of the record so far.
-func (w *Writer) Len() int { return w.buf.Len() }
+func (w *Writer) Len() int { return len(w.buf) }
 
 // Reset empties the writer, and keeps its buffer.
-func (w *Writer) Reset() { w.buf.Reset() }
+func (w *Writer) Reset() { w.buf = w.buf[:0] }
 
 // Byte appends one byte.
-func (w *Writer) Byte(b byte) { w.buf.PutByte(b) }
+func (w *Writer) Byte(b byte) { w.buf = append(w.buf, b) }
 
 // Word appends 8 bytes.
-func (w *Writer) Word(word uint64) { w.buf.PutBE64(bits.ReverseBytes64(word)) }
+func (w *Writer) Word(word uint64) { w.buf = binary.LittleEndian.AppendUint64(w.buf, word) }
 
 // Float appends a float64 as a word.
 func (w *Writer) Float(f float64) { w.Word(math.Float64bits(f)) }
 
 // Number appends a uvarint.
-func (w *Writer) Number(n uint64) { w.buf.PutUvarint64(n) }
+func (w *Writer) Number(n uint64) { w.buf = binary.AppendUvarint(w.buf, n) }
 
 // Bytes appends a text.
-func (w *Writer) Bytes(b []byte) { w.buf.PutUvarintBytes(b) }
+func (w *Writer) Bytes(b []byte) { w.buf = append(binary.AppendUvarint(w.buf, uint64(len(b))), b...) }
 
 // Text appends a text.
-func (w *Writer) Text(s string) { w.buf.PutUvarintStr(s) }
+func (w *Writer) Text(s string) { w.buf = append(binary.AppendUvarint(w.buf, uint64(len(s))), s...) }
