@@ -8,6 +8,7 @@ import (
 	"github.com/cardguard/cardguard/internal/memory"
 	"github.com/cardguard/cardguard/internal/metrictype"
 	"github.com/cardguard/cardguard/internal/util/pace"
+	"github.com/cardguard/cardguard/internal/util/record"
 	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
@@ -40,6 +41,8 @@ type Aggregator struct {
 	closer  closer
 	status  Status
 	sweptAt uint32
+	// collected holds the last [Output.Journal].
+	collected record.Writer
 }
 
 // tables are what the parts of an aggregator share.
@@ -63,6 +66,8 @@ type tables struct {
 	// rewrites is the digest of those in rulesFiles.
 	rewrites   uint64
 	rulesFiles *policy.Rules
+	// reloads counts the changes of rules.
+	reloads uint32
 	// startedAt is the time of day at which the aggregator began.
 	startedAt int64
 	// seenJobs has the jobs of which a whole scrape has been seen, in the first slice.
@@ -122,7 +127,7 @@ func (a *Aggregator) SetRules(rules *policy.Rules, names []string) {
 	defer a.unlock()
 	a.newSources.setRules(names, a.rewrites != rules.RewritesDigest(), a.clock.ticks)
 	a.rulesFiles, a.rewrites = rules, rules.RewritesDigest()
-	a.closer.reloads++
+	a.reloads++
 }
 
 // IsEmpty reports whether nothing is merged, or has been so lately that a source passing alone would make it jump.
@@ -152,7 +157,7 @@ func (a *Aggregator) Commit(b *Batch) (isDue bool) {
 	a.lock()
 	defer a.unlock()
 	a.endBatch(b)
-	var due []*group
+	due := b.due[:0]
 	for i := range b.Sources {
 		s := &b.Sources[i]
 		if g := s.group; g != nil {
@@ -173,6 +178,8 @@ func (a *Aggregator) Commit(b *Batch) (isDue bool) {
 	for _, g := range due {
 		a.closer.closeSlots(g, false)
 	}
+	clear(due)
+	b.due = due
 	return len(a.out.Samples) >= collectAt
 }
 
@@ -276,9 +283,10 @@ func (a *Aggregator) Collect() Output {
 	defer a.unlock()
 	out := a.out.Output
 	out.Series = max(len(a.index.byKey), a.status.Series)
-	if a.out.journal.Len() > 0 {
+	if a.out.Output = (Output{Released: out.Released}); a.out.journal.Len() > 0 {
 		out.Journal = a.out.journal.Data()
+		a.collected.Reset()
+		a.collected, a.out.journal = a.out.journal.Writer, outputWriter{Writer: a.collected}
 	}
-	a.out = outbox{Output: Output{Released: out.Released}}
 	return out
 }

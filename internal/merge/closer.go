@@ -10,8 +10,6 @@ import (
 // closer closes the slots of groups, and sees to what a group needs before its first.
 type closer struct {
 	*tables
-	// reloads counts the changes of rules.
-	reloads uint32
 	scratch series.Labels
 }
 
@@ -160,7 +158,7 @@ func (k *closer) claimLabels(g *group, draining bool) bool {
 	}
 	if p != nil && number == 0 {
 		g.cursor = max(g.cursor, p.lastTimestamp(max(g.cursor, c.wall)))
-		k.passthroughs.remove(p.id())
+		k.passthroughs.remove(p)
 	}
 	k.renumber(g, number)
 	return true

@@ -23,8 +23,10 @@ type column struct {
 	// total is the value that is emitted. owed is what a counter has risen by, and has yet to show.
 	total, owed float64
 	extra       *columnExtra
-	kind        series.PartKind
-	as          policy.MergeAs
+	// reloads is [tables.reloads], as of its series' Rewrites.
+	reloads uint32
+	kind    series.PartKind
+	as      policy.MergeAs
 	// unmergeable is true for a summary's quantile, and isAlone while only one live source has it.
 	unmergeable, isAlone bool
 	// observed is true while values can tell something about its type, and guessed while only its name does.
@@ -120,7 +122,7 @@ func (t *columns) setSeries(c *column, s *Series) {
 	if c.series != nil {
 		t.otherBytes -= c.series.bytes
 	}
-	c.series = s
+	c.series, c.reloads = s, 0
 }
 
 // setTypes asks how each column is merged. Where no one has said, the parts of a family follow one of them.

@@ -50,7 +50,9 @@ func (f *filler) take(b *Batch, s *Source) Route {
 	if s.Moved {
 		g.movedAt = max(g.movedAt, s.last.Timestamp)
 	}
-	r.heard, g.heard, col.series.Rewrites = c.now, c.now, f.rewrites
+	if r.heard, g.heard = c.now, c.now; col.reloads != f.reloads {
+		col.reloads, col.series.Rewrites = f.reloads, f.rewrites
+	}
 	isTaken := f.takeSamples(b, s, r, at)
 	f.index.wait(g, c)
 	if !isTaken || col.isCrowded() {

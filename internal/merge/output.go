@@ -3,6 +3,7 @@ package merge
 import (
 	"iter"
 	"strings"
+	"sync"
 
 	"github.com/prometheus/prometheus/model/histogram"
 
@@ -12,7 +13,7 @@ import (
 
 // Series is a series that the aggregator emits. It borrows nothing.
 type Series struct {
-	// ID is the same for the same labels, also after a restart.
+	// ID is the same for the same labels, also after a restart. See also [Series.Shard].
 	ID uint64
 	// Credentials are those of its sources' sender.
 	Credentials uint64
@@ -26,6 +27,12 @@ type Series struct {
 
 	bytes int32
 }
+
+// The first shardBits of an ID are those of its family.
+const shardBits = 12
+
+// Shard is the same for the parts of a histogram, so that they travel together.
+func (s *Series) Shard(shards int) int { return int(s.ID>>(64-shardBits)) * shards >> shardBits }
 
 // AppendLabels appends the series' labels to dst.
 func (s *Series) AppendLabels(dst series.Labels) series.Labels {
@@ -44,6 +51,19 @@ type Sample struct {
 	Extra *Extra
 }
 
+// sampleBuffers spare the collector, for which a heap of merged series is costly to scan.
+var sampleBuffers = sync.Pool{New: func() any { return new([]Sample) }}
+
+// SampleBuffer returns an empty slice that may have room.
+func SampleBuffer() []Sample { return *sampleBuffers.Get().(*[]Sample) }
+
+// Recycle takes back a slice that nothing refers to any more.
+func Recycle(samples []Sample) {
+	if clear(samples); cap(samples) > 0 {
+		sampleBuffers.Put(new(samples[:0]))
+	}
+}
+
 // Extra is what few samples have.
 type Extra struct {
 	// Histogram, if set, takes the place of the value.
@@ -53,7 +73,8 @@ type Extra struct {
 
 // Output is what the aggregator has emitted since it was last asked.
 type Output struct {
-	// Journal is a record for [Aggregator.Load], or nil. It must be written before the samples are sent.
+	// Journal is a record for [Aggregator.Load], or nil. It must be written before the samples are sent,
+	// and is valid until the next Collect.
 	Journal []byte
 	// Types are records for the table of types.
 	Types [][]byte
@@ -74,6 +95,9 @@ type outbox struct {
 }
 
 func (o *outbox) add(s *Series, timestamp int64, v float64, extra *Extra) {
+	if o.Samples == nil {
+		o.Samples = SampleBuffer()
+	}
 	o.Samples = append(o.Samples, Sample{s, timestamp, v, extra})
 }
 
@@ -159,6 +183,10 @@ func (c *labelCache) newSeries(h series.Hasher, ls series.Labels) *Series {
 		}
 		s.Labels[i] = *shared
 	}
-	s.bytes = int32(bytes)
+	family := series.ID(s.ID)
+	if part := series.PartOf(ls); part.Kind != series.NotAPart {
+		family = h.FamilyID(family, ls, part)
+	}
+	s.ID, s.bytes = s.ID>>shardBits|family.Mixed()>>(64-shardBits)<<(64-shardBits), int32(bytes)
 	return s
 }

@@ -86,138 +86,116 @@ func (k groupKey) fingerprint(member uint64) uint32 { return uint32(member + k.r
 // passthroughKey is never 0, which marks an empty place.
 func (k groupKey) passthroughKey() uint64 { return (k.output + series.ID(k.replica)).Mixed() | 1 }
 
-// passthroughs is a hash table whose entries lie in the order of their keys, each at or
-// soon after the place that its key gives. That keeps searches short at nine tenths full.
+// passthroughs holds the entries in the order in which they came. Senders repeat that order
+// at every scrape, so the entry that is asked for is nearly always the one after the last.
 type passthroughs struct {
-	shards []passthroughShard // none, one or passthroughShards
-	used   int
-	memory *memory.Account
+	pages [][]passthrough
+	index hashIndex
+	// length also counts the entries that were removed, whose key is 0.
+	length, used int
+	next         int
+	memory       *memory.Account
+	bytes        int
 }
 
-type passthroughShard struct {
-	// entries has homes places, and some more for those that are pushed past the last.
-	entries     []passthrough
-	homes, used int
+// pageEntries fill 32 KiB.
+const pageEntries = 32 << 10 / passthroughBytes
+
+func (t *passthroughs) at(n int) *passthrough {
+	return &t.pages[uint(n)/pageEntries][uint(n)%pageEntries]
 }
 
-const (
-	passthroughShards = 256
-	// A table starts as one shard, so that a thousand small tenants cost little.
-	splitPassthroughsAt = 1 << 15
-)
-
-func (t *passthroughs) shardOf(key uint64) *passthroughShard {
-	return &t.shards[int(key>>1)&(len(t.shards)-1)]
-}
-
-func (s *passthroughShard) home(key uint64) int { return int(key >> 32 * uint64(s.homes) >> 32) }
-
-// search returns the place at which a key is, or belongs.
-func (s *passthroughShard) search(key uint64) int {
-	at := s.home(key)
-	for at < len(s.entries) && s.entries[at].id()-1 < key-1 {
-		at++
-	}
-	return at
-}
-
-// get returns an entry, or nil. It is valid until the next add or remove.
+// get returns an entry, or nil. It is valid until the next add.
 func (t *passthroughs) get(key uint64) *passthrough {
-	if t.used == 0 {
+	n, found := t.next, t.used > 0
+	if found && (n >= t.length || t.at(n).id() != key) {
+		n, found = t.index.find(key, func(n int) uint64 { return t.at(n).id() })
+	}
+	if !found {
 		return nil
 	}
-	s := t.shardOf(key)
-	if at := s.search(key); at < len(s.entries) && s.entries[at].id() == key {
-		return &s.entries[at]
-	}
-	return nil
+	t.next = n + 1
+	return t.at(n)
 }
 
-func (s *passthroughShard) isFull() bool { return s.used >= s.homes*92/100 }
-
 // growth is what adding a key may cost.
-func (t *passthroughs) growth(key uint64) int {
-	if t.used > 0 && t.shardOf(key).isFull() {
-		return passthroughBytes * (1 + t.shardOf(key).used/6)
+func (t *passthroughs) growth() int {
+	if t.index.holds(t.length + 1) {
+		return passthroughBytes
 	}
-	return passthroughBytes
+	return passthroughBytes + len(t.index)
 }
 
 // add makes the entry of a key that has none.
 func (t *passthroughs) add(key uint64, fingerprint uint32, c *clock) *passthrough {
-	if len(t.shards) == 0 {
-		t.shards = make([]passthroughShard, 1)
-	} else if len(t.shards) == 1 && t.used >= splitPassthroughsAt {
-		whole := t.shards[0].entries
-		t.shards, t.used = make([]passthroughShard, passthroughShards), 0
-		t.memory.Give(len(whole) * passthroughBytes)
-		for _, p := range whole {
-			if p.id() != 0 {
-				t.insert(p)
-			}
-		}
+	if !t.index.holds(t.length + 1) {
+		t.compact()
 	}
-	p := passthrough{flags: seenStamp(c)}
+	switch page := t.length / pageEntries; {
+	case page == 0 && (len(t.pages) == 0 || t.length == len(t.pages[0])):
+		// The first page grows, so that a thousand small tenants cost little.
+		first := make([]passthrough, min(2*t.length+8, pageEntries))
+		if len(t.pages) > 0 {
+			copy(first, t.pages[0])
+		}
+		t.pages = append(t.pages[:0], first)
+		t.recharge()
+	case page == len(t.pages):
+		t.pages = append(t.pages, make([]passthrough, pageEntries))
+		t.recharge()
+	}
+	p := t.at(t.length)
+	*p = passthrough{flags: seenStamp(c)}
 	binary.LittleEndian.PutUint64(p.key[:], key)
 	binary.LittleEndian.PutUint32(p.member[:], fingerprint)
-	return t.insert(p)
+	t.index.add(key, t.length)
+	t.length, t.used = t.length+1, t.used+1
+	return p
 }
 
-func (t *passthroughs) insert(p passthrough) *passthrough {
-	s := t.shardOf(p.id())
-	for room := s.used + 1; ; room += room/8 + 1 {
-		if !s.isFull() {
-			at := s.search(p.id())
-			if gap := slices.IndexFunc(s.entries[at:], func(e passthrough) bool { return e.key == [8]byte{} }); gap >= 0 {
-				copy(s.entries[at+1:], s.entries[at:at+gap])
-				s.entries[at] = p
-				s.used++
-				t.used++
-				return &s.entries[at]
-			}
-		}
-		t.resize(s, room)
-	}
-}
-
-// resize lays a shard out anew, with room for so many entries and an eighth more.
-func (t *passthroughs) resize(s *passthroughShard, room int) {
-	const overflow = 16
-	old := s.entries
-	s.entries = slices.Grow([]passthrough(nil), room*122/100+4+overflow)
-	s.homes = cap(s.entries) - overflow // the allocator rounds up, and that room is paid for
-	for _, p := range old {
-		if p.id() != 0 {
-			s.entries = append(s.entries[:max(len(s.entries), s.home(p.id()))], p)
-		}
-	}
-	s.entries = s.entries[:cap(s.entries)]
-	t.memory.Force((len(s.entries) - len(old)) * passthroughBytes)
-}
-
-func (t *passthroughs) remove(key uint64) {
-	s := t.shardOf(key)
-	at := s.search(key)
-	for ; at+1 < len(s.entries) && s.entries[at+1].id() != 0 && s.home(s.entries[at+1].id()) <= at; at++ {
-		s.entries[at] = s.entries[at+1]
-	}
-	s.entries[at] = passthrough{}
-	s.used--
+func (t *passthroughs) remove(p *passthrough) {
+	*p = passthrough{}
 	t.used--
 }
 
-// expire removes the entries of one shard that were not seen for a window, and passes each to gone.
-func (t *passthroughs) expire(shard int, c *clock, gone func(*passthrough)) {
-	s, before := &t.shards[shard], t.used
-	for i := range s.entries {
-		if p := &s.entries[i]; p.id() != 0 && p.age(c) > window.SlicesPerWindow {
-			gone(p)
-			*p = passthrough{}
-			s.used--
-			t.used--
+// compact closes the gaps of removed entries, and makes an index with room for a quarter more.
+func (t *passthroughs) compact() {
+	kept := 0
+	t.index = newHashIndex(t.used*5/4 + 8)
+	for n := range t.length {
+		if p := t.at(n); p.id() != 0 {
+			*t.at(kept) = *p
+			t.index.add(p.id(), kept)
+			kept++
 		}
 	}
-	if t.used < before {
-		t.resize(s, s.used)
+	t.length, t.pages = kept, slices.Delete(t.pages, (kept+pageEntries-1)/pageEntries, len(t.pages))
+	t.recharge()
+}
+
+func (t *passthroughs) recharge() {
+	bytes := 4 * len(t.index)
+	if len(t.pages) > 0 {
+		bytes += len(t.pages) * len(t.pages[0]) * passthroughBytes
 	}
+	t.memory.Force(bytes - t.bytes)
+	t.bytes = bytes
+}
+
+// expire removes the entries from first on, up to a page of them, that were not seen for a window,
+// and passes each to gone. It returns where to go on, or 0 at the end.
+func (t *passthroughs) expire(first int, c *clock, gone func(*passthrough)) (next int) {
+	for next = first; next < min(first+pageEntries, t.length); next++ {
+		if p := t.at(next); p.id() != 0 && p.age(c) > window.SlicesPerWindow {
+			gone(p)
+			t.remove(p)
+		}
+	}
+	if next < t.length {
+		return next
+	}
+	if t.used < t.length*7/8 {
+		t.compact()
+	}
+	return 0
 }

@@ -218,7 +218,7 @@ func (r *rig) collect() {
 	defer r.storage.mu.Unlock()
 	out := r.Collect()
 	if out.Journal != nil {
-		r.journal = append(r.journal, out.Journal)
+		r.journal = append(r.journal, slices.Clone(out.Journal))
 	}
 	r.queue.Add(out)
 }
@@ -292,7 +292,7 @@ func (r *rig) batchOf(entries ...entry) *write {
 	w := &write{request: requestOf(r.t, entries), from: r.from}
 	w.Batch = merge.Batch{Batch: w.request.Batch(), Credentials: r.from.Credentials}
 	for i, e := range entries {
-		source := merge.Source{Entry: i, Metric: e.labels.Metric(), Shared: r.shared}
+		source := merge.Source{Entry: i, Class: &merge.Class{Metric: e.labels.Metric(), Shared: r.shared}}
 		if e.labels.Get("user") != "" {
 			source.Edit, source.EditID, source.Rule = noUser, hasher.EditID(noUser), rule
 		}

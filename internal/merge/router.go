@@ -130,7 +130,7 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 
 	need := newGroupBytes
 	if isAlone && !holds {
-		need = r.passthroughs.growth(key.passthroughKey())
+		need = r.passthroughs.growth()
 	}
 	// A series that was flowing is never turned away.
 	if !s.Moved && !isOwn && !r.metrics.hasRoom(family, need, &r.clock) {
@@ -193,7 +193,7 @@ func (b *Batch) jobOf(s *Source) uint32 { return uint32(b.Terms(s.Entry, jobLabe
 // continuePassthrough makes the source that has passed so far the first row of a new group.
 func (r *router) continuePassthrough(b *Batch, s *Source, p *passthrough) {
 	g, c := s.group, &r.clock
-	defer r.passthroughs.remove(p.id())
+	defer r.passthroughs.remove(p)
 	if !p.is(hasPassed) {
 		return // it is in this very write
 	}

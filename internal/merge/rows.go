@@ -61,7 +61,7 @@ func isAbsent(v float64) bool { return math.Float64bits(v) == absentBits }
 type rows struct {
 	list []row
 	// index is nil while there are few rows. next is the row that is likely to be asked for next.
-	index rowIndex
+	index hashIndex
 	next  int32
 
 	scrapes []scrape
@@ -76,11 +76,12 @@ type rows struct {
 }
 
 const (
-	fewRows        = 16
-	rowBytes       = 40
-	scrapeBytes    = 16
-	mapEntryBytes  = 32
-	histogramBytes = 64
+	fewRows          = 16
+	rowBytes         = 40
+	indexBytesPerRow = 10
+	scrapeBytes      = 16
+	mapEntryBytes    = 32
+	histogramBytes   = 64
 )
 
 func (t *rows) size() int {
@@ -98,19 +99,19 @@ func (t *rows) growth() int {
 
 // find returns the row of a source, or nil. It is valid until the next add.
 func (t *rows) find(member uint64) *row {
-	n, found := t.next, true
+	n, found := int(t.next), true
 	switch {
-	case int(n) < len(t.list) && t.list[n].member == member:
-	case n > 0 && int(n) <= len(t.list) && t.list[n-1].member == member:
+	case n < len(t.list) && t.list[n].member == member:
+	case n > 0 && n <= len(t.list) && t.list[n-1].member == member:
 		n--
 	case t.index != nil:
-		n, found = t.index.find(member, t.list)
+		n, found = t.index.find(member, func(n int) uint64 { return t.list[n].member })
 	default:
-		n = int32(slices.IndexFunc(t.list, func(r row) bool { return r.member == member }))
+		n = slices.IndexFunc(t.list, func(r row) bool { return r.member == member })
 		found = n >= 0
 	}
 	if found {
-		t.next = n + 1
+		t.next = int32(n + 1)
 		return &t.list[n]
 	}
 	if len(t.list) > 0 && t.list[0].is(rowUnnamed) && uint32(t.list[0].member) == uint32(member) {
@@ -150,7 +151,10 @@ func grown[T any](s []T, n int) []T {
 
 func (t *rows) reindex() {
 	if t.index = nil; len(t.list) > fewRows {
-		t.index = newRowIndex(t.list)
+		t.index = newHashIndex(2 * len(t.list))
+		for n := range t.list {
+			t.index.add(t.list[n].member, n)
+		}
 	}
 }
 

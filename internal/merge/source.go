@@ -3,7 +3,6 @@ package merge
 import (
 	"math"
 	"slices"
-	"strings"
 
 	"github.com/prometheus/prometheus/model/value"
 
@@ -24,27 +23,32 @@ const (
 	Drop
 )
 
-// Source is an entry that a rule changed, that coincides with such an entry, or that holds deltas.
-type Source struct {
-	Entry int
+// Class is what many sources have in common.
+type Class struct {
 	// Edit is nil or empty for an untouched series, whose EditID is 0.
 	Edit   *series.Edit
 	EditID uint64
-	// Metric is the name that it is forwarded under, or "" if that is not known.
+	// Metric is the name that they are forwarded under, or "" if that is not known.
 	Metric string
-	// Rule gets the credit if merging saves the series.
+	// Rule gets the credit if merging saves a series.
 	Rule string
 	// Shared says that another series may have been flowing under the output's labels, unseen by the aggregator.
 	Shared bool
+}
+
+// Source is an entry that a rule changed, that coincides with such an entry, or that holds deltas.
+type Source struct {
+	Entry int
+	*Class
 	// Moved says that the series was flowing under other labels until now, and WasMerged that others had those too.
 	Moved, WasMerged bool
 	// Route is set by [Aggregator.Route]. Commit may change it, but never to or from Pass.
 	Route Route
 
-	identity
 	// last is its newest sample, if it has one.
-	last        series.Sample
-	hasSample   bool
+	hasSample bool
+	last      series.Sample
+	identity
 	group       *group
 	passthrough *passthrough
 }
@@ -67,6 +71,7 @@ type Batch struct {
 	number  uint64
 	layout  sourceLayout
 	samples []series.Sample
+	due     []*group
 	// These borrow from the write.
 	offered, forwarded series.Labels
 }
@@ -79,7 +84,7 @@ func (b *Batch) Clear() {
 	clear(b.forwarded[:cap(b.forwarded)])
 	*b = Batch{
 		Sources: b.Sources[:0], Ended: b.Ended[:0], layout: sourceLayout{names: b.layout.names[:0]},
-		samples: b.samples, offered: b.offered, forwarded: b.forwarded,
+		samples: b.samples, due: b.due, offered: b.offered, forwarded: b.forwarded,
 	}
 }
 
@@ -128,8 +133,7 @@ func partKey(h series.Hasher, part series.Part) uint64 {
 // sourceLayout is what the sources of one metric and edit have in common. It lets
 // [Batch.identify] get the result of [identityOf] without listing the labels.
 type sourceLayout struct {
-	metric string
-	editID uint64
+	class *Class
 	// changed names the labels that the edit removes or sets, and set sums the new terms.
 	changed []string
 	set     series.ID
@@ -137,8 +141,16 @@ type sourceLayout struct {
 	names []string
 	// needsLabels is true if the edit changes the name or a bound.
 	needsLabels bool
-	kind        series.PartKind
-	bounds      []string
+	// metricLayout is one of recent. The parts of a histogram take turns.
+	*metricLayout
+	recent [4]metricLayout
+	oldest int
+}
+
+type metricLayout struct {
+	metric string
+	kind   series.PartKind
+	bounds []string
 	// toFamily turns the metric's name into the family's.
 	toFamily series.ID
 }
@@ -149,9 +161,9 @@ var (
 )
 
 // describeEdit leaves the names of earlier edits as they are, as [series.Reader.Terms] asks.
-func (s *sourceLayout) describeEdit(h series.Hasher, source *Source) {
-	s.editID, s.changed, s.set = source.EditID, nil, 0
-	if edit := source.Edit; edit != nil && len(edit.Set) == 0 {
+func (s *sourceLayout) describeEdit(h series.Hasher, edit *series.Edit) {
+	s.changed, s.set = nil, 0
+	if edit != nil && len(edit.Set) == 0 {
 		s.changed = edit.Remove
 	} else if edit != nil {
 		from := len(s.names)
@@ -165,29 +177,34 @@ func (s *sourceLayout) describeEdit(h series.Hasher, source *Source) {
 }
 
 func (s *sourceLayout) describeMetric(h series.Hasher, metric string) {
-	s.metric, s.kind = metric, series.NotAPart
-	family, isBucket := strings.CutSuffix(s.metric, "_bucket")
-	s.bounds = bucketLabels
-	if !isBucket {
-		part := series.PartOf(series.Labels{{Name: series.NameLabel, Value: s.metric}})
-		if s.kind, s.bounds, family = part.Kind, nil, part.Family; s.kind == series.NotAPart {
-			s.bounds = quantileLabel
+	for i := range s.recent {
+		if s.metricLayout = &s.recent[i]; s.metric == metric {
+			return
 		}
 	}
-	s.toFamily = familySalt
-	if family != s.metric {
-		s.toFamily += series.ID(h.Term(series.NameLabel, family) - h.Term(series.NameLabel, s.metric))
+	s.metricLayout, s.oldest = &s.recent[s.oldest], (s.oldest+1)%len(s.recent)
+	part := series.PartOfName(metric)
+	*s.metricLayout = metricLayout{metric: metric, kind: part.Kind, toFamily: familySalt}
+	switch part.Kind {
+	case series.Bucket:
+		s.kind, s.bounds = series.NotAPart, bucketLabels // unless it has a bound
+	case series.NotAPart:
+		s.bounds = quantileLabel
+	}
+	if part.Family != metric {
+		s.toFamily += series.ID(h.Term(series.NameLabel, part.Family) - h.Term(series.NameLabel, metric))
 	}
 }
 
 func (b *Batch) identify(h series.Hasher, s *Source) {
 	layout, id := &b.layout, b.Entries[s.Entry].ID
 	s.last, s.hasSample = b.newest(s.Entry)
-	if layout.editID != s.EditID || s.EditID == 0 {
-		layout.describeEdit(h, s)
-	}
-	if layout.metric != s.Metric {
+	if was := layout.class; was != s.Class {
+		if was == nil || was.Edit != s.Edit {
+			layout.describeEdit(h, s.Edit)
+		}
 		layout.describeMetric(h, s.Metric)
+		layout.class = s.Class
 	}
 	if layout.needsLabels || s.Metric == "" {
 		forwarded := b.labelsOf(s)

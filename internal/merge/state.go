@@ -89,16 +89,14 @@ func (a *Aggregator) SaveTotals(emit func(data []byte)) {
 		}
 	}
 	flush(recordPassthroughs)
-	for _, shard := range a.passthroughs.shards {
-		for i := range shard.entries {
-			if p := &shard.entries[i]; p.is(hasPassed) {
-				w.Word(p.id())
-				w.Float(p.lastValue())
-				w.Word(uint64(p.fingerprint())<<32 | uint64(binary.LittleEndian.Uint32(p.time[:])))
-				w.Byte(byte(p.flags & (1<<seenShift - 1)))
-				if w.Len() > recordBytes {
-					flush(recordPassthroughs)
-				}
+	for n := range a.passthroughs.length {
+		if p := a.passthroughs.at(n); p.is(hasPassed) {
+			w.Word(p.id())
+			w.Float(p.lastValue())
+			w.Word(uint64(p.fingerprint())<<32 | uint64(binary.LittleEndian.Uint32(p.time[:])))
+			w.Byte(byte(p.flags & (1<<seenShift - 1)))
+			if w.Len() > recordBytes {
+				flush(recordPassthroughs)
 			}
 		}
 	}

@@ -78,16 +78,12 @@ func (a *Aggregator) Advance() {
 
 // expire runs once a slice.
 func (a *Aggregator) expire(newWindow bool) {
-	shard := 0
+	next := 0
 	a.inSteps(func() (work int) {
-		if shard >= len(a.passthroughs.shards) {
-			return 0
-		}
-		a.passthroughs.expire(shard, &a.clock, func(p *passthrough) {
+		next = a.passthroughs.expire(next, &a.clock, func(p *passthrough) {
 			a.newSources.remember(sourceKey(p.id(), p.fingerprint()), a.clock.ticks, a.memory)
 		})
-		shard++
-		return 1 + a.passthroughs.used/len(a.passthroughs.shards)/8
+		return min(next, pageEntries/8)
 	}, nil)
 
 	a.lock()

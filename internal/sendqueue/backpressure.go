@@ -63,6 +63,9 @@ type arrival struct {
 }
 
 func (s *senderQueue) add(samples []merge.Sample, now time.Time) {
+	if s.samples == nil {
+		s.samples = merge.SampleBuffer()
+	}
 	s.samples, s.pending = append(s.samples, samples...), s.pending+len(samples)
 	if n := len(s.arrivals); n > 0 && s.arrivals[n-1].at.Equal(now) {
 		s.arrivals = s.arrivals[:n-1]
@@ -79,8 +82,8 @@ func (s *senderQueue) isDue(now time.Time) bool {
 func (s *senderQueue) take() (shards []*shard, samples []merge.Sample) {
 	if shards, s.failed = s.failed, nil; shards == nil {
 		n := min(len(s.samples), roundSamples)
-		if samples, s.samples = s.samples[:n], s.samples[n:]; len(s.samples) == 0 {
-			s.samples = nil
+		if samples, s.samples = s.samples, nil; n < len(samples) {
+			samples, s.samples = samples[:n:n], samples[n:]
 		}
 	}
 	return shards, samples

@@ -189,7 +189,11 @@ func (q *Queue) sendRound(ctx context.Context, s *senderQueue) (done int, underW
 
 	s.refusals.refill(q.opts.Now())
 	done = len(samples) + len(samplesOf(shards))
-	r.send(ctx, append(shards, shardsOf(samples, s.refusals)...))
+	fresh, buffer := shardsOf(samples, s.refusals)
+	merge.Recycle(samples)
+	if r.send(ctx, append(shards, fresh...)); r.failed == nil {
+		merge.Recycle(buffer)
+	}
 	done -= len(samplesOf(r.failed))
 	if r.refused > 0 {
 		q.opts.Log.Warn(q.opts.Now(), "The upstream refused merged samples", "tenant", q.opts.Tenant, "samples", r.refused, "status", r.refusal.Status)

@@ -72,13 +72,19 @@ func (r *refusals) spend() bool {
 	return true
 }
 
-// classify fills in the replica and the lastAnswer of each sample.
-func (r *refusals) classify(samples []merge.Sample, keys []shardKey) {
+// classify cuts samples wherever the replica or the lastAnswer changes.
+func (r *refusals) classify(samples []merge.Sample) (runs []run) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	first := 0
 	for i, sample := range samples {
-		keys[i] = shardKey{replica: sample.Series.Replica, lastAnswer: r.byID[sample.Series.ID].lastAnswer}
+		key := shardKey{replica: sample.Series.Replica, lastAnswer: r.byID[sample.Series.ID].lastAnswer}
+		if i == 0 || key != runs[len(runs)-1].key {
+			first, runs = i, append(runs, run{key: key})
+		}
+		runs[len(runs)-1].samples = samples[first : i+1]
 	}
+	return runs
 }
 
 func (r *refusals) suspect(batch []merge.Sample, surely bool) {

@@ -46,37 +46,46 @@ type shardKey struct {
 	lastAnswer lastAnswer
 }
 
-// shardsOf cuts samples into shards of about one batch each.
-func shardsOf(samples []merge.Sample, refusals *refusals) (all []*shard) {
-	keys := make([]shardKey, len(samples))
-	refusals.classify(samples, keys)
-	sizes := map[shardKey]int{}
-	for _, key := range keys {
-		sizes[key]++
+// run is samples in a row that have one key.
+type run struct {
+	key     shardKey
+	samples []merge.Sample
+}
+
+// shardsOf cuts samples into shards of about one batch each, which lie in the buffer.
+func shardsOf(samples []merge.Sample, refusals *refusals) (all []*shard, buffer []merge.Sample) {
+	// places says for each shard first how many samples it has, and then where its next one goes.
+	runs, sizes, places := refusals.classify(samples), map[shardKey]int{}, map[shardKey][]int{}
+	for _, run := range runs {
+		sizes[run.key] += len(run.samples)
 	}
-	byKey := map[shardKey][][]merge.Sample{}
 	for key, size := range sizes {
-		byKey[key] = make([][]merge.Sample, (size+batchSamples-1)/batchSamples)
+		places[key] = make([]int, (size+batchSamples-1)/batchSamples)
 	}
-	var shards [][]merge.Sample
-	for i, s := range samples {
-		if i == 0 || keys[i] != keys[i-1] {
-			shards = byKey[keys[i]]
+	for _, run := range runs {
+		counts := places[run.key]
+		for _, s := range run.samples {
+			counts[s.Series.Shard(len(counts))]++
 		}
-		n := s.Series.ID % uint64(len(shards))
-		if shards[n] == nil {
-			shards[n] = make([]merge.Sample, 0, min(sizes[keys[i]], batchSamples*9/8))
-		}
-		shards[n] = append(shards[n], s)
 	}
-	for key, shards := range byKey {
-		for _, samples := range shards {
+	buffer = slices.Grow(merge.SampleBuffer(), len(samples))
+	for key, counts := range places {
+		for n, count := range counts {
+			counts[n], buffer = len(buffer), buffer[:len(buffer)+count]
 			// One series' backlog can make a shard longer than a batch.
-			all = append(all, &shard{lastAnswer: key.lastAnswer, batches: slices.Collect(slices.Chunk(samples, batchSamples*9/8))})
+			all = append(all, &shard{lastAnswer: key.lastAnswer, batches: slices.Collect(slices.Chunk(buffer[counts[n]:], batchSamples*9/8))})
+		}
+	}
+	for _, run := range runs {
+		next := places[run.key]
+		for _, s := range run.samples {
+			n := s.Series.Shard(len(next))
+			buffer[next[n]] = s
+			next[n]++
 		}
 	}
 	slices.SortFunc(all, func(a, b *shard) int { return cmp.Compare(a.lastAnswer, b.lastAnswer) })
-	return all
+	return all, buffer
 }
 
 func (r *round) send(ctx context.Context, shards []*shard) {

@@ -58,8 +58,9 @@ type MergingStatus struct {
 
 // routing is what Route leaves in a write for Commit or Abort.
 type routing struct {
-	batch  merge.Batch
-	merger *merger
+	batch   merge.Batch
+	classes []merge.Class
+	merger  *merger
 	// Working space. labels borrows from the request.
 	labels         series.Labels
 	watched, known []int
@@ -68,7 +69,8 @@ type routing struct {
 func (r *routing) clear() {
 	clear(r.labels[:cap(r.labels)])
 	r.batch.Clear()
-	r.merger = nil
+	clear(r.classes)
+	r.merger, r.classes = nil, r.classes[:0]
 }
 
 // NewMerging returns one that knows nothing.
@@ -180,11 +182,15 @@ func (m *Merging) Close() { m.current.Load().close() }
 func (m *Merging) Route(ctx context.Context, w *Write) (failure remotewrite.Answer, ok bool) {
 	b, r := &w.routing.batch, m.current.Load()
 	b.Batch, b.Credentials = w.Request.Batch(), w.From.Credentials
-	for _, i := range w.Sources {
-		class := w.Admitted.Classes[i]
-		b.Sources = append(b.Sources, merge.Source{
-			Entry: i, Edit: class.Edit, EditID: class.EditID, Metric: class.Metric(), Rule: class.Rule, Shared: class.Shared,
-		})
+	var last admission.Class
+	b.Sources = slices.Grow(b.Sources, len(w.Sources))[:len(w.Sources)]
+	for n, i := range w.Sources {
+		if class := w.Admitted.Classes[i]; class != last {
+			last, w.routing.classes = class, append(w.routing.classes, merge.Class{
+				Edit: class.Edit, EditID: class.EditID, Metric: class.Metric(), Rule: class.Rule, Shared: class.Shared,
+			})
+		}
+		b.Sources[n].Entry, b.Sources[n].Class = i, &w.routing.classes[len(w.routing.classes)-1]
 	}
 	for _, change := range w.Admitted.Changes {
 		if i, found := slices.BinarySearch(w.Sources, change.Entry); found {
@@ -267,7 +273,7 @@ func (m *Merging) endFormerLabels(w *Write) {
 	}
 	var merged []merge.Source
 	for _, change := range w.Admitted.Changes {
-		if source := (merge.Source{Entry: change.Entry, Edit: change.Former}); isStandby && change.WasMerged {
+		if source := (merge.Source{Entry: change.Entry, Class: &merge.Class{Edit: change.Former}}); isStandby && change.WasMerged {
 			merged = append(merged, source)
 		} else {
 			b.Ended = append(b.Ended, source)
@@ -322,6 +328,7 @@ func (m *Merging) collectLocked(r *merger) {
 		m.opts.Journal(state.Merge, out.Journal)
 	}
 	r.queue.Add(out)
+	merge.Recycle(out.Samples)
 }
 
 // HasSources reports whether there may be something to flush.
