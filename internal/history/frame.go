@@ -8,12 +8,11 @@ import (
 	"github.com/cardguard/cardguard/internal/util/record"
 )
 
-// A frame is a tenant's counts at one time, as they are stored.
+// A frame is a tenant's counts at one time, as they are stored. Its entries follow these.
 type frame struct {
 	time time.Time
 	// total is the offered series, by which a frame is chosen to stand for a longer time.
-	total   int
-	entries []entry
+	total int
 }
 
 type entry struct {
@@ -21,10 +20,11 @@ type entry struct {
 	count
 }
 
-func (f frame) encode() []byte {
+// encodeFrame returns all of a frame but its date.
+func encodeFrame(total int, entries []entry) []byte {
 	var w record.Writer
-	w.Number(uint64(f.total))
-	for _, e := range f.entries {
+	w.Number(uint64(total))
+	for _, e := range entries {
 		w.Byte(byte(e.kind))
 		if e.kind == kindTeamMetric {
 			w.Word(e.team)
@@ -33,7 +33,7 @@ func (f frame) encode() []byte {
 		w.Number(uint64(e.offered))
 		w.Number(uint64(e.forwarded))
 	}
-	return dated(f.time, w.Data())
+	return w.Data()
 }
 
 // peekFrame reads a frame's time and total.

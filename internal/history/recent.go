@@ -158,25 +158,36 @@ func (r *recent) setFindings(counts map[key]count, before []key) {
 	}
 }
 
-// frameAt returns the largest counts of a point.
-func (r *recent) frameAt(point int) frame {
-	byKind := map[kind][]entry{}
+// lastChange returns the last point at which a count changed.
+func (r *recent) lastChange() (point int) {
+	for _, t := range r.traces {
+		point = max(point, t.last().point)
+	}
+	return point
+}
+
+// largestAt returns the counts of a point that go to disk.
+func (r *recent) largestAt(point int) []entry {
+	entries, counts := make([]entry, 0, len(r.traces)), map[kind]int{}
 	for k, t := range r.traces {
 		if c := t.at(point); c != (count{}) {
-			byKind[k.kind] = append(byKind[k.kind], entry{k, c})
+			entries = append(entries, entry{k, c})
+			counts[k.kind]++
 		}
 	}
 	for of, most := range storedAtMost {
-		if entries := byKind[of]; len(entries) > most {
-			slices.SortFunc(entries, func(a, b entry) int { return cmp.Or(b.offered-a.offered, cmp.Compare(a.name, b.name)) })
-			byKind[of], byKind[othersOf[of]] = entries[:most], []entry{{key{kind: othersOf[of]}, count{offered: entries[most].offered}}}
+		if counts[of] <= most {
+			continue
 		}
+		entries = slices.DeleteFunc(entries, func(e entry) bool { return e.kind == othersOf[of] })
+		slices.SortFunc(entries, func(a, b entry) int {
+			return cmp.Or(cmp.Compare(a.kind, b.kind), b.offered-a.offered, cmp.Compare(a.name, b.name))
+		})
+		first := slices.IndexFunc(entries, func(e entry) bool { return e.kind == of })
+		others := entry{key{kind: othersOf[of]}, count{offered: entries[first+most].offered}}
+		entries = slices.Replace(entries, first+most, first+counts[of], others)
 	}
-	f := frame{time: r.moments[point-r.first].time, total: r.traces[key{}].at(point).offered}
-	for _, entries := range byKind {
-		f.entries = append(f.entries, entries...)
-	}
-	return f
+	return entries
 }
 
 // growth is the offered series that a count has gained.

@@ -171,19 +171,22 @@ func (t *tenant) takeUnwritten(all bool, rest time.Duration) unwritten {
 			}
 		}
 	}
-	encoded := map[int][]byte{}
+	// The points since the last change have the same counts.
+	encoded, changed := map[int][]byte{}, r.lastChange()
 	for at, point := range peaks {
-		if encoded[point] == nil {
-			f := r.frameAt(point)
-			for _, e := range f.entries {
+		same := min(point, changed)
+		if encoded[same] == nil {
+			entries := r.largestAt(same)
+			for _, e := range entries {
 				if n, ok := r.names[e.name]; ok {
 					u.names[e.name] = n
 				}
 			}
-			encoded[point], t.writeDue = f.encode(), now.Add(max(rest, timePerRow*time.Duration(len(r.traces))))
+			encoded[same] = encodeFrame(total.at(same).offered, entries)
+			t.writeDue = now.Add(max(rest, timePerRow*time.Duration(len(r.traces))))
 		}
-		u.frames[at] = encoded[point]
-		u.bytes += int64(len(encoded[point]))
+		u.frames[at] = dated(r.moments[point-r.first].time, encoded[same])
+		u.bytes += int64(len(u.frames[at]))
 	}
 	return u
 }
