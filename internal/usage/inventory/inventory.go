@@ -16,7 +16,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"unique"
 
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/memory"
@@ -27,7 +26,6 @@ import (
 // What things cost, besides their text.
 const (
 	metricBytes = 160
-	labelBytes  = 56 + idtable.BytesPerEntry
 	// reserveBytes is how much is claimed from the account at a time.
 	reserveBytes = 4 << 10
 )
@@ -63,7 +61,7 @@ type metric struct {
 // dictionary numbers labels from 1.
 type dictionary struct {
 	byTerm idtable.Table
-	labels []series.Label
+	texts  labelTexts
 }
 
 // New returns an empty inventory that takes at most budget bytes of the account's spare room.
@@ -118,7 +116,7 @@ func (v *Inventory) metric(name string) *metric {
 		return v.last
 	}
 	if size := metricBytes + len(name); v.nameBytes+size <= v.budget/2 && v.hasRoom() {
-		v.last = &metric{name: unique.Make(name).Value(), threshold: math.MaxUint64, complete: math.MaxUint64}
+		v.last = &metric{name: strings.Clone(name), threshold: math.MaxUint64, complete: math.MaxUint64}
 		v.metrics[v.last.name] = v.last
 		v.bytes, v.nameBytes = v.bytes+size, v.nameBytes+size
 	}
@@ -160,10 +158,10 @@ func (v *Inventory) number(l *series.Label) uint32 {
 	d := &v.labels
 	n := d.byTerm.Get(l.Term)
 	if n == 0 {
-		d.labels = append(d.labels, series.Label{Name: unique.Make(l.Name).Value(), Value: strings.Clone(l.Value), Term: l.Term})
-		n = uint32(len(d.labels))
+		before := d.texts.size()
+		n = d.texts.add(l)
 		d.byTerm.Put(l.Term, n)
-		v.bytes += labelBytes + len(l.Name) + len(l.Value)
+		v.bytes += idtable.BytesPerEntry + d.texts.size() - before
 	}
 	return n
 }
@@ -202,9 +200,9 @@ func (v *Inventory) rebuild(budget int) {
 	if !v.setThresholds(budget) {
 		return
 	}
-	seen, old := v.seen, v.labels.labels
+	seen, old := v.seen, v.labels.texts
 	v.seen, v.labels, v.bytes = idtable.Table{}, dictionary{}, v.nameBytes
-	renumbered := make([]uint32, len(old)+1)
+	renumbered := make([]uint32, len(old.starts)+1)
 	var kept []byte
 	for _, m := range v.metrics {
 		rows := m.rows
@@ -218,7 +216,7 @@ func (v *Inventory) rebuild(budget int) {
 			v.row = v.row[:0]
 			for n := range numbersIn(row) {
 				if renumbered[n] == 0 {
-					renumbered[n] = v.number(&old[n-1])
+					renumbered[n] = v.number(new(old.get(n)))
 				}
 				v.row = binary.AppendUvarint(v.row, uint64(renumbered[n]))
 			}

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"unsafe"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -17,7 +18,7 @@ type Metric struct {
 
 	rows      []byte
 	threshold uint64
-	labels    []series.Label
+	labels    labelTexts
 }
 
 // Snapshot returns the metrics in order of name. It copies no series.
@@ -25,7 +26,7 @@ func (v *Inventory) Snapshot() []Metric {
 	v.mu.Lock()
 	metrics := make([]Metric, 0, len(v.metrics))
 	for _, m := range v.metrics {
-		metrics = append(metrics, Metric{Name: m.name, Share: shareOf(m.complete), rows: m.rows, threshold: m.complete, labels: v.labels.labels})
+		metrics = append(metrics, Metric{Name: m.name, Share: shareOf(m.complete), rows: m.rows, threshold: m.complete, labels: v.labels.texts})
 	}
 	v.mu.Unlock()
 	slices.SortFunc(metrics, func(a, b Metric) int { return strings.Compare(a.Name, b.Name) })
@@ -39,13 +40,41 @@ func (m Metric) Series() iter.Seq[series.Labels] {
 		for _, row := range rowsIn(m.rows, m.threshold) {
 			ls = ls[:0]
 			for n := range numbersIn(row) {
-				ls = append(ls, m.labels[n-1])
+				ls = append(ls, m.labels.get(n))
 			}
 			if !yield(ls) {
 				return
 			}
 		}
 	}
+}
+
+// labelTexts holds labels with no pointer for the collector to follow: for each its term,
+// the length of its name, its name and its value. It is only appended to, so a copy stays as it is.
+type labelTexts struct {
+	starts []uint32
+	data   []byte
+}
+
+func (t *labelTexts) size() int { return 4*cap(t.starts) + cap(t.data) }
+
+// add returns the label's number, from 1.
+func (t *labelTexts) add(l *series.Label) uint32 {
+	t.starts = append(t.starts, uint32(len(t.data)))
+	t.data = binary.AppendUvarint(binary.LittleEndian.AppendUint64(t.data, l.Term), uint64(len(l.Name)))
+	t.data = append(append(t.data, l.Name...), l.Value...)
+	return uint32(len(t.starts))
+}
+
+func (t *labelTexts) get(number uint64) series.Label {
+	data := t.data
+	if int(number) < len(t.starts) {
+		data = data[:t.starts[number]]
+	}
+	data = data[t.starts[number-1]:]
+	nameBytes, n := binary.Uvarint(data[8:])
+	text := unsafe.String(unsafe.SliceData(data), len(data))[8+n:]
+	return series.Label{Name: text[:nameBytes], Value: text[nameBytes:], Term: binary.LittleEndian.Uint64(data)}
 }
 
 // rowsIn yields the hash and the labels' numbers of each row up to a threshold.
