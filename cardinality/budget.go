@@ -64,6 +64,10 @@ func (b *workBudget) spend(m *metric) (level uint8) {
 // endSlice reports whether a metric flooded in the slice that has just ended. Series
 // that keep coming back are no flood, and as many are free of the budget in the next.
 func (b *workBudget) endSlice(m *metric) (flooded bool) {
+	if m.refused == 0 {
+		m.steadilyRefused = 0
+		return false
+	}
 	returned := m.table.weight(func(r row) bool { return r.silentSlices(m.tick) == 1 && r.hasReturned(m.tick) })
 	m.steadilyRefused = min(returned, m.refused) * 3 / 2
 	flooded, m.refused = b.level > 0 && m.refused > m.steadilyRefused, 0

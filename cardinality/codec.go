@@ -38,11 +38,12 @@ type reader struct {
 	*record.Reader
 	// format is that of the tracker being read.
 	format byte
+	texts  textPool
 }
 
 // unmarshal sets *dst to what read makes of data, unless data is malformed.
 func unmarshal[T any](dst *T, data []byte, read func(*reader) T) error {
-	r := reader{record.NewReader(data), trackerFormat}
+	r := reader{Reader: record.NewReader(data), format: trackerFormat}
 	value := read(&r)
 	if !r.check(!r.More()) {
 		return ErrCorrupt

@@ -76,69 +76,62 @@ func (t *Tracker) Labels(name string, topValues int) (series int, labels []Label
 	if m == nil {
 		return 0, nil
 	}
-	if m.hasLabelSketches() {
-		for i := range m.sketches.labels {
-			labels = append(labels, m.sketches.figures(&m.sketches.labels[i], &m.table))
+	series = m.series()
+	m.eachLabel(nil, func(c *column, sketch *labelSketch) {
+		l := LabelCount{Name: c.name, Hidden: c.hidden}
+		var top []ValueCount
+		if sketch != nil {
+			top = m.sketches.topValues(sketch, c)
+			l.Values, l.SeriesWithout, l.Hidden = sketch.values.Count(), sketch.without.Count(), c.hidden || sketch.hidden
+		} else {
+			l.Values, _ = c.values(0)
+			l.SeriesWithout, top = c.without(m.table.ids.keys), c.topValues(series)
 		}
-	} else {
-		for i := range m.table.columns {
-			labels = append(labels, m.table.figures(&m.table.columns[i], m.series()))
-		}
-	}
-	for i := range labels {
-		top := labels[i].TopValues
-		labels[i].TopValues = append([]ValueCount(nil), top[:min(max(topValues, 0), len(top))]...)
-	}
-	slices.SortStableFunc(labels, func(a, b LabelCount) int { return b.Values - a.Values })
-	return m.series(), labels
-}
-
-func (t *table) figures(c *column, series int) LabelCount {
-	values, _ := t.values(c, 0)
-	l := LabelCount{Name: c.name, Values: min(values, series), SeriesWithout: min(t.without(c), series), Hidden: c.hidden}
-	sampled := t.weight(func(row) bool { return true })
-	for _, v := range t.heaviest(c, false) {
-		l.TopValues = append(l.TopValues, ValueCount{c.textOf(v.code), v.series * series / sampled})
-	}
-	return l
-}
-
-type codeCount struct{ code, series int }
-
-// heaviest returns the values of a column, those with the most series first. It
-// leaves out the ones without text, unless hiddenToo, and those that a sample says little of.
-func (t *table) heaviest(c *column, hiddenToo bool) (counts []codeCount) {
-	const manyRows = 16
-	for code, g := range t.tally(c, 0) {
-		isKnown := g.rows >= min(manyRows, g.weight) || g.rows >= minToScale && isHeavy(g.rows, len(t.rows))
-		if code > 0 && isKnown && (hiddenToo || c.textOf(code) != "") {
-			counts = append(counts, codeCount{code, g.weight})
-		}
-	}
-	slices.SortFunc(counts, func(a, b codeCount) int {
-		if a.series != b.series {
-			return b.series - a.series
-		}
-		// Values without text go last.
-		return strings.Compare(cmp.Or(c.textOf(a.code), "\xff"), cmp.Or(c.textOf(b.code), "\xff"))
+		l.Values, l.SeriesWithout = min(l.Values, series), min(l.SeriesWithout, series)
+		l.TopValues = append(l.TopValues, top[:min(max(topValues, 0), len(top))]...)
+		labels = append(labels, l)
 	})
-	return counts
+	slices.SortStableFunc(labels, func(a, b LabelCount) int { return b.Values - a.Values })
+	return series, labels
 }
 
-func (s *sketches) figures(l *labelSketch, sample *table) LabelCount {
-	series := s.seriesCount()
-	out := LabelCount{Name: l.name, Values: min(l.values.Count(), series), SeriesWithout: min(l.without.Count(), series), Hidden: l.hidden}
+func (c *column) topValues(series int) (top []ValueCount) {
+	heaviest, all := c.heaviest()
+	for _, v := range heaviest {
+		if text := c.texts[v.code]; text != "" {
+			top = append(top, ValueCount{text, v.series * series / all})
+		}
+	}
+	return top
+}
+
+func (s *sketches) topValues(l *labelSketch, sample *column) (top []ValueCount) {
 	for i, count := range s.topCounts(l, sample) {
 		if text := l.top.values[i].text; text != "" {
-			out.TopValues = append(out.TopValues, ValueCount{text, count})
+			top = append(top, ValueCount{text, count})
 		}
 	}
-	slices.SortFunc(out.TopValues, func(a, b ValueCount) int {
-		return cmp.Or(b.Series-a.Series, strings.Compare(a.Value, b.Value))
-	})
+	slices.SortFunc(top, func(a, b ValueCount) int { return cmp.Or(b.Series-a.Series, strings.Compare(a.Value, b.Value)) })
 	// A light value may have a place only because it is on the rise.
-	for len(out.TopValues) > MaxTopValues && !isHeavy(out.TopValues[len(out.TopValues)-1].Series, series) {
-		out.TopValues = out.TopValues[:len(out.TopValues)-1]
+	for len(top) > MaxTopValues && !isHeavy(top[len(top)-1].Series, s.seriesCount()) {
+		top = top[:len(top)-1]
 	}
-	return out
+	return top
+}
+
+// eachLabel calls f for the named labels, or for all if nil, in order of name. A
+// label has no sketch if the table tells its figures, and no rows if the sample missed it.
+func (m *metric) eachLabel(names []string, f func(*column, *labelSketch)) {
+	columns := m.table.columns(names...)
+	if !m.hasLabelSketches() {
+		for i := range columns {
+			f(&columns[i], nil)
+		}
+		return
+	}
+	for i := range m.sketches.labels {
+		if l := &m.sketches.labels[i]; names == nil || slices.Contains(names, l.name) {
+			f(findColumn(columns, l.name), l)
+		}
+	}
 }

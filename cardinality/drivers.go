@@ -27,10 +27,11 @@ type Driver struct {
 	NewValues     int
 }
 
-// driverRanking is a count-min top-K of new values by metric and label. It picks
-// the few labels whose gains are worth working out for a report.
+// driverRanking is a count-min top-K of new values by metric and label. It picks the
+// labels whose gains are worth working out: for a report, and as candidates for blame.
 type driverRanking struct {
-	top *heavyhitters.TopK // nil while nothing gains
+	seed uint64
+	top  *heavyhitters.TopK // nil while nothing gains
 	// until is the tick at which the last gain has left the window.
 	until   uint64
 	charged int
@@ -39,31 +40,59 @@ type driverRanking struct {
 // keySeparator is in no name, since those are valid UTF-8.
 const keySeparator = "\xff"
 
-func (t *Tracker) rank(m *metric, label string, gained int) {
-	d := &t.drivers
-	if gained == 0 || m == t.unlisted || m.tick-m.met <= MeetingTicks {
+func (d *driverRanking) add(m *metric, label string, gained int) {
+	if gained == 0 || m.name == Unlisted || m.tick-m.met <= MeetingTicks {
 		return
 	}
 	if d.top == nil {
-		d.top = heavyhitters.NewTopK(MaxDrivers, heavyhitters.Accuracy{Epsilon: 0.002, Delta: 0.05}, t.hasher.Text("drivers"))
-		t.charge(&d.charged, d.top.Bytes())
+		d.top = heavyhitters.NewTopK(MaxDrivers, heavyhitters.Accuracy{Epsilon: 0.002, Delta: 0.05}, d.seed)
 	}
-	d.top.Add(m.name+keySeparator+label, uint64(gained))
-	d.until = expiry(t.tick)
+	// Counts are halved in each slice, and even one value must last for as long as it is in the window.
+	d.top.Add(m.name+keySeparator+label, uint64(gained)<<liveSlices)
+	d.until = expiry(m.tick) + TicksPerSlice
 }
 
-func (t *Tracker) rankGains(m *metric) {
-	m.eachUnranked(func(label string, gained int) { t.rank(m, label, gained) })
+// update takes in what a metric has gained since the last time.
+func (d *driverRanking) update(m *metric) {
+	m.eachUnranked(func(label string, gained int) { d.add(m, label, gained) })
+}
+
+// mayHaveGained is false only for a label that has gained no value within the window.
+func (d *driverRanking) mayHaveGained(m *metric, label string) bool {
+	return m.age() <= MeetingTicks+liveTicks || d.top != nil && d.top.Count(m.name+keySeparator+label) > 0
+}
+
+// startSlice lets old gains fade.
+func (d *driverRanking) startSlice(tick uint64, memory allowance) {
+	if tick >= d.until {
+		d.top = nil
+		memory.charge(&d.charged, 0)
+	} else {
+		d.top.Fade()
+		memory.charge(&d.charged, d.top.Bytes())
+	}
+}
+
+// candidates returns the labels that gained most, by metric.
+func (d *driverRanking) candidates() map[string][]string {
+	labels := map[string][]string{}
+	if d.top != nil {
+		for _, item := range d.top.Top() {
+			name, label, _ := strings.Cut(item.Key, keySeparator)
+			labels[name] = append(labels[name], label)
+		}
+	}
+	return labels
 }
 
 // eachUnranked calls f with what each label has gained since the last call.
 func (m *metric) eachUnranked(f func(label string, gained int)) {
-	for i := range m.table.columns {
-		c := &m.table.columns[i]
+	for i := range m.table.names {
+		n := &m.table.names[i]
 		if !m.hasLabelSketches() {
-			f(c.name, int(c.unranked)<<m.level)
+			f(n.name, int(n.unranked)<<m.level)
 		}
-		c.unranked = 0
+		n.unranked = 0
 	}
 	for i := 0; m.sketches != nil && i < len(m.sketches.labels); i++ {
 		l := &m.sketches.labels[i]
@@ -73,22 +102,12 @@ func (m *metric) eachUnranked(f func(label string, gained int)) {
 	}
 }
 
-func (t *Tracker) fadeDrivers() {
-	if d := &t.drivers; t.tick >= d.until {
-		d.top = nil
-		t.charge(&d.charged, 0)
-	} else {
-		d.top.Fade()
-		t.charge(&d.charged, d.top.Bytes())
-	}
-}
-
 // Drivers returns up to limit labels that gained the most values within the
 // window. The values that a metric had when it was first met are not gains.
 func (t *Tracker) Drivers(limit int) (drivers []Driver) {
 	newNames := map[string]int{}
 	t.visitAll(func(m *metric) {
-		if t.rankGains(m); m != t.unlisted && m.met >= t.started+MeetingTicks && m.tick < expiry(m.met) {
+		if t.drivers.update(m); m != t.unlisted && m.met >= t.started+MeetingTicks && m.tick < expiry(m.met) {
 			newNames[patternOf(m.name)]++
 		}
 	})
@@ -97,7 +116,10 @@ func (t *Tracker) Drivers(limit int) (drivers []Driver) {
 			drivers = append(drivers, Driver{pattern, series.NameLabel, names})
 		}
 	}
-	for name, labels := range t.driverCandidates() {
+	t.mu.Lock()
+	candidates := t.drivers.candidates()
+	t.mu.Unlock()
+	for name, labels := range candidates {
 		t.visit(t.named(name), func(m *metric) {
 			m.eachGain(labels, func(label string, gained int) { drivers = append(drivers, Driver{m.name, label, gained}) })
 		})
@@ -106,19 +128,6 @@ func (t *Tracker) Drivers(limit int) (drivers []Driver) {
 		return cmp.Or(b.NewValues-a.NewValues, strings.Compare(a.Metric, b.Metric), strings.Compare(a.Label, b.Label))
 	})
 	return drivers[:min(max(limit, 0), len(drivers))]
-}
-
-func (t *Tracker) driverCandidates() map[string][]string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	labels := map[string][]string{}
-	if t.drivers.top != nil {
-		for _, item := range t.drivers.top.Top() {
-			name, label, _ := strings.Cut(item.Key, keySeparator)
-			labels[name] = append(labels[name], label)
-		}
-	}
-	return labels
 }
 
 // patternOf puts a star in place of the words of a name from the first with a digit
@@ -143,32 +152,24 @@ func (m *metric) eachGain(names []string, f func(label string, gained int)) {
 		return
 	}
 	ages := min(m.tick-m.met-MeetingTicks, TicksPerWindow+m.tick%TicksPerSlice+1)
-	m.eachLabel(names, func(label string, values int, byAge *gains) {
+	m.eachLabel(names, func(c *column, sketch *labelSketch) {
+		values, byAge := m.valuesOf(c, sketch)
 		gained := 0
 		for _, n := range byAge[:ages] {
 			gained += int(n)
 		}
 		if gained > 0 {
-			f(label, min(gained, values))
+			f(c.name, min(gained, values))
 		}
 	})
 }
 
-// eachLabel calls f with the number of values of the named labels, or of all if nil, and when they came.
-func (m *metric) eachLabel(names []string, f func(name string, values int, byAge *gains)) {
-	if m.hasLabelSketches() {
-		for i := range m.sketches.labels {
-			if l := &m.sketches.labels[i]; names == nil || slices.Contains(names, l.name) {
-				l.countGains()
-				f(l.name, l.counted, &l.gains)
-			}
-		}
-		return
+// valuesOf returns the number of a label's values, and when they came.
+func (m *metric) valuesOf(c *column, sketch *labelSketch) (values int, byAge gains) {
+	if sketch != nil {
+		sketch.countGains()
+		return sketch.counted, sketch.gains
 	}
-	for i := range m.table.columns {
-		if c := &m.table.columns[i]; names == nil || slices.Contains(names, c.name) {
-			values, byAge := m.table.values(c, m.tick)
-			f(c.name, min(values, m.series()), &byAge)
-		}
-	}
+	values, byAge = c.values(m.tick)
+	return min(values, m.series()), byAge
 }

@@ -64,10 +64,10 @@ func (m *metric) growth(births []int) Growth {
 			old += r.weight()
 		}
 	}
-	at, renamed := m.table.find(series.NameLabel, 0)
+	oldName := m.table.findName(series.NameLabel)
 	return Growth{
 		Metric: m.name, Series: m.series(), Age: m.age(), Births: births[:ages], Old: old,
-		Renamed: renamed && !m.table.columns[at].hidden,
+		Renamed: oldName >= 0 && !m.table.names[oldName].hidden,
 	}
 }
 
@@ -108,17 +108,17 @@ type SampledSeries struct {
 // SampledLabel is one label of a [Sample].
 type SampledLabel struct {
 	Name string
-	// Forgotten is true while text may still be on its way back after [Tracker.ForgetValues].
-	Forgotten bool
-	// Values, Gains and SeriesWithout hold for the whole metric. Gains counts values
-	// by their age, for a window and a quarter. SeriesWithout is 0 if the sample
-	// has every series, or memory is short.
-	Values        int
-	Gains         []int
-	SeriesWithout int
+	// Values and SeriesWithout hold for the whole metric. SeriesWithout is 0 if the
+	// sample has every series, or memory is short.
+	Values, SeriesWithout int
+	// Gains counts the metric's values by their age, for a window and a quarter. It is
+	// nil for a label that the top-K of new values rules out as a cause of growth.
+	Gains []int
+	// Age is how long ago the label was first met, if the sample can't tell, up to [MaxAge].
+	Age int
 	// Codes has, for each series, the place of its value in Texts and Terms. Code 0
 	// is a series without the label. The text is empty for a hidden value, and for
-	// most of the light values of a label that has many.
+	// most values of a flood that have a single series in the sample.
 	Codes []uint16
 	Texts []string
 	Terms []uint32
@@ -126,46 +126,36 @@ type SampledLabel struct {
 
 // Sample returns series of a metric, or of [Unlisted].
 func (t *Tracker) Sample(name string) (s Sample) {
-	t.visit(t.named(name), func(m *metric) { s = m.sample() })
-	return s
-}
-
-func (m *metric) sample() Sample {
-	s := Sample{Series: make([]SampledSeries, len(m.table.rows))}
-	for i, r := range m.table.rows {
-		s.Series[i] = SampledSeries{m.table.ids.keys[i], r.weight(), r.age(m.tick), r.silentSlices(m.tick)}
-	}
-	m.eachLabel(nil, func(name string, values int, byAge *gains) {
-		at, found := m.table.find(name, 0)
-		if !found {
-			return
-		}
-		l := m.table.columns[at].sampled(len(s.Series))
-		l.Values, l.Forgotten = values, m.tick < m.describeUntil && !m.table.columns[at].hidden
-		for _, n := range byAge {
-			l.Gains = append(l.Gains, int(n))
-		}
-		if m.hasLabelSketches() {
-			at, _ = m.sketches.find(name)
-			l.SeriesWithout = m.sketches.labels[at].without.Count()
-		}
-		s.Labels = append(s.Labels, l)
+	t.visit(t.named(name), func(m *metric) {
+		t.drivers.update(m)
+		s = m.sample(&t.drivers)
 	})
 	return s
 }
 
-func (c *column) sampled(rows int) SampledLabel {
-	l := SampledLabel{
-		Name:  c.name,
-		Codes: make([]uint16, rows),
-		Texts: make([]string, c.values()+1),
-		Terms: c.appendTerms([]uint32{0}),
+func (m *metric) sample(drivers *driverRanking) Sample {
+	s := Sample{Series: make([]SampledSeries, len(m.table.rows))}
+	for i, r := range m.table.rows {
+		s.Series[i] = SampledSeries{m.table.ids.keys[i], r.weight(), r.age(m.tick), r.silentSlices(m.tick)}
 	}
-	for row := range l.Codes {
-		l.Codes[row] = uint16(c.code(row))
-	}
-	for code := 1; code < len(l.Texts); code++ {
-		l.Texts[code] = c.textOf(code)
-	}
-	return l
+	m.eachLabel(nil, func(c *column, sketch *labelSketch) {
+		if len(c.rows) == 0 {
+			return
+		}
+		l := SampledLabel{Name: c.name, Values: len(c.terms) - 1, Codes: c.codes, Texts: c.texts, Terms: c.terms}
+		if gains := drivers.mayHaveGained(m, c.name); gains || m.sketches != nil {
+			var byAge [liveTicks]int32
+			l.Values, byAge = m.valuesOf(c, sketch)
+			for age := 0; gains && age < len(byAge); age++ {
+				l.Gains = append(l.Gains, int(byAge[age]))
+			}
+		}
+		if sketch != nil {
+			l.SeriesWithout, l.Age = sketch.without.Count(), int(min(m.tick-sketch.met, MaxAge))
+		} else if m.sketches != nil {
+			l.Age = m.age()
+		}
+		s.Labels = append(s.Labels, l)
+	})
+	return s
 }

@@ -25,12 +25,10 @@ const (
 type HyperLogLog struct {
 	// cells holds the registers, from when they are about as small as list.
 	cells []uint32
-	// floor has one bit after those of the index for each rank that every register has
-	// reached. An entry with such a bit can raise none, so a flood mostly passes by.
-	floor uint32
-	// untilFloor counts down the updates before floor is measured again.
-	untilFloor uint16
-	precision  uint8
+	// floor has one bit after those of the index for each rank that every register is known
+	// to have reached. An entry with such a bit can raise none, so a flood mostly passes by.
+	floor     uint32
+	precision uint8
 	// level is above 0 if the sketch was given only a sample: see isSampled.
 	level uint8
 	list  keySet
@@ -62,35 +60,52 @@ func (h *HyperLogLog) Add(hash uint64) { h.add(entryOf(hash)) }
 
 func (h *HyperLogLog) add(entry uint32) {
 	if h.cells != nil {
-		h.updateFor(entry).apply()
-	} else if h.list.find(entry) < 0 && h.list.add(entry) >= h.cellCount()*3/4 {
+		h.raise(entry, h.precision)
+	} else {
+		h.addToList(entry)
+	}
+}
+
+func (h *HyperLogLog) addToList(entry uint32) {
+	if h.list.find(entry) < 0 && h.list.add(entry) >= h.cellCount()*3/4 {
 		h.toRegisters()
 	}
 }
 
-// update raises one register of a cell to a rank, which is shifted to its place.
-type update struct {
-	cell       *uint32
-	mask, rank uint32
+// register returns the index of an entry's register, and its rank.
+func register(entry uint32, precision uint8) (index, rank uint32) {
+	shifted := uint64(entry) << (precision & 31)
+	return uint32(shifted >> 32), uint32(33 - bits.Len32(uint32(shifted)|1<<(32-maxRank)))
 }
 
-func (h *HyperLogLog) updateFor(entry uint32) update {
-	shifted := uint64(entry) << (h.precision & 31)
-	index, rank := uint32(shifted>>32), uint32(33-bits.Len32(uint32(shifted)|1<<(32-maxRank)))
-	shift := index % registersPerCell * 4
-	return update{&h.cells[index/registersPerCell], maxRank << shift, rank << shift}
+func (h *HyperLogLog) raise(entry uint32, precision uint8) {
+	index, rank := register(entry, precision)
+	cell, shift := &h.cells[index/registersPerCell], index%registersPerCell*4
+	*cell = max(*cell, *cell&^(maxRank<<shift)|rank<<shift)
 }
 
-func (u update) apply() { *u.cell = max(*u.cell, *u.cell&^u.mask|u.rank) }
+func (h *HyperLogLog) measureFloor() {
+	const ones, highs = 0x11111111, 0x88888888
+	for rank := uint32(bits.OnesCount32(h.floor)); rank < maxRank && h.cells != nil; rank++ {
+		for _, cell := range h.cells {
+			if others := cell ^ rank*ones; (others-ones)&^others&highs != 0 {
+				return
+			}
+		}
+		h.floor |= 1 << 31 >> (uint32(h.precision) + rank)
+	}
+}
 
 func (h *HyperLogLog) toRegisters() {
 	entries := h.list.keys
 	h.list, h.cells, h.precision = keySet{}, make([]uint32, h.cellCount()), h.indexBits()
-	h.measureFloor()
 	h.addAll(entries)
 }
 
 func (h *HyperLogLog) addAll(entries []uint32) {
+	if h.cells == nil {
+		h.list.reserve(min(len(entries), h.cellCount()*3/4-len(h.list.keys)))
+	}
 	for _, entry := range entries {
 		h.add(entry)
 	}
@@ -145,8 +160,8 @@ func (h *HyperLogLog) mayHave(entry uint32) bool {
 	if h.cells == nil {
 		return h.list.find(entry) >= 0
 	}
-	u := h.updateFor(entry)
-	return u.rank <= *u.cell&u.mask
+	index, rank := register(entry, h.precision)
+	return rank <= h.cells[index/registersPerCell]>>(index%registersPerCell*4)&maxRank
 }
 
 func (h *HyperLogLog) isEmpty() bool { return h.cells == nil && len(h.list.keys) == 0 }

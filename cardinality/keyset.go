@@ -11,10 +11,14 @@ func withRoom[T any](s []T, n int) []T {
 	if len(s)+n <= cap(s) {
 		return s
 	}
-	return append(slices.Grow([]T(nil), len(s)+n+len(s)/4), s...)
+	return grown(s, n)
 }
 
-// keySet is this package's hash table. It numbers up to 65,535 well-mixed keys in order of arrival.
+func grown[T any](s []T, n int) []T {
+	return append(slices.Grow([]T(nil), len(s)+n+max(len(s)/4, min(len(s), 32))), s...)
+}
+
+// keySet is this package's hash table. It numbers up to maxKeys well-mixed keys in order of arrival.
 type keySet struct {
 	keys []uint32
 	// slots is a hash table of numbers plus one. The bits that those leave free hold some
@@ -22,7 +26,14 @@ type keySet struct {
 	slots []uint16
 }
 
-const keysWithoutSlots = 16
+const keysWithoutSlots, maxKeys = 16, 43_000
+
+// reserve makes room for some more keys.
+func (s *keySet) reserve(more int) {
+	if s.keys = slices.Grow(s.keys, more); (len(s.keys)+more)*4 > len(s.slots)*3 {
+		s.index(len(s.keys) + more)
+	}
+}
 
 // find returns the number of a key, or -1.
 func (s *keySet) find(key uint32) int {
@@ -49,34 +60,35 @@ func (s *keySet) next(i int) int {
 	return i
 }
 
-func (s *keySet) place(number int) {
-	key := s.keys[number]
-	i := s.home(key)
-	for s.slots[i] != 0 {
-		i = s.next(i)
+// place enters the keys from a number on into the slots.
+func (s *keySet) place(from int) {
+	numbers := s.numberBits()
+	for number, key := range s.keys[from:] {
+		i := s.home(key)
+		for s.slots[i] != 0 {
+			i = s.next(i)
+		}
+		s.slots[i] = uint16(key)&^numbers | uint16(from+number+1)
 	}
-	s.slots[i] = uint16(key)&^s.numberBits() | uint16(number+1)
 }
 
 // add numbers a key that is not in the set.
 func (s *keySet) add(key uint32) int {
 	s.keys = append(withRoom(s.keys, 1), key)
 	if len(s.keys)*4 > len(s.slots)*3 {
-		s.index()
+		s.index(min(len(s.keys)*5/4, maxKeys))
 	} else {
 		s.place(len(s.keys) - 1)
 	}
 	return len(s.keys) - 1
 }
 
-func (s *keySet) index() {
-	if len(s.keys) <= keysWithoutSlots {
+func (s *keySet) index(room int) {
+	if room <= keysWithoutSlots {
 		return
 	}
-	s.slots = make([]uint16, len(s.keys)*2)
-	for number := range s.keys {
-		s.place(number)
-	}
+	s.slots = make([]uint16, room*2)
+	s.place(0)
 }
 
 func (s *keySet) bytes() int { return 4*cap(s.keys) + 2*cap(s.slots) }

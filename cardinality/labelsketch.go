@@ -12,24 +12,17 @@ type labelSketch struct {
 	hidden   bool
 	// changed is set while values may have risen above counted, unknown to gains.
 	changed bool
-	name    string
 	// without counts ids less this label's term.
 	without Window
 	values  Window
 	top     topValues
+	name    string
+	// met is the tick of the first series with the label.
+	met uint64
 	// unranked counts the values gained since the tracker last ranked its drivers.
 	unranked int32
 	counted  int
 	gains    gains
-}
-
-// add counts a series, whose term is 0 if it lacks the label.
-func (l *labelSketch) add(us *updates, id, term uint32) {
-	us.add(&l.without.now, entryOf(spread(id-term)))
-	if term != l.lastTerm && term != 0 {
-		us.add(&l.values.now, entryOf(spread(term)))
-		l.lastTerm, l.changed = term, true
-	}
 }
 
 // countGains credits the current tick with the values that came since the last call.
@@ -50,7 +43,7 @@ func (l *labelSketch) ageGains(ticks uint64) {
 }
 
 func (l *labelSketch) forgetText() {
-	l.hidden, l.top.lastTerm = false, 0
+	l.hidden = false
 	for i := range l.top.values {
 		l.top.values[i].text = ""
 	}

@@ -1,9 +1,12 @@
 package cardinality
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math"
+	"math/bits"
 	"slices"
+	"unicode/utf8"
 )
 
 // Format 1 lacks what came with the count-min top-K, and is still read.
@@ -117,6 +120,109 @@ func readMetric(r *reader) *metric {
 	return m
 }
 
+// Rows that arrived together are alike, so they are written as runs.
+func (t *table) write(w *writer) {
+	w.uint32s(t.ids.keys)
+	for rows := t.rows; len(rows) > 0; {
+		run := 1
+		for run < len(rows) && rows[run] == rows[0] {
+			run++
+		}
+		w.ints(run, int(rows[0].born), int(rows[0].seen), int(rows[0].level))
+		rows = rows[run:]
+	}
+	w.ints(len(t.names))
+	for _, c := range t.columns() {
+		c.write(w)
+	}
+}
+
+func readTable(r *reader) table {
+	ids := r.uint32s()
+	if !r.check(len(ids) <= maxExactRows) {
+		return table{}
+	}
+	rows := make([]row, 0, len(ids))
+	for len(rows) < len(ids) && r.Err() == nil {
+		run := r.int(len(ids) - len(rows))
+		next := row{born: uint16(r.int(0xffff)), seen: uint8(r.int(0xff)), level: uint8(r.int(maxLevel))}
+		for range run {
+			rows = append(rows, next)
+		}
+	}
+	t := table{rows: make([]row, 0, len(rows))}
+	t.ids.reserve(len(rows))
+	columns := make([][]uint16, r.int(MaxLabels))
+	for i := range columns {
+		columns[i] = t.readColumn(r, len(rows))
+	}
+	var cells []cell
+	for i := 0; i < len(rows) && r.Err() == nil; i++ {
+		cells = cells[:0]
+		for _, c := range columns {
+			if i < len(c) && c[i] > 0 {
+				cells = append(cells, cell{number: c[i] - 1})
+			}
+		}
+		t.addRow(ids[i], rows[i], cells)
+	}
+	return t
+}
+
+// A column's codes take one or two bytes each, or none if they are all 1.
+func (c *column) write(w *writer) {
+	w.Text(c.name)
+	w.bool(c.hidden)
+	w.uint32s(c.terms[1:])
+	for _, text := range c.texts[1:] {
+		w.Text(text)
+	}
+	width := 0
+	if len(c.terms) > 2 || slices.Contains(c.codes, 0) {
+		width = (bits.Len(uint(len(c.terms)-1)) + 7) / 8
+	}
+	codes := make([]byte, 0, width*len(c.codes)+2)
+	for _, code := range c.codes {
+		codes = binary.LittleEndian.AppendUint16(codes, code)[:len(codes)+width]
+	}
+	w.ints(len(c.codes), width)
+	w.Bytes(codes)
+}
+
+// readColumn adds a label and its values. It returns, for the first rows, the number of their value plus one, or 0.
+func (t *table) readColumn(r *reader, rows int) []uint16 {
+	label, terms := labelName{name: r.Text(), hidden: r.bool()}, r.uint32s()
+	if !r.check(len(terms) > 0 && len(terms) <= maxExactRows) {
+		return nil
+	}
+	byCode := make([]uint16, len(terms)+1)
+	for i, term := range terms {
+		number, text := t.terms.find(term), r.Text()
+		if number < 0 {
+			number = t.valueSet.add(term, label, &r.texts)
+		}
+		if byCode[i+1] = uint16(number + 1); r.check(len(text) <= MaxText+utf8.UTFMax) && number >= 0 && text != "" {
+			t.valueSet.describe(number, text, &r.texts)
+		}
+	}
+	numbers, width, codes := make([]uint16, r.int(rows)), r.int(2), r.Bytes()
+	if !r.check(len(codes) == len(numbers)*width) {
+		return nil
+	}
+	for i := range numbers {
+		code := 1
+		if width > 0 {
+			code = int(codes[i*width]) | int(codes[i*width+width-1])<<8*(width-1)
+		}
+		if code > len(terms) {
+			r.check(false)
+			return nil
+		}
+		numbers[i] = byCode[code]
+	}
+	return numbers
+}
+
 func (s *sketches) write(w *writer) {
 	s.series.write(w)
 	s.coarse.write(w)
@@ -158,7 +264,7 @@ func (l *labelSketch) write(w *writer) {
 		w.Text(v.text)
 		w.ints(v.missed, v.floor, v.offered, int(v.since))
 	}
-	w.ints(l.counted)
+	w.ints(l.counted, int(l.met))
 }
 
 func readLabelSketch(r *reader, tick uint64) labelSketch {
@@ -177,6 +283,8 @@ func readLabelSketch(r *reader, tick uint64) labelSketch {
 		}
 		l.top.values[l.top.admit(term, 0, 0)] = v
 	}
-	l.counted = r.int(math.MaxInt32)
+	if l.counted = r.int(math.MaxInt32); r.format > 1 {
+		l.met = min(r.Number(), tick)
+	}
 	return l
 }

@@ -53,7 +53,7 @@ func (t *Tracker) mergeMetric(other *metric) {
 			other.advance(m.tick)
 		}
 		m.merge(other)
-		m.eachGain(nil, func(label string, gained int) { t.rank(m, label, gained) })
+		m.eachGain(nil, func(label string, gained int) { t.drivers.add(m, label, gained) })
 		m.untilMeasured, m.lowestLevel = 0, 0
 		t.settle(m)
 	}
@@ -67,11 +67,8 @@ func (m *metric) merge(other *metric) {
 		return
 	}
 	if m.sketches != nil || other.sketches != nil {
-		for _, side := range []*metric{m, other} {
-			if side.sketches == nil {
-				side.sketches = sketchTable(&side.table, m.tick, m.name == Unlisted)
-			}
-		}
+		m.sketch(other.isLean())
+		other.sketch(m.isLean())
 		m.noteWhole(m.sketches.merge(other.sketches))
 		m.maxRows, m.wholeAt = min(m.maxRows, other.maxRows, maxSampleRows), 0
 	}
@@ -85,11 +82,10 @@ func (m *metric) merge(other *metric) {
 }
 
 func (t *table) merge(other *table, tick uint64) (whole bool) {
-	var missing []int
+	isMissing := make([]bool, len(other.rows))
 	for i, theirs := range other.rows {
 		at := t.ids.find(other.ids.keys[i])
-		if at < 0 {
-			missing = append(missing, i)
+		if isMissing[i] = at < 0; at < 0 {
 			continue
 		}
 		mine := &t.rows[at]
@@ -101,16 +97,12 @@ func (t *table) merge(other *table, tick uint64) (whole bool) {
 		}
 		mine.level = min(mine.level, theirs.level)
 	}
-	return t.copyRows(other, missing)
+	return t.copyRows(other, func(row int) bool { return isMissing[row] })
 }
 
 func (s *sketches) merge(other *sketches) (whole bool) {
 	s.series.merge(&other.series)
 	s.count, s.offered = 0, max(s.offered, other.offered)
-	if s.lean || other.lean {
-		s.makeLean()
-		return false
-	}
 	whole = true
 	for i := range s.labels {
 		if _, found := other.find(s.labels[i].name); !found {
@@ -118,7 +110,7 @@ func (s *sketches) merge(other *sketches) (whole bool) {
 		}
 	}
 	for i := range other.labels {
-		if at := s.label(other.labels[i].name); at >= 0 {
+		if at := s.label(other.labels[i].name, other.labels[i].met); at >= 0 {
 			s.labels[at].merge(&other.labels[i])
 		} else {
 			whole = false
@@ -140,7 +132,7 @@ func (l *labelSketch) merge(other *labelSketch) {
 	for age, n := range other.gains {
 		l.gains[age] = int32(math.Round(float64(l.gains[age]+n) * float64(l.counted) / float64(apart)))
 	}
-	l.hidden = l.hidden || other.hidden
+	l.hidden, l.met = l.hidden || other.hidden, min(l.met, other.met)
 }
 
 // mergeTop keeps the top values of both sides. Where one side had a value but

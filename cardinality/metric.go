@@ -9,7 +9,7 @@ import (
 // A metric is held whole, and counted exactly, up to these sizes.
 const (
 	maxExactRows   = 8192
-	maxExactValues = 2048
+	maxExactValues = 32_768
 )
 
 // metric counts the series of one name. While they are few, table has them all.
@@ -54,29 +54,29 @@ func (m *metric) renew(id uint32) (known bool) {
 	return i >= 0
 }
 
-func (m *metric) addRow(id uint32, labels series.Labels) {
+func (m *metric) addRow(id uint32, labels series.Labels, pool *textPool, inFlood bool) {
 	r := row{born: uint16(m.tick), seen: uint8(m.tick / TicksPerSlice), level: m.level}
 	if levelOf(id) < m.formerLevel {
 		r.born -= MaxAge
 	} else {
 		m.lastBirth = m.tick
 	}
-	m.noteWhole(m.table.add(id, r, labels))
+	m.noteWhole(m.table.add(id, r, labels, pool, inFlood))
 	m.untilMeasured--
 	m.fit()
 }
 
-func (m *metric) describe(labels series.Labels) {
-	m.table.describe(labels)
+func (m *metric) describe(labels series.Labels, pool *textPool) {
+	m.table.describe(labels, pool)
 	m.untilMeasured--
 }
 
-// measureEvery is how many series add about a sixteenth to the metric's memory, or less.
+// measureEvery is how many series add about an eighth to the metric's memory, or less.
 func (m *metric) measureEvery() int {
 	if m.sketches != nil {
 		return max(len(m.table.rows), m.refused, m.sketches.offered) / 16
 	}
-	return len(m.table.rows) / 16
+	return len(m.table.rows) / 8
 }
 
 func (m *metric) noteWhole(whole bool) {
@@ -101,10 +101,7 @@ func (m *metric) advance(tick uint64) (newSlice bool) {
 	if m.tick = tick; !newSlice {
 		return false
 	}
-	shrank := m.table.keep(func(r row) bool { return tick < expiry(from) && r.silentSlices(tick) < liveSlices })
-	if shrank && m.sketches == nil && m.table.lacksHeavyText() {
-		m.describeUntil = max(m.describeUntil, tick-tick%TicksPerSlice+TicksPerSlice)
-	}
+	m.table.keep(func(r row) bool { return tick < expiry(from) && r.silentSlices(tick) < liveSlices })
 	for i := range m.table.rows {
 		r := &m.table.rows[i]
 		r.born = uint16(tick) - uint16(r.age(tick))
@@ -130,9 +127,7 @@ func (m *metric) hasLabelSketches() bool { return m.sketches != nil && !m.sketch
 
 func (m *metric) forgetText() {
 	m.describeUntil, m.untilMeasured = m.tick-m.tick%TicksPerSlice+2*TicksPerSlice, 0
-	for i := range m.table.columns {
-		m.table.columns[i].forgetText()
-	}
+	m.table.forgetText()
 	if m.sketches != nil {
 		for i := range m.sketches.labels {
 			m.sketches.labels[i].forgetText()

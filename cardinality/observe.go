@@ -45,7 +45,6 @@ func (t *Tracker) ObserveFrom(source Source, batch []Observation) {
 	for chunk := range slices.Chunk(batch, seriesPerLock) {
 		o.countAll(chunk)
 	}
-	clear(o.updates.pending[:])
 	clear(o.offered[:cap(o.offered)])
 	clear(o.counted[:cap(o.counted)])
 	o.Tracker, o.source = nil, nil
@@ -59,9 +58,9 @@ type observer struct {
 	*Tracker
 	source           Source
 	offered, counted series.Labels
-	terms            []uint64
-	// updates are flushed before the lock is released.
-	updates updates
+	allTerms         []uint64
+	terms            []uint32
+	texts            textPool
 }
 
 var observers = sync.Pool{New: func() any { return new(observer) }}
@@ -86,7 +85,7 @@ func (o *observer) countAll(batch []Observation) {
 			metrics[i] = o.metrics[batch[i].Metric]
 		}
 	}
-	prefetchRows(batch, &metrics)
+	prefetch(batch, &metrics)
 	for i := 0; i < len(batch); {
 		m := metrics[i]
 		if m == nil || m.removed {
@@ -102,16 +101,20 @@ func (o *observer) countAll(batch []Observation) {
 		}
 		o.settle(m)
 	}
-	o.updates.flush()
 }
 
-// prefetchRows reads where the search for each row begins, so that the CPU waits for all of them at once.
+// prefetch reads what each series will need first, so that the CPU waits for all of them at once.
 //
 //go:noinline
-func prefetchRows(batch []Observation, metrics *[seriesPerLock]*metric) (unused uint16) {
+func prefetch(batch []Observation, metrics *[seriesPerLock]*metric) (unused uint32) {
 	for i := range batch {
-		if m := metrics[i]; m != nil && !batch[i].Refused && m.table.ids.slots != nil {
-			unused += m.table.ids.slots[m.table.ids.home(uint32(batch[i].ID))]
+		switch m, id := metrics[i], uint32(batch[i].ID); {
+		case m == nil:
+		case m.sketches != nil && m.sketches.series.now.cells != nil:
+			index, _ := register(entryOf(spread(id)), DefaultPrecision)
+			unused += m.sketches.series.now.cells[index/registersPerCell]
+		case m.table.ids.slots != nil:
+			unused += uint32(m.table.ids.slots[m.table.ids.home(id)])
 		}
 	}
 	return unused
@@ -120,16 +123,16 @@ func prefetchRows(batch []Observation, metrics *[seriesPerLock]*metric) (unused 
 func (o *observer) countExactly(m *metric, s *Observation) {
 	id := uint32(s.ID)
 	if !m.renew(id) {
-		m.addRow(id, o.labelsOf(m, s))
+		m.addRow(id, o.labelsOf(m, s), &o.texts, s.Refused)
 		if s.Refused {
 			o.budget.spend(m)
 		}
 	} else if m.tick < m.describeUntil {
-		m.describe(o.labelsOf(m, s))
+		m.describe(o.labelsOf(m, s), &o.texts)
 	}
 }
 
-// countInSketches reads only the terms of a series, unless one of the two samples takes it.
+// countInSketches reads only the terms of a series, unless it needs a row or some text.
 func (o *observer) countInSketches(m *metric, s *Observation) {
 	id, sketches := uint32(s.ID), m.sketches
 	var level uint8
@@ -141,34 +144,47 @@ func (o *observer) countInSketches(m *metric, s *Observation) {
 		if sketches.series.now.cells == nil {
 			sketches.series.now.toRegisters() // A list takes longer to update.
 		}
-		sketches.addID(&o.updates, id)
+		sketches.series.now.raise(entryOf(spread(id)), DefaultPrecision)
+		sketches.count = 0
 		return
 	}
-	known := levelOf(id) >= m.lowestLevel && m.renew(id)
-	needsRow, needsText := !known && levelOf(id) >= m.level, known && m.tick < m.describeUntil
-	countsForTop := !sketches.lean && isSampled(entryOf(spread(id)), labelPrecision, level)
-
-	var layout uint64
-	if o.terms = o.terms[:0]; !needsRow && !needsText && !countsForTop && s.Labels == nil {
-		o.terms, layout = o.source.AllTerms(o.terms, s.Entry)
-		if sketches.addTerms(&o.updates, id, o.terms, layout) {
-			return
+	terms := o.termsOf(m, s)
+	sketches.add(id, terms)
+	if !sketches.lean && isSampled(entryOf(spread(id)), labelPrecision, level) {
+		sketches.isMet = m.tick-m.met > MeetingTicks
+		if lacksText := sketches.addToTop(id, terms, level, &m.table); lacksText || s.AllHidden || len(s.Hidden) > 0 {
+			sketches.describeTop(o.labelsOf(m, s))
 		}
 	}
-	labels := o.labelsOf(m, s)
-	m.noteWhole(sketches.add(&o.updates, id, labels))
-	if len(o.terms) > 0 && len(o.offered) > 0 {
-		sketches.learnLayout(layout, o.terms, labels, o.hasher.Term(series.NameLabel, m.name))
+	switch {
+	case levelOf(id) < m.lowestLevel:
+	case m.renew(id):
+		if m.tick < m.describeUntil {
+			m.describe(o.labelsOf(m, s), &o.texts)
+		}
+	case levelOf(id) >= m.level:
+		m.addRow(id, o.labelsOf(m, s), &o.texts, true)
 	}
-	if countsForTop {
-		sketches.isMet = m.tick-m.met > MeetingTicks
-		sketches.addToTop(&o.updates, id, labels, level, &m.table)
+}
+
+// termsOf returns a series' terms, as the metric's sketches take them.
+func (o *observer) termsOf(m *metric, s *Observation) []uint32 {
+	sketches, layout, ok := m.sketches, uint64(0), false
+	if sketches.lean {
+		return nil
 	}
-	if needsRow {
-		m.addRow(id, labels)
-	} else if needsText {
-		m.describe(labels)
+	isLazy := s.Labels == nil && o.source != nil
+	if isLazy {
+		o.allTerms, layout = o.source.AllTerms(o.allTerms[:0], s.Entry)
+		if o.terms, ok = sketches.termsOfLayout(o.terms, o.allTerms, layout); ok {
+			return o.terms
+		}
 	}
+	o.terms, ok = sketches.termsOfLabels(o.terms, o.labelsOf(m, s), m.tick)
+	if m.noteWhole(ok); isLazy && len(o.offered) > 0 {
+		sketches.learnLayout(layout, o.allTerms, o.terms, o.hasher.Term(series.NameLabel, m.name))
+	}
+	return o.terms
 }
 
 // labelsOf returns the labels to count, each with its term, and a hidden one without

@@ -15,18 +15,26 @@ func levelOf(id uint32) uint8 { return uint8(bits.TrailingZeros64(spread(id) | 1
 
 // fit starts sampling, or thins the sample, if the table has grown too large.
 func (m *metric) fit() {
-	if rows := len(m.table.rows); rows > m.maxRows || rows > maxExactValues && m.table.mostValues() > maxExactValues {
-		m.startSampling(m.maxRows < maxSampleRows)
+	if len(m.table.values) > maxExactValues {
+		m.maxRows = max(min(m.maxRows, len(m.table.rows)), minSampleRows)
+	} else if len(m.table.rows) <= m.maxRows {
+		return
 	}
+	m.startSampling(false)
 }
 
-func (m *metric) startSampling(lean bool) {
+// sketch gives the metric sketches, if it has none, and makes them lean if asked to.
+func (m *metric) sketch(lean bool) {
 	if m.sketches == nil {
-		m.sketches, m.untilMeasured = sketchTable(&m.table, m.tick, lean), 0
+		m.sketches, m.untilMeasured = sketchTable(&m.table, m.tick, lean || m.name == Unlisted), 0
 	} else if lean {
 		m.sketches.makeLean()
 	}
-	m.noteWhole(!lean || m.name == Unlisted)
+	m.noteWhole(!m.sketches.lean || m.name == Unlisted)
+}
+
+func (m *metric) startSampling(lean bool) {
+	m.sketch(lean)
 	m.maxRows, m.wholeAt = min(m.maxRows, maxSampleRows), 0
 	for rows := len(m.table.rows); rows > m.maxRows*3/4; {
 		rows -= m.halveLargestCohort()
@@ -85,7 +93,7 @@ func (m *metric) relax() {
 	}
 	series, values := m.sketches.seriesCount(), 0
 	for i := range m.sketches.labels {
-		values = max(values, m.sketches.labels[i].counted)
+		values += m.sketches.labels[i].counted
 	}
 	level := uint8(bits.Len(uint(2 * series / m.maxRows)))
 	if !m.sketches.lean && series < maxExactRows*3/4 && values < maxExactValues*3/4 {

@@ -2,7 +2,6 @@ package cardinality
 
 import (
 	"slices"
-	"sort"
 	"strings"
 	"unsafe"
 
@@ -14,7 +13,8 @@ func spread(key uint32) uint64 { return series.ID(key).Mixed() }
 
 const maxLayouts = 16
 
-// sketches estimates the figures of a metric that is too large to be held whole.
+// sketches estimates the figures of a metric that is too large to be held whole. It
+// takes a series as its id and its terms: one for each of labels, or 0 if it lacks that.
 type sketches struct {
 	// lean sketches count only series, for lack of memory or of time.
 	lean bool
@@ -22,17 +22,16 @@ type sketches struct {
 	isMet bool
 	// count is series.Count(), or 0 if that may have changed.
 	count   int
-	series  Window
 	labels  []labelSketch // in order of name
 	layouts []layout
 	// nameTerm is the term of the metric's own name, once a layout was learnt.
 	nameTerm uint64
-	// offered counts this slice's series, repeats too, and expected the distinct ones of the last slice.
-	offered, expected int
-
+	series   Window
 	// coarse counts the series at the labels' precision. To a label that turns up
 	// late, they are the series without it.
 	coarse Window
+	// offered counts this slice's series, repeats too, and expected the distinct ones of the last slice.
+	offered, expected int
 }
 
 // layout says where a source has the term of each label, or has -1.
@@ -45,55 +44,51 @@ type layout struct {
 func sketchTable(t *table, tick uint64, lean bool) *sketches {
 	at := tick - min(tick, (liveSlices-1)*TicksPerSlice)
 	s := &sketches{series: NewWindow(DefaultPrecision, at), coarse: NewWindow(labelPrecision, at), lean: lean}
-	for i := 0; i < len(t.columns) && !lean; i++ {
-		s.label(t.columns[i].name)
-		s.labels[i].top.seed(t, &t.columns[i], at)
+	var columns []column
+	if !lean {
+		columns = t.columns()
 	}
-	var labels series.Labels
-	us := new(updates)
-	for ; ; at += TicksPerSlice {
-		at = min(at, tick)
+	for i := range columns {
+		c := &columns[i]
+		l := &s.labels[s.label(c.name, tick)]
+		for _, g := range c.tally(tick)[1:] {
+			l.met = min(l.met, tick-min(uint64(g.age), tick))
+		}
+		l.top.seed(c, at)
+	}
+	terms := make([]uint32, len(columns))
+	for done := false; !done; at = min(at+TicksPerSlice, tick) {
 		s.startSlice(at)
-		for i, r := range t.rows {
-			if r.silentSlices(at) == 0 {
-				labels = t.labelsOf(labels[:0], i)
-				s.add(us, t.ids.keys[i], labels)
-				s.expected = len(t.rows)
-				s.addToTop(us, t.ids.keys[i], labels, 0, nil)
+		s.expected, done = len(t.rows), at == tick
+		for row, r := range t.rows {
+			if r.silentSlices(at) != 0 {
+				continue
 			}
-		}
-		if us.flush(); at == tick {
-			break
+			for i := range columns {
+				terms[i] = columns[i].terms[columns[i].codes[row]]
+			}
+			s.add(t.ids.keys[row], terms)
+			s.addToTop(t.ids.keys[row], terms, 0, nil)
 		}
 	}
-	for i := range s.labels {
-		l, c := &s.labels[i], &t.columns[i]
+	for i := range columns {
+		l, c := &s.labels[i], &columns[i]
 		l.countGains()
-		_, l.gains = t.values(c, tick)
+		_, l.gains = c.values(tick)
 		l.unranked, l.hidden = c.unranked, c.hidden
 	}
 	return s
 }
 
 func (s *sketches) find(name string) (at int, found bool) {
-	at = sort.Search(len(s.labels), func(i int) bool { return s.labels[i].name >= name })
+	for at < len(s.labels) && s.labels[at].name < name {
+		at++
+	}
 	return at, at < len(s.labels) && s.labels[at].name == name
 }
 
-// place returns where a label is, looking first at position from, or -1.
-func (s *sketches) place(l *series.Label, from int) int {
-	// A term depends on the name, so an equal one saves comparing names.
-	if from < len(s.labels) && (s.labels[from].lastTerm == termOf(l) || s.labels[from].name == l.Name) {
-		return from
-	}
-	if at, found := s.find(l.Name); found {
-		return at
-	}
-	return -1
-}
-
 // label finds or adds a label. It returns -1 if there is no room for it.
-func (s *sketches) label(name string) int {
+func (s *sketches) label(name string, tick uint64) int {
 	at, found := s.find(name)
 	if !found {
 		if s.lean || len(s.labels) >= MaxLabels || len(name) > maxNameLength {
@@ -101,6 +96,7 @@ func (s *sketches) label(name string) int {
 		}
 		s.layouts, s.labels = nil, slices.Insert(withRoom(s.labels, 1), at, labelSketch{
 			name:    strings.Clone(name),
+			met:     tick,
 			without: s.coarse.clone(),
 			values:  NewWindow(labelPrecision, s.coarse.slice*TicksPerSlice),
 		})
@@ -108,74 +104,84 @@ func (s *sketches) label(name string) int {
 	return at
 }
 
-func (s *sketches) addID(us *updates, id uint32) {
+// termsOfLabels writes a series' terms over dst, and reports whether all its labels had room.
+func (s *sketches) termsOfLabels(dst []uint32, labels series.Labels, tick uint64) (terms []uint32, whole bool) {
+	terms, whole = append(dst[:0], make([]uint32, len(s.labels))...), true
+	at := -1
+	for i := range labels {
+		l := &labels[i]
+		// A term depends on the name, so an equal one saves comparing names.
+		if at++; at == len(terms) || s.labels[at].lastTerm != termOf(l) && s.labels[at].name != l.Name {
+			if at = s.label(l.Name, tick); at < 0 {
+				whole = false
+				continue
+			} else if len(terms) < len(s.labels) {
+				terms = slices.Insert(terms, at, 0)
+			}
+		}
+		terms[at] = termOf(l)
+	}
+	return terms, whole
+}
+
+// layoutKey sets apart the series that were renamed, since their old name counts as a label.
+func (s *sketches) layoutKey(layout uint64, all []uint64) uint64 {
+	return layout + uint64(slices.Index(all, s.nameTerm))
+}
+
+// termsOfLayout is termsOfLabels for what [Source.AllTerms] returns. It is not ok if the layout is still to be learnt.
+func (s *sketches) termsOfLayout(dst []uint32, all []uint64, key uint64) (terms []uint32, ok bool) {
+	key = s.layoutKey(key, all)
+	for at := range s.layouts {
+		if l := &s.layouts[at]; l.key == key {
+			terms = slices.Grow(dst[:0], len(l.positions))[:len(l.positions)]
+			for i, position := range l.positions {
+				if terms[i] = 0; uint(position) < uint(len(all)) {
+					terms[i] = uint32(all[position])
+				}
+			}
+			return terms, true
+		}
+	}
+	return dst, false
+}
+
+// learnLayout matches a series' terms with what [Source.AllTerms] returned for it.
+func (s *sketches) learnLayout(key uint64, all []uint64, terms []uint32, nameTerm uint64) {
+	s.nameTerm = nameTerm
+	l := layout{s.layoutKey(key, all), make([]int16, len(terms))}
+	for i, term := range terms {
+		l.positions[i] = int16(slices.IndexFunc(all, func(whole uint64) bool { return term != 0 && uint32(whole) == term }))
+	}
+	s.layouts = append(s.layouts[max(len(s.layouts)+1-maxLayouts, 0):], l)
+}
+
+func (s *sketches) add(id uint32, terms []uint32) {
+	labels := s.labels[:len(terms)]
+	for i, term := range terms {
+		l := &labels[i]
+		// This is HyperLogLog.add, written out since every label of a flood comes here.
+		if entry, without := entryOf(spread(id-term)), &l.without.now; without.cells == nil {
+			without.addToList(entry)
+		} else if entry&without.floor == 0 {
+			without.raise(entry, labelPrecision)
+		}
+		if term != l.lastTerm && term != 0 {
+			l.values.now.add(entryOf(spread(term)))
+			l.lastTerm, l.changed = term, true
+		}
+	}
 	entry := entryOf(spread(id))
-	if us.add(&s.series.now, entry); !s.lean {
-		us.add(&s.coarse.now, entry)
+	if s.series.now.add(entry); !s.lean {
+		s.coarse.now.add(entry)
 	}
 	s.count = 0
 }
 
-// add counts a series, and reports whether all its labels had room.
-func (s *sketches) add(us *updates, id uint32, labels series.Labels) (whole bool) {
-	whole = !s.lean
-	next := 0
-	for i := 0; i < len(labels) && !s.lean; i++ {
-		at := s.place(&labels[i], next)
-		if at < 0 {
-			us.flush()
-			at = s.label(labels[i].Name)
-		}
-		if at < 0 {
-			whole = false
-			continue
-		}
-		for ; next < at; next++ {
-			s.labels[next].add(us, id, 0)
-		}
-		s.labels[at].add(us, id, termOf(&labels[i]))
-		next = at + 1
+func (s *sketches) measureFloors() {
+	for i := range s.labels {
+		s.labels[i].without.now.measureFloor()
 	}
-	for ; next < len(s.labels); next++ {
-		s.labels[next].add(us, id, 0)
-	}
-	s.addID(us, id)
-	return whole
-}
-
-// layoutKey sets apart the series that were renamed, since their old name counts as a label.
-func (s *sketches) layoutKey(layout uint64, terms []uint64) uint64 {
-	return layout + uint64(slices.Index(terms, s.nameTerm))
-}
-
-// addTerms counts a series, unless its layout is still to be learnt.
-func (s *sketches) addTerms(us *updates, id uint32, terms []uint64, key uint64) (added bool) {
-	key = s.layoutKey(key, terms)
-	at := slices.IndexFunc(s.layouts, func(l layout) bool { return l.key == key })
-	if at < 0 {
-		return false
-	}
-	for i, position := range s.layouts[at].positions {
-		var term uint32
-		if uint(position) < uint(len(terms)) {
-			term = max(uint32(terms[position]), 1)
-		}
-		s.labels[i].add(us, id, term)
-	}
-	s.addID(us, id)
-	return true
-}
-
-// learnLayout matches a series' terms with its labels, which have been added.
-func (s *sketches) learnLayout(key uint64, terms []uint64, labels series.Labels, nameTerm uint64) {
-	s.nameTerm = nameTerm
-	l := layout{s.layoutKey(key, terms), slices.Repeat([]int16{-1}, len(s.labels))}
-	for i := range labels {
-		if at := s.place(&labels[i], i); at >= 0 {
-			l.positions[at] = int16(slices.Index(terms, labels[i].Term))
-		}
-	}
-	s.layouts = append(s.layouts[max(len(s.layouts)+1-maxLayouts, 0):], l)
 }
 
 func (s *sketches) seriesCount() int {

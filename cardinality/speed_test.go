@@ -77,15 +77,32 @@ func (p *play) scrape(b *testing.B, number int, refused bool) {
 			if err != nil {
 				b.Fatal(err)
 			}
-			start := time.Now()
 			batch = batch[:0]
 			for i := range request.Entries {
-				batch = append(batch, Observation{ID: request.Entries[i].ID, Metric: request.Metric(i), Entry: i, Refused: refused})
+				if refused || request.Check(i) == nil {
+					batch = append(batch, Observation{ID: request.Entries[i].ID, Metric: request.Metric(i), Entry: i, Refused: refused})
+				}
 			}
+			start := time.Now()
 			p.tracker.ObserveFrom(request, batch)
 			p.spent, p.series = p.spent+time.Since(start), p.series+len(batch)
 			request.Release()
 		}
+	}
+}
+
+// The first scrape of a fleet, and the first of its next slice.
+func BenchmarkFirstScrape(b *testing.B) {
+	source := load.Record(load.Live(fleet.New(jobsOf(b), *fleetSize), load.Shape{}, time.Now(), time.Second), []int{0}, 1)
+	for b.Loop() {
+		memory := &budget{size: 1 << 40}
+		p := play{tracker: newTracker(memory), source: source}
+		p.scrape(b, 0, false)
+		b.ReportMetric(p.lap(), "ns/first")
+		p.tracker.Advance(TicksPerSlice)
+		p.scrape(b, 0, false)
+		b.ReportMetric(p.lap(), "ns/again")
+		b.ReportMetric(float64(memory.used.Load())/(1<<20), "MiB")
 	}
 }
 
@@ -101,11 +118,9 @@ func BenchmarkExplosion(b *testing.B) {
 				memory := &budget{size: 1 << 40}
 				shape := load.Shape{OnlyFresh: true, Fresh: func(int) int { return *fleetSize }}
 				p := play{tracker: newTracker(memory), source: load.Live(fleet.New(jobs, *fleetSize), shape, time.Now(), time.Second)}
-				p.scrape(b, 0, false)
-				b.ReportMetric(p.lap(), "ns/admitted")
-				for scrape := range 8 {
+				for scrape := range 9 {
 					p.tracker.Advance(uint64(scrape / 2))
-					if p.scrape(b, 1+scrape, true); scrape == 1 {
+					if p.scrape(b, scrape, true); scrape == 2 {
 						b.ReportMetric(p.lap(), "ns/at-first")
 					}
 				}

@@ -1,8 +1,8 @@
 package cardinality
 
 import (
-	"slices"
-	"sort"
+	"iter"
+	"math/bits"
 	"unsafe"
 
 	"github.com/cardguard/cardguard/series"
@@ -42,211 +42,176 @@ func (r row) hasReturned(tick uint64) bool {
 
 func (r row) weight() int { return 1 << r.level }
 
-// table holds series of one metric, by the lower half of their ids, in about 20
-// bytes each and with no pointer for any of them.
+// table holds series of one metric, by the lower half of their ids, in about 20 bytes
+// each. It is made for adding a row quickly; readers have [table.columns] built.
 type table struct {
-	ids     keySet
-	rows    []row
-	columns []column // in order of name
+	ids  keySet
+	rows []row
+	// log has the label values of the rows, by their numbers. Most are those of the row before, so a row
+	// is a mask of those that differ, and these. Its top bit says that a new count of labels comes first.
+	log []uint16
+	// lastRow has the values of the newest row.
+	lastRow []cell
+	valueSet
 }
 
-// find returns where a column is or belongs, looking first at position from.
-func (t *table) find(name string, from int) (at int, found bool) {
-	if from < len(t.columns) && t.columns[from].name == name {
-		return from, true
-	}
-	at = sort.Search(len(t.columns), func(i int) bool { return t.columns[i].name >= name })
-	return at, at < len(t.columns) && t.columns[at].name == name
+const labelsPerMask, newCount = 15, 1 << 15
+
+// cell is one label of a row. Its term is 0 unless the value is known to have its text.
+type cell struct {
+	term   uint32
+	number uint16
 }
 
-// column finds or adds a column. It returns -1 if there is no room for it.
-func (t *table) column(name string, from int) int {
-	i, found := t.find(name, from)
-	if !found {
-		if len(t.columns) >= MaxLabels || len(name) > maxNameLength {
-			return -1
-		}
-		t.columns = slices.Insert(withRoom(t.columns, 1), i, column{name: sharedCopy(name)})
+// add appends a series that the table lacks, and reports whether all its labels had room. In a
+// flood most values never come again, so then few keep their text before their second row.
+func (t *table) add(id uint32, r row, labels series.Labels, pool *textPool, inFlood bool) (whole bool) {
+	const firstValues, examplesOneIn = 256, 16
+	if t.names == nil {
+		room := min(len(labels), MaxLabels)
+		t.names, t.texts = withRoom(t.names, room), withRoom(t.texts, room)
+		t.reserve(room)
 	}
-	return i
-}
-
-// add appends a series that the table lacks, and reports whether all its labels had room.
-func (t *table) add(id uint32, r row, labels series.Labels) (whole bool) {
-	t.rows = append(withRoom(t.rows, 1), r)
-	n := t.ids.add(id)
-	if t.columns == nil {
-		t.columns = make([]column, 0, min(len(labels), MaxLabels))
-	}
-	whole = true
-	at := -1
+	var buffer [usualLabels]cell
+	cells, last := buffer[:0], t.lastRow
 	for i := range labels {
 		l := &labels[i]
-		// A term depends on the name, so an equal one saves comparing names.
-		if at++; at == len(t.columns) || t.columns[at].lastTerm != termOf(l) {
-			if at = t.column(l.Name, at); at < 0 {
-				whole = false
+		term := termOf(l)
+		if i < len(last) && last[i].term == term && l.Value != "" {
+			cells = append(cells, last[i])
+			continue
+		}
+		number, wantsText := t.terms.find(term), true
+		if number < 0 {
+			if number = t.valueSet.add(term, labelName{name: l.Name}, pool); number < 0 {
 				continue
 			}
+			t.names[t.values[number].name].unranked++
+			wantsText = !inFlood || number < firstValues || term%examplesOneIn == 0 || l.Name == series.NameLabel
 		}
-		c := &t.columns[at]
-		c.put(n, c.codeOf(termOf(l), l.Value))
+		if wantsText || l.Value == "" {
+			t.valueSet.describe(number, l.Value, pool)
+		}
+		if !wantsText || l.Value == "" {
+			term = 0
+		}
+		cells = append(cells, cell{term, uint16(number)})
 	}
-	return whole
+	t.addRow(id, r, cells[:min(len(cells), MaxLabels)])
+	return len(cells) == len(labels)
+}
+
+// usualLabels is how many labels of a series fit in working space on the stack.
+const usualLabels = 32
+
+func (t *table) addRow(id uint32, r row, cells []cell) {
+	t.ids.add(id)
+	t.rows = append(withRoom(t.rows, 1), r)
+	log, last, mask, bit := append(withRoom(t.log, 3+len(cells)), 0), t.lastRow, len(t.log), uint16(1)
+	if len(cells) != len(last) {
+		log[mask], log = newCount, append(log, uint16(len(cells)))
+	}
+	for i, c := range cells {
+		if bit == newCount {
+			log, mask, bit = append(log, 0), len(log), 1
+		}
+		if i >= len(last) || last[i].number != c.number {
+			log = append(log, c.number)
+			log[mask] |= bit
+		}
+		bit <<= 1
+	}
+	t.log, t.lastRow = log, append(last[:0], cells...)
+}
+
+// numbers yields each row with the numbers of its values, which are valid until the next.
+func (t *table) numbers() iter.Seq2[int, []uint16] {
+	return func(yield func(int, []uint16) bool) {
+		var numbers [MaxLabels]uint16
+		log, count := t.log, 0
+		for row := range t.rows {
+			for first := 0; first == 0 || first < count; first += labelsPerMask {
+				mask := log[0]
+				if log = log[1:]; mask >= newCount {
+					count, log, mask = int(log[0]), log[1:], mask-newCount
+				}
+				for ; mask != 0; mask &= mask - 1 {
+					numbers[first+bits.TrailingZeros16(mask)], log = log[0], log[1:]
+				}
+			}
+			if !yield(row, numbers[:count]) {
+				return
+			}
+		}
+	}
 }
 
 // describe restores the text of a known series' values.
-func (t *table) describe(labels series.Labels) {
-	next := 0
+func (t *table) describe(labels series.Labels, pool *textPool) {
 	for i := range labels {
-		l := &labels[i]
-		if next < len(t.columns) && t.columns[next].isLast(termOf(l), l.Value) {
-			next++
-		} else if at, found := t.find(l.Name, next); found {
-			c := &t.columns[at]
-			if code := c.find(termOf(l)); code > 0 {
-				c.offerText(code, l.Value)
-			}
-			next = at + 1
+		if number := t.terms.find(termOf(&labels[i])); number >= 0 {
+			t.valueSet.describe(number, labels[i].Value, pool)
 		}
 	}
 }
 
-// copyRows appends rows of another table, which this one lacks.
-func (t *table) copyRows(from *table, rows []int) (whole bool) {
-	first := len(t.rows)
-	t.rows, t.ids.keys = withRoom(t.rows, len(rows)), withRoom(t.ids.keys, len(rows))
-	for _, i := range rows {
-		t.rows, t.ids.keys = append(t.rows, from.rows[i]), append(t.ids.keys, from.ids.keys[i])
+func (t *table) forgetText() {
+	t.valueSet.forgetText()
+	for i := range t.lastRow {
+		t.lastRow[i].term = 0
 	}
-	if len(rows) > 0 {
-		t.ids.index()
-	}
+}
+
+// copyRows appends those rows of another table that pass a test, and that this one lacks.
+func (t *table) copyRows(from *table, test func(row int) bool) (whole bool) {
 	whole = true
-	for i := range from.columns {
-		source := &from.columns[i]
-		if !slices.ContainsFunc(rows, func(row int) bool { return source.code(row) != 0 }) {
+	renumbered := make([]uint16, len(from.values)) // plus one
+	var cells []cell
+	for row, theirs := range from.numbers() {
+		if !test(row) {
 			continue
 		}
-		if at := t.column(source.name, i); at >= 0 {
-			t.columns[at].copyCodes(source, rows, first)
-		} else {
-			whole = false
+		cells = cells[:0]
+		for _, old := range theirs {
+			if renumbered[old] == 0 {
+				renumbered[old] = uint16(t.copyValue(&from.valueSet, int(old)) + 1)
+			}
+			if whole = whole && renumbered[old] > 0; renumbered[old] > 0 {
+				cells = append(cells, cell{number: renumbered[old] - 1})
+			}
 		}
+		t.addRow(from.ids.keys[row], from.rows[row], cells)
 	}
 	return whole
 }
 
-func (c *column) copyCodes(from *column, rows []int, first int) {
-	c.hidden, c.unranked = c.hidden || from.hidden, c.unranked+from.unranked
-	recoded := make([]uint16, from.values()+1)
-	for n, row := range rows {
-		code := from.code(row)
-		if code == 0 {
-			continue
-		}
-		if recoded[code] == 0 {
-			recoded[code] = uint16(c.intern(from.term(code)))
-			c.keepText(int(recoded[code]), from.textOf(code))
-		}
-		c.put(first+n, int(recoded[code]))
-	}
-}
-
-// keep drops the rows that fail a test, with the values and labels that only they
-// had. It reports whether there were any.
-func (t *table) keep(test func(row) bool) (shrank bool) {
-	if !slices.ContainsFunc(t.rows, func(r row) bool { return !test(r) }) {
-		return false
-	}
-	kept := make([]int, 0, len(t.rows))
-	for i, r := range t.rows {
+// keep drops the rows that fail a test, with the values and labels that only they had.
+func (t *table) keep(test func(row) bool) {
+	kept := 0
+	for _, r := range t.rows {
 		if test(r) {
-			kept = append(kept, i)
+			kept++
 		}
 	}
-	old := *t
-	*t = table{}
-	t.copyRows(&old, kept)
-	return true
+	if kept < len(t.rows) {
+		old := *t
+		*t = table{rows: make([]row, 0, kept), log: make([]uint16, 0, len(old.log)*kept/len(old.rows))}
+		t.ids.reserve(kept)
+		t.reserve(len(old.values) * kept / len(old.rows))
+		t.copyRows(&old, func(i int) bool { return test(old.rows[i]) })
+	}
 }
 
-// labelsOf appends the labels of a row to dst.
-func (t *table) labelsOf(dst series.Labels, row int) series.Labels {
-	for i := range t.columns {
-		c := &t.columns[i]
-		if code := c.code(row); code != 0 {
-			dst = append(dst, series.Label{Name: c.name, Value: c.textOf(code), Term: uint64(c.term(code))})
+// weight returns the series that the rows which pass a test stand for.
+func (t *table) weight(test func(row) bool) (series int) {
+	for _, r := range t.rows {
+		if test(r) {
+			series += r.weight()
 		}
 	}
-	return dst
-}
-
-// lacksHeavyText is true if a value that was too light to keep its text has become heavy.
-func (t *table) lacksHeavyText() bool {
-	for i := range t.columns {
-		if c := &t.columns[i]; !c.hidden && c.lacksText() {
-			for code, g := range t.tally(c, 0)[1:] {
-				if isHeavy(g.rows, len(t.rows)) && c.textOf(code+1) == "" {
-					return true
-				}
-			}
-		}
-	}
-	return false
-}
-
-func (t *table) mostValues() (most int) {
-	for i := range t.columns {
-		most = max(most, t.columns[i].values())
-	}
-	return most
+	return series
 }
 
 func (t *table) bytes() int {
-	bytes := t.ids.bytes() + cap(t.rows)*int(unsafe.Sizeof(row{})) + cap(t.columns)*int(unsafe.Sizeof(column{}))
-	for i := range t.columns {
-		bytes += t.columns[i].bytes()
-	}
-	return bytes
-}
-
-// Rows that arrived together are alike, so they are written as runs.
-func (t *table) write(w *writer) {
-	w.uint32s(t.ids.keys)
-	for rows := t.rows; len(rows) > 0; {
-		run := 1
-		for run < len(rows) && rows[run] == rows[0] {
-			run++
-		}
-		w.ints(run, int(rows[0].born), int(rows[0].seen), int(rows[0].level))
-		rows = rows[run:]
-	}
-	w.ints(len(t.columns))
-	for i := range t.columns {
-		t.columns[i].write(w)
-	}
-}
-
-func readTable(r *reader) table {
-	t := table{ids: keySet{keys: r.uint32s()}}
-	size := len(t.ids.keys)
-	if !r.check(size <= maxExactRows) {
-		return table{}
-	}
-	t.ids.index()
-	t.rows = make([]row, 0, size)
-	for len(t.rows) < size && r.Err() == nil {
-		run := r.int(size - len(t.rows))
-		next := row{born: uint16(r.int(0xffff)), seen: uint8(r.int(0xff)), level: uint8(r.int(maxLevel))}
-		for range run {
-			t.rows = append(t.rows, next)
-		}
-	}
-	t.columns = make([]column, r.int(MaxLabels))
-	for i := range t.columns {
-		t.columns[i] = readColumn(r, size)
-		r.check(i == 0 || t.columns[i-1].name < t.columns[i].name)
-	}
-	return t
+	return t.ids.bytes() + cap(t.rows)*int(unsafe.Sizeof(row{})) + 2*cap(t.log) + 8*cap(t.lastRow) + t.valueSet.bytes()
 }

@@ -63,18 +63,18 @@ type topValue struct {
 	floor int
 }
 
-// addToTop counts a series that stands for 2^level. Without a sample, no value gets a place.
-func (s *sketches) addToTop(us *updates, id uint32, labels series.Labels, level uint8, sample *table) {
-	entry, weight, next := entryOf(spread(id)), 1<<level, 0
+// addToTop counts a series that stands for 2^level, and reports whether it has a top value
+// that lacks its text. Without a sample, no value gets a place.
+func (s *sketches) addToTop(id uint32, terms []uint32, level uint8, sample *table) (lacksText bool) {
+	entry, weight := entryOf(spread(id)), 1<<level
 	s.offered += weight
-	for i := range labels {
-		at := s.place(&labels[i], next)
-		if at < 0 {
+	for i, term := range terms {
+		if term == 0 {
 			continue
 		}
-		l, term, text := &s.labels[at], termOf(&labels[i]), labels[i].Value
+		l := &s.labels[i]
 		top := &l.top
-		if next, l.hidden = at+1, l.hidden || text == ""; term != top.lastTerm {
+		if term != top.lastTerm {
 			top.lastTerm, top.lastPlace = term, int32(top.terms.find(term))
 		}
 		if top.lastPlace < 0 {
@@ -82,17 +82,35 @@ func (s *sketches) addToTop(us *updates, id uint32, labels series.Labels, level 
 				continue
 			}
 			if len(top.values) >= min(max(2*MaxTopValues, top.kept*3/2), maxTopValues) {
-				us.flush()
-				s.trim(l, sample)
+				s.trim(l, findColumn(sample.columns(l.name), l.name))
 			}
 			top.lastTerm, top.lastPlace = term, int32(top.admit(term, s.series.slice, max(top.lightEstimate(term)-weight, 0)))
 		}
 		v := &top.values[top.lastPlace]
-		if v.text == "" {
-			v.text = strings.Clone(cutText(text))
+		v.offered, v.series.now.level, lacksText = v.offered+weight, max(v.series.now.level, level), lacksText || v.text == ""
+		if now := &v.series.now; now.cells != nil {
+			now.raise(entry, labelPrecision)
+		} else {
+			now.addToList(entry)
 		}
-		v.offered, v.series.now.level = v.offered+weight, max(v.series.now.level, level)
-		us.add(&v.series.now, entry)
+	}
+	return lacksText
+}
+
+// describeTop gives their text to the top values of the series that was added last.
+func (s *sketches) describeTop(labels series.Labels) {
+	next := 0
+	for i := range labels {
+		for next < len(s.labels) && s.labels[next].name < labels[i].Name {
+			next++
+		}
+		if next == len(s.labels) || s.labels[next].top.lastTerm != termOf(&labels[i]) {
+			continue
+		}
+		l, text := &s.labels[next], labels[i].Value
+		if l.hidden = l.hidden || text == ""; l.top.lastPlace >= 0 && l.top.values[l.top.lastPlace].text == "" {
+			l.top.values[l.top.lastPlace].text = strings.Clone(cutText(text))
+		}
 	}
 }
 
@@ -135,38 +153,40 @@ func (top *topValues) admit(term uint32, slice uint64, missed int) int {
 }
 
 // seed admits the heaviest values of a whole table, whose series are about to be added.
-func (top *topValues) seed(t *table, c *column, tick uint64) {
-	for n, v := range t.heaviest(c, c.hidden) {
-		if n >= MaxTopValues && !hasShare(v.series, len(t.rows), admitShare) {
-			if !hasShare(v.series, len(t.rows), turnoverShare/2) {
+func (top *topValues) seed(c *column, tick uint64) {
+	heaviest, all := c.heaviest()
+	for n, v := range heaviest {
+		if n >= MaxTopValues && !hasShare(v.series, all, admitShare) {
+			if !hasShare(v.series, all, turnoverShare/2) {
 				break
 			}
-			top.steady.add(c.term(v.code))
+			top.steady.add(c.terms[v.code])
 			continue
 		}
-		at := top.admit(c.term(v.code), tick/TicksPerSlice, 0)
-		top.values[at].since, top.kept = 0, n+1
-		top.threshold = min(1.25*float64(v.series)/float64(len(t.rows)), admitShare)
+		at := top.admit(c.terms[v.code], tick/TicksPerSlice, 0)
+		top.values[at].since, top.values[at].text, top.kept = 0, c.texts[v.code], n+1
+		top.threshold = min(1.25*float64(v.series)/float64(all), admitShare)
 	}
 }
 
 // topCounts estimates the series of each value that has a place.
-func (s *sketches) topCounts(l *labelSketch, sample *table) []int {
+func (s *sketches) topCounts(l *labelSketch, sample *column) []int {
 	// The sample has series that a value's window lacks: from before it had a place, unless they came again.
 	type rows struct{ earlier, notBack, back int }
 	sampled := make([]rows, len(l.top.values))
-	if at, found := sample.find(l.name, 0); found {
-		c, now := &sample.columns[at], s.series.slice
-		for i, r := range sample.rows {
-			if place := l.top.terms.find(c.term(c.code(i))); place >= 0 {
-				switch seen, since := now-uint64(r.silentSlices(now*TicksPerSlice)), l.top.values[place].since; {
-				case seen < since:
-					sampled[place].earlier += r.weight()
-				case seen == since:
-					sampled[place].notBack += r.weight()
-				case uint16(since*TicksPerSlice+TicksPerSlice-1)-r.born <= MaxAge:
-					sampled[place].back += r.weight()
-				}
+	places := make([]int, len(sample.terms))
+	for code, term := range sample.terms {
+		places[code] = l.top.terms.find(term)
+	}
+	for i, r := range sample.rows {
+		if place, now := places[sample.codes[i]], s.series.slice; place >= 0 {
+			switch seen, since := now-uint64(r.silentSlices(now*TicksPerSlice)), l.top.values[place].since; {
+			case seen < since:
+				sampled[place].earlier += r.weight()
+			case seen == since:
+				sampled[place].notBack += r.weight()
+			case uint16(since*TicksPerSlice+TicksPerSlice-1)-r.born <= MaxAge:
+				sampled[place].back += r.weight()
 			}
 		}
 	}
@@ -199,7 +219,7 @@ func countSample(part, all *HyperLogLog, series int) int {
 }
 
 // trim leaves a place to the heaviest values, and to all that are heavy in the window or in this slice.
-func (s *sketches) trim(l *labelSketch, sample *table) {
+func (s *sketches) trim(l *labelSketch, sample *column) {
 	top, counts := &l.top, s.topCounts(l, sample)
 	order := make([]int, len(counts))
 	for i := range order {
@@ -228,19 +248,24 @@ func (s *sketches) trim(l *labelSketch, sample *table) {
 // reviewTop brings every label's places up to date, at a tick of this slice or the next. The
 // sample of rows shows the values that are heavy in the window, though they never were in one slice.
 func (s *sketches) reviewTop(sample *table, tick uint64) {
+	if s.lean {
+		return
+	}
+	columns := sample.columns()
 	for i := range s.labels {
 		l := &s.labels[i]
-		if at, found := sample.find(l.name, i); found && len(l.top.values) >= MaxTopValues {
-			s.admitFromSample(l, sample, &sample.columns[at], tick)
+		c := findColumn(columns, l.name)
+		if len(c.rows) > 0 && len(l.top.values) >= MaxTopValues {
+			s.admitFromSample(l, c, tick)
 		}
-		s.trim(l, sample)
+		s.trim(l, c)
 	}
 }
 
-func (s *sketches) admitFromSample(l *labelSketch, sample *table, c *column, tick uint64) {
-	tally := make([]struct{ rows, inSlice, returned, silent int }, c.values()+1)
-	for i, r := range sample.rows {
-		v := &tally[c.code(i)]
+func (s *sketches) admitFromSample(l *labelSketch, c *column, tick uint64) {
+	tally := make([]struct{ rows, inSlice, returned, silent int }, len(c.terms))
+	for i, r := range c.rows {
+		v := &tally[c.codes[i]]
 		if v.rows++; r.silentSlices(s.series.slice*TicksPerSlice) == 0 {
 			v.inSlice += r.weight()
 		}
@@ -256,7 +281,7 @@ func (s *sketches) admitFromSample(l *labelSketch, sample *table, c *column, tic
 		if code == 0 || v.rows < minToScale {
 			continue
 		}
-		term := c.term(code)
+		term := c.terms[code]
 		place := top.terms.find(term)
 		if v.silent == 0 && (place < 0 || v.returned > 0) {
 			top.steady.add(term)
@@ -270,7 +295,7 @@ func (s *sketches) admitFromSample(l *labelSketch, sample *table, c *column, tic
 			place = top.admit(term, s.series.slice, missed)
 		}
 		if place >= 0 && top.values[place].text == "" {
-			top.values[place].text = strings.Clone(c.textOf(code))
+			top.values[place].text = c.texts[code]
 		}
 	}
 }

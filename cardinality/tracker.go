@@ -3,6 +3,7 @@ package cardinality
 import (
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"unicode/utf8"
 
@@ -30,6 +31,26 @@ type unlimited struct{}
 func (unlimited) Take(int) bool { return true }
 func (unlimited) Give(int)      {}
 
+// allowance adds to an [Allowance] what a tracker needs.
+type allowance struct{ Allowance }
+
+// charge brings what is charged to what is used, unless the allowance refuses.
+func (a allowance) charge(charged *int, used int) bool {
+	if used > *charged && !a.Take(used-*charged) {
+		return false
+	}
+	if used < *charged {
+		a.Give(*charged - used)
+	}
+	*charged = used
+	return true
+}
+
+func (a allowance) hasRoom(bytes int) bool {
+	charged := 0
+	return a.charge(&charged, bytes) && a.charge(&charged, 0)
+}
+
 // TrackerOptions configures a [Tracker].
 type TrackerOptions struct {
 	// Hasher is the one that made the ids.
@@ -49,7 +70,7 @@ type TrackerOptions struct {
 // right. It is safe for concurrent use.
 type Tracker struct {
 	hasher series.Hasher
-	memory Allowance
+	memory allowance
 	yield  func()
 
 	// mu guards all that follows, and every metric. It is held for one metric, or a few hundred series, at a time.
@@ -75,16 +96,17 @@ type Tracker struct {
 
 // NewTracker returns an empty tracker at tick 0.
 func NewTracker(o TrackerOptions) *Tracker {
-	t := &Tracker{hasher: o.Hasher, memory: o.Memory, yield: o.Yield, metrics: map[string]*metric{}}
-	if t.memory == nil {
-		t.memory = unlimited{}
+	t := &Tracker{hasher: o.Hasher, memory: allowance{o.Memory}, yield: o.Yield, metrics: map[string]*metric{}}
+	if o.Memory == nil {
+		t.memory.Allowance = unlimited{}
 	}
+	t.drivers.seed = o.Hasher.Text("drivers")
 	t.total, t.unlisted = NewWindow(totalPrecision, 0), t.newMetric(Unlisted)
 	return t
 }
 
 func (t *Tracker) newMetric(name string) *metric {
-	m := &metric{name: sharedCopy(name), tick: t.tick, met: t.tick, lastBirth: t.tick, maxRows: maxExactRows}
+	m := &metric{name: strings.Clone(name), tick: t.tick, met: t.tick, lastBirth: t.tick, maxRows: maxExactRows}
 	if name == Unlisted {
 		m.maxRows = unlistedRows
 	}
@@ -101,7 +123,7 @@ func (t *Tracker) findOrList(name string) *metric {
 	if name == Unlisted || !utf8.ValidString(name) {
 		return t.unlisted
 	}
-	if len(t.metrics) >= MaxMetrics || len(name) > maxNameLength || !t.hasRoom(reserve+reservePerMetric*len(t.metrics)) {
+	if len(t.metrics) >= MaxMetrics || len(name) > maxNameLength || !t.memory.hasRoom(reserve+reservePerMetric*len(t.metrics)) {
 		t.incompleteUntil = max(t.incompleteUntil, expiry(t.tick))
 		return t.unlisted
 	}
@@ -118,7 +140,7 @@ func (t *Tracker) catchUp(m *metric) {
 		return
 	}
 	if floods := t.budget.endSlice(m); m.sketches != nil && !floods {
-		if m.sketches.lean && m != t.unlisted && t.hasRoom(roomToRestore) {
+		if m.sketches.lean && m != t.unlisted && t.memory.hasRoom(roomToRestore) {
 			m.restore()
 		}
 		m.relax()
@@ -129,10 +151,12 @@ func (t *Tracker) catchUp(m *metric) {
 // If the allowance refuses, the metric gives up detail and, failing that, its place.
 func (t *Tracker) settle(m *metric) {
 	if m.untilMeasured <= 0 {
-		m.untilMeasured = m.measureEvery()
+		if m.untilMeasured = m.measureEvery(); m.sketches != nil {
+			m.sketches.measureFloors()
+		}
 		fits := false
 		for more := !m.isEmpty(); more; more = !fits && m.shed() {
-			fits = t.charge(&m.charged, m.bytes())
+			fits = t.memory.charge(&m.charged, m.bytes())
 		}
 		if !fits && !m.isEmpty() {
 			m.noteWhole(false)
@@ -145,7 +169,7 @@ func (t *Tracker) settle(m *metric) {
 }
 
 func (t *Tracker) remove(m *metric) {
-	t.charge(&m.charged, 0)
+	t.memory.charge(&m.charged, 0)
 	if m == t.unlisted {
 		*m = *t.newMetric(Unlisted)
 		return
@@ -157,26 +181,9 @@ func (t *Tracker) remove(m *metric) {
 	}
 }
 
-// charge brings what is charged to what is used, unless the allowance refuses.
-func (t *Tracker) charge(charged *int, used int) bool {
-	if used > *charged && !t.memory.Take(used-*charged) {
-		return false
-	}
-	if used < *charged {
-		t.memory.Give(*charged - used)
-	}
-	*charged = used
-	return true
-}
-
-func (t *Tracker) hasRoom(bytes int) bool {
-	charged := 0
-	return t.charge(&charged, bytes) && t.charge(&charged, 0)
-}
-
 func (t *Tracker) totalChanged() {
 	t.totalCount = 0
-	t.charge(&t.totalCharged, t.total.Bytes())
+	t.memory.charge(&t.totalCharged, t.total.Bytes())
 }
 
 // all returns every metric, the unlisted ones last.
@@ -220,14 +227,14 @@ func (t *Tracker) Advance(tick uint64) {
 		t.total.Advance(tick)
 		t.totalChanged()
 		t.budget.startSlice()
-		t.fadeDrivers()
+		t.drivers.startSlice(t.tick, t.memory)
 	}
 	t.mu.Unlock()
 	if !newSlice {
 		return
 	}
 	for _, m := range t.all() {
-		if t.visit(m, t.rankGains); t.yield != nil {
+		if t.visit(m, t.drivers.update); t.yield != nil {
 			t.yield()
 		}
 	}
@@ -249,5 +256,5 @@ func (t *Tracker) clear(closing bool) {
 	t.total, t.started, t.incompleteUntil, t.closed = NewWindow(totalPrecision, t.tick), 0, 0, t.closed || closing
 	t.totalChanged()
 	t.drivers.until = 0
-	t.fadeDrivers()
+	t.drivers.startSlice(t.tick, t.memory)
 }

@@ -41,6 +41,9 @@ func (t *TopK) Add(key string, n uint64) {
 	}
 }
 
+// Count returns the estimate for any key, also one that is not among the heaviest.
+func (t *TopK) Count(key string) uint64 { return t.counts.Count(key) }
+
 // Top returns the heaviest keys, heaviest first.
 func (t *TopK) Top() []Item {
 	items := make([]Item, 0, len(t.keys))

@@ -81,10 +81,13 @@ func (d *diagnosis) share(test func(i int) bool) float64 {
 	return ratio(passed, all)
 }
 
-// findSuspects returns the labels that gained values, the likeliest first.
+// findSuspects returns those of the top-K's candidates that gained values during the run, the likeliest first.
 func (d *diagnosis) findSuspects() (suspects []*suspect) {
 	for i := range d.sample.Labels {
 		l := &d.sample.Labels[i]
+		if l.Gains == nil {
+			continue
+		}
 		span := min(d.trend.onset(), len(l.Gains)-1)
 		gained, lately := births(l.Gains).sum(0, span), births(l.Gains).sum(0, (span+1)/2)
 		s := &suspect{SampledLabel: l, gained: gained, lately: lately}

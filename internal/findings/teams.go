@@ -105,7 +105,7 @@ func subset(s cardinality.Sample, rows []int) (part cardinality.Sample) {
 	}
 	for _, whole := range s.Labels {
 		l := whole
-		l.Codes, l.Gains, l.Values, l.SeriesWithout = make([]uint16, len(rows)), make([]int, len(l.Gains)), 0, 0
+		l.Codes, l.Gains, l.Values, l.SeriesWithout = make([]uint16, len(rows)), make([]int, window+slice), 0, 0
 		type value struct{ rows, age, weight int }
 		values := make([]value, len(l.Terms))
 		for n, i := range rows {

@@ -1,0 +1,94 @@
+package cardinality
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strconv"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/cardguard/cardguard/series"
+)
+
+// seriesIn returns the series of a sample, by their labels.
+func seriesIn(s Sample) map[string]bool {
+	all := map[string]bool{}
+	for i := range s.Series {
+		ls := series.FromStrings("__name__", "m")
+		for _, l := range s.Labels {
+			if code := l.Codes[i]; code > 0 {
+				ls = append(ls, series.Label{Name: l.Name, Value: l.Texts[code]})
+			}
+		}
+		all[ls.String()] = true
+	}
+	return all
+}
+
+func TestATableGivesBackTheSeriesThatItWasGiven(t *testing.T) {
+	rapid.Check(t, func(rt *rapid.T) {
+		tracker, lastSlice := newTracker(nil), map[string]uint64{}
+		values := make([]string, rapid.IntRange(0, 40).Draw(rt, "labels"))
+		var tick uint64
+		for range rapid.IntRange(1, 30).Draw(rt, "series") {
+			pairs := []string{"__name__", "m"}
+			for i := range values {
+				if rapid.IntRange(0, 3).Draw(rt, "change") == 0 {
+					values[i] = rapid.SampledFrom([]string{"x", "y", "z", ""}).Draw(rt, "value")
+				}
+				pairs = append(pairs, fmt.Sprintf("l%02d", i), values[i])
+			}
+			tick += rapid.Uint64Range(0, 8).Draw(rt, "ticks")
+			tracker.Advance(tick)
+			ls := series.FromStrings(pairs...)
+			tracker.Observe([]Observation{observation(ls)})
+			lastSlice[ls.String()] = tick / TicksPerSlice
+		}
+		maps.DeleteFunc(lastSlice, func(_ string, slice uint64) bool { return tick/TicksPerSlice-slice >= liveSlices })
+		restored := newTracker(nil)
+		mustCopy(t, tracker, restored)
+		for _, tracker := range []*Tracker{tracker, restored} {
+			if got, want := slices.Sorted(maps.Keys(seriesIn(tracker.Sample("m")))), slices.Sorted(maps.Keys(lastSlice)); !reflect.DeepEqual(got, want) {
+				rt.Fatalf("got %v, want %v", got, want)
+			}
+		}
+	})
+}
+
+func TestAMetricWithManyLargeLabelsKeepsItsFigures(t *testing.T) {
+	pairs := []string{"__name__", "m"}
+	for i := range 50 {
+		pairs = append(pairs, "l"+strconv.Itoa(i), "#")
+	}
+	merged := newTracker(nil)
+	for guard := range 2 {
+		tracker := newTracker(nil)
+		numbered(guard*1500, 1500, pairs...).offer(tracker)
+		if err := merged.Merge(tracker); err != nil {
+			t.Fatal(err)
+		}
+	}
+	wantAbout(t, "series", merged.Series("m"), 3000, 0.03)
+	wantAbout(t, "values", labelNamed(t, merged, "m", "l49").Values, 3000, 0.08)
+}
+
+func TestOnlyLabelsThatGainAreCandidatesForBlame(t *testing.T) {
+	bothSizes(t, func(t *testing.T, size int) {
+		tracker := newTracker(nil)
+		const gainsAt = 100
+		for tick := uint64(0); tick < gainsAt+liveTicks; tick += 5 {
+			tracker.Advance(tick)
+			numbered(0, size, "__name__", "m", "pod", "#", "code", "200").offer(tracker)
+			if tick < gainsAt {
+				continue
+			}
+			numbered(0, size, "__name__", "m", "pod", "#", "code", "500").offer(tracker)
+			if labels := tracker.Sample("m").Labels; labels[0].Gains[tick-gainsAt] != 1 || labels[1].Gains != nil {
+				t.Fatalf("at %d, code has gained %v, and pod %v", tick, labels[0].Gains, labels[1].Gains)
+			}
+		}
+	})
+}
