@@ -151,7 +151,7 @@ func TestWhatAFindingSays(t *testing.T) {
 func TestASlowBeginningIsNotSpared(t *testing.T) {
 	w := worldOf(0, logins("status", "404"))
 	for i := range 5 {
-		w.target(w.incidents[0], "api").expose(w.start-float64(1+i), w.end, "logins_total", "status", "404", "user", w.id())
+		w.target(w.incidents[0], "api").expose(w.start-float64(1+i), w.end, "logins_total", "status", "404", "user", fmt.Sprint("secret-0-", 900+i))
 	}
 	if rule := w.play(w.newGuard())[int(w.end)][0].Rule; strings.Contains(rule, "except") {
 		t.Errorf("got %s", rule)

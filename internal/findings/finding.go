@@ -6,7 +6,6 @@ import (
 	"maps"
 	"math"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/cardguard/cardguard/cardinality"
@@ -35,9 +34,9 @@ type finding struct {
 	Members map[string]*member `json:",omitempty"`
 	Names   *nameFlood         `json:",omitempty"`
 	Scope   []matcher
-	// Established has, for each of Labels, the values that flowed before the tick Began, unless they are TooMany.
+	// Established has, for each of Labels, the values that flowed before the tick Began, as far as Spares says.
 	Established []matcher
-	TooMany     bool `json:",omitempty"`
+	Spares      suggest.Sparing `json:",omitempty"`
 	Began       uint64
 	Examples    map[string][]string
 	// Probe holds the labels of one exploding series, with which to try rules.
@@ -108,19 +107,18 @@ func openLabelFinding(group []*diagnosis, t *trend, team *string, at moment) *fi
 		f.TeamTerm = l.Terms[max(slices.Index(l.Texts, *team), 0)]
 	}
 	f.Scope = scopeOf(group, f.Labels)
-	if !first.trend.isFresh {
+	if !first.trend.sinceStart {
 		f.Began = at.tick - min(uint64(t.onset()+t.leadIn), at.tick)
 	}
-	// The kind of rule is settled now. Another kind would let the series through that the first had merged.
 	for _, d := range group {
-		f.TooMany = !f.spareEstablished(d) || f.TooMany
+		f.Spares = max(f.Spares, f.spareEstablished(d, ticksSince(f.Began, at.tick), nil))
 	}
-	if f.TooMany {
+	if f.Spares == suggest.SparesNone {
 		f.Established = nil
 	}
 	f.OfTargets = slices.ContainsFunc(first.culprits, func(s *suspect) bool {
 		if s.Name == jobLabel || s.Name == namespaceLabel {
-			return f.TooMany || f.Began == 0 // otherwise the established targets can be spared by name
+			return f.Spares == suggest.SparesNone || first.trend.isFresh // otherwise the established targets can be spared by name
 		}
 		return first.tellsTargetsApart(s)
 	})
@@ -151,38 +149,55 @@ func (f *finding) covers(d *diagnosis) bool {
 // mayShareJob takes an empty list for unknown jobs, or many.
 func mayShareJob(a, b []string) bool { return len(a) == 0 || len(b) == 0 || overlap(a, b) }
 
-// update takes in a later diagnosis that the finding covers.
-func (f *finding) update(d *diagnosis) {
+// update takes in a later diagnosis that the finding covers. It reports false, and changes
+// nothing, if the rule can't reach that far and still spare what flowed before. The kind of
+// rule stays as it is, since another would let the series through that this one has merged.
+func (f *finding) update(d *diagnosis) bool {
 	m := f.Members[d.metric]
+	// New targets, or a deploy, say nothing of an explosion in another label.
+	isTelling := (len(d.culprits) > 0 || len(f.Labels) == 0) && !d.isFleetGrowth()
+	if isTelling && !f.extend(d) {
+		return false
+	}
 	if m != nil {
 		m.Checked = d.at.tick
 		if m.Shared {
 			f.noteGrowth(d.trend.births, d.at.tick)
 		}
 	}
-	// New targets, or a deploy, say nothing of an explosion in another label.
-	if len(d.culprits) == 0 && len(f.Labels) > 0 || d.isFleetGrowth() {
-		return
+	if isTelling {
+		f.include(d)
 	}
-	reach := fmt.Sprint(f.Labels, f.Scope)
+	return true
+}
+
+// extend gives the finding the further labels, wider scope and established values that a diagnosis calls for.
+func (f *finding) extend(d *diagnosis) bool {
+	m, wider := f.Members[d.metric], *f
 	// A further label is blamed only if the rule falls short without it.
 	fallsShort := m != nil && (len(f.Labels) == 0 || isTooMany(d.seriesWithout(f.Labels, nil), max(m.Before, m.After)))
 	for _, s := range d.culprits {
 		if fallsShort && s.multiplies() && !slices.Contains(f.Labels, s.Name) && (f.OfTargets || !d.tellsTargetsApart(s)) {
-			f.Labels = union(f.Labels, []string{s.Name})
-			f.Scope = slices.DeleteFunc(f.Scope, func(m matcher) bool { return m.Label == s.Name })
+			wider.Labels = union(wider.Labels, []string{s.Name})
+			wider.Scope = slices.DeleteFunc(slices.Clone(wider.Scope), func(m matcher) bool { return m.Label == s.Name })
 		}
 	}
-	f.Scope = widen(f.Scope, d)
-	if isWider := reach != fmt.Sprint(f.Labels, f.Scope); !f.TooMany && (isWider || m == nil) {
-		f.spareEstablished(d)
-		for metric := range f.Members {
-			if isWider && metric != d.metric {
-				f.spareEstablished(&diagnosis{at: d.at, sample: d.at.sample(metric)})
+	wider.Scope = widen(wider.Scope, d)
+	if age := ticksSince(f.Began, d.at.tick); f.Spares != suggest.SparesNone && !f.OfTargets {
+		if m == nil && wider.spareEstablished(d, age, nil) > f.Spares {
+			return false
+		}
+		if fmt.Sprint(f.Labels, f.Scope) != fmt.Sprint(wider.Labels, wider.Scope) {
+			for metric := range f.Members {
+				member := &diagnosis{at: d.at, sample: d.at.sample(metric)}
+				if wider.spareEstablished(member, age, member.selects(f.Scope...)) > f.Spares {
+					return false
+				}
 			}
 		}
 	}
-	f.include(d)
+	*f = wider
+	return true
 }
 
 // include makes a metric a member, or works out its figures again.
@@ -207,7 +222,7 @@ func (f *finding) include(d *diagnosis) {
 	m.Checked, m.Acquitted, m.Shared = d.at.tick, false, m.Shared || d.isPart
 	m.Ending = ratio(d.endings(d.selects(f.Scope...)))
 	for _, l := range d.sample.Labels {
-		if series.IsBoundLabel(l.Name) && (l.Name == series.QuantileLabel || strings.HasSuffix(d.metric, "_bucket")) {
+		if series.IsBoundLabel(l.Name) && (l.Name == series.QuantileLabel || isBucket(d.metric)) {
 			m.Bound = l.Name
 		}
 	}
@@ -220,6 +235,8 @@ func (f *finding) include(d *diagnosis) {
 		f.Probe = d.probe()
 	}
 }
+
+func isBucket(metric string) bool { return series.PartOfName(metric).Kind == series.Bucket }
 
 // seriesAfter estimates the live series that the rule doesn't match, and those that it merges the others into.
 func (f *finding) seriesAfter(d *diagnosis, before int) (untouched, merged int) {

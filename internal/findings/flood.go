@@ -96,7 +96,7 @@ func (n *nameFlood) list(members []cardinality.Name, onset int) (young, old []ca
 	for _, m := range young[:min(len(young), maxListedNames)] {
 		n.Metrics = union(n.Metrics, []string{m.Name})
 	}
-	n.HasBuckets = slices.ContainsFunc(young, func(m cardinality.Name) bool { return strings.HasSuffix(m.Name, "_bucket") })
+	n.HasBuckets = slices.ContainsFunc(young, func(m cardinality.Name) bool { return isBucket(m.Name) })
 	return young, members[len(young):]
 }
 
@@ -112,9 +112,12 @@ func (n *nameFlood) measureShapeless(t *cardinality.Tracker, old []cardinality.N
 }
 
 // measure works out the series before the flood and after its rule, and which old names to spare.
-func (n *nameFlood) measure(young, old []cardinality.Name, tr *trend, inScope int) {
+func (n *nameFlood) measure(young, old []cardinality.Name, tr *trend, inScope int) (spares suggest.Sparing) {
 	n.Before = inScope - growthOf(young).Series
 	merged := young
+	if len(old) > maxSparedNames && !tr.sinceStart {
+		spares = suggest.SparesNone
+	}
 	if len(old) > maxSparedNames || tr.sinceStart {
 		merged, old = slices.Concat(young, old), nil
 	}
@@ -138,6 +141,7 @@ func (n *nameFlood) measure(young, old []cardinality.Name, tr *trend, inScope in
 	} else if n.Before == 0 {
 		n.Before = n.After
 	}
+	return spares
 }
 
 // sourceOf returns the values of the labels that the newest names all share.

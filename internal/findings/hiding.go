@@ -53,7 +53,7 @@ func (f *finding) probe(metric string, pairs ...string) series.Labels {
 	}
 	if m := f.Members[metric]; m != nil && m.Bound != "" {
 		labels[m.Bound] = unknownValue
-	} else if f.Names != nil && strings.HasSuffix(metric, "_bucket") {
+	} else if f.Names != nil && isBucket(metric) {
 		labels[series.BucketLabel] = unknownValue
 	}
 	labels[series.NameLabel] = metric

@@ -149,21 +149,21 @@ func (d *Detector) assign(whole *diagnosis) (loose []*diagnosis) {
 
 // cover updates the finding, of a team or of none, that covers a diagnosis. It reports whether there is one.
 func (d *Detector) cover(found *diagnosis, team *string) bool {
-	var covering *finding
+	// The newest that has the metric comes first.
+	var covering []*finding
 	for _, f := range d.Open {
 		m := f.Members[found.metric]
-		switch {
+		switch covers := f.covers(found); {
 		case f.Team != nil && (team == nil || *team != *f.Team):
-		case f.covers(found) && (covering == nil || m != nil):
-			covering = f
+		case covers && m != nil:
+			covering = slices.Insert(covering, 0, f)
+		case covers:
+			covering = append(covering, f)
 		case m != nil:
 			m.Acquitted, m.Checked = true, found.at.tick
 		}
 	}
-	if covering != nil {
-		covering.update(found)
-	}
-	return covering != nil
+	return slices.ContainsFunc(covering, func(f *finding) bool { return f.update(found) })
 }
 
 // byCause groups the metrics that have the same culprits and may come from the same job.

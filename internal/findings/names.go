@@ -118,7 +118,7 @@ func (d *Detector) openNameFinding(t *cardinality.Tracker, group []string, names
 		n.Began = at.tick - uint64(tr.onset())
 		n.measureShapeless(t, filter(names, func(name cardinality.Name) bool { return name.Age > tr.onset() }))
 	} else {
-		n.measure(young, old, &tr, inScope)
+		f.Spares = n.measure(young, old, &tr, inScope)
 	}
 	return f
 }

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"regexp"
 	"slices"
-	"strings"
 
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
@@ -19,7 +18,8 @@ import (
 func (f *finding) learnTypes(p Pipeline) {
 	typeOf := func(metric string, isWhole func(metric string) bool) suggest.Type {
 		t := p.TypeOf(f.probe(metric))
-		if family := strings.TrimSuffix(strings.TrimSuffix(metric, "_count"), "_sum"); isWhole(family+"_bucket") || family != metric && isWhole(family) {
+		isSibling := func(other string) bool { return other != metric && isWhole(other) }
+		if part := series.PartOfName(metric); part.Kind != series.Bucket && slices.ContainsFunc(series.NamesOfParts(part.Family), isSibling) {
 			t = t.InFamily()
 		}
 		return suggest.TypeOf(t)
@@ -31,7 +31,7 @@ func (f *finding) learnTypes(p Pipeline) {
 	if n := f.Names; n != nil && n.Type != suggest.Mergeable {
 		n.Type = suggest.Mergeable
 		for _, name := range n.Metrics {
-			n.Type = min(n.Type, typeOf(name, func(other string) bool { return n.HasBuckets && strings.HasSuffix(other, "_bucket") }))
+			n.Type = min(n.Type, typeOf(name, func(other string) bool { return n.HasBuckets && isBucket(other) }))
 		}
 	}
 }
@@ -55,7 +55,7 @@ func (f *finding) suggest(o Options) suggest.Suggestion {
 	}
 	e := suggest.Explosion{
 		Name: "finding-" + f.ID, Tenants: o.Tenants(), Scope: f.scope(o.TeamLabel),
-		Labels: f.Labels, OfTargets: f.OfTargets, Established: f.Established, TooMany: f.TooMany,
+		Labels: f.Labels, OfTargets: f.OfTargets, Established: f.Established, Spares: f.Spares,
 	}
 	ending, untouched := 0.0, 0
 	for _, name := range slices.Sorted(maps.Keys(f.Members)) {

@@ -1,10 +1,10 @@
 package findings
 
 import (
-	"maps"
 	"slices"
 
 	"github.com/cardguard/cardguard/cardinality"
+	"github.com/cardguard/cardguard/heavyhitters"
 	"github.com/cardguard/cardguard/internal/suggest"
 	"github.com/cardguard/cardguard/series"
 )
@@ -13,8 +13,7 @@ const (
 	jobLabel       = "job"
 	namespaceLabel = "namespace"
 
-	maxMatcherValues     = 3
-	maxEstablishedValues = 256
+	maxMatcherValues = 3
 )
 
 // A matcher of a scope has no values while their text is unknown.
@@ -39,23 +38,25 @@ func (d *diagnosis) sharedValues(name string) (values []string, known bool) {
 	if l == nil {
 		return nil, true
 	}
-	byCode, rest := make([]int, len(l.Texts)), 0
+	top, rest := heavyhitters.NewTopK(maxMatcherValues, heavyhitters.Accuracy{Epsilon: 0.005, Delta: 0.02}, 0), 0
 	for i, s := range d.sample.Series {
-		if d.guilty[i] {
-			byCode[l.Codes[i]] += s.Weight
+		if code := l.Codes[i]; d.guilty[i] {
+			top.Add(string([]byte{byte(code), byte(code >> 8)}), uint64(s.Weight))
 			rest += s.Weight
 		}
 	}
 	overlooked := min(rest/50, d.trend.before/10)
-	for len(values) < maxMatcherValues && (values == nil || rest > overlooked) {
-		code := slices.Index(byCode, slices.Max(byCode))
-		if code == 0 {
+	for _, item := range top.Top() {
+		code := int(item.Key[0]) | int(item.Key[1])<<8
+		if values != nil && rest <= overlooked {
+			break
+		} else if code == 0 {
 			return nil, true
 		}
-		values, rest, byCode[code] = append(values, l.Texts[code]), rest-byCode[code], 0
+		values, rest = append(values, l.Texts[code]), rest-int(item.Count)
 	}
 	switch {
-	case rest > overlooked:
+	case rest > overlooked || values == nil:
 		return nil, true
 	case slices.ContainsFunc(values, func(text string) bool { return !isUsable(text) }):
 		return nil, false
@@ -112,99 +113,9 @@ func widen(scope []matcher, d *diagnosis) (wider []matcher) {
 	return wider
 }
 
-// spareEstablished adds to the finding the culprits' values that flowed within the scope before the
-// explosion, and still do. The series that lack a culprit count as having the value "". It reports
-// whether those are all.
-func (f *finding) spareEstablished(d *diagnosis) (isWhole bool) {
-	isEstablished := d.selects(f.Scope...)
-	inScope := slices.Clone(isEstablished)
-	for _, name := range f.Labels {
-		if l := d.label(name); l != nil {
-			isOld := d.oldValues(l, inScope, ticksSince(f.Began, d.at.tick))
-			for i, code := range l.Codes {
-				isEstablished[i] = isEstablished[i] && isOld[code] && d.mayFlow(i)
-			}
-		}
-	}
-	known := f.Established
-	f.Established, isWhole = nil, true
-	for _, name := range f.Labels {
-		l, weights := d.label(name), map[string][]int{}
-		for i, s := range d.sample.Series {
-			if text, ok := valueAt(l, i); isEstablished[i] && ok {
-				weights[text] = append(weights[text], s.Weight)
-			} else if isEstablished[i] {
-				isWhole = false
-			}
-		}
-		for text, w := range weights {
-			// Where a sample met a value only once, it has missed others.
-			isWhole = isWhole && (text == "" || len(w) > 1 || w[0] == 1)
-		}
-		values := union(valuesOf(known, name), slices.Collect(maps.Keys(weights)))
-		if len(values) > maxEstablishedValues {
-			values, isWhole = valuesOf(known, name), false
-		}
-		f.Established = append(f.Established, matcher{Label: name, Values: values})
-	}
-	return isWhole
-}
-
-// mayFlow gives a series that is scraped rarely the benefit of the doubt.
-func (d *diagnosis) mayFlow(i int) bool { return d.sample.Series[i].Silent <= 1 }
-
 func valuesOf(matchers []matcher, label string) []string {
 	if i := slices.IndexFunc(matchers, func(m matcher) bool { return m.Label == label }); i >= 0 {
 		return matchers[i].Values
 	}
 	return nil
-}
-
-// oldValues marks the codes of the values that some series had before an age. It marks none but
-// code 0 if most of them are gone, since the others will follow.
-func (d *diagnosis) oldValues(l *cardinality.SampledLabel, among []bool, age int) []bool {
-	// What came shortly before the explosion may be its slow beginning.
-	oldest := 0
-	for _, s := range d.sample.Series {
-		oldest = max(oldest, s.Age)
-	}
-	leastAge := max(min(age+slice, oldest-scrapeGap), age+1)
-	isOld, isLive := make([]bool, len(l.Terms)), make([]bool, len(l.Terms))
-	for i, code := range l.Codes {
-		isOld[code] = isOld[code] || among[i] && d.sample.Series[i].Age >= leastAge
-		isLive[code] = isLive[code] || among[i] && d.mayFlow(i)
-	}
-	balance := 0
-	for code := 1; code < len(isOld); code++ {
-		if isOld[code] && isLive[code] {
-			balance++
-		} else if isOld[code] {
-			balance--
-		}
-	}
-	if balance < 0 {
-		clear(isOld)
-	}
-	isOld[0] = true
-	return isOld
-}
-
-// oldCombinations estimates how many combinations of values the culprits had within a scope, before the explosion.
-func (d *diagnosis) oldCombinations(scope []matcher) (n int) {
-	weights := map[uint32]int{}
-	for i, inScope := range d.selects(scope...) {
-		var key uint32
-		for _, s := range d.culprits {
-			key += s.Terms[s.Codes[i]]
-		}
-		if _, isMet := weights[key]; isMet && inScope && !d.isYoung(i) {
-			weights[key] = 1
-		} else if inScope && !d.isYoung(i) {
-			weights[key] = d.sample.Series[i].Weight
-		}
-	}
-	for _, weight := range weights {
-		n += weight
-	}
-	return n
 }

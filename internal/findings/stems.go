@@ -8,6 +8,7 @@ import (
 	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/heavyhitters"
 	"github.com/cardguard/cardguard/internal/suggest"
+	"github.com/cardguard/cardguard/series"
 )
 
 const (
@@ -113,7 +114,7 @@ func shapeOf(names []string) (stem, rest string) {
 	if stem == "" {
 		return "", ""
 	}
-	return stem, ".+?(_total|_count|_sum|_bucket)?"
+	return stem, ".+?(_total" + strings.Join(series.NamesOfParts(""), "|") + ")?"
 }
 
 // splitNames takes the first words after a stem for the id. It returns every id

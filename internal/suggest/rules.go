@@ -88,7 +88,7 @@ func (e Explosion) cap() (d draft) {
 func (e Explosion) limitValues() (d draft) {
 	folded, refused := e.ofType(Mergeable), e.ofType(Gauge, Unknown, Quantiles)
 	labels := slices.DeleteFunc(slices.Clone(e.Labels), e.isBound)
-	if len(labels) == 0 {
+	if len(labels) == 0 || e.Names != nil {
 		return e.cap()
 	}
 	if len(e.ofType(Quantiles)) > 0 {

@@ -42,6 +42,18 @@ func TypeOf(t metrictype.Type) Type {
 	return Gauge
 }
 
+// Sparing says how many of the values that flowed before an explosion a rule can name.
+type Sparing uint8
+
+// From best to worst. Their numbers are stored with findings.
+const (
+	SparesAll Sparing = iota
+	// SparesSampled has those of a sample, which may have missed a rare one.
+	SparesSampled
+	// SparesNone is for too many.
+	SparesNone
+)
+
 // Explosion is what the rules have to stop.
 type Explosion struct {
 	// Name begins the name of each rule. Tenants is nil for all.
@@ -56,9 +68,9 @@ type Explosion struct {
 	Labels    []string
 	OfTargets bool
 	// Established holds, for each of Labels, the values of the series in the scope that flowed
-	// before. It is empty if there are none, or if they are TooMany to spell out.
+	// before. It is empty if there are none, or too many to spell out.
 	Established []Matcher
-	TooMany     bool
+	Spares      Sparing
 	// OldValues is how many values of Labels, or how many names, there were before.
 	OldValues int
 	// Flowing counts the series of its metrics that are forwarded and still being sent.
@@ -120,14 +132,19 @@ func For(e Explosion) Suggestion {
 	}
 
 	// Without the established bounds, a rule that drops the new ones would drop all.
-	e.TooMany = e.TooMany || slices.ContainsFunc(e.Labels, func(l string) bool { return e.isBound(l) && len(e.established(l)) == 0 })
+	if slices.ContainsFunc(e.Labels, func(l string) bool { return e.isBound(l) && len(e.established(l)) == 0 }) {
+		e.Spares = SparesNone
+	}
 	rewrite, limit := e.rewrite(), e.limitValues()
 	s := rewrite.suggestion()
-	if e.TooMany && rewrite.dropsData() {
+	if e.Spares == SparesNone && rewrite.dropsData() {
 		s = limit.suggestion()
-	} else if e.TooMany {
-		s.Effect += " That includes the series from before the explosion, which have too many values to spell out."
-		s.Unattended, s.Merging = limit.String(), limit.String()
+	} else if e.Spares != SparesAll {
+		s.Effect += map[Sparing]string{
+			SparesSampled: " The values that it spares come from a sample, so it may include a rare one from before the explosion.",
+			SparesNone:    " That includes the series from before the explosion, which have too many values to spell out.",
+		}[e.Spares]
+		s.Unattended, s.Merging = limit.String(), limit.merging.String()
 		s.Alternatives = append(s.Alternatives, limit.alternative("limit"))
 	}
 	for _, as := range e.waysToMerge() {

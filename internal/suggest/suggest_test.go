@@ -61,7 +61,7 @@ func TestWhatTheRuleMakesOfEachSeries(t *testing.T) {
 			false, map[string]string{`a_bucket{le="2"}`: "limited"},
 		},
 		"gauges with too many old values": {
-			Explosion{Metrics: []Metric{gauge}, Labels: []string{"user"}, TooMany: true},
+			Explosion{Metrics: []Metric{gauge}, Labels: []string{"user"}, Spares: SparesNone},
 			false, map[string]string{`a_bytes{user="1"}`: "limited"},
 		},
 		"targets": {

@@ -28,7 +28,7 @@ type shape struct {
 
 var num = strconv.Itoa
 
-func hex(n int) string { return fmt.Sprintf("%012x", uint64(n+1)*0x9e3779b97f4a7c15>>16) }
+func hex(n int) string { return strconv.FormatUint(1<<48|uint64(n+1)*0x9e3779b97f4a7c15>>16, 16)[1:] }
 
 // requests is a steady counter of 6 series a pod.
 func requests(emit emitSeries, name, job string, pods int) {

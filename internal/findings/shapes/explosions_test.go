@@ -13,10 +13,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/prometheus/model/labels"
+
 	"github.com/cardguard/cardguard/internal/promtest"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/remotewrite"
+	"github.com/cardguard/cardguard/series"
 )
 
 var (
@@ -142,8 +145,7 @@ func (tr *trial) fail(kind, format string, args ...any) {
 
 // next sends one scrape, lets its interval pass, and returns the findings.
 func (tr *trial) next() []report.Finding {
-	b := tr.expose()
-	if tr.backlog = append(tr.backlog, slices.Clone(b.Encode(remotewrite.V1).Snappy)); !tr.held {
+	if tr.backlog = append(tr.backlog, slices.Clone(tr.expose())); !tr.held {
 		sending := min(len(tr.backlog), 8)
 		for _, body := range tr.backlog[:sending] {
 			if answer := tr.send(body); !answer.OK() {
@@ -356,12 +358,31 @@ func (tr *trial) wantFixed() {
 	tr.tap.open = true
 	tr.watch()
 	tr.tap.open = false
+	stored := tr.storedNames()
 	for _, s := range tr.sent {
-		if name := s.labels.String(); s.isOutside && tr.circumstance != limited && len(tr.tap.Select(tr, name)) == 0 {
+		if !s.isOutside || tr.circumstance == limited {
+			continue
+		}
+		if name := s.labels.String(); !stored[name] {
 			e, _ := tr.guard.Explain("", name)
 			tr.fail("touched", "%s: %+v, with\n%s", name, e, tr.truths[0].found.Rule)
 		}
 	}
+}
+
+// storedNames returns the series that the storage has, as text.
+func (tr *trial) storedNames() map[string]bool {
+	names := map[string]bool{}
+	for _, s := range tr.tap.Select(tr, `{__name__=~".+"}`) {
+		names[nameOf(s.Labels)] = true
+	}
+	return names
+}
+
+func nameOf(stored labels.Labels) string {
+	var ls series.Labels
+	stored.Range(func(l labels.Label) { ls = append(ls, series.Label{Name: l.Name, Value: l.Value}) })
+	return ls.String()
 }
 
 // mostLeft returns the series that a rule may leave. A limit lets those stay that were flowing.

@@ -5,9 +5,11 @@ import "slices"
 // pods emits 20 series for each of some pods of a job.
 func (s *scene) pods(job, generation string, first, end int, more ...string) {
 	for pod := first; pod < end; pod++ {
-		for i := range 20 {
-			s.outside("app_"+[]string{"calls_total", "heap_bytes"}[i%2],
-				append([]string{"job", job, "pod", job + generation + num(pod), "instance", job + generation + ":" + num(pod), "area", num(i / 2)}, more...)...)
+		name, instance := job+generation+num(pod), job+generation+":"+num(pod)
+		for i := range 10 {
+			labels := append([]string{"job", job, "pod", name, "instance", instance, "area", num(i)}, more...)
+			s.outside("app_calls_total", labels...)
+			s.outside("app_heap_bytes", labels...)
 		}
 	}
 }

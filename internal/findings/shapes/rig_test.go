@@ -25,6 +25,7 @@ const (
 type rig struct {
 	*testing.T
 	guard   *guard.Guard
+	decoder *remotewrite.Decoder
 	options guard.Options
 	files   []policy.File
 	now     time.Time
@@ -56,6 +57,7 @@ func (r *rig) open() {
 	var err error
 	r.guard, err = guard.Open(r.options)
 	r.check(err)
+	r.decoder = remotewrite.NewDecoder(remotewrite.Options{Hasher: r.guard.Hasher(), ReplicaLabels: r.options.ReplicaLabels})
 }
 
 func (r *rig) close() { r.check(r.guard.Close(context.Background())) }
@@ -91,8 +93,7 @@ func (r *rig) wait(d time.Duration) {
 }
 
 func (r *rig) send(body []byte) remotewrite.Answer {
-	decoder := remotewrite.NewDecoder(remotewrite.Options{Hasher: r.guard.Hasher(), ReplicaLabels: r.options.ReplicaLabels})
-	req, err := decoder.Decode(body, remotewrite.Format{Version: remotewrite.V1})
+	req, err := r.decoder.Decode(body, remotewrite.Format{Version: remotewrite.V1})
 	r.check(err)
 	defer req.Release()
 	return r.guard.Write(context.Background(), req, upstream.Sender{})

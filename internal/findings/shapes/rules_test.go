@@ -2,6 +2,7 @@ package shapes
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"testing"
@@ -219,5 +220,99 @@ func TestSeriesAfterIsWhatTheRuleLeavesOfALargeExplosion(t *testing.T) {
 		if f := tr.next()[0]; f.SeriesAfter < left*95/100 || f.SeriesAfter > left*105/100 {
 			t.Errorf("at %.2f, %d series are expected, and %d would be left", tr.age, f.SeriesAfter, left)
 		}
+	}
+}
+
+// pages emits a series for each of some paths of a job.
+func pages(emit emitSeries, job string, n int, path func(i int) string) {
+	for i := range n {
+		emit("pages_total", "job", job, "path", path(i))
+	}
+}
+
+func item(i int) string { return "/item/" + hex(i) }
+
+func word(i int) string { return "/" + strings.Map(func(r rune) rune { return 'k' + r%16 }, hex(i)) }
+
+func TestAutopilotSparesWhatFlowedBefore(t *testing.T) {
+	// late adds healthy paths some windows before the explosion.
+	late := func(before float64, n int, healthy, exploding func(int) string) func(*scene) {
+		return func(s *scene) {
+			if pages(s.outside, "web", 30, func(i int) string { return "/page" + num(i) }); s.age >= -before {
+				pages(s.outside, "web", n, func(i int) string { return healthy(1e6 + i) })
+			}
+			pages(s.inside, "web", s.kept(3000), exploding)
+		}
+	}
+	for name, traffic := range map[string]func(*scene){
+		"a few values, 4 minutes before":              late(0.2, 3, word, item),
+		"a few values, a scrape before":               late(0.025, 3, word, item),
+		"values in the explosion's first scrape":      late(-0.001, 20, word, item),
+		"a step that passes for its growth":           late(0.05, 100, word, item),
+		"values like its own, before a pause":         late(0.1, 100, item, item),
+		"values without a form, just before":          late(0.025, 3, word, word),
+		"a step of values without a form, and a lull": late(0.1, 100, word, word),
+		"a step of too many values":                   late(0.1, 300, word, item),
+		"a metric that is 3 minutes older": func(s *scene) {
+			if s.age >= -0.15 {
+				pages(s.outside, "web", 30, word)
+			}
+			pages(s.inside, "web", s.kept(3000), item)
+		},
+		"steady values among many that came once": func(s *scene) {
+			pages(s.outside, "web", 10, word)
+			if s.age < -0.6 && s.age > -1.2 {
+				pages(s.inside, "web", 3, func(i int) string { return item(1e6 + 3*s.scrape + i) })
+			}
+			pages(s.inside, "web", s.kept(3000), item)
+		},
+		"an explosion that is older than the guard": func(s *scene) {
+			pages(s.outside, "web", 30, word)
+			pages(s.inside, "web", 75*s.scrape, item)
+		},
+		"churn without a form that is older than the guard": func(s *scene) {
+			pages(s.outside, "web", 30, word)
+			pages(s.inside, "web", 75, func(i int) string { return word(100 + 75*s.scrape + i) })
+		},
+		"rare values of a large metric": func(s *scene) {
+			for pod := range 9000 {
+				s.outside("pages_total", "job", "web", "pod", num(pod/3), "path", word(pod%3))
+			}
+			pages(s.outside, "web", 2, func(i int) string { return word(10 + i) })
+			pages(s.inside, "web", s.kept(16000), item)
+		},
+		"many values in a job that it spreads to": func(s *scene) {
+			pages(s.outside, "web", 30, word)
+			pages(s.outside, "cms", 300, word)
+			pages(s.inside, "web", s.kept(3000), item)
+			pages(s.inside, "cms", max(s.kept(3000)-2400, 0), item)
+		},
+		"many names like its own": func(s *scene) {
+			for i := range 600 + s.kept(3000) {
+				[]emitSeries{s.outside, s.inside}[min(i/600, 1)]("pages_" + num(i) + "_total")
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tr := newTrial(t, shape{traffic: traffic}, unattended, scene{random: rand.New(rand.NewPCG(1, 2)), perWindow: 40})
+			for len(tr.next()) == 0 && tr.age < 2 {
+			}
+			tr.play(0.9)
+			tr.tap.open = true
+			listed := tr.next()
+			if len(listed) == 0 || slices.ContainsFunc(listed, func(f report.Finding) bool { return !f.Autopilot }) {
+				t.Fatalf("the findings are %+v", listed)
+			}
+			stored := tr.storedNames()
+			for _, s := range tr.sent {
+				if s.isOutside && !stored[s.labels.String()] {
+					t.Fatalf("%s is missing under\n%s", s.labels, listed[len(listed)-1].AutopilotRule)
+				}
+			}
+			if newest := tr.sent[len(tr.sent)-1].labels.String(); stored[newest] {
+				t.Errorf("%s is stored under\n%s", newest, listed[0].AutopilotRule)
+			}
+		})
 	}
 }

@@ -136,12 +136,7 @@ func namesIn(stored promql.Matrix, c *truth) (names []string) {
 func (tr *trial) wantUnchanged(stored promql.Matrix, from, deployed time.Time, newPodsMayWait bool) {
 	results := map[string][]promql.FPoint{}
 	for _, s := range stored {
-		var ls series.Labels
-		for name, value := range s.Metric.Map() {
-			ls = append(ls, series.Label{Name: name, Value: value})
-		}
-		ls.Sort()
-		results[ls.String()] = s.Floats
+		results[nameOf(s.Metric)] = s.Floats
 	}
 	for _, s := range tr.known {
 		name := s.labels.String()
