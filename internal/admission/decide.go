@@ -68,18 +68,9 @@ func (d *decider) decideRest() {
 }
 
 func (d *decider) decideAll(kind missKind) {
-	const atOnce = 32
 	b := d.batch
-	for rest := b.Misses; len(rest) > 0; {
-		misses, ids := make([]*Miss, 0, atOnce), make([]uint64, 0, atOnce)
-		for ; len(rest) > 0 && len(ids) < atOnce; rest = rest[1:] {
-			if m := &rest[0]; m.kind == kind && !b.Classes[m.Entry].exists() {
-				misses, ids = append(misses, m), append(ids, uint64(m.ID))
-			}
-		}
-		d.index.sources.IDs.Prefetch(ids)
-		d.index.outputs.IDs.Prefetch(ids)
-		for _, m := range misses {
+	for i := range b.Misses {
+		if m := &b.Misses[i]; m.kind == kind && !b.Classes[m.Entry].exists() {
 			b.Classes[m.Entry] = d.decideMiss(m)
 		}
 	}

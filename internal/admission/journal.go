@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"bytes"
 	"sync"
 	"sync/atomic"
 
@@ -53,6 +52,9 @@ type snapshot struct {
 	encoder
 	standAlone bool
 	emit       func(record []byte)
+	// data has the records of a piece, and ends where each ends.
+	data []byte
+	ends []int
 	// collections is how often slots had been freed when the last piece was built.
 	collections uint64
 }
@@ -62,12 +64,13 @@ const maxRecordBytes = 64 << 10
 
 // piece runs fill under the read lock. fill calls cut where a record may end.
 func (s *snapshot) piece(fill func(cut func())) {
-	var records [][]byte
+	s.data, s.ends = s.data[:0], s.ends[:0]
 	end := func() {
 		if !s.complete(s.env.now) {
 			return
 		}
-		records = append(records, bytes.Clone(s.Data()))
+		s.data = append(s.data, s.Data()...)
+		s.ends = append(s.ends, len(s.data))
 		s.Reset()
 		if s.standAlone {
 			s.forgetDefinitions()
@@ -87,14 +90,16 @@ func (s *snapshot) piece(fill func(cut func())) {
 	})
 	end()
 	s.mu.RUnlock()
-	for _, record := range records {
-		s.emit(record)
+	start := 0
+	for _, end := range s.ends {
+		s.emit(s.data[start:end])
+		start = end
 	}
 }
 
 // Save emits records from which Load rebuilds the controller, if the journal's records
 // since the start of Save follow them. Writes go on meanwhile. Records that
-// standAlone are larger, but may be mixed with those of other guards.
+// standAlone are larger, but may be mixed with those of other guards. emit must not keep the record.
 func (c *Controller) Save(standAlone bool, emit func(record []byte)) {
 	s, x, h := snapshot{Controller: c, standAlone: standAlone, emit: emit}, &c.index, &c.histograms
 	s.piece(func(func()) {

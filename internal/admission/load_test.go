@@ -81,7 +81,7 @@ func FuzzLoad(f *testing.F) {
 	r.scrapeSome()
 	r.join()
 	r.scrapeSome()
-	r.guards[0].Save(true, func(record []byte) { r.guards[0].disk = append(r.guards[0].disk, record) })
+	r.guards[0].Save(true, func(record []byte) { r.guards[0].disk = append(r.guards[0].disk, slices.Clone(record)) })
 	for _, record := range r.guards[0].disk {
 		f.Add(record)
 	}

@@ -106,7 +106,7 @@ func (r *rig) crash(rules ...string) {
 func (r *rig) restart(rules ...string) {
 	for _, g := range r.guards {
 		g.disk = nil
-		g.Save(false, func(record []byte) { g.disk = append(g.disk, record) })
+		g.Save(false, func(record []byte) { g.disk = append(g.disk, slices.Clone(record)) })
 	}
 	r.crash(rules...)
 }

@@ -80,13 +80,17 @@ func (l *LeftOut) Notes() Notes {
 // Done ends a write.
 func (n *Notes) Done() { n.l.mu.Unlock() }
 
+func (n *Notes) teamOf(name string) *team {
+	if n.team == nil || name != n.cause.Team {
+		n.team, n.cause.Team = n.l.teamOf(hash(name)), name
+	}
+	return n.team
+}
+
 // Add notes a series, which must be done in every slice in which it is offered.
 // It reports whether the series is wanted as an example.
 func (n *Notes) Add(id series.ID, cause Cause) (wanted bool) {
-	if n.team == nil || cause.Team != n.cause.Team {
-		n.team = n.l.teamOf(hash(cause.Team))
-	}
-	l, t := n.l, n.team
+	l, t := n.l, n.teamOf(cause.Team)
 	// The name of a dropped series' team may be a value that the rewrite removes.
 	if n.cause = cause; cause.Refused && !t.named {
 		t.name, t.named = cause.Team, true

@@ -14,28 +14,26 @@ import (
 
 // Observe notes the series of a write that were dropped or refused. It reads the labels of a few, as examples.
 func (l *LeftOut) Observe(b *admission.Batch) {
-	isLeftOut := func(m admission.Miss) bool {
+	isLeftOut := func(m *admission.Miss) bool {
 		class := b.Classes[m.Entry]
 		return class.Action == admission.Drop && !m.Counted && class != admission.Relayed
 	}
-	first := slices.IndexFunc(b.Misses, isLeftOut)
-	if first < 0 {
+	first := 0
+	for first < len(b.Misses) && !isLeftOut(&b.Misses[first]) {
+		first++
+	}
+	if first == len(b.Misses) {
 		return
 	}
 	notes := l.Notes()
 	defer notes.Done()
-	var class admission.Class
-	var cause Cause
-	for _, m := range b.Misses[first:] {
-		if !isLeftOut(m) {
+	for i := range b.Misses[first:] {
+		m := &b.Misses[first+i]
+		class := b.Classes[m.Entry]
+		if !isLeftOut(m) || notes.teamOf(class.Team()).passesOver(m.ID) {
 			continue
 		}
-		if class != b.Classes[m.Entry] {
-			class = b.Classes[m.Entry]
-			cause = Cause{Team: class.Team(), Metric: class.Metric(), Rule: class.Rule, Refused: class.Refused}
-		} else if notes.team.passesOver(m.ID) {
-			continue
-		}
+		cause := Cause{Team: class.Team(), Metric: class.Metric(), Rule: class.Rule, Refused: class.Refused}
 		if !notes.Add(m.ID, cause) || class.AllHidden || cause.Metric == "" {
 			continue
 		}
