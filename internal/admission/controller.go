@@ -89,7 +89,7 @@ type ruleSet struct {
 	rollouts bool
 	// triesRewrites is true if a rewrite is a dry run.
 	triesRewrites bool
-	// reads names, in order, the labels that decide a series' group.
+	// reads names, in order, the labels that decide a series' group, and the size of a histogram.
 	reads       []string
 	readsDigest uint64
 }
@@ -110,7 +110,7 @@ func (c *Controller) ShareJournal() { c.env.clustered = true }
 // SetRules takes a planner, and the digest of its rules files. Each known series is
 // planned again at its next sample, and until then keeps the places that it has.
 func (c *Controller) SetRules(planner *policy.Planner, digest uint64) {
-	rules := ruleSet{Planner: planner, digest: series.Mix(digest, uint64(len(planner.Rules()))), reads: []string{series.NameLabel, c.env.TeamLabel}}
+	rules := ruleSet{Planner: planner, digest: series.Mix(digest, uint64(len(planner.Rules()))), reads: []string{series.NameLabel, c.env.TeamLabel, "job"}}
 	for _, rule := range planner.Rules() {
 		rules.mayCoincide = rules.mayCoincide || rule.ChangesLabels()
 		rules.triesRewrites = rules.triesRewrites || rule.Kind == policy.Rewrite && rule.DryRun

@@ -244,3 +244,17 @@ func TestAHistogramWithFewerBucketsThanOthersGivesRoomBack(t *testing.T) {
 		r.wantCount(r.scrape(both, users(1, 9)), 20)
 	})
 }
+
+func TestTheBucketsOfAnotherJobCostNoRoom(t *testing.T) {
+	of := func(job string, first, last, parts int) []string {
+		names := partsOf("latency", first, last, parts)
+		for i := range names {
+			names[i] = strings.Replace(names[i], "{", `{job="`+job+`",`, 1)
+		}
+		return names
+	}
+	eachRig(t, limitOf(3*30+10*5), func(r *rig) {
+		r.scrape(of("a", 1, 3, 30), of("b", 1, 3, 5))
+		r.wantCount(r.scrape(spread(of("b", 1, 10, 5), 3, byHash())...), 10*5)
+	})
+}

@@ -39,10 +39,10 @@ func newHistograms(e *env) histograms {
 // family is the histogram or summary of a series that is being decided.
 type family struct {
 	id series.ID
-	// name is the term of the family's name, and part the same for this part of every family.
-	name, part uint64
-	kind       series.PartKind
-	traits     traits
+	// name and job are terms. part is the same for this part of every family.
+	name, job, part uint64
+	kind            series.PartKind
+	traits          traits
 	// budgetsKey tells apart the reservations of one family in different budgets. It is 0 if no budget needs one.
 	budgetsKey uint64
 	timestamp  int64
@@ -66,7 +66,8 @@ func familyID(part series.ID, t *terms, name uint64) series.ID {
 
 // describe fills in what follows from the id and the terms of a part.
 func (h *histograms) describe(f *family, id series.ID, t *terms, kind series.PartKind, name uint64) {
-	f.id, f.name, f.kind, f.part, f.traits = familyID(id, t, name), name, kind, t[boundLabel]+uint64(kind), traitsOf[kind]
+	f.id, f.name, f.job = familyID(id, t, name), name, t[jobLabel]
+	f.kind, f.part, f.traits = kind, t[boundLabel]+uint64(kind), traitsOf[kind]
 	if kind == series.Bucket && t[boundLabel] == h.lastBucket {
 		f.traits |= hasLastBucket
 	}

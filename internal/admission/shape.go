@@ -15,7 +15,7 @@ const (
 	partBytes  = 40
 )
 
-// shape is what is known of the parts of one metric's families, within one set of budgets.
+// shape is what is known of the parts of one metric's families, within one job and set of budgets.
 type shape struct {
 	key uint64
 	// name and budgetsKey are those of its families.
@@ -114,7 +114,7 @@ func (s *scrapes) hasEnded(timestamp int64, request uint32) bool {
 	return s.later >= lastToWaitFor || s.later > 0 && (s.seen&hasBucket == 0 || s.seen.lacks() == 0)
 }
 
-func (f *family) shapeKey() uint64 { return series.Mix(f.budgetsKey, f.name) }
+func (f *family) shapeKey() uint64 { return series.Mix(f.budgetsKey+f.job, f.name) }
 
 // ensureShape returns nil if there is no memory for a new shape.
 func (h *histograms) ensureShape(key uint64) *shape {
@@ -146,7 +146,7 @@ func (h *histograms) learn(f *family) {
 	}
 	switch {
 	case s.known:
-	case f.key() == s.probe && s.scrapes.hasEnded(f.timestamp, h.request), f.flowing && s.scrapes.seen.lacks() == 0:
+	case f.key() == s.probe && s.scrapes.hasEnded(f.timestamp, h.request):
 		h.shapeIsKnown(s, !f.flowing)
 	case !s.isSettled() || !s.isCertain():
 		h.survey(s)

@@ -19,7 +19,7 @@ const (
 	boundLabel
 
 	roleMask = 7
-	// isRead is added for a label that a limit reads, or that names the metric or the team.
+	// isRead is added for a label that a limit reads, or that names the metric, the job or the team.
 	isRead = 8
 )
 
