@@ -50,7 +50,7 @@ func (k *closer) closeSlot(g *group, s *slot) {
 		k.settleSpelling(g)
 	}
 	if isFirst && g.isDelta() {
-		g.emitZero(g.zeroTime(s.timestamp, c), &k.out)
+		k.emitZero(g, s)
 	}
 	g.addSlot(s, c)
 	if g.key.replica != 0 && g.output.groups.sibling != nil {
@@ -86,7 +86,11 @@ func (k *closer) start(g *group, s *slot) bool {
 	}
 	switch {
 	case g.is(groupResumes) && g.cursor == never:
-		g.skipToCurrentSources(&k.clock)
+		if s.start < k.startedAt-g.width(&k.clock) && g.hasOtherSender() {
+			g.cursor = k.startedAt // the other may have had these labels until then
+		} else {
+			g.skipToCurrentSources(&k.clock)
+		}
 		g.columns.observe((*metrictype.Evidence).AddUnknownPast)
 	case g.movedAt != never || g.cursor != g.floor:
 		// Its sources have joined it one by one.

@@ -1,6 +1,11 @@
 package merge
 
-import "github.com/cardguard/cardguard/series"
+import (
+	"cmp"
+	"math"
+
+	"github.com/cardguard/cardguard/series"
+)
 
 // deltas remembers which delta samples have been counted lately, so that a repeated export counts once.
 type deltas struct {
@@ -46,4 +51,36 @@ func (f *filler) placeDelta(g *group, r *row, s *series.Sample) bool {
 	isRemembered := s.Timestamp > max(last-f.clock.slice, f.deltas.since)
 	s.Timestamp = last + 1
 	return isRemembered
+}
+
+// noteFirstDelta keeps what [closer.emitZero] needs.
+func (g *group) noteFirstDelta(b *Batch, s *Source, c *clock) {
+	if start := b.StartTimestamp(s.Entry); start > 0 {
+		g.deltaSpan = max(g.deltaSpan, int32(min(max(b.firstTimestamp(s)-start, 0), c.slice, math.MaxInt32)))
+	}
+	if s.removes || s.Shared {
+		g.flags |= groupHasOthers
+	}
+}
+
+// emitZero begins a series of deltas with 0 at the start of the first, or PromQL would miss that one.
+func (k *closer) emitZero(g *group, s *slot) {
+	// The storage may have a total up to this time, and a 0 before that would be a false reset.
+	span, stored := int64(g.deltaSpan), g.cursor
+	if g.is(groupResumes) && g.floor == never && (span == 0 || g.is(groupHasOthers)) {
+		stored = min(k.startedAt, s.timestamp-2)
+	}
+	at := max(min(s.timestamp-cmp.Or(span, g.width(&k.clock)), s.timestamp-2), stored) + 1
+	if at >= s.timestamp {
+		return
+	}
+	// Where the 0 can't be early enough, the delta comes later, or irate would read it as a spike.
+	s.timestamp = max(s.timestamp, at+min(span, aheadTolerance)/2)
+	for i := range g.columns.list {
+		var extra *Extra
+		if h := g.rows.nativeOf(g.rows.list[len(g.rows.list)-1].first); h != nil {
+			extra = &Extra{Histogram: emptyLike(h)}
+		}
+		k.out.add(g.columns.list[i].series, at, 0, extra)
+	}
 }

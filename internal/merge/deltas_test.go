@@ -24,6 +24,31 @@ func TestTheZeroBeforeAFirstDeltaMakesNoPeak(t *testing.T) {
 	}
 }
 
+func TestAFirstDeltaMakesNoPeakInAGuardWithoutState(t *testing.T) {
+	// A series that no other leads to has its 0 at the delta's start, and any other only after the guard's.
+	for selector, steepest := range map[string]float64{"sent_total": 1, `sent_total{user="a"}`: 2} {
+		r := newRig(t)
+		r.restart()
+		started := r.now.UnixMilli()
+		for range 4 {
+			e := r.at(60, "%s", selector)
+			e.delta, e.start = true, r.now.Add(-time.Minute).UnixMilli()
+			r.write(e)
+			r.wait(time.Minute)
+		}
+		r.wantRises("sent_total", 240, 240, 60)
+		got := r.storage.series["sent_total"]
+		if earliest := started - map[float64]int64{1: 59_999, 2: 1}[steepest]; got[0].at != earliest {
+			t.Errorf("the 0 of %s is at %d, want %d", selector, got[0].at, earliest)
+		}
+		for i := 1; i < len(got); i++ {
+			if irate := 1000 * (got[i].value - got[i-1].value) / float64(got[i].at-got[i-1].at); irate > steepest+0.001 {
+				t.Errorf("%s has an irate of %v, want at most %v: %+v", selector, irate, steepest, got)
+			}
+		}
+	}
+}
+
 func TestDeltasAddUpAndARepeatedOneCountsOnce(t *testing.T) {
 	r := newRig(t)
 	r.wait(scrape)

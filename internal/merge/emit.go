@@ -33,26 +33,6 @@ func (g *group) emit(timestamp int64, c *clock, out *outbox) {
 	g.journal(out)
 }
 
-// zeroTime is a scrape before the first delta, or irate would read that as a rise within a millisecond.
-// Where the storage may have an unknown total, a 0 before its last sample would be a false reset.
-func (g *group) zeroTime(first int64, c *clock) int64 {
-	if g.is(groupResumes) && g.floor == never {
-		return first - 1
-	}
-	return min(max(first-g.width(c), g.cursor+1), first-1)
-}
-
-// emitZero begins a series of deltas with 0, or PromQL would miss the first, or read it against an older total.
-func (g *group) emitZero(timestamp int64, out *outbox) {
-	for i := 0; i < len(g.columns.list) && timestamp > g.cursor; i++ {
-		var extra *Extra
-		if h := g.rows.nativeOf(g.rows.list[len(g.rows.list)-1].first); h != nil {
-			extra = &Extra{Histogram: emptyLike(h)}
-		}
-		out.add(g.columns.list[i].series, timestamp, 0, extra)
-	}
-}
-
 // journal notes that the output is merged, and how far the storage may have it.
 func (g *group) journal(out *outbox) {
 	g.output.merged = true

@@ -67,6 +67,9 @@ func (f *filler) takeSamples(b *Batch, s *Source, r *row, column int) (isTaken b
 	r.flags &^= rowDelta
 	if entry.Delta {
 		r.flags |= rowDelta
+		if !g.is(groupStarted) {
+			g.noteFirstDelta(b, s, &f.clock)
+		}
 	}
 	take := func(sample series.Sample, h *histogram.FloatHistogram) {
 		switch {

@@ -35,6 +35,8 @@ type group struct {
 	born, heard, emitted instant
 	// interval is the shortest scrape interval among its sources, or 0 while that is unknown.
 	interval int32
+	// deltaSpan is the time over which its first delta built up, or 0 if that is unknown.
+	deltaSpan int32
 	// taken counts the values since the last slot closed, and checkAt is how many are likely to close the next.
 	taken, checkAt int32
 	// inFlight counts the sources that have been routed here, and not yet committed.
@@ -65,6 +67,7 @@ const (
 	groupLoaded                           // it was loaded, and no sender has taken it up
 	groupResumes                          // it may go on from a group that is lost
 	groupUnsettled                        // it has a column whose spelling is not settled
+	groupHasOthers                        // other series than its sources so far may lead to its labels
 	groupGone
 	mixedRules   // its sources come under different rules, which may leave them different parts
 	mixedBuckets // its sources have different buckets

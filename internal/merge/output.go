@@ -13,7 +13,7 @@ import (
 
 // Series is a series that the aggregator emits. It borrows nothing.
 type Series struct {
-	// ID is the same for the same labels, also after a restart. See also [Series.Shard].
+	// ID is the same for the same labels, also after a restart. Its high half is its family.
 	ID uint64
 	// Credentials are those of its sources' sender.
 	Credentials uint64
@@ -28,11 +28,8 @@ type Series struct {
 	bytes int32
 }
 
-// The first shardBits of an ID are those of its family.
-const shardBits = 12
-
-// Shard is the same for the parts of a histogram, so that they travel together.
-func (s *Series) Shard(shards int) int { return int(s.ID>>(64-shardBits)) * shards >> shardBits }
+// Family is the same for the parts of a histogram, which must reach the storage together.
+func (s *Series) Family() uint32 { return uint32(s.ID >> 32) }
 
 // AppendLabels appends the series' labels to dst.
 func (s *Series) AppendLabels(dst series.Labels) series.Labels {
@@ -187,6 +184,6 @@ func (c *labelCache) newSeries(h series.Hasher, ls series.Labels) *Series {
 	if part := series.PartOf(ls); part.Kind != series.NotAPart {
 		family = h.FamilyID(family, ls, part)
 	}
-	s.ID, s.bytes = s.ID>>shardBits|family.Mixed()>>(64-shardBits)<<(64-shardBits), int32(bytes)
+	s.ID, s.bytes = family.Mixed()<<32|s.ID>>32, int32(bytes)
 	return s
 }

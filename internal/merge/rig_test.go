@@ -142,6 +142,8 @@ type entry struct {
 	histograms []series.Histogram
 	exemplars  []series.Exemplar
 	delta      bool
+	// start is that of a delta.
+	start int64
 }
 
 // rig stands in for the guard, with one rule that drops the label user.
@@ -288,9 +290,17 @@ type write struct {
 	from    upstream.Sender
 }
 
+type withStarts struct {
+	series.Reader
+	entries []entry
+}
+
+func (r withStarts) StartTimestamp(i int) int64 { return r.entries[i].start }
+
 func (r *rig) batchOf(entries ...entry) *write {
 	w := &write{request: requestOf(r.t, entries), from: r.from}
 	w.Batch = merge.Batch{Batch: w.request.Batch(), Credentials: r.from.Credentials}
+	w.Reader = withStarts{w.Reader, entries}
 	for i, e := range entries {
 		source := merge.Source{Entry: i, Class: &merge.Class{Metric: e.labels.Metric(), Shared: r.shared}}
 		if e.labels.Get("user") != "" {

@@ -113,6 +113,17 @@ func (g *group) chooseNumber(least uint16, plainIsTaken bool, c *clock, draining
 	return number, nil, true
 }
 
+// hasOtherSender reports whether a sibling with other credentials has been on time.
+func (g *group) hasOtherSender() bool {
+	for other := range g.output.all() {
+		isOnTime := func(r row) bool { return other.rows.newest(&r) >= other.bornAt-sendDeadline }
+		if other != g && other.key.replica == g.key.replica && slices.ContainsFunc(other.rows.list, isOnTime) {
+			return true
+		}
+	}
+	return false
+}
+
 // isSuperseded reports whether a group's sender renewed its credentials before a whole scrape had come.
 func (g *group) isSuperseded(c *clock) bool {
 	for other := range g.output.all() {

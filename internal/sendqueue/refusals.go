@@ -30,10 +30,10 @@ const (
 // one of them. They then go in requests of their own. It looks for them only with spare
 // requests, so that a storage which refuses much is not flooded. It is safe for concurrent use.
 type refusals struct {
-	mu    sync.Mutex
-	now   time.Time
-	spare float64
-	byID  map[uint64]lastRefusal
+	mu       sync.Mutex
+	now      time.Time
+	spare    float64
+	byFamily map[uint32]lastRefusal
 }
 
 type lastRefusal struct {
@@ -48,7 +48,7 @@ func (r *refusals) refill(now time.Time) {
 	defer r.mu.Unlock()
 	if now.Truncate(time.Minute) != r.now.Truncate(time.Minute) {
 		oldest := now.Add(-refusalLifetime).Unix()
-		maps.DeleteFunc(r.byID, func(_ uint64, last lastRefusal) bool { return last.at < oldest })
+		maps.DeleteFunc(r.byFamily, func(_ uint32, last lastRefusal) bool { return last.at < oldest })
 	}
 	r.spare, r.now = min(r.spare+now.Sub(r.now).Abs().Seconds(), maxSpareRequests), now
 }
@@ -78,7 +78,7 @@ func (r *refusals) classify(samples []merge.Sample) (runs []run) {
 	defer r.mu.Unlock()
 	first := 0
 	for i, sample := range samples {
-		key := shardKey{replica: sample.Series.Replica, lastAnswer: r.byID[sample.Series.ID].lastAnswer}
+		key := shardKey{replica: sample.Series.Replica, lastAnswer: r.byFamily[sample.Series.Family()].lastAnswer}
 		if i == 0 || key != runs[len(runs)-1].key {
 			first, runs = i, append(runs, run{key: key})
 		}
@@ -90,16 +90,16 @@ func (r *refusals) classify(samples []merge.Sample) (runs []run) {
 func (r *refusals) suspect(batch []merge.Sample, surely bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.byID == nil {
-		r.byID = map[uint64]lastRefusal{}
+	if r.byFamily == nil {
+		r.byFamily = map[uint32]lastRefusal{}
 	}
 	verdict := suspected
 	if surely {
 		verdict = refused
 	}
 	for _, sample := range batch {
-		if was, known := r.byID[sample.Series.ID]; known || len(r.byID) < maxRefusedSeries {
-			r.byID[sample.Series.ID] = lastRefusal{max(was.lastAnswer, verdict), r.now.Unix()}
+		if was, known := r.byFamily[sample.Series.Family()]; known || len(r.byFamily) < maxRefusedSeries {
+			r.byFamily[sample.Series.Family()] = lastRefusal{max(was.lastAnswer, verdict), r.now.Unix()}
 		}
 	}
 }
@@ -107,7 +107,7 @@ func (r *refusals) suspect(batch []merge.Sample, surely bool) {
 func (r *refusals) clear(batch []merge.Sample) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for i := 0; i < len(batch) && len(r.byID) > 0; i++ {
-		delete(r.byID, batch[i].Series.ID)
+	for i := 0; i < len(batch) && len(r.byFamily) > 0; i++ {
+		delete(r.byFamily, batch[i].Series.Family())
 	}
 }

@@ -52,6 +52,10 @@ type run struct {
 	samples []merge.Sample
 }
 
+func shardOf(s merge.Sample, shards int) int {
+	return int(uint64(s.Series.Family()) * uint64(shards) >> 32)
+}
+
 // shardsOf cuts samples into shards of about one batch each, which lie in the buffer.
 func shardsOf(samples []merge.Sample, refusals *refusals) (all []*shard, buffer []merge.Sample) {
 	// places says for each shard first how many samples it has, and then where its next one goes.
@@ -65,7 +69,7 @@ func shardsOf(samples []merge.Sample, refusals *refusals) (all []*shard, buffer 
 	for _, run := range runs {
 		counts := places[run.key]
 		for _, s := range run.samples {
-			counts[s.Series.Shard(len(counts))]++
+			counts[shardOf(s, len(counts))]++
 		}
 	}
 	buffer = slices.Grow(merge.SampleBuffer(), len(samples))
@@ -79,7 +83,7 @@ func shardsOf(samples []merge.Sample, refusals *refusals) (all []*shard, buffer 
 	for _, run := range runs {
 		next := places[run.key]
 		for _, s := range run.samples {
-			n := s.Series.Shard(len(next))
+			n := shardOf(s, len(next))
 			buffer[next[n]] = s
 			next[n]++
 		}
@@ -142,7 +146,7 @@ func (a *attempt) send(batch []merge.Sample, isRetry bool) {
 	switch {
 	case !refused:
 	case isAboutSeries(answer) && a.refusals.maySearch(a.lastAnswer):
-		slices.SortStableFunc(batch, func(x, y merge.Sample) int { return cmp.Compare(x.Series.ID, y.Series.ID) })
+		slices.SortStableFunc(batch, func(x, y merge.Sample) int { return cmp.Compare(x.Series.Family(), y.Series.Family()) })
 		a.split(batch, answer)
 	default:
 		a.giveUp(batch, answer, true)
@@ -169,11 +173,11 @@ func isAboutSeries(answer remotewrite.Answer) bool {
 
 // split looks for the bad samples of a batch that is known to have some, while there are spare requests.
 func (a *attempt) split(batch []merge.Sample, refusal remotewrite.Answer) {
-	if len(batch) == 1 || !a.maySplit() {
+	left, right := halve(batch)
+	if left == nil || !a.maySplit() {
 		a.giveUp(batch, refusal, true)
 		return
 	}
-	left, right := batch[:len(batch)/2], batch[len(batch)/2:]
 	if answer, refused := a.post(left); refused {
 		a.split(left, answer)
 		if !a.maySplit() {
@@ -181,11 +185,29 @@ func (a *attempt) split(batch []merge.Sample, refusal remotewrite.Answer) {
 		} else if answer, refused = a.post(right); refused {
 			a.split(right, answer)
 		}
-	} else if len(right) > 1 && a.unsent == nil {
+	} else if !isOneScrape(right) && a.unsent == nil {
 		a.split(right, refusal) // the bad one must be there
 	} else if answer, refused = a.post(right); refused {
 		a.giveUp(right, answer, true)
 	}
+}
+
+// halve cuts a batch near its middle, but not between the parts of a histogram's scrape. left is nil if it has only those.
+func halve(batch []merge.Sample) (left, right []merge.Sample) {
+	for distance := range len(batch)/2 + 1 {
+		for _, at := range [...]int{len(batch)/2 - distance, len(batch)/2 + distance} {
+			if at > 0 && at < len(batch) && !isOneScrape(batch[at-1:at+1]) {
+				return batch[:at], batch[at:]
+			}
+		}
+	}
+	return nil, batch
+}
+
+func isOneScrape(batch []merge.Sample) bool {
+	return !slices.ContainsFunc(batch, func(s merge.Sample) bool {
+		return s.Series.Family() != batch[0].Series.Family() || s.Timestamp != batch[0].Timestamp
+	})
 }
 
 // maySplit spends a spare request. After a failure none is needed, since post only keeps what it is given.
@@ -194,7 +216,7 @@ func (a *attempt) maySplit() bool { return a.unsent != nil || a.refusals.spend()
 // giveUp drops a batch, which with isBad is known to have a bad sample.
 func (a *attempt) giveUp(batch []merge.Sample, refusal remotewrite.Answer, isBad bool) {
 	if isAboutSeries(refusal) {
-		a.refusals.suspect(batch, isBad && len(batch) == 1)
+		a.refusals.suspect(batch, isBad && isOneScrape(batch))
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
