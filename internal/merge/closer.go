@@ -24,7 +24,7 @@ func (k *closer) closeSlots(g *group, draining bool) {
 		}
 		for g.rows.pending > 0 {
 			s := g.oldestSlot(c, draining)
-			if !g.isReady(&s, c) || !g.is(groupStarted) && !k.start(g, &s) {
+			if !s.isReady(g, c) || !g.is(groupStarted) && !k.start(g, &s) {
 				break
 			}
 			k.closeSlot(g, &s)
@@ -49,14 +49,14 @@ func (k *closer) closeSlot(g *group, s *slot) {
 	if g.is(groupUnsettled) {
 		k.settleSpelling(g)
 	}
-	if isFirst && g.isDelta() {
+	if isFirst && g.rows.isDelta() {
 		k.emitZero(g, s)
 	}
 	g.addSlot(s, c)
 	if g.key.replica != 0 && g.output.groups.sibling != nil {
 		g.followReplicas(s, isFirst, c)
 	}
-	if g.is(groupResumes) && g.lacksOldSource(s, isFirst, c) {
+	if g.is(groupResumes) && s.lacksOldSource(g, isFirst, c) {
 		g.cursor = s.timestamp
 		return
 	}
@@ -68,7 +68,7 @@ func (k *closer) closeSlot(g *group, s *slot) {
 
 // start prepares a group's first slot, which it may change. It reports whether that can close.
 func (k *closer) start(g *group, s *slot) bool {
-	if !s.draining && !g.isDelta() && k.seenJobs != nil {
+	if !s.draining && !g.rows.isDelta() && k.seenJobs != nil {
 		k.seenJobs[g.job] = true
 	}
 	if g.is(groupHeld) {
@@ -98,7 +98,7 @@ func (k *closer) start(g *group, s *slot) bool {
 	}
 	g.skipSplitScrape()
 	k.setTypes(g)
-	if g.wouldResumeBlindly(s, &k.clock) {
+	if s.wouldResumeBlindly(g, &k.clock) {
 		return false
 	}
 	for i := range g.columns.list {
@@ -233,7 +233,7 @@ func (k *closer) age(g *group) {
 			}
 		}
 		// A sender of deltas leaves out the series that are idle, so silence is no end.
-		if isSilent && !g.columns.isOwed() && !g.isDelta() {
+		if isSilent && !g.columns.isOwed() && !g.rows.isDelta() {
 			g.end(g.cursor+max(g.width(c)*9/10, 1), &k.out)
 		}
 	}

@@ -303,3 +303,10 @@ func (t *columns) restart() {
 		}
 	}
 }
+
+// isGauge goes by the last column, since a summary's first are quantiles.
+func (t *columns) isGauge() bool { return !t.list[len(t.list)-1].isCounter() }
+
+func (t *columns) mayBeEither() bool {
+	return slices.ContainsFunc(t.list, func(c column) bool { return c.mayBeEither() })
+}

@@ -89,11 +89,6 @@ func (g *group) size() int {
 	return groupBytes + g.rows.size() + g.columns.size()
 }
 
-// isDelta goes by the last row, since the first may be one that is only waited for.
-func (g *group) isDelta() bool {
-	return len(g.rows.list) > 0 && g.rows.list[len(g.rows.list)-1].is(rowDelta)
-}
-
 // width is the scrape interval, or a tick while that is unknown.
 func (g *group) width(c *clock) int64 {
 	if g.interval == 0 {
@@ -249,7 +244,7 @@ func (g *group) isWhole(r *row, id scrapeID, c *clock, draining bool) bool {
 	if !slices.ContainsFunc(values, isAbsent) || waited >= c.slice || r.is(rowDelta) {
 		return true
 	}
-	if g.hasValues(r) {
+	if g.rows.hasValues(r) {
 		for i, had := range g.rows.valuesOf(r.last) {
 			if isAbsent(values[i]) && !isAbsent(had) {
 				return false
@@ -268,11 +263,6 @@ func (g *group) isWhole(r *row, id scrapeID, c *clock, draining bool) bool {
 		}
 	}
 	return draining || waited >= g.grace(c)
-}
-
-// hasValues reports whether a row has any to rise from.
-func (g *group) hasValues(r *row) bool {
-	return r.last != 0 && slices.ContainsFunc(g.rows.valuesOf(r.last), func(v float64) bool { return !isAbsent(v) })
 }
 
 // isLive reports whether a row's last values still stand: until its stale marker, or a slice of silence.
@@ -302,7 +292,7 @@ func (g *group) add(r *row, id scrapeID, s *slot, c *clock) {
 	}
 
 	step := step{before: before, after: values, isDelta: r.is(rowDelta), counts: !s.isOvertaken && !g.mayHaveCounted(id)}
-	if !g.hasValues(r) {
+	if !g.rows.hasValues(r) {
 		step.before, step.counts = nil, r.is(rowContinued) && g.key.replica == 0 || step.counts && g.countsFirstValues(r, values, timestamp, c)
 	} else if span := timestamp - g.rows.at(r.last).timestamp; !s.isAhead(g.rows.at(id), c) {
 		// A rise that is late, or that built up during an absence, would be a spike in one slot.
@@ -323,7 +313,7 @@ func (g *group) add(r *row, id scrapeID, s *slot, c *clock) {
 // mayHaveCounted reports whether a scrape may be the retry of a request that a lost group took in. Retries come first.
 func (g *group) mayHaveCounted(id scrapeID) bool {
 	scrape := g.rows.at(id)
-	return scrape.timestamp <= g.floor && (int32(scrape.arrived-g.born) <= sendDeadline || g.isDelta())
+	return scrape.timestamp <= g.floor && (int32(scrape.arrived-g.born) <= sendDeadline || g.rows.isDelta())
 }
 
 // countsFirstValues reports whether a source is new, so that its first values are a rise.

@@ -338,3 +338,23 @@ func (t *rows) compact(expire func(*row) bool) {
 		}
 	}
 }
+
+// hasValues reports whether a row has any to rise from.
+func (t *rows) hasValues(r *row) bool {
+	return r.last != 0 && slices.ContainsFunc(t.valuesOf(r.last), func(v float64) bool { return !isAbsent(v) })
+}
+
+func (t *rows) hasPart(r *row, column int) bool {
+	return r.last != 0 && !isAbsent(t.valuesOf(r.last)[column]) || r.first != 0 && !isAbsent(t.valuesOf(r.first)[column])
+}
+
+// isDelta goes by the last row, since the first may be one that is only waited for.
+func (t *rows) isDelta() bool {
+	return len(t.list) > 0 && t.list[len(t.list)-1].is(rowDelta)
+}
+
+// sharesSource reports whether two groups have a source in common, going by a few.
+func (t *rows) sharesSource(other *rows) bool {
+	few := t.list[:min(len(t.list), fewRows)]
+	return slices.ContainsFunc(few, func(r row) bool { return other.find(r.member) != nil })
+}

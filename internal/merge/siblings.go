@@ -15,15 +15,9 @@ import (
 // may be different tenants of the storage, so they are never added together, or the same one.
 const SenderLabel = "cardguard_sender"
 
-// sharesSource reports whether two groups have a source in common, going by a few.
-func (g *group) sharesSource(other *group) bool {
-	few := g.rows.list[:min(len(g.rows.list), fewRows)]
-	return slices.ContainsFunc(few, func(r row) bool { return other.rows.find(r.member) != nil })
-}
-
 func (g *group) isReplicaOf(other *group) bool {
 	return g.is(groupStarted) && g.key.replica != other.key.replica && g.key.replica != 0 &&
-		(g.key.credentials == other.key.credentials || g.sharesSource(other))
+		(g.key.credentials == other.key.credentials || g.rows.sharesSource(&other.rows))
 }
 
 // followReplicas gives a group the totals that its replicas would have with the same samples. A storage that keeps
@@ -95,7 +89,7 @@ func (g *group) chooseNumber(least uint16, plainIsTaken bool, c *clock, draining
 	for other := range g.output.all() {
 		switch heardSince := int64(int32(other.heard - g.born)); {
 		case other == g, other.key.replica != g.key.replica, !other.is(groupStarted):
-		case g.is(groupStarted) || heardSince > max(g.width(c)/2, c.step()) || !other.is(groupLoaded) && !g.sharesSource(other):
+		case g.is(groupStarted) || heardSince > max(g.width(c)/2, c.step()) || !other.is(groupLoaded) && !g.rows.sharesSource(&other.rows):
 			taken = append(taken, other.number)
 		case !draining && c.since(g.born) < g.grace(c):
 			return 0, nil, false
@@ -128,7 +122,7 @@ func (g *group) hasOtherSender() bool {
 func (g *group) isSuperseded(c *clock) bool {
 	for other := range g.output.all() {
 		tookOver := other != g && other.key.replica == g.key.replica && int32(other.born-g.heard) >= 0 && other.interval != 0
-		if tookOver && g.interval == 0 && g.inFlight == 0 && !g.isDelta() && c.since(g.heard) > other.width(c) && g.sharesSource(other) {
+		if tookOver && g.interval == 0 && g.inFlight == 0 && !g.rows.isDelta() && c.since(g.heard) > other.width(c) && g.rows.sharesSource(&other.rows) {
 			return true
 		}
 	}

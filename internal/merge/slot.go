@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	"github.com/cardguard/cardguard/internal/metrictype"
-	"github.com/cardguard/cardguard/policy"
 )
 
 // slot is the oldest stretch of a group's sample time that is open. It takes the whole
@@ -77,7 +76,7 @@ func (g *group) oldestSlot(c *clock, draining bool) slot {
 	case newestLate <= g.cursor-width && !s.isMoving:
 		// All its sources lag, so its time goes on without them.
 		s.timestamp = g.cursor + min(max(c.since(g.emitted), width/2, 1), 3*width)
-	case g.isGauge():
+	case g.columns.isGauge():
 		s.timestamp = g.cursor + 1
 	default:
 		s.timestamp = g.cursor + max(width/2, 1)
@@ -85,22 +84,19 @@ func (g *group) oldestSlot(c *clock, draining bool) slot {
 	return s
 }
 
-// isGauge goes by the last column, since a summary's first are quantiles.
-func (g *group) isGauge() bool { return !g.columns.list[len(g.columns.list)-1].isCounter() }
-
 // isMovingAt reports whether a gauge's sources leave for other labels at a slot's start, or come from them. They do
 // so one by one, each with its stale marker, so the slots are narrow and close at once, or a sum over both would be wrong.
 func (g *group) isMovingAt(start int64, c *clock) bool {
 	if start == noScrape {
 		start = g.cursor - g.width(c)
 	}
-	return g.movedAt != never && start <= g.movedAt+1 && g.isGauge() && !g.is(groupHeld)
+	return g.movedAt != never && start <= g.movedAt+1 && g.columns.isGauge() && !g.is(groupHeld)
 }
 
 // correctsPassthrough reports whether a late scrape belongs with the one source's own
 // value that the storage has, which must then stand for no more than a millisecond.
 func (g *group) correctsPassthrough(timestamp int64, c *clock) bool {
-	return !g.is(groupStarted) && timestamp > max(g.floor, g.cursor-g.width(c)) && g.isGauge()
+	return !g.is(groupStarted) && timestamp > max(g.floor, g.cursor-g.width(c)) && g.columns.isGauge()
 }
 
 // followMostSources learns the group's interval, and returns the time after which a scrape
@@ -181,76 +177,6 @@ func (g *group) survey(r *row, s *slot, c *clock) (newestLate int64) {
 	return newestLate
 }
 
-// isReady decides whether a slot closes now. Nothing holds one for more than a slice.
-func (g *group) isReady(s *slot, c *clock) bool {
-	switch grace := g.grace(c); {
-	case s.isEmpty:
-		return false
-	case s.draining || s.waited >= c.slice || s.isMoving && s.waited > 0 && (g.is(groupStarted) || g.canStartAtOnce(s, c)):
-		return true
-	case !g.is(groupStarted) && !g.hasSeenEnough(s, c):
-		return false
-	case g.jumpsAhead(s, c):
-		return false
-	case s.start != noScrape && !s.lacksSource && !s.lacksLaggard:
-		return true
-	default:
-		// In a backlog sample time runs ahead of the clock, and another shard's or sender's is yet to come.
-		isBacklog := s.start != noScrape && s.lacksSource && s.span > s.waited+grace
-		return s.waited >= grace && !isBacklog
-	}
-}
-
-// jumpsAhead reports whether all sources have jumped into the future. That is believed when their next scrapes are there too.
-func (g *group) jumpsAhead(s *slot, c *clock) bool {
-	return s.start != noScrape && s.span == 0 && g.cursor != never && g.cursor <= c.wall+g.width(c) &&
-		s.start > c.wall+3*g.width(c)+c.step() && s.waited < 2*g.grace(c)
-}
-
-// canStartAtOnce is false while the type is a guess, and for a source whose fast clock the others would have to follow.
-func (g *group) canStartAtOnce(s *slot, c *clock) bool {
-	return !g.columns.list[0].guessed && s.timestamp <= c.wall+g.width(c)/2
-}
-
-// guessScrapes is how many scrape intervals are watched before a metric whose values only rise is judged. Metadata comes within them too.
-const guessScrapes = 7
-
-func (g *group) mayBeEither() bool {
-	return slices.ContainsFunc(g.columns.list, func(c column) bool { return c.mayBeEither() })
-}
-
-// hasSeenEnough reports whether a new group knows its sources and its type.
-func (g *group) hasSeenEnough(s *slot, c *clock) bool {
-	if g.isDelta() {
-		return true // deltas add up in any order
-	}
-	intervals, waited := int64(2), s.waited
-	if !g.is(groupHeld) && g.mayBeEither() {
-		intervals, waited = guessScrapes, c.since(g.heard)
-	}
-	if waited >= g.grace(c) {
-		return true
-	}
-	// In a backlog, the sender's other shards may still be pausing between retries.
-	var forShards int64
-	if behind := c.wall - s.waited - s.start; s.start != noScrape && behind > sendDeadline/2 {
-		forShards = min(behind/2, sendDeadline, c.slice/2)
-	}
-	return g.interval != 0 && 10*s.span >= (10*intervals-1)*int64(g.interval) && s.waited >= forShards
-}
-
-// wouldResumeBlindly reports whether a sum that may go on from a lost group would be a guess: it may be a
-// counter's, and so a spike, or a stop has come before all its sources. No sample is better than that one.
-func (g *group) wouldResumeBlindly(s *slot, c *clock) bool {
-	col := &g.columns.list[0]
-	if !g.is(groupResumes) || col.as != policy.AsSum || col.unmergeable || s.waited >= c.slice {
-		return false
-	}
-	// Sources whose times differ are being scraped one by one.
-	mayLackSources := g.interval == 0 && (g.floor != never || s.timestamp-s.start > c.step())
-	return col.guessed && col.metric.evidence.IsThin() || s.draining && mayLackSources
-}
-
 // skipToCurrentSources is for a group that may go on from a lost one, and has no floor. If some
 // of its sources are on time, the lost group was too, so the backlog of the others is late.
 func (g *group) skipToCurrentSources(c *clock) {
@@ -264,21 +190,6 @@ func (g *group) skipToCurrentSources(c *clock) {
 	if first <= g.bornAt+g.width(c) && slices.ContainsFunc(g.rows.list, isLate) {
 		g.cursor = first - 1
 	}
-}
-
-// lacksOldSource reports whether a gauge's value would leave out a source whose sample of that time went to the lost group.
-func (g *group) lacksOldSource(s *slot, isFirst bool, c *clock) bool {
-	slowest := max(int64(g.output.slowest)*c.tick/16, g.width(c))
-	if isFirst {
-		g.oldUntil = max(g.oldUntil, s.timestamp) + slowest*6/5
-	}
-	lacks := g.isGauge() && (slowest > g.width(c)*3/2 && s.timestamp < g.oldUntil || slices.ContainsFunc(g.rows.list, func(r row) bool {
-		return r.last == 0 && r.first != 0 && g.rows.at(r.first).timestamp <= g.oldUntil
-	}))
-	if !lacks {
-		g.flags &^= groupResumes
-	}
-	return lacks
 }
 
 // addSlot adds a slot's scrapes to the columns, and moves the group's time on.

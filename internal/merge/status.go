@@ -146,7 +146,7 @@ func (s *statusBuilder) add(g *group, c *clock) {
 		var kept ruleNumber
 		sources := 0
 		for n := range g.rows.list {
-			if r := &g.rows.list[n]; g.hasPart(r, i) {
+			if r := &g.rows.list[n]; g.rows.hasPart(r, i) {
 				s.saved = append(s.saved, make([]int, max(int(r.rule)+1-len(s.saved), 0))...)
 				s.saved[r.rule]++
 				if sources == 0 || r.rule == 0 {
@@ -171,10 +171,6 @@ func (s *statusBuilder) add(g *group, c *clock) {
 			s.Withheld[col.metric.name]++
 		}
 	}
-}
-
-func (g *group) hasPart(r *row, column int) bool {
-	return r.last != 0 && !isAbsent(g.rows.valuesOf(r.last)[column]) || r.first != 0 && !isAbsent(g.rows.valuesOf(r.first)[column])
 }
 
 // isCountedByASibling picks one group to count for all the replicas, and for renewed credentials: that with the most sources.
