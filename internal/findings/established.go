@@ -139,8 +139,9 @@ func firstAge(values []value, age int, hasForm bool, isAlike func(code int) bool
 			hasBirth[v.age] = isAlike(code)
 		}
 	}
-	oldest := age
-	if beyond := min(age+slice, cardinality.MaxAge); hasForm && !slices.Contains(hasBirth[beyond:], true) {
+	oldest, beyond := age, min(age+slice, cardinality.MaxAge)
+	isNewForm := hasForm && !slices.Contains(hasBirth[beyond:], true)
+	if isNewForm {
 		oldest = beyond
 	}
 	var ages []int
@@ -154,6 +155,9 @@ func firstAge(values []value, age int, hasForm bool, isAlike func(code int) bool
 	}
 	// What came before a pause that is out of character is a step of its own.
 	usual := usualPause(slices.DeleteFunc(slices.Clone(ages), func(at int) bool { return at > age }))
+	if isNewForm {
+		usual = max(usual, scrapeGap-2) // one target may have begun a scrape before the others
+	}
 	for i := 1; i < len(ages); i++ {
 		if ages[i]-ages[i-1]-1 > usual+1 && ages[i] >= min(age, ages[len(ages)-1])-slice {
 			return ages[i-1]

@@ -38,6 +38,8 @@ func (d *diagnosis) isFleetGrowth() bool {
 	// Other labels may go with the targets, or have values of their own on each.
 	isUsual := ratio(young, len(youngTargets)) <= 2*ratio(old, len(oldTargets)) ||
 		len(d.culprits) > 0 && !slices.ContainsFunc(d.culprits, func(s *suspect) bool { return s.gained > 2*target.gained })
+	// Once the old targets have expired, the new ones may still be filling up with known values.
+	isUsual = isUsual || old == 0 && len(d.culprits) == 0 && len(d.sample.Labels) < cardinality.MaxLabels
 	ended, settled := d.endings(d.selects())
 	return isUsual && 2*ended <= max(settled-old, 0)
 }

@@ -90,7 +90,7 @@ type trial struct {
 // Every shape is played unattended. One run is enough for the rest of the circumstances to have a shape each.
 func TestExplosionsAreFoundAndFixed(t *testing.T) {
 	shapes := slices.Concat(explodingShapes, reportedShapes)
-	if *shapeRuns == 1 {
+	if *shapeRuns == 1 && *shapeSeed == 0 {
 		shapes = shapes[:len(circumstances)]
 	}
 	runTrials(t, shapes, circumstances, (*trial).explode)

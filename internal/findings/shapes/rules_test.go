@@ -249,7 +249,7 @@ func TestAutopilotSparesWhatFlowedBefore(t *testing.T) {
 		"a few values, a scrape before":               late(0.025, 3, word, item),
 		"values in the explosion's first scrape":      late(-0.001, 20, word, item),
 		"a step that passes for its growth":           late(0.05, 100, word, item),
-		"values like its own, before a pause":         late(0.1, 100, item, item),
+		"values like its own, before a pause":         late(0.15, 100, item, item),
 		"values without a form, just before":          late(0.025, 3, word, word),
 		"a step of values without a form, and a lull": late(0.1, 100, word, word),
 		"a step of too many values":                   late(0.1, 300, word, item),
