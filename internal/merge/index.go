@@ -114,7 +114,10 @@ func (x *index) recharge(g *group) {
 
 // recheckAt is when to look at a group again, though nothing has come for it.
 func recheckAt(g *group, c *clock) instant {
-	if !g.is(groupStarted) {
+	switch {
+	case g.interval == 0 && len(g.rows.list) > fewRows && g.movedAt == never:
+		return c.after(g.width(c)) // sources that come only once make it wait for several of these anyway
+	case !g.is(groupStarted):
 		return c.after(min(g.width(c)/4, sendDeadline/4))
 	}
 	return c.after(g.width(c) / 4)

@@ -63,6 +63,8 @@ type rows struct {
 	// index is nil while there are few rows. next is the row that is likely to be asked for next.
 	index hashIndex
 	next  int32
+	// hasUnnamed is true if the first row may be a [rowUnnamed].
+	hasUnnamed bool
 
 	scrapes []scrape
 	// values has one for each column of each scrape, and natives, if it is not nil, one for each scrape.
@@ -114,7 +116,7 @@ func (t *rows) find(member uint64) *row {
 		t.next = int32(n + 1)
 		return &t.list[n]
 	}
-	if len(t.list) > 0 && t.list[0].is(rowUnnamed) && uint32(t.list[0].member) == uint32(member) {
+	if t.hasUnnamed && t.list[0].is(rowUnnamed) && uint32(t.list[0].member) == uint32(member) {
 		t.list[0].member, t.list[0].flags = member, t.list[0].flags&^rowUnnamed
 		t.reindex()
 		return &t.list[0]
@@ -123,7 +125,8 @@ func (t *rows) find(member uint64) *row {
 }
 
 func (t *rows) add(r row) *row {
-	t.list = append(grown(t.list, 1), r)
+	t.list, t.hasUnnamed = append(grown(t.list, 1), r), t.hasUnnamed || r.is(rowUnnamed)
+	t.next = int32(len(t.list))
 	if t.index.holds(len(t.list)) {
 		t.index.add(r.member, len(t.list)-1)
 	} else {
@@ -307,7 +310,7 @@ func (t *rows) compact(expire func(*row) bool) {
 		}
 	}
 	if len(kept) < len(t.list) {
-		t.list = slices.Clone(kept)
+		t.list, t.hasUnnamed = slices.Clone(kept), t.hasUnnamed && len(kept) > 0
 		t.reindex()
 	}
 	if used := len(t.list) + int(t.pending); len(t.scrapes) <= 4*used {
