@@ -149,7 +149,7 @@ func (d *decider) groupOfOutput(o *offer, old Class) *group {
 	case o.stale && o.target != nil && slices.ContainsFunc(draft.charges, func(ch charge) bool { return ch.is(chargeLends) }):
 		draft.ending = d.targets.endingOf(o.target, d.timestampOf(o))
 	}
-	if isMemoryFull && d.groups.byKey[draft.key()] == nil {
+	if isMemoryFull && d.groups.find(draft) == nil {
 		d.groups.noteUncounted()
 		if old.exists() {
 			return old.group

@@ -164,7 +164,7 @@ func (c Class) CountMerged(merged, dropped int) {
 
 func (c Class) exists() bool { return c.Decision != nil }
 
-func (c Class) key() uint64 { return series.Mix(c.Decision.key, c.group.id) }
+func (c Class) key() uint64 { return series.Mix(c.Decision.key, uint64(c.group.id)) }
 
 // count follows a change in the number of series that have the class.
 func (c Class) count(change int) {
@@ -172,7 +172,7 @@ func (c Class) count(change int) {
 		e.CountSeries(c.isOutput, change)
 	}
 	if c.Action == Forward || c.Action == Merge && !c.isOutput {
-		c.group.held += change
+		c.group.held += int32(change)
 	}
 	if c.isOutput {
 		c.group.countForwarded(change)
@@ -228,17 +228,24 @@ func (s *classes) intern(draft *Decision, g *group) uint32 {
 		s.accountOf(d).Force(d.bytes())
 	}
 	c := Class{d, g}
-	if n := len(s.free); n > 0 {
-		slot, s.free = s.free[n-1], s.free[:n-1]
-		s.bySlot[slot] = c
-	} else {
-		slot, s.bySlot, s.series = uint32(len(s.bySlot)), append(s.bySlot, c), append(s.series, 0)
+	if slot = putInFreeSlot(&s.bySlot, &s.free, c); int(slot) == len(s.series) {
+		s.series = append(s.series, 0)
 	}
 	s.slots.Put(c.key(), slot)
 	s.accountOf(d).Force(classBytes)
 	d.classes++
 	g.users++
 	return slot
+}
+
+func putInFreeSlot[T any](slots *[]T, free *[]uint32, item T) (slot uint32) {
+	if n := len(*free); n > 0 {
+		slot, *free = (*free)[n-1], (*free)[:n-1]
+		(*slots)[slot] = item
+		return slot
+	}
+	*slots = append(*slots, item)
+	return uint32(len(*slots) - 1)
 }
 
 // internIfRoom is intern for a class that is only remembered to save work. Without room the slot is 0.

@@ -218,8 +218,10 @@ func (c *Controller) beginSlice(slice uint64) {
 			c.stats.Expire(shard, slice)
 		})
 	}
-	c.change(c.index.collect)
-	c.change(c.groups.collect)
+	c.change(func() {
+		c.index.collect()
+		c.groups.collect()
+	})
 	c.change(func() {
 		if len(c.budgets.countingUntil) > 0 {
 			c.env.journal.counted(c.budgets.countedLimits(&c.rules))
@@ -237,14 +239,14 @@ func (c *Controller) change(do func()) {
 	c.env.journal.finish(c.env.now, c.records.add)
 }
 
-// reading yields a map's values under the read lock, which it lets go of now and then so that writes go on.
-func reading[V any](mu *sync.RWMutex, m map[uint64]V) iter.Seq[V] {
+// reading yields items under the read lock, which it lets go of now and then so that writes go on.
+func reading[V any](mu *sync.RWMutex, items iter.Seq[V]) iter.Seq[V] {
 	const atOnce = 1024
 	return func(yield func(V) bool) {
 		mu.RLock()
 		defer mu.RUnlock()
 		n := 0
-		for _, value := range m {
+		for value := range items {
 			if !yield(value) {
 				return
 			}

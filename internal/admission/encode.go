@@ -138,7 +138,7 @@ func (e *encoder) defineGroup(g *group) {
 
 func (e *encoder) group(g *group) {
 	e.op(opGroup, g.limits, g.team.key, g.ending.idOrZero())
-	e.Number(g.id)
+	e.Number(uint64(g.id))
 	e.Text(g.metric.name)
 	e.Text(*g.team.name.Load())
 	for _, ch := range g.charges {
@@ -161,7 +161,7 @@ func (e *encoder) defineClass(slot uint32, c Class) {
 		e.defineGroup(c.group)
 	}
 	e.op(opClass)
-	e.numbers(uint64(slot), c.group.id, uint64(c.sources)<<classSourcesShift|
+	e.numbers(uint64(slot), uint64(c.group.id), uint64(c.sources)<<classSourcesShift|
 		bit(c.Action == Merge, classMerges)|bit(c.Shared, classShared)|bit(c.Folded, classFolded)|bit(!c.isOutput, classIsSource)|bit(c.copies, classCopies))
 	if !c.isOutput {
 		e.texts(c.Edit.Remove)
@@ -249,7 +249,7 @@ func (e *encoder) reservation(r *reservation) {
 	}
 	e.defineGroup(r.group)
 	e.op(opReserve, r.family)
-	e.Number(r.group.id)
+	e.Number(uint64(r.group.id))
 	e.Word(shape)
 	e.Word(uint64(r.scrapes.newest))
 	e.numbers(uint64(r.scrapes.seen), uint64(r.parts), uint64(r.left))

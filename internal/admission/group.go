@@ -26,11 +26,11 @@ type group struct {
 	// dropped is true if the series are not forwarded.
 	dropped bool
 
-	id uint64
+	// id is its place in the list. users counts classes and reservations.
+	id    uint32
+	users int32
 	// forwarded counts the series that leave, and held those that arrive and have an entry.
-	forwarded, held int
-	// users counts classes and reservations.
-	users int
+	forwarded, held int32
 	// readings are those of samples when the last slices began, oldest first.
 	readings [window.SlicesPerWindow]uint64
 }
@@ -55,10 +55,10 @@ func (d *groupDraft) key() uint64 {
 	return key
 }
 
-func groupBytes(charges int) int { return 184 + 64*charges }
+func groupBytes(charges int) int { return 160 + 48*charges }
 
 func (g *group) countForwarded(change int) {
-	g.forwarded += change
+	g.forwarded += int32(change)
 	g.metric.forwarded += change
 	if g.ending != nil {
 		g.ending.series += change
@@ -100,9 +100,11 @@ type metric struct {
 	// recheckUntil is the slice until which its series are misses, as a histogram of it has become mixed.
 	recheckUntil uint64
 	account      *memory.Account
+	// lastCharges is shared by groups that differ only in their team.
+	lastCharges []charge
 }
 
-func metricBytes(name string) int { return 128 + len(name) }
+func metricBytes(name string) int { return 144 + len(name) }
 
 type team struct {
 	key uint64
@@ -132,10 +134,12 @@ var (
 // groups holds the groups, with their metrics and teams.
 type groups struct {
 	*env
-	byKey   map[uint64]*group
+	// list has nil at the free ids. Reports go through it, in about the order of memory.
+	list    []*group
+	free    []uint32
+	byKey   idtable.Table
 	metrics map[uint64]*metric
 	teams   map[uint64]*team
-	lastID  uint64
 	// counting guards the samples of every group. Unlike atomic additions, plain ones can wait for many cache lines at once.
 	counting sync.Mutex
 
@@ -148,7 +152,7 @@ type groups struct {
 }
 
 func newGroups(e *env) groups {
-	return groups{env: e, byKey: map[uint64]*group{}, metrics: map[uint64]*metric{}, teams: map[uint64]*team{}, all: group{metric: &metric{}}}
+	return groups{env: e, list: []*group{nil}, metrics: map[uint64]*metric{}, teams: map[uint64]*team{}, all: group{metric: &metric{}}}
 }
 
 // name fills in the metric and the team of a label set.
@@ -172,23 +176,25 @@ func (s *groups) accountOf(dropped bool) *memory.Account {
 	return s.Series
 }
 
+func (s *groups) find(d *groupDraft) *group { return s.list[s.byKey.Get(d.key())] }
+
 // intern returns the group that a draft describes, and makes it if need be. Teams
 // only add detail to reports, so new ones give way long before memory is full.
 func (s *groups) intern(d *groupDraft) *group {
-	key, account := d.key(), s.accountOf(d.dropped)
-	g := s.byKey[key]
+	g := s.find(d)
 	if g == nil && d.team.Term >= uint64(len(fixedTeams)) && s.teams[d.team.Term] == nil &&
 		(len(s.teams) >= s.Series.MaxListed() || !s.Series.HasSpareRoom(len(d.team.Value))) {
 		d.team.Term = otherTeams.key
 		return s.intern(d)
 	}
 	if g == nil {
-		s.lastID++
-		g = &group{
-			metric: s.metricFor(d.metric, account), team: s.teamFor(d.team.Term), charges: slices.Clone(d.charges),
-			ending: d.ending, limits: d.limits, dropped: d.dropped, id: s.lastID,
+		m := s.metricFor(d.metric, s.accountOf(d.dropped))
+		if !slices.Equal(m.lastCharges, d.charges) {
+			m.lastCharges = slices.Clone(d.charges)
 		}
-		s.byKey[key] = g
+		g = &group{metric: m, team: s.teamFor(d.team.Term), charges: m.lastCharges, ending: d.ending, limits: d.limits, dropped: d.dropped}
+		g.id = putInFreeSlot(&s.list, &s.free, g)
+		s.byKey.Put(d.key(), g.id)
 		s.hold(g, 1)
 	}
 	if t := g.team; t.bytes > 0 && *t.name.Load() == "" && d.team.Value != "" {
@@ -201,7 +207,7 @@ func (s *groups) intern(d *groupDraft) *group {
 
 // internIfRoom is intern for series that need no group.
 func (s *groups) internIfRoom(d *groupDraft) *group {
-	if s.byKey[d.key()] == nil && !s.accountOf(d.dropped).HasSpareRoom(groupBytes(0)+metricBytes(d.metric.Value)) {
+	if s.find(d) == nil && !s.accountOf(d.dropped).HasSpareRoom(groupBytes(0)+metricBytes(d.metric.Value)) {
 		return unlisted
 	}
 	return s.intern(d)
@@ -305,12 +311,17 @@ func (s *groups) collect() {
 	copy(s.readAt[:], s.readAt[1:])
 	s.readAt[len(s.readAt)-1] = s.now
 	s.all.takeReading()
-	for key, g := range s.byKey {
-		g.takeReading()
-		if g.users == 0 && g.samples == g.readings[0] {
-			delete(s.byKey, key)
+	for id, g := range s.list {
+		if g == nil {
+			continue
+		}
+		if g.takeReading(); g.users == 0 && g.samples == g.readings[0] {
+			s.list[id], s.free = nil, append(s.free, g.id)
 			s.hold(g, -1)
 		}
+	}
+	for shard := range idtable.Shards {
+		s.byKey.DeleteFunc(shard, func(_ uint64, id uint32) bool { return s.list[id] == nil })
 	}
 	for key, m := range s.metrics {
 		if m.groups == 0 && s.slice >= m.alteredUntil {

@@ -3,6 +3,7 @@ package admission
 import (
 	"slices"
 
+	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/rulestats"
 	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/policy"
@@ -16,10 +17,12 @@ import (
 
 // startCounting charges the flowing series to limits that they were not planned under.
 func (c *Controller) startCounting(counted []uint64) {
-	var outdated []uint64
-	for key, g := range c.groups.byKey {
-		if g.limits != c.rules.limitsDigest && g.forwarded > 0 {
-			outdated = append(outdated, key)
+	outdated := map[uint64]*group{}
+	for shard := range idtable.Shards {
+		for key, id := range c.groups.byKey.Shard(shard) {
+			if g := c.groups.list[id]; g.limits != c.rules.limitsDigest && g.forwarded > 0 {
+				outdated[key] = g
+			}
 		}
 	}
 	for _, limit := range c.rules.limits {
@@ -30,8 +33,7 @@ func (c *Controller) startCounting(counted []uint64) {
 	if now := c.budgets.countedLimits(&c.rules); !slices.Equal(now, counted) {
 		c.env.journal.counted(now)
 	}
-	for _, key := range outdated {
-		g := c.groups.byKey[key]
+	for key, g := range outdated {
 		added := c.budgets.missingCharges(&c.rules, g.metric.name, g.team, g.charges)
 		if len(added) == 0 {
 			continue
@@ -40,11 +42,10 @@ func (c *Controller) startCounting(counted []uint64) {
 		g.charges = slices.Concat(g.charges, added)
 		c.groups.hold(g, 1)
 		for _, ch := range added {
-			ch.budget.count(ch, g.ending, g.forwarded)
+			ch.budget.count(ch, g.ending, int(g.forwarded))
 		}
 		// It is no longer the group that its key describes.
-		delete(c.groups.byKey, key)
-		c.groups.byKey[series.Mix(key, g.id)] = g
+		c.groups.byKey.Put(series.Mix(key, uint64(c.groups.byKey.Delete(key))), g.id)
 	}
 }
 

@@ -48,7 +48,7 @@ func (c *Controller) limits(planner *policy.Planner, n int, team *string, refusi
 			limits[rulestats.Definition(c.env.Hasher, rule)] = &limitReport{rule: rule}
 		}
 	}
-	for b := range reading(&c.mu, c.budgets.byKey) {
+	for b := range reading(&c.mu, maps.Values(c.budgets.byKey)) {
 		r := limits[b.definition]
 		if r == nil {
 			continue

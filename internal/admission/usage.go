@@ -2,6 +2,7 @@ package admission
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"math/bits"
 	"slices"
@@ -32,7 +33,7 @@ type Usage struct {
 
 // add counts a group of a metric or team that was first seen at since.
 func (u *Usage) add(s *groups, g *group, since float64) {
-	u.Forwarded, u.Held = u.Forwarded+g.forwarded, u.Held+g.held
+	u.Forwarded, u.Held = u.Forwarded+int(g.forwarded), u.Held+int(g.held)
 	if ticks := s.now - max(since, s.readAt[0]); ticks > 0 {
 		rate := float64(s.recentSamples(g)) / ticks
 		u.SamplesPerTick += rate
@@ -102,7 +103,7 @@ func (c Counts) ForwardedOfTeam(metricName, team string) int {
 
 // ForwardedWhere returns the forwarded series of the metrics whose name passes a test.
 func (c Counts) ForwardedWhere(test func(metricName string) bool) (series int) {
-	for m := range reading(c.mu, c.groups.metrics) {
+	for m := range reading(c.mu, maps.Values(c.groups.metrics)) {
 		if test(m.name) {
 			series += m.forwarded
 		}
@@ -119,7 +120,7 @@ func (c Counts) Metrics() []Usage {
 // leastListed returns the forwarded series that a metric needs to be in a list: 0, unless there are too many.
 func (c Counts) leastListed() int {
 	var byBits [bits.UintSize]int
-	for m := range reading(c.mu, c.groups.metrics) {
+	for m := range reading(c.mu, maps.Values(c.groups.metrics)) {
 		byBits[bits.Len(uint(max(m.forwarded, 0)))]++
 	}
 	room := c.groups.Series.MaxListed()
@@ -133,22 +134,18 @@ func (c Counts) leastListed() int {
 
 // TeamMetrics returns the usage of every metric within each of these teams, in no order.
 func (c Counts) TeamMetrics(teams []string) map[string][]Usage {
-	all, positions := map[string][]Usage{}, map[string]map[*metric]int{}
+	byTeam, least := map[string]map[*metric]*Usage{}, c.leastListed()
 	for _, name := range teams {
-		positions[name] = map[*metric]int{}
+		byTeam[name] = map[*metric]*Usage{}
 	}
-	least := c.leastListed()
-	for g := range reading(c.mu, c.groups.byKey) {
-		team := *g.team.name.Load()
-		if positions[team] == nil || g.metric.forwarded < least {
-			continue
+	for g := range c.eachGroup() {
+		if usages := byTeam[*g.team.name.Load()]; usages != nil && g.metric.forwarded >= least {
+			usageIn(usages, g.metric, g.metric.name).add(c.groups, g, max(g.metric.since, g.team.since))
 		}
-		i, has := positions[team][g.metric]
-		if !has {
-			i, positions[team][g.metric] = len(all[team]), len(all[team])
-			all[team] = append(all[team], Usage{Name: g.metric.name})
-		}
-		all[team][i].add(c.groups, g, max(g.metric.since, g.team.since))
+	}
+	all := map[string][]Usage{}
+	for name, usages := range byTeam {
+		all[name] = listOf(usages)
 	}
 	return all
 }
@@ -158,31 +155,51 @@ func (c Counts) Metric(name string) Usage {
 	return cmp.Or(append(c.metricsOf(func(g *group) bool { return g.metric.name == name }), Usage{Name: name})...)
 }
 
-func (c Counts) metricsOf(wanted func(*group) bool) (all []Usage) {
-	positions := map[*metric]int{}
-	for g := range reading(c.mu, c.groups.byKey) {
-		if !wanted(g) {
-			continue
+func (c Counts) metricsOf(wanted func(*group) bool) []Usage {
+	usages := map[*metric]*Usage{}
+	for g := range c.eachGroup() {
+		if wanted(g) {
+			u := usageIn(usages, g.metric, g.metric.name)
+			u.Unaltered = c.groups.isUnaltered(g.metric)
+			u.add(c.groups, g, g.metric.since)
 		}
-		i, has := positions[g.metric]
-		if !has {
-			i, positions[g.metric] = len(all), len(all)
-			all = append(all, Usage{Name: g.metric.name, Unaltered: c.groups.isUnaltered(g.metric)})
-		}
-		all[i].add(c.groups, g, g.metric.since)
 	}
-	return all
+	return listOf(usages)
 }
 
 // Teams returns the usage of every team, in no order. Those that there was no memory for are one, named [policy.Overflow].
 func (c Counts) Teams() []Usage {
-	teams := map[string]Usage{}
-	for g := range reading(c.mu, c.groups.byKey) {
+	usages := map[string]*Usage{}
+	for g := range c.eachGroup() {
 		name := *g.team.name.Load()
-		u := teams[name]
-		u.Name = name
-		u.add(c.groups, g, g.team.since)
-		teams[name] = u
+		usageIn(usages, name, name).add(c.groups, g, g.team.since)
 	}
-	return slices.Collect(maps.Values(teams))
+	return listOf(usages)
+}
+
+func (c Counts) eachGroup() iter.Seq[*group] {
+	return reading(c.mu, func(yield func(*group) bool) {
+		for id := 0; id < len(c.groups.list); id++ {
+			if g := c.groups.list[id]; g != nil && !yield(g) {
+				return
+			}
+		}
+	})
+}
+
+func usageIn[K comparable](usages map[K]*Usage, key K, name string) *Usage {
+	u := usages[key]
+	if u == nil {
+		u = &Usage{Name: name}
+		usages[key] = u
+	}
+	return u
+}
+
+func listOf[K comparable](usages map[K]*Usage) []Usage {
+	all := make([]Usage, 0, len(usages))
+	for _, u := range usages {
+		all = append(all, *u)
+	}
+	return all
 }
