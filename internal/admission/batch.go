@@ -148,14 +148,15 @@ func (c *Controller) lookUp(b *Batch, offered series.Batch) {
 	}
 	c.mu.RUnlock()
 
-	for _, p := range b.positions {
-		i, kind := p.entry(), newSeries
+	b.Misses = slices.Grow(b.Misses, len(b.positions))[:len(b.positions)]
+	for i, p := range b.positions {
+		m := &b.Misses[i]
+		m.Entry, m.ID, m.Counted, m.kind, m.wasRefused = p.entry(), series.ID(b.ids[i]), false, newSeries, p&markRefused != 0
 		if p&markKnown != 0 {
-			kind = knownSeries
-		} else if !b.hasLiveSample(i) {
-			kind = notLive
+			m.kind = knownSeries
+		} else if !b.hasLiveSample(m.Entry) {
+			m.kind = notLive
 		}
-		b.Misses = append(b.Misses, Miss{Entry: i, ID: b.Entries[i].ID, kind: kind, wasRefused: p&markRefused != 0})
 	}
 }
 
@@ -254,26 +255,26 @@ func (c *Controller) admitReplica(replica uint64) bool {
 func (c *Controller) Commit(b *Batch) {
 	c.groups.counting.Lock()
 	defer c.groups.counting.Unlock()
-	class, samples, total := untracked, uint64(0), uint64(0)
-	count := func() {
-		total += samples
-		if class.group != unlisted {
+	// What rules count is shared between cores, so it is added once for a run of series with the same decision.
+	last, run, total := untracked.Decision, uint64(0), uint64(0)
+	for i, class := range b.Classes {
+		if class.Decision == Relayed.Decision {
+			continue
+		}
+		samples := uint64(b.Entries[i].Samples + b.Entries[i].Histograms)
+		if total += samples; class.group != unlisted {
 			class.group.samples += samples
 		}
-		for _, e := range class.effects {
-			e.CountSamples(samples)
+		if len(class.effects) == 0 {
+			continue
 		}
+		if class.Decision != last {
+			last.countSamples(run)
+			last, run = class.Decision, 0
+		}
+		run += samples
 	}
-	for i, next := range b.Classes {
-		if next != class {
-			count()
-			class, samples = next, 0
-		}
-		if e := &b.Entries[i]; class.Decision != Relayed.Decision {
-			samples += uint64(e.Samples + e.Histograms)
-		}
-	}
-	count()
+	last.countSamples(run)
 	c.groups.all.samples += total
 }
 

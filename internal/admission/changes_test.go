@@ -157,3 +157,18 @@ func TestALimitAddedDuringAScrapeSplitsNoHistogram(t *testing.T) {
 	r.reload(limitOf(1))
 	r.want(r.offer(partsOf("latency", 2, 9, 6), parts[2:]), parts[2:])
 }
+
+func TestDroppedSeriesThatComeAgainAreCachedAndAnExplosionIsNot(t *testing.T) {
+	const many = 2 * minRefusalsCached
+	r, steady := newRig(t, 1, "rewrites: [{name: w, drop: true}]"), users(1, many)
+	r.scrape(steady)
+	r.scrape(steady)
+	r.scrape(steady)
+	if misses := len(r.lookUp(r.guards[0], steady).Misses); misses > 0 {
+		t.Errorf("%d series are planned at every sample", misses)
+	}
+	r.scrape(users(many+1, 3*many))
+	if cached := r.guards[0].index.refusals.Len(); cached > many+minRefusalsCached {
+		t.Errorf("%d series are cached", cached)
+	}
+}

@@ -99,6 +99,12 @@ func (d *Decision) hash(h series.Hasher) uint64 {
 	return key
 }
 
+func (d *Decision) countSamples(n uint64) {
+	for _, e := range d.effects {
+		e.CountSamples(n)
+	}
+}
+
 // clone returns a copy that borrows nothing.
 func (d *Decision) clone() *Decision {
 	out := *d

@@ -18,6 +18,7 @@ func (c *Controller) decide(b *Batch, mayAdmit bool) (done bool) {
 	if b.offer == nil {
 		b.offer = new(offer)
 	}
+	onlyRenewed := false
 	c.change(func() {
 		d := decider{judge: judge{Controller: c, batch: b, surveying: true}, mayAdmit: mayAdmit}
 		d.hasWaited = !b.waitsUntil.IsZero() && !time.Now().Before(b.waitsUntil)
@@ -42,9 +43,15 @@ func (c *Controller) decide(b *Batch, mayAdmit bool) (done bool) {
 				c.env.journal.barrier(raised)
 			}
 		}
+		onlyRenewed = d.renewed == len(b.Misses) && !c.env.clustered
 		b.raised, b.Urgent = nil, b.Urgent || c.env.journal.urgent
 	})
-	c.records.flush()
+	// A crash may cost a flowing series its newest stamp, but not its place.
+	if onlyRenewed {
+		c.records.flushUnlessBusy()
+	} else {
+		c.records.flush()
+	}
 	return done
 }
 
@@ -53,6 +60,7 @@ type decider struct {
 	judge
 	// mayAdmit is false while a new place in a budget must wait. needsPlace is set if one does.
 	mayAdmit, needsPlace bool
+	renewed              int
 	// lastSlot is the class for series that are alike with the key lastAlike.
 	lastAlike uint64
 	lastSlot  uint32
@@ -101,6 +109,7 @@ func (d *decider) decideMiss(m *Miss) Class {
 	if slot == 0 || !d.judgeAlike(o, alike, slot) {
 		if c := d.renew(o); c.exists() {
 			m.Counted = o.former.settled
+			d.renewed++
 			return c
 		}
 		if err := d.readLabels(o); err != nil {

@@ -34,6 +34,17 @@ func (o *outbox) flush() {
 		return
 	}
 	o.writing.Lock()
+	o.writeQueued()
+}
+
+// flushUnlessBusy leaves the records to the next flush if others are being written.
+func (o *outbox) flushUnlessBusy() {
+	if o.unwritten.Load() > 0 && o.writing.TryLock() {
+		o.writeQueued()
+	}
+}
+
+func (o *outbox) writeQueued() {
 	defer o.writing.Unlock()
 	o.mu.Lock()
 	queue := o.queue

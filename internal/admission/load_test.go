@@ -38,14 +38,17 @@ func TestKnownSeriesDoNotWaitForTheJournal(t *testing.T) {
 	r := newRig(t, 1, limitOf(100))
 	r.scrape(users(1, 1))
 	g, writing, done := r.guards[0], make(chan struct{}), make(chan struct{})
+	began := sync.OnceFunc(func() { close(writing) })
 	g.records.write = func([]byte) {
-		close(writing)
+		began()
 		<-done
 	}
 	var writer sync.WaitGroup
 	writer.Go(func() { g.Decide(r.lookUp(g, users(2, 2))) })
 	<-writing
 	r.want(r.offer(users(1, 1)), users(1, 1))
+	g.advance(window.TicksPerSlice)
+	r.want(r.offer(users(1, 1)), users(1, 1)) // which renews it
 	r.limit()
 	close(done)
 	writer.Wait()

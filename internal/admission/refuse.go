@@ -65,7 +65,7 @@ func (o *offer) isRefusedWithAllAlike() bool {
 func (d *decider) countRefusal(m *Miss, output series.ID, c Class, slot uint32) {
 	x := &d.index
 	c.effects[0].CountDropped(output)
-	room, mark := max(minRefusalsCached, x.returning[0]*9/8, x.returning[1]*9/8), idtable.Entry(0)
+	room, mark := minRefusalsCached+max(x.returning[0], x.returning[1]), idtable.Entry(0)
 	if isSample := m.ID%sampleEvery == 0; isSample && m.wasRefused {
 		x.returning[0] += sampleEvery
 	} else if isSample && x.refusals.Len() >= minRefusalsCached/2 {
