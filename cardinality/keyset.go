@@ -76,7 +76,7 @@ func (s *keySet) place(from int) {
 func (s *keySet) add(key uint32) int {
 	s.keys = append(withRoom(s.keys, 1), key)
 	if len(s.keys)*4 > len(s.slots)*3 {
-		s.index(min(len(s.keys)*5/4, maxKeys))
+		s.index(len(s.keys))
 	} else {
 		s.place(len(s.keys) - 1)
 	}

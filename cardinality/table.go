@@ -1,6 +1,7 @@
 package cardinality
 
 import (
+	"encoding/binary"
 	"iter"
 	"math/bits"
 	"unsafe"
@@ -47,15 +48,16 @@ func (r row) weight() int { return 1 << r.level }
 type table struct {
 	ids  keySet
 	rows []row
-	// log has the label values of the rows, by their numbers. Most are those of the row before, so a row
-	// is a mask of those that differ, and these. Its top bit says that a new count of labels comes first.
-	log []uint16
+	// log has the label values of the rows, by their numbers, as varints. Most are those of the row before, so a
+	// row is a mask of those that differ, and these. The mask's lowest bit says that a new count of labels comes first.
+	log []byte
 	// lastRow has the values of the newest row.
 	lastRow []cell
 	valueSet
 }
 
-const labelsPerMask, newCount = 15, 1 << 15
+// The labels beyond maskedLabels are always written.
+const maskedLabels = 63
 
 // cell is one label of a row. Its term is 0 unless the value is known to have its text.
 type cell struct {
@@ -107,19 +109,24 @@ const usualLabels = 32
 func (t *table) addRow(id uint32, r row, cells []cell) {
 	t.ids.add(id)
 	t.rows = append(withRoom(t.rows, 1), r)
-	log, last, mask, bit := append(withRoom(t.log, 3+len(cells)), 0), t.lastRow, len(t.log), uint16(1)
-	if len(cells) != len(last) {
-		log[mask], log = newCount, append(log, uint16(len(cells)))
-	}
-	for i, c := range cells {
-		if bit == newCount {
-			log, mask, bit = append(log, 0), len(log), 1
-		}
+	var mask uint64
+	last := t.lastRow
+	for i, c := range cells[:min(len(cells), maskedLabels)] {
 		if i >= len(last) || last[i].number != c.number {
-			log = append(log, c.number)
-			log[mask] |= bit
+			mask |= 1 << i
 		}
-		bit <<= 1
+	}
+	log := withRoom(t.log, 4+len(cells))
+	if len(cells) == len(last) {
+		log = binary.AppendUvarint(log, mask<<1)
+	} else {
+		log = binary.AppendUvarint(binary.AppendUvarint(log, mask<<1|1), uint64(len(cells)))
+	}
+	for ; mask != 0; mask &= mask - 1 {
+		log = binary.AppendUvarint(log, uint64(cells[bits.TrailingZeros64(mask)].number))
+	}
+	for i := maskedLabels; i < len(cells); i++ {
+		log = binary.AppendUvarint(log, uint64(cells[i].number))
 	}
 	t.log, t.lastRow = log, append(last[:0], cells...)
 }
@@ -129,15 +136,21 @@ func (t *table) numbers() iter.Seq2[int, []uint16] {
 	return func(yield func(int, []uint16) bool) {
 		var numbers [MaxLabels]uint16
 		log, count := t.log, 0
+		next := func() uint64 {
+			n, size := binary.Uvarint(log)
+			log = log[size:]
+			return n
+		}
 		for row := range t.rows {
-			for first := 0; first == 0 || first < count; first += labelsPerMask {
-				mask := log[0]
-				if log = log[1:]; mask >= newCount {
-					count, log, mask = int(log[0]), log[1:], mask-newCount
-				}
-				for ; mask != 0; mask &= mask - 1 {
-					numbers[first+bits.TrailingZeros16(mask)], log = log[0], log[1:]
-				}
+			mask := next()
+			if mask&1 != 0 {
+				count = int(next())
+			}
+			for mask >>= 1; mask != 0; mask &= mask - 1 {
+				numbers[bits.TrailingZeros64(mask)] = uint16(next())
+			}
+			for i := maskedLabels; i < count; i++ {
+				numbers[i] = uint16(next())
 			}
 			if !yield(row, numbers[:count]) {
 				return
@@ -195,7 +208,7 @@ func (t *table) keep(test func(row) bool) {
 	}
 	if kept < len(t.rows) {
 		old := *t
-		*t = table{rows: make([]row, 0, kept), log: make([]uint16, 0, len(old.log)*kept/len(old.rows))}
+		*t = table{rows: make([]row, 0, kept), log: make([]byte, 0, len(old.log)*kept/len(old.rows))}
 		t.ids.reserve(kept)
 		t.reserve(len(old.values) * kept / len(old.rows))
 		t.copyRows(&old, func(i int) bool { return test(old.rows[i]) })
@@ -213,5 +226,5 @@ func (t *table) weight(test func(row) bool) (series int) {
 }
 
 func (t *table) bytes() int {
-	return t.ids.bytes() + cap(t.rows)*int(unsafe.Sizeof(row{})) + 2*cap(t.log) + 8*cap(t.lastRow) + t.valueSet.bytes()
+	return t.ids.bytes() + cap(t.rows)*int(unsafe.Sizeof(row{})) + cap(t.log) + 8*cap(t.lastRow) + t.valueSet.bytes()
 }

@@ -31,9 +31,9 @@ func seriesIn(s Sample) map[string]bool {
 func TestATableGivesBackTheSeriesThatItWasGiven(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		tracker, lastSlice := newTracker(nil), map[string]uint64{}
-		values := make([]string, rapid.IntRange(0, 40).Draw(rt, "labels"))
+		values := make([]string, rapid.IntRange(0, 90).Draw(rt, "labels"))
 		var tick uint64
-		for range rapid.IntRange(1, 30).Draw(rt, "series") {
+		for range rapid.IntRange(1, 20).Draw(rt, "series") {
 			pairs := []string{"__name__", "m"}
 			for i := range values {
 				if rapid.IntRange(0, 3).Draw(rt, "change") == 0 {

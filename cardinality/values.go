@@ -11,7 +11,7 @@ type valueSet struct {
 	values []value
 	names  []labelName
 	// texts has those that were kept, and textBytes their size unless they are shared.
-	texts     []string
+	texts     []*string
 	textBytes int
 }
 
@@ -41,7 +41,8 @@ func (s *valueSet) addName(n labelName, pool *textPool) int {
 		return -1
 	}
 	if pool != nil {
-		n.name, _ = pool.copy(n.name)
+		kept, _ := pool.copy(n.name)
+		n.name = *kept
 	}
 	s.names, s.textBytes = append(withRoom(s.names, 1), n), s.textBytes+len(n.name)
 	return len(s.names) - 1
@@ -67,7 +68,7 @@ func (s *valueSet) reserve(values int) {
 
 func (s *valueSet) text(number int) string {
 	if at := s.values[number].text; at > 0 {
-		return s.texts[at-1]
+		return *s.texts[at-1]
 	}
 	return ""
 }
@@ -82,10 +83,10 @@ func (s *valueSet) describe(number int, text string, pool *textPool) {
 	}
 }
 
-func (s *valueSet) keepText(v *value, text string, shared bool) {
+func (s *valueSet) keepText(v *value, text *string, shared bool) {
 	s.texts = append(withRoom(s.texts, 1), text)
 	if v.text, v.shared = uint16(len(s.texts)), shared; !shared {
-		s.textBytes += len(text)
+		s.textBytes += int(unsafe.Sizeof(*text)) + len(*text)
 	}
 }
 
@@ -96,7 +97,7 @@ func (s *valueSet) copyValue(from *valueSet, theirs int) (number int) {
 		number = s.add(term, from.names[v.name], nil)
 	}
 	if number >= 0 && v.text > 0 && s.values[number].text == 0 {
-		s.keepText(&s.values[number], from.text(theirs), v.shared)
+		s.keepText(&s.values[number], from.texts[v.text-1], v.shared)
 	}
 	return number
 }
@@ -113,5 +114,5 @@ func (s *valueSet) forgetText() {
 
 func (s *valueSet) bytes() int {
 	return s.terms.bytes() + cap(s.values)*int(unsafe.Sizeof(value{})) + cap(s.names)*int(unsafe.Sizeof(labelName{})) +
-		cap(s.texts)*int(unsafe.Sizeof("")) + s.textBytes
+		8*cap(s.texts) + s.textBytes
 }
