@@ -27,8 +27,10 @@ type HyperLogLog struct {
 	cells []uint32
 	// floor has one bit after those of the index for each rank that every register is known
 	// to have reached. An entry with such a bit can raise none, so a flood mostly passes by.
-	floor     uint32
-	precision uint8
+	floor uint32
+	// untilFloor counts down the updates before floor is measured again.
+	untilFloor uint16
+	precision  uint8
 	// level is above 0 if the sketch was given only a sample: see isSampled.
 	level uint8
 	list  keySet
@@ -59,16 +61,23 @@ func isSampled(entry uint32, precision, level uint8) bool {
 func (h *HyperLogLog) Add(hash uint64) { h.add(entryOf(hash)) }
 
 func (h *HyperLogLog) add(entry uint32) {
-	if h.cells != nil {
-		h.raise(entry, h.precision)
-	} else {
-		h.addToList(entry)
+	if entry&h.floor == 0 {
+		h.update(entry)
 	}
 }
 
-func (h *HyperLogLog) addToList(entry uint32) {
-	if h.list.find(entry) < 0 && h.list.add(entry) >= h.cellCount()*3/4 {
-		h.toRegisters()
+func (h *HyperLogLog) update(entry uint32) {
+	if h.cells == nil {
+		if h.list.find(entry) < 0 && h.list.add(entry) >= h.cellCount()*3/4 {
+			h.toRegisters()
+		}
+		return
+	}
+	index, rank := register(entry, h.precision)
+	cell, shift := &h.cells[index/registersPerCell], index%registersPerCell*4
+	*cell = max(*cell, *cell&^(maxRank<<shift)|rank<<shift)
+	if h.untilFloor--; h.untilFloor == 0 {
+		h.measureFloor()
 	}
 }
 
@@ -78,15 +87,10 @@ func register(entry uint32, precision uint8) (index, rank uint32) {
 	return uint32(shifted >> 32), uint32(33 - bits.Len32(uint32(shifted)|1<<(32-maxRank)))
 }
 
-func (h *HyperLogLog) raise(entry uint32, precision uint8) {
-	index, rank := register(entry, precision)
-	cell, shift := &h.cells[index/registersPerCell], index%registersPerCell*4
-	*cell = max(*cell, *cell&^(maxRank<<shift)|rank<<shift)
-}
-
 func (h *HyperLogLog) measureFloor() {
 	const ones, highs = 0x11111111, 0x88888888
-	for rank := uint32(bits.OnesCount32(h.floor)); rank < maxRank && h.cells != nil; rank++ {
+	h.untilFloor = uint16(4 * len(h.cells))
+	for rank := uint32(bits.OnesCount32(h.floor)); rank < maxRank; rank++ {
 		for _, cell := range h.cells {
 			if others := cell ^ rank*ones; (others-ones)&^others&highs != 0 {
 				return
@@ -99,6 +103,7 @@ func (h *HyperLogLog) measureFloor() {
 func (h *HyperLogLog) toRegisters() {
 	entries := h.list.keys
 	h.list, h.cells, h.precision = keySet{}, make([]uint32, h.cellCount()), h.indexBits()
+	h.measureFloor()
 	h.addAll(entries)
 }
 

@@ -144,8 +144,7 @@ func (o *observer) countInSketches(m *metric, s *Observation) {
 		if sketches.series.now.cells == nil {
 			sketches.series.now.toRegisters() // A list takes longer to update.
 		}
-		sketches.series.now.raise(entryOf(spread(id)), DefaultPrecision)
-		sketches.count = 0
+		sketches.add(id, nil)
 		return
 	}
 	terms := o.termsOf(m, s)

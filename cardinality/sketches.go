@@ -160,12 +160,7 @@ func (s *sketches) add(id uint32, terms []uint32) {
 	labels := s.labels[:len(terms)]
 	for i, term := range terms {
 		l := &labels[i]
-		// This is HyperLogLog.add, written out since every label of a flood comes here.
-		if entry, without := entryOf(spread(id-term)), &l.without.now; without.cells == nil {
-			without.addToList(entry)
-		} else if entry&without.floor == 0 {
-			without.raise(entry, labelPrecision)
-		}
+		l.without.now.add(entryOf(spread(id - term)))
 		if term != l.lastTerm && term != 0 {
 			l.values.now.add(entryOf(spread(term)))
 			l.lastTerm, l.changed = term, true
@@ -176,12 +171,6 @@ func (s *sketches) add(id uint32, terms []uint32) {
 		s.coarse.now.add(entry)
 	}
 	s.count = 0
-}
-
-func (s *sketches) measureFloors() {
-	for i := range s.labels {
-		s.labels[i].without.now.measureFloor()
-	}
 }
 
 func (s *sketches) seriesCount() int {

@@ -88,11 +88,7 @@ func (s *sketches) addToTop(id uint32, terms []uint32, level uint8, sample *tabl
 		}
 		v := &top.values[top.lastPlace]
 		v.offered, v.series.now.level, lacksText = v.offered+weight, max(v.series.now.level, level), lacksText || v.text == ""
-		if now := &v.series.now; now.cells != nil {
-			now.raise(entry, labelPrecision)
-		} else {
-			now.addToList(entry)
-		}
+		v.series.now.add(entry)
 	}
 	return lacksText
 }

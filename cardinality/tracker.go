@@ -151,9 +151,7 @@ func (t *Tracker) catchUp(m *metric) {
 // If the allowance refuses, the metric gives up detail and, failing that, its place.
 func (t *Tracker) settle(m *metric) {
 	if m.untilMeasured <= 0 {
-		if m.untilMeasured = m.measureEvery(); m.sketches != nil {
-			m.sketches.measureFloors()
-		}
+		m.untilMeasured = m.measureEvery()
 		fits := false
 		for more := !m.isEmpty(); more; more = !fits && m.shed() {
 			fits = t.memory.charge(&m.charged, m.bytes())

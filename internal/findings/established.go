@@ -7,6 +7,7 @@ import (
 
 	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/internal/suggest"
+	"github.com/cardguard/cardguard/series"
 )
 
 const maxEstablishedValues = 256
@@ -99,7 +100,11 @@ func (d *diagnosis) historyOf(l *cardinality.SampledLabel, among []bool) []value
 func (d *diagnosis) oldValues(l *cardinality.SampledLabel, among []bool, age int) (isOld []bool, start int) {
 	values := d.historyOf(l, among)
 	values[0].age = -1
-	form := formOfNew(l.Texts, values, min(age, d.at.oldest)/2)
+	var form map[string]bool
+	// Sparing only those bounds that look different would leave a histogram with some of its buckets.
+	if !series.IsBoundLabel(l.Name) {
+		form = formOfNew(l.Texts, values, min(age, d.at.oldest)/2)
+	}
 	isAlike := func(code int) bool { return form == nil || l.Texts[code] == "" || form[formOf(l.Texts[code])] }
 	start = firstAge(values, min(age, cardinality.MaxAge-1), form != nil, isAlike)
 

@@ -234,6 +234,18 @@ func item(i int) string { return "/item/" + hex(i) }
 
 func word(i int) string { return "/" + strings.Map(func(r rune) rune { return 'k' + r%16 }, hex(i)) }
 
+func TestAutopilotRemovesANewLabelFromALargeMetric(t *testing.T) {
+	f := begin(t, plain, "autopilot: {}", func(s *scene) {
+		requests(s.outside, "logins_total", "shop", 1500)
+		for i := range s.kept(15_000) {
+			s.inside("logins_total", "job", "shop", "pod", "shop"+num(i%2), "code", "404", "user", hex(i))
+		}
+	}).only()
+	if f.AutopilotRule != f.Rule || !strings.Contains(f.Rule, "drop_labels: [user]") {
+		t.Errorf("got %+v", f)
+	}
+}
+
 func TestAutopilotSparesWhatFlowedBefore(t *testing.T) {
 	// late adds healthy paths some windows before the explosion.
 	late := func(before float64, n int, healthy, exploding func(int) string) func(*scene) {
@@ -286,6 +298,16 @@ func TestAutopilotSparesWhatFlowedBefore(t *testing.T) {
 			pages(s.outside, "cms", 300, word)
 			pages(s.inside, "web", s.kept(3000), item)
 			pages(s.inside, "cms", max(s.kept(3000)-2400, 0), item)
+		},
+		"bounds that drift since before the guard": func(s *scene) {
+			for route := range 10 {
+				for _, le := range []string{"0.5", "1", "+Inf"} {
+					s.outside("pages_bucket", "route", num(route), "le", le)
+				}
+				for i := range 8 * s.scrape {
+					s.inside("pages_bucket", "route", num(route), "le", "2."+num(i))
+				}
+			}
 		},
 		"many names like its own": func(s *scene) {
 			for i := range 600 + s.kept(3000) {
