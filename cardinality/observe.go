@@ -25,6 +25,10 @@ type Observation struct {
 	Refused bool
 }
 
+func (o *Observation) hides(label string) bool {
+	return o.AllHidden || slices.Contains(o.Hidden, label)
+}
+
 // Source reads the labels of a write's entries, for the series that need them.
 type Source interface {
 	// Labels appends the labels of entry i, sorted. If it fails, the series is counted without them.
@@ -151,7 +155,7 @@ func (o *observer) countInSketches(m *metric, s *Observation) {
 	sketches.add(id, terms)
 	if !sketches.lean && isSampled(entryOf(spread(id)), labelPrecision, level) {
 		sketches.isMet = m.tick-m.met > MeetingTicks
-		if lacksText := sketches.addToTop(id, terms, level, &m.table); lacksText || s.AllHidden || len(s.Hidden) > 0 {
+		if lacksText := sketches.addToTop(id, terms, level, &m.table, s); lacksText {
 			sketches.describeTop(o.labelsOf(m, s))
 		}
 	}
@@ -209,7 +213,7 @@ func (o *observer) labelsOf(m *metric, s *Observation) series.Labels {
 			continue
 		}
 		o.counted = append(o.counted, series.Label{Name: l.Name, Value: l.Value, Term: o.hasher.TermOf(l)})
-		if s.AllHidden || slices.Contains(s.Hidden, l.Name) {
+		if s.hides(l.Name) {
 			o.counted[len(o.counted)-1].Value = ""
 		}
 	}

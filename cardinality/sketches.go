@@ -68,7 +68,7 @@ func sketchTable(t *table, tick uint64, lean bool) *sketches {
 				terms[i] = columns[i].terms[columns[i].codes[row]]
 			}
 			s.add(t.ids.keys[row], terms)
-			s.addToTop(t.ids.keys[row], terms, 0, nil)
+			s.addToTop(t.ids.keys[row], terms, 0, nil, nil)
 		}
 	}
 	for i := range columns {
@@ -106,7 +106,8 @@ func (s *sketches) label(name string, tick uint64) int {
 
 // termsOfLabels writes a series' terms over dst, and reports whether all its labels had room.
 func (s *sketches) termsOfLabels(dst []uint32, labels series.Labels, tick uint64) (terms []uint32, whole bool) {
-	terms, whole = append(dst[:0], make([]uint32, len(s.labels))...), true
+	terms, whole = slices.Grow(dst[:0], len(s.labels))[:len(s.labels)], true
+	clear(terms)
 	at := -1
 	for i := range labels {
 		l := &labels[i]

@@ -128,7 +128,7 @@ func (t *table) addRow(id uint32, r row, cells []cell) {
 	for i := maskedLabels; i < len(cells); i++ {
 		log = binary.AppendUvarint(log, uint64(cells[i].number))
 	}
-	t.log, t.lastRow = log, append(last[:0], cells...)
+	t.log, t.lastRow = log, append(t.lastRow[:0], cells...)
 }
 
 // numbers yields each row with the numbers of its values, which are valid until the next.

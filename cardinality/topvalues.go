@@ -63,9 +63,9 @@ type topValue struct {
 	floor int
 }
 
-// addToTop counts a series that stands for 2^level, and reports whether it has a top value
-// that lacks its text. Without a sample, no value gets a place.
-func (s *sketches) addToTop(id uint32, terms []uint32, level uint8, sample *table) (lacksText bool) {
+// addToTop counts a series that stands for 2^level, and reports whether its labels would tell something
+// new of a top value. Without a sample, no value gets a place.
+func (s *sketches) addToTop(id uint32, terms []uint32, level uint8, sample *table, o *Observation) (lacksText bool) {
 	entry, weight := entryOf(spread(id)), 1<<level
 	s.offered += weight
 	for i, term := range terms {
@@ -87,8 +87,9 @@ func (s *sketches) addToTop(id uint32, terms []uint32, level uint8, sample *tabl
 			top.lastTerm, top.lastPlace = term, int32(top.admit(term, s.series.slice, max(top.lightEstimate(term)-weight, 0)))
 		}
 		v := &top.values[top.lastPlace]
-		v.offered, v.series.now.level, lacksText = v.offered+weight, max(v.series.now.level, level), lacksText || v.text == ""
+		v.offered, v.series.now.level = v.offered+weight, max(v.series.now.level, level)
 		v.series.now.add(entry)
+		lacksText = lacksText || v.text == "" && (!l.hidden || !o.hides(l.name))
 	}
 	return lacksText
 }
