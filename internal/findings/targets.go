@@ -21,7 +21,21 @@ func (d *diagnosis) tellsTargetsApart(s *suspect) bool {
 
 // isFleetGrowth is true if the new series are those of new targets, which last and bring the usual series.
 func (d *diagnosis) isFleetGrowth() bool {
-	i := slices.IndexFunc(d.suspects, func(s *suspect) bool { return s.share >= 0.7 && d.tellsTargetsApart(s) })
+	var isNew []bool
+	i := slices.IndexFunc(d.suspects, func(s *suspect) bool {
+		if !d.tellsTargetsApart(s) {
+			return false
+		}
+		if isNew = s.isNew; s.share >= 0.7 || len(d.culprits) > 0 {
+			return s.share >= 0.7
+		}
+		// A target that takes a while to show its series may have sent the first of them before the run.
+		isNew = nil
+		for _, v := range d.historyOf(s.SampledLabel, d.selects()) {
+			isNew = append(isNew, isNew != nil && v.age <= min(d.trend.onset()+slice, d.at.oldest))
+		}
+		return d.share(func(i int) bool { return isNew[s.Codes[i]] }) >= 0.7
+	})
 	if i < 0 {
 		return false
 	}
@@ -29,7 +43,7 @@ func (d *diagnosis) isFleetGrowth() bool {
 	var young, old int
 	youngTargets, oldTargets := map[uint16]bool{}, map[uint16]bool{}
 	for i, s := range d.sample.Series {
-		if code := target.Codes[i]; target.isNew[code] {
+		if code := target.Codes[i]; isNew[code] {
 			young, youngTargets[code] = young+s.Weight, true
 		} else if !d.isYoung(i) {
 			old, oldTargets[code] = old+s.Weight, true
