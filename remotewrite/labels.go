@@ -12,7 +12,7 @@ import (
 type labelReader struct {
 	m            *message
 	hasher       series.Hasher
-	overreader   series.Overreader
+	scanner      scanner
 	arrangements *arrangementCache
 
 	// The labels of the entries, as far as there is room, so that they are read once.

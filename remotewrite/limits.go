@@ -3,6 +3,8 @@ package remotewrite
 import (
 	"fmt"
 	"math/bits"
+
+	"github.com/cardguard/cardguard/series"
 )
 
 // DefaultMaxDecodedBytes is the default of [Options.MaxDecodedBytes].
@@ -28,7 +30,7 @@ const (
 
 	// slackBytes follow the body in its buffer, so that a reader may load the
 	// head of a label, or a block of text, before it checks where the body ends.
-	slackBytes = 256
+	slackBytes = 256 + series.BlockBytes
 
 	// Buffers come in powers of four up to usualBytes, since each size keeps idle
 	// ones of its own, and then in powers of two. The largest are not pooled.

@@ -65,7 +65,7 @@ func (p *parser) addSymbol(f *fields) error {
 		p.symbols = append(make([]symbol, 0, room), p.symbols...)
 	}
 	start, end := p.boundsOf(f)
-	p.symbols = append(p.symbols, symbol{p.labels.overreader.Text(p.buffer, start, end), uint32(start), uint32(len(f.bytes))})
+	p.symbols = append(p.symbols, symbol{p.labels.scanner.hasher.Text(p.buffer, start, end), uint32(start), uint32(len(f.bytes))})
 	return nil
 }
 

@@ -3,7 +3,6 @@ package remotewrite
 import (
 	"encoding/binary"
 	"math"
-	"unsafe"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -33,48 +32,72 @@ type strayLabel struct {
 // scanPlain reads and hashes the plain labels between two offsets into
 // r.plain, which it places after r.kept, and returns where it stopped. A plain
 // label is a name and then a value, neither of them empty, and nothing else.
-//
-// This is the loop that most time is spent in. Hashing every label measures faster
-// than comparing it with that of the series before, and one pass faster than two.
-// No load is checked: each is within the slack after a place that is at most limit.
 func (r *labelReader) scanPlain(at, limit int) (sum, layout uint64, next int) {
-	// The first four bytes of a label whose lengths take one byte each, without those lengths.
-	const headMask, shortHead = 0x80_ff_80_ff, 0x00_0a_00_0a
-	buffer := unsafe.Pointer(&r.m.buffer[:limit+slackBytes][0])
-	block := func(at int) *series.Block { return (*series.Block)(unsafe.Add(buffer, at)) }
-	r.plain, r.stray = r.kept[len(r.kept):], r.stray[:0]
-	scanned, hasher := (*[usualLabels]plainLabel)(r.plain[:usualLabels]), &r.overreader
-	count := 0
-	for ; count < usualLabels; count++ {
-		head := binary.LittleEndian.Uint32(block(at)[:])
-		end, name := at+2+int(head>>8&0xff), at+4
-		nameEnd := name + int(head>>24)
-		value := nameEnd + 2
-		if head&headMask != shortHead || int(binary.LittleEndian.Uint16(block(nameEnd)[:])) != (end-value)<<8|int(bytesTag(labelValue)) {
-			if byte(head) != bytesTag(seriesLabels) {
-				break
-			}
-			name, nameEnd, value, end = longLabel(r.m.data, at)
-		}
+	s, buffer := &r.scanner, r.m.buffer
+	scanned := (*[usualLabels]plainLabel)(r.kept[len(r.kept):][:usualLabels])
+	s.buffer, s.scanned, s.at, s.limit, s.count, s.sum, s.layout = buffer, scanned, at, limit, 0, 0, 0
+	for s.scanShort(); buffer[s.at] == bytesTag(seriesLabels) && s.at < limit && s.count < usualLabels; s.scanShort() {
+		name, nameEnd, value, end := longLabel(r.m.data, s.at)
 		if end > limit || value >= end || name >= nameEnd {
 			break
 		}
-		l := &scanned[count]
-		l.end, l.valueBytes, l.valueHead, l.nameBytes, at = uint32(end), uint16(end-value), uint8(value-nameEnd), uint8(nameEnd-name), end
-		nameHash, length := hasher.Start(), nameEnd-name
-		for ; name+series.BlockBytes < nameEnd; name += series.BlockBytes {
-			nameHash = hasher.Add(nameHash, block(name))
-		}
-		nameHash = hasher.Finish(nameHash, block(name), length)
-		valueHash, length := hasher.Start(), end-value
-		for ; value+series.BlockBytes < end; value += series.BlockBytes {
-			valueHash = hasher.Add(valueHash, block(value))
-		}
-		l.term = hasher.Pair(nameHash, hasher.Finish(valueHash, block(value), length))
-		sum, layout = sum+l.term, extend(layout, nameHash)
+		nameHash, l := s.hasher.Text(buffer, name, nameEnd), &scanned[s.count]
+		l.term = s.hasher.Pair(nameHash, s.hasher.Text(buffer, value, end))
+		l.end, l.valueBytes, l.valueHead, l.nameBytes = uint32(end), uint16(end-value), uint8(value-nameEnd), uint8(nameEnd-name)
+		s.at, s.count, s.sum, s.layout = end, s.count+1, s.sum+l.term, extend(s.layout, nameHash)
 	}
-	r.plain = r.plain[:count]
-	return sum, layout, at
+	r.plain, r.stray = scanned[:s.count], r.stray[:0]
+	return s.sum, s.layout, s.at
+}
+
+// scanner is the state of scanPlain, which takes more registers than a processor has.
+type scanner struct {
+	hasher           series.Overreader
+	buffer           []byte
+	scanned          *[usualLabels]plainLabel
+	at, limit, count int
+	sum, layout      uint64
+}
+
+// scanShort goes on with the labels whose lengths take one byte each.
+//
+// This is the loop that most time is spent in. Hashing every label measures faster
+// than comparing it with that of the series before, and one pass faster than two.
+// A label is read through a window that any offset of one byte is within, which spares the checks of bounds.
+//
+//go:noinline
+func (s *scanner) scanShort() {
+	// The first four bytes of such a label, without its two lengths.
+	const headMask, shortHead = 0x80_ff_80_ff, 0x00_0a_00_0a
+	for ; uint(s.count) < usualLabels; s.count++ {
+		window := (*[slackBytes]byte)(s.buffer[s.at : s.at+slackBytes : s.at+slackBytes])
+		if binary.LittleEndian.Uint32(window[:])&headMask != shortHead {
+			return
+		}
+		block := func(at uint8) *series.Block { return (*series.Block)(window[at:][:series.BlockBytes]) }
+		size, nameBytes := int(window[1]), window[3]
+		valueBytes, end := window[int(nameBytes)+5], s.at+2+size
+		if window[int(nameBytes)+4] != bytesTag(labelValue) || int(valueBytes)+int(nameBytes)+4 != size || valueBytes == 0 || nameBytes == 0 || end > s.limit {
+			return
+		}
+		l := &s.scanned[s.count]
+		l.end, l.valueBytes, l.valueHead, l.nameBytes, s.at = uint32(end), uint16(valueBytes), 2, nameBytes, end
+
+		state, at := s.hasher.Start(), uint8(4)
+		for left := nameBytes; left > series.BlockBytes; left -= series.BlockBytes {
+			state, at = s.hasher.Add(state, block(at)), at+series.BlockBytes
+		}
+		nameHash := s.hasher.Finish(state, block(at), nameBytes)
+		s.layout = extend(s.layout, nameHash)
+
+		state, at = s.hasher.Start(), nameBytes+6
+		for left := valueBytes; left > series.BlockBytes; left -= series.BlockBytes {
+			state, at = s.hasher.Add(state, block(at)), at+series.BlockBytes
+		}
+		term := s.hasher.Pair(nameHash, s.hasher.Finish(state, block(at), valueBytes))
+		l.term = term
+		s.sum += term
+	}
 }
 
 // longLabel finds the name and value of the label at s[at:], whose lengths may

@@ -74,14 +74,11 @@ func (h Hasher) Overreading() Overreader { return Overreader{h.left ^ golden, h.
 // Text returns [Hasher.Text] of buffer[start:end]. The buffer must go on for
 // [BlockBytes] after end.
 func (o *Overreader) Text(buffer []byte, start, end int) uint64 {
-	state, length := o.start, end-start
-	if length == 0 {
-		return o.add(state, 0, 0)
-	}
+	state, first := o.start, start
 	for ; end-start > BlockBytes; start += BlockBytes {
 		state = o.Add(state, (*Block)(buffer[start:]))
 	}
-	return o.Finish(state, (*Block)(buffer[start:]), length)
+	return finish(o.Finish(state, (*Block)(buffer[start:]), uint8(end-start)), start-first)
 }
 
 // Pair is [Hasher.Pair].
@@ -90,7 +87,7 @@ func (*Overreader) Pair(name, value uint64) uint64 { return Hasher{}.Pair(name, 
 // Block is the text that is hashed at once.
 type Block [BlockBytes]byte
 
-// Start, Add and Finish are the steps of Text, each small enough to be inlined.
+// Start, Add and Finish are the steps of Text for up to 255 bytes, each small enough to be inlined.
 func (o *Overreader) Start() uint64 { return o.start }
 
 // Add takes in a block that is not the last.
@@ -98,19 +95,19 @@ func (o *Overreader) Add(state uint64, b *Block) uint64 {
 	return o.add(state, binary.LittleEndian.Uint64(b[:8]), binary.LittleEndian.Uint64(b[8:]))
 }
 
-// Finish takes in the last block of a text, which is not empty.
-func (o *Overreader) Finish(state uint64, b *Block, length int) uint64 {
-	mask := &masks[length&(BlockBytes-1)]
-	hi, lo := bits.Mul64(binary.LittleEndian.Uint64(b[:8])&mask[0]^o.key, binary.LittleEndian.Uint64(b[8:])&mask[1]^state)
-	return (hi ^ lo) + uint64(length)*golden
+// Finish takes in the last block of a text of some length.
+func (o *Overreader) Finish(state uint64, b *Block, length uint8) uint64 {
+	hi, lo := bits.Mul64(binary.LittleEndian.Uint64(b[:8])&byLength.low[length]^o.key, binary.LittleEndian.Uint64(b[8:])&byLength.high[length]^state)
+	return (hi ^ lo) + byLength.finish[length]
 }
 
-// masks keeps so many bytes of a block, in its two halves. The first keeps all.
-var masks = func() (masks [BlockBytes][2]uint64) {
-	for n := 1; n <= BlockBytes; n++ {
-		masks[n%BlockBytes] = [2]uint64{1<<(8*n) - 1, 1<<(8*max(n-8, 0)) - 1}
+// byLength has for each short text the masks of its last block's halves, and what [finish] adds.
+var byLength = func() (t struct{ low, high, finish [256]uint64 }) {
+	for length := 1; length < len(t.low); length++ {
+		n := (length-1)%BlockBytes + 1
+		t.low[length], t.high[length], t.finish[length] = 1<<(8*n)-1, 1<<(8*max(n-8, 0))-1, finish(0, length)
 	}
-	return masks
+	return t
 }()
 
 func (o *Overreader) add(state, a, b uint64) uint64 { return fold(a^o.key, b^state) }
