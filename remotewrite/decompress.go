@@ -5,10 +5,9 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/golang/snappy"
 	"github.com/klauspost/compress/s2"
 	"github.com/klauspost/compress/zstd"
-
-	"github.com/cardguard/cardguard/internal/util/snappy"
 )
 
 const decompressedBytes = "bytes once decompressed"
@@ -27,7 +26,7 @@ func decodedSize(body []byte, encoding Encoding, limit int) (int, error) {
 	if encoding == Zstd {
 		return zstdSize(body, limit)
 	}
-	size, err := s2.DecodedLen(body)
+	size, err := snappy.DecodedLen(body)
 	// Snappy's densest element makes 64 bytes of 3.
 	switch {
 	case err == nil && size > limit:
@@ -101,10 +100,11 @@ func decompress(dst, body []byte, encoding Encoding, limit int) ([]byte, error) 
 		return append(dst[:0], body...), nil
 	}
 	if encoding == Snappy {
-		if size, _ := s2.DecodedLen(body); snappy.Decode(dst[:size], body) {
-			return dst[:size], nil
+		out, err := s2.Decode(dst[:cap(dst)], body)
+		if err != nil {
+			return nil, errNotSnappy
 		}
-		return nil, errNotSnappy
+		return out, nil
 	}
 	decoder, err := zstdDecoder()
 	if err != nil {
