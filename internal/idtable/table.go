@@ -103,19 +103,6 @@ func (t *Table) getStride(ids []uint64, values []uint32) {
 	}
 }
 
-// Prefetch brings the buckets of some ids into the CPU's cache all at once, for calls that
-// follow one by one. Its result only keeps the compiler from leaving the reads out.
-//
-//go:noinline
-func (t *Table) Prefetch(ids []uint64) (unused uint16) {
-	for i := 0; i < len(ids) && t.used > 0; i++ {
-		s := t.shardOf(ids[i])
-		at := s.home(ids[i])
-		unused += s.buckets[at].marks + s.buckets[s.next(at)].marks
-	}
-	return unused
-}
-
 // Put sets the value of id, which must not be 0, and returns the old one, or 0.
 func (t *Table) Put(id uint64, value uint32) (old uint32) {
 	if len(t.shards) == 0 {

@@ -75,27 +75,11 @@ func New(budget int, account *memory.Account) *Inventory {
 func (v *Inventory) Observe(n int, identify func(i int) (metric string, id series.ID), labels func(i int) series.Labels) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	type sampled struct {
-		*metric
-		hash  uint64
-		index int
-	}
-	const atOnce = 32
-	for i := 0; i < n; {
-		batch, keys := make([]sampled, 0, atOnce), make([]uint64, 0, atOnce)
-		for ; i < n && len(keys) < atOnce; i++ {
-			name, id := identify(i)
-			if m, hash := v.metric(name), id.Mixed(); m != nil {
-				if m.lastSeen = v.slice; hash <= m.threshold {
-					batch, keys = append(batch, sampled{m, hash, i}), append(keys, key(hash))
-				}
-			}
-		}
-		v.seen.Prefetch(keys)
-		for _, s := range batch {
-			// Adding a series may lower the thresholds.
-			if s.hash <= s.threshold && v.seen.Put(key(s.hash), v.slice) == 0 {
-				v.add(s.metric, s.hash, labels(s.index))
+	for i := range n {
+		name, id := identify(i)
+		if m, hash := v.metric(name), id.Mixed(); m != nil {
+			if m.lastSeen = v.slice; hash <= m.threshold && v.seen.Put(key(hash), v.slice) == 0 {
+				v.add(m, hash, labels(i))
 			}
 		}
 	}
