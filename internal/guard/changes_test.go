@@ -12,6 +12,7 @@ import (
 
 	"github.com/prometheus/common/model"
 
+	"github.com/cardguard/cardguard/internal/promtest"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/remotewrite"
@@ -41,7 +42,7 @@ func TestANewLimitCountsFlowingSeriesAtOnce(t *testing.T) {
 		eachDeployment(t, limitOf(5), func(r *rig) {
 			r.scrape(users(1, 20))
 			const renamed = `limits: [{name: renamed, match: requests, max_series: 6}]`
-			if r.options.Rules = parseRules(r, renamed); restart {
+			if r.options.Rules = promtest.Rules(r, renamed); restart {
 				r.restart()
 			} else {
 				r.reload(renamed)

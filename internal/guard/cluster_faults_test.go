@@ -14,6 +14,7 @@ import (
 	"github.com/valkey-io/valkey-go"
 
 	"github.com/cardguard/cardguard/e2e/harness"
+	"github.com/cardguard/cardguard/internal/promtest"
 	"github.com/cardguard/cardguard/internal/report"
 )
 
@@ -307,7 +308,7 @@ func TestRemovedValuesCrossNoRollout(t *testing.T) {
 		}
 	}
 
-	r.options.Rules = parseRules(t, hideUser)
+	r.options.Rules = promtest.Rules(t, hideUser)
 	for i, g := range r.guards {
 		if i != owner {
 			g.SetRules(r.options.Rules)

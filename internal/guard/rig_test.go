@@ -4,19 +4,16 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
 	"net/http"
-	"os"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/golang/snappy"
-	"github.com/prometheus/prometheus/model/value"
 	"github.com/prometheus/prometheus/prompb"
 
+	"github.com/cardguard/cardguard/internal/promtest"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/policy"
@@ -26,11 +23,7 @@ import (
 
 const testWindow = 20 * time.Minute
 
-var (
-	epoch         = time.Date(2027, 1, 2, 10, 0, 0, 0, time.UTC)
-	stale         = math.Float64frombits(value.StaleNaN)
-	replicaLabels = []string{"__replica__"}
-)
+var epoch, stale, replicaLabels = promtest.Epoch, promtest.Stale, promtest.ReplicaLabels
 
 // storage keeps what it is sent, by tenant and series.
 type storage struct {
@@ -49,12 +42,7 @@ func (s *storage) Send(_ context.Context, p remotewrite.Payload, from upstream.S
 	if s.status != 0 {
 		return remotewrite.Answer{Status: s.status}
 	}
-	body := p.Encode(remotewrite.V1)
-	var req prompb.WriteRequest
-	plain, err := snappy.Decode(nil, body.Snappy)
-	if err == nil {
-		err = req.Unmarshal(plain)
-	}
+	req, err := promtest.Decode(p)
 	if err != nil {
 		return remotewrite.Answer{Status: http.StatusBadRequest, Body: []byte(err.Error())}
 	}
@@ -66,7 +54,7 @@ func (s *storage) Send(_ context.Context, p remotewrite.Payload, from upstream.S
 		key := from.Tenant + ls.String()
 		s.samples[key] = append(s.samples[key], ts.Samples...)
 	}
-	return remotewrite.Answer{Status: http.StatusNoContent, Written: body.Counts}
+	return remotewrite.Answer{Status: http.StatusNoContent, Written: p.Encode(remotewrite.V1).Counts}
 }
 
 func (s *storage) answer(status int) {
@@ -122,7 +110,7 @@ type rig struct {
 func newRig(t testing.TB, d deployment, rules string, configure ...func(*Options)) *rig {
 	r := &rig{TB: t, storage: &storage{samples: map[string][]prompb.Sample{}}, now: epoch, opener: d.start(t)}
 	r.options = Options{
-		Window: testWindow, MemoryLimit: 1 << 30, Storage: r.storage, Rules: parseRules(t, rules),
+		Window: testWindow, MemoryLimit: 1 << 30, Storage: r.storage, Rules: promtest.Rules(t, rules),
 		ReplicaLabels: replicaLabels, Now: r.clock,
 	}
 	for _, change := range configure {
@@ -140,20 +128,9 @@ func newRig(t testing.TB, d deployment, rules string, configure ...func(*Options
 	return r
 }
 
-func parseRules(t testing.TB, text string) *policy.Rules {
-	t.Helper()
-	rules, err := policy.Parse(policy.File{Name: "rules.yaml", Content: []byte("# rules\n" + text)})
-	if err != nil {
-		t.Fatal(err)
-	}
-	return rules
-}
-
 func (r *rig) check(err error) {
 	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
+	promtest.Check(r, err)
 }
 
 func (r *rig) clock() time.Time {
@@ -182,8 +159,7 @@ func (r *rig) restart() {
 // crash starts each guard again from what its folder holds at this moment.
 func (r *rig) crash() {
 	for i, g := range r.guards {
-		left := r.TempDir()
-		r.check(os.CopyFS(left, os.DirFS(r.folders[i])))
+		left := promtest.LeftByCrash(r, r.folders[i])
 		r.storage.answer(http.StatusServiceUnavailable)
 		gone, cancel := context.WithCancel(context.Background())
 		cancel()
@@ -194,7 +170,7 @@ func (r *rig) crash() {
 }
 
 func (r *rig) reload(rules string) {
-	r.options.Rules = parseRules(r, rules)
+	r.options.Rules = promtest.Rules(r, rules)
 	for _, g := range r.guards {
 		g.SetRules(r.options.Rules)
 	}
@@ -234,11 +210,7 @@ func (r *rig) write(points ...point) remotewrite.Answer {
 
 func (r *rig) send(g *Guard, body []byte, version remotewrite.Version) remotewrite.Answer {
 	r.Helper()
-	decoder := remotewrite.NewDecoder(remotewrite.Options{Hasher: g.Hasher(), ReplicaLabels: replicaLabels})
-	req, err := decoder.Decode(body, remotewrite.Format{Version: version})
-	r.check(err)
-	defer req.Release()
-	return g.Write(context.Background(), req, upstream.Sender{Tenant: r.tenant, Header: http.Header{"X-Scope-Orgid": {r.tenant}}})
+	return promtest.Listen(g).Post(r, body, version, upstream.Sender{Tenant: r.tenant, Header: http.Header{"X-Scope-Orgid": {r.tenant}}})
 }
 
 // offer writes series with the value 1, and wants the write accepted.

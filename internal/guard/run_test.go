@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/cardguard/cardguard/e2e/harness"
+	"github.com/cardguard/cardguard/internal/promtest"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/internal/window"
@@ -78,7 +79,7 @@ func TestWritesReloadsReportsExpiryAndSnapshotsAtOnce(t *testing.T) {
 					return post(ctx, g, fmt.Sprint("brief-", n%30), []series.Labels{series.FromStrings(series.NameLabel, "up")})
 				})
 				repeat(70*time.Millisecond, func(n int) error {
-					g.SetRules(parseRules(t, rules[n%2]))
+					g.SetRules(promtest.Rules(t, rules[n%2]))
 					if shown := shownTo(t, g, "busy", "queue"); n%2 == 1 && bytes.Contains(shown, []byte("secret")) {
 						return fmt.Errorf("a removed value is shown: %s", shown)
 					}

@@ -3,16 +3,13 @@ package timelines
 import (
 	"context"
 	"fmt"
-	"math"
 	"net/http"
-	"os"
 	"slices"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/prometheus/common/model"
-	"github.com/prometheus/prometheus/model/value"
 	"github.com/prometheus/prometheus/prompb"
 
 	"github.com/cardguard/cardguard/internal/guard"
@@ -31,10 +28,7 @@ const (
 	noRules  = "# none\n"
 )
 
-var (
-	epoch = time.Date(2027, 1, 2, 10, 0, 0, 0, time.UTC)
-	stale = math.Float64frombits(value.StaleNaN)
-)
+var epoch, stale = promtest.Epoch, promtest.Stale
 
 // point is one sample of a series.
 type point struct {
@@ -45,14 +39,14 @@ type point struct {
 // rig is a guard in front of a storage that behaves like Prometheus.
 type rig struct {
 	*testing.T
-	guard   *guard.Guard
-	folder  string
-	rules   string
-	memory  int64
-	link    *link
-	stored  promtest.Storage
-	decoder *remotewrite.Decoder
-	from    upstream.Sender
+	guard    *guard.Guard
+	folder   string
+	rules    string
+	memory   int64
+	link     *link
+	listener promtest.Listener
+	stored   promtest.Storage
+	from     upstream.Sender
 
 	mu  sync.Mutex
 	now time.Time
@@ -105,9 +99,7 @@ func newRigWithin(t *testing.T, rules string, memory int64) *rig {
 
 func (r *rig) check(err error) {
 	r.Helper()
-	if err != nil {
-		r.Fatal(err)
-	}
+	promtest.Check(r, err)
 }
 
 func (r *rig) clock() time.Time {
@@ -116,28 +108,20 @@ func (r *rig) clock() time.Time {
 	return r.now
 }
 
-func (r *rig) parse(text string) *policy.Rules {
-	rules, err := policy.Parse(policy.File{Name: "rules.yaml", Content: []byte(text)})
-	r.check(err)
-	rules, err = rules.WithReplicaLabels("__replica__")
-	r.check(err)
-	return rules
-}
-
 func (r *rig) open(folder string) {
 	var err error
 	r.folder, r.link = folder, &link{rig: r}
 	r.guard, err = guard.Open(guard.Options{
-		Window: window, MemoryLimit: r.memory, StoragePath: folder, Storage: r.link, Rules: r.parse(r.rules),
-		ReplicaLabels: []string{"__replica__"}, Now: r.clock,
+		Window: window, MemoryLimit: r.memory, StoragePath: folder, Storage: r.link, Rules: promtest.Rules(r, r.rules),
+		ReplicaLabels: promtest.ReplicaLabels, Now: r.clock,
 	})
 	r.check(err)
-	r.decoder = remotewrite.NewDecoder(remotewrite.Options{Hasher: r.guard.Hasher(), ReplicaLabels: []string{"__replica__"}})
+	r.listener = promtest.Listen(r.guard)
 }
 
 func (r *rig) reload(rules string) {
 	r.rules = rules
-	r.guard.SetRules(r.parse(rules))
+	r.guard.SetRules(promtest.Rules(r, rules))
 }
 
 func (r *rig) stop() { r.check(r.guard.Close(context.Background())) }
@@ -153,8 +137,7 @@ func (r *rig) kill() {
 }
 
 func (r *rig) crash() {
-	left := r.TempDir()
-	r.check(os.CopyFS(left, os.DirFS(r.folder)))
+	left := promtest.LeftByCrash(r, r.folder)
 	r.kill()
 	r.open(left)
 }
@@ -188,10 +171,7 @@ func shifted(by time.Duration, points ...point) []point {
 }
 
 func (r *rig) send(b *remotewrite.Builder, from upstream.Sender) remotewrite.Answer {
-	request, err := r.decoder.Decode(b.Encode(remotewrite.V1).Snappy, remotewrite.Format{})
-	r.check(err)
-	defer request.Release()
-	return r.guard.Write(context.Background(), request, from)
+	return r.listener.Post(r, b.Encode(remotewrite.V1).Snappy, remotewrite.V1, from)
 }
 
 func (r *rig) try(from upstream.Sender, points []point) remotewrite.Answer {

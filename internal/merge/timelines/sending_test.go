@@ -13,6 +13,7 @@ import (
 
 	"github.com/prometheus/prometheus/prompb"
 
+	"github.com/cardguard/cardguard/internal/promtest"
 	"github.com/cardguard/cardguard/internal/report"
 	"github.com/cardguard/cardguard/internal/upstream"
 	"github.com/cardguard/cardguard/remotewrite"
@@ -168,7 +169,7 @@ func TestSendersWithTheirOwnTokensNeverWriteOverEachOther(t *testing.T) {
 
 func TestARequestHoldsOneHAPair(t *testing.T) {
 	r := newRig(t, dropUser)
-	r.guard.SetRules(r.parse(dropUser).WithClusterLabel("prometheus"))
+	r.guard.SetRules(promtest.Rules(r, dropUser).WithClusterLabel("prometheus"))
 	r.fault = func(request *prompb.WriteRequest) (remotewrite.Answer, bool) {
 		for _, ts := range request.Timeseries {
 			for _, name := range []string{"prometheus", "__replica__"} {
