@@ -80,7 +80,7 @@ func (r *Rules) MergesOf(metric string) (merges []Merge) {
 	return merges
 }
 
-// Reads names the labels on which it depends whether a limit covers a series, and in which budget.
+// Reads names the labels on which it depends whether a rule covers a series, and in which budget.
 func (r *Rule) Reads() []string {
 	names := slices.Concat(r.By, r.Labels)
 	for _, s := range append([]selector{r.scope.match}, r.scope.except...) {
@@ -104,6 +104,13 @@ func (p *Planner) MayChange(label string) bool {
 // MayRewrite reports whether a live rewrite could apply to a series with the planned one's metric name.
 func (p *Planner) MayRewrite(plan *Plan) bool {
 	return slices.ContainsFunc(p.shortlistFor(plan.metric, &plan.Part).rewrites, func(c candidate) bool { return !c.DryRun })
+}
+
+// MayRelabel is MayRewrite for relabel_configs. Other rewrites read no value but those that [Rule.Reads] names.
+func (p *Planner) MayRelabel(plan *Plan) bool {
+	relabels := func(r *Rule) bool { return r != nil && len(r.steps) > 0 }
+	return relabels(plan.DroppedBy) || slices.ContainsFunc(plan.Rewrites, relabels) ||
+		slices.ContainsFunc(p.shortlistFor(plan.metric, &plan.Part).rewrites, func(c candidate) bool { return relabels(c.Rule) })
 }
 
 // LimitsOf yields the limits that may cover a series of a metric, and whether

@@ -93,7 +93,7 @@ func (d *decider) admit(o *offer, mark idtable.Entry) Class {
 func (d *decider) classOfOutput(o *offer, old Class) uint32 {
 	g := d.groupOfOutput(o, old)
 	slot := d.index.classes.intern(d.decideOutput(o, old, g), g)
-	if !old.exists() && d.isUsual(d.index.classes.bySlot[slot]) && d.mayHaveAlike(o) {
+	if !old.exists() && d.isUsual(d.index.classes.bySlot[slot]) {
 		d.rememberAlike(o, slot)
 	}
 	return slot
@@ -161,7 +161,8 @@ func (d *decider) groupOfOutput(o *offer, old Class) *group {
 
 // endsWithTarget reports whether a merged series is still named for the offer's target, so that all its sources end with that.
 func (d *decider) endsWithTarget(o *offer) bool {
-	t := termsOf(d.env.Hasher, o.plan.Labels)
+	var t terms
+	t.add(d.env.Hasher, o.plan.Labels)
 	return o.target != nil && o.target.hasUp && d.targets.find(&t, false, &o.unknownTarget) == o.target
 }
 
@@ -265,7 +266,9 @@ func (d *decider) admitSource(o *offer, output Class, mark idtable.Entry) Class 
 		return c
 	}
 	slot := x.classes.intern(source, output.group)
-	d.assign(&x.sources, o.id, slot, mark, false)
+	if d.assign(&x.sources, o.id, slot, mark, false); !f.exists() && source.Shared && o.output != o.id && !d.rules.triesRewrites {
+		d.rememberAlike(o, slot)
+	}
 	return x.classes.bySlot[slot]
 }
 

@@ -6,24 +6,60 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-// Two series are alike if no rewrite can apply to their metric, and they agree in the
-// labels that limits read. They then have the same plan and the same budgets. So the
-// class that one was given is remembered, and the next is neither listed nor planned.
+// Two series are alike if they agree in the labels that limits read. If a rewrite can apply to their
+// metric, they must also have the same label names, and agree in those that it selects by. They then
+// have the same plan. So the class that one was given is remembered, and the next is not planned.
 
 // minAlike is how many classes are remembered so, unless the tenant has more.
 const minAlike = 64 << 10
 
-// mayHaveAlike reports whether the plan of a series holds for all that are like it.
-func (d *decider) mayHaveAlike(o *offer) bool {
-	return len(o.plan.Rewrites)+len(d.index.formerHashers) == 0 && !d.batch.Whole && !d.rules.MayRewrite(&o.plan)
+// keyUnderRewrites is [sample.alike] for a series that a rewrite can apply to.
+func (d *decider) keyUnderRewrites(o *offer) uint64 {
+	return series.Mix(o.layouts.lastKey, o.alike+d.batch.Terms(o.entry, d.rules.selects))
 }
 
+// rememberAlike takes the class of a new series that has been planned.
 func (d *decider) rememberAlike(o *offer, slot uint32) {
-	x := &d.index
-	d.lastAlike, d.lastSlot = o.alike, slot
-	if x.alike.Len() < max(minAlike, len(x.classes.bySlot)) && d.env.Cache.HasSpareRoom(idtable.BytesPerEntry) && x.alike.Put(o.alike, slot) == 0 {
+	x, key := &d.index, o.alike
+	switch {
+	case slot == 0 || len(o.folds)+len(x.formerHashers) > 0 || d.batch.Whole:
+		return
+	case len(o.plan.Rewrites) == 0 && o.plan.DroppedBy == nil && !d.rules.MayRewrite(&o.plan):
+		d.lastAlike, d.lastSlot = key, slot
+	case d.rules.MayRelabel(&o.plan):
+		return
+	default:
+		key = d.keyUnderRewrites(o)
+	}
+	if x.alike.Len() < max(minAlike, len(x.classes.bySlot)) && d.env.Cache.HasSpareRoom(idtable.BytesPerEntry) && x.alike.Put(key, slot) == 0 {
 		d.env.Cache.Force(idtable.BytesPerEntry)
 	}
+}
+
+// findAlike returns the slot for the class of the last series that was like a new one, or 0.
+func (d *decider) findAlike(o *offer) uint32 {
+	x, id := &d.index, uint64(o.id)
+	if o.alike != d.lastAlike {
+		d.lastAlike, d.lastSlot = o.alike, x.alike.Get(o.alike)
+	}
+	slot := d.lastSlot
+	if d.rules.rewrites && (slot == 0 || x.classes.bySlot[slot].epoch != d.rules.epoch) {
+		slot = x.alike.Get(d.keyUnderRewrites(o))
+	}
+	// Since LookUp the series may have been admitted, or been given other series to join.
+	if slot == 0 || !d.rules.holds(x.classes.bySlot[slot].Decision) || x.added != d.batch.addedAtLookUp && x.outputs.Get(id)|x.sources.Get(id) != 0 {
+		return 0
+	}
+	return slot
+}
+
+// joinAlike makes a new series one more source of a merged series, if that is all that a source's class would do.
+func (d *decider) joinAlike(o *offer, slot uint32) (joined bool) {
+	d.recallSource(o, slot)
+	joined = o.former.output.exists() && o.former.output.sources == severalSources &&
+		d.env.Series.HasSpareRoom(idtable.BytesPerEntry) && d.batch.Check(o.entry) == nil && d.renew(o).exists()
+	o.former = former{id: o.id}
+	return joined
 }
 
 // isUsual reports whether a class of forwarded series follows from their plan alone, and tells all their demands.
@@ -31,20 +67,6 @@ func (d *decider) isUsual(c Class) bool {
 	g := c.group
 	return c.Action == Forward && len(c.effects) == 0 && g.ending == nil && g.team != otherTeams &&
 		!d.rules.triesRewrites && len(d.budgets.countingUntil) == 0 && d.env.slice >= d.groups.inexactUntil
-}
-
-// findAlike returns the class of the last series that was like a new one, or the zero Class.
-func (d *decider) findAlike(o *offer) (Class, uint32) {
-	x, id := &d.index, uint64(o.id)
-	if o.alike != d.lastAlike {
-		d.lastAlike, d.lastSlot = o.alike, x.alike.Get(o.alike)
-	}
-	slot := d.lastSlot
-	// Since LookUp the series may have been admitted, or been given other series to join.
-	if c := x.classes.bySlot[slot]; slot != 0 && d.rules.holds(c.Decision) && (x.added == d.batch.addedAtLookUp || x.outputs.Get(id)|x.sources.Get(id) == 0) {
-		return c, slot
-	}
-	return Class{}, 0
 }
 
 // refusesAlike reports whether a refusal holds for a series that is alike.
@@ -70,7 +92,7 @@ func (d *decider) judgeAlike(o *offer, c Class, slot uint32) bool {
 			o.demands = append(o.demands, demand{Budget: policy.Budget{Rule: b.limit, Max: b.max}, key: b.key, value: ch.value, budget: b})
 		}
 	}
-	o.verdict, o.former.id = verdict{output: o.id, slot: slot}, o.id
+	o.verdict = verdict{output: o.id, slot: slot}
 	if c.part != series.NotAPart {
 		if d.findFamily(o, &o.terms, c.part, c.group.metric.family); d.histograms.mixed.Get(uint64(o.family.id)) != 0 {
 			return false

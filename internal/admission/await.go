@@ -33,7 +33,7 @@ func (w *waits) begin(length time.Duration) time.Time {
 
 // mayWait reports whether a verdict that rests on a guess can be put off.
 func (j *judge) mayWait() bool {
-	if j.batch == nil || j.surveying {
+	if j.explaining || j.surveying {
 		return j.surveying
 	}
 	if j.batch.waitsUntil.IsZero() {

@@ -2,10 +2,13 @@ package admission
 
 import (
 	"fmt"
+	"math/rand/v2"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/window"
 )
 
@@ -170,5 +173,41 @@ func TestDroppedSeriesThatComeAgainAreCachedAndAnExplosionIsNot(t *testing.T) {
 	r.scrape(users(many+1, 3*many))
 	if cached := r.guards[0].index.refusals.Len(); cached > many+minRefusalsCached {
 		t.Errorf("%d series are cached", cached)
+	}
+}
+
+// One guard remembers which series are alike, and the other is made to forget that.
+func TestASeriesGetsWhatItsOwnPlanWouldGive(t *testing.T) {
+	const rules = `
+rewrites:
+  - {name: merge, match: 'a{env="1"}', except: ['{user="1"}'], drop_labels: [user]}
+  - {name: keep, match: b, keep_labels: [env, path]}
+  - {name: drop, match: '{__name__=~"b|c",path="2"}', drop: true}
+  - {name: relabel, match: d, relabel_configs: [{source_labels: [user], regex: "[12]", target_label: user, replacement: few}]}
+limits:
+  - {name: paths, match: '{__name__=~"c|e"}', labels: [path], max_values: 3, overflow: fold}
+  - {name: cap, by: [__name__, env], except: ['{path="0"}'], max_series: 25}`
+	for seed := range *seeds {
+		random, quick, plain := rand.New(rand.NewPCG(seed, 3)), newRig(t, 1, rules), newRig(t, 1, rules)
+		for step := range 1500 {
+			name := fmt.Sprintf(`%c{`, 'a'+random.IntN(5))
+			for label, values := range []int{2, 5, 30} {
+				if random.IntN(5) > 0 {
+					name += fmt.Sprintf(`%s="%d",`, []string{"env", "path", "user"}[label], random.IntN(values))
+				}
+			}
+			plain.guards[0].index.alike = idtable.Table{}
+			if got, want := quick.scrape([]string{name}), plain.scrape([]string{name}); !slices.Equal(got, want) {
+				t.Fatalf("seed %d: %s leaves as %v, want %v", seed, name, got, want)
+			}
+			if step%50 == 0 {
+				quick.wait(2)
+				plain.wait(2)
+			}
+		}
+		got, _ := quick.report(nil)
+		if want, _ := plain.report(nil); !reflect.DeepEqual(got, want) {
+			t.Errorf("seed %d: the rules are\n%+v, want\n%+v", seed, got, want)
+		}
 	}
 }

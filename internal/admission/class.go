@@ -43,6 +43,9 @@ type Decision struct {
 	Rule string
 
 	epoch uint32
+	// takesOut names the labels that Edit removes or sets, and putsIn sums the terms of those that it sets.
+	takesOut []string
+	putsIn   series.ID
 	// copies is true if Edit sets a value that comes from the series, rather than from a rule.
 	copies bool
 	// isOutput marks a forwarded series, which holds its group's places. If its
@@ -106,11 +109,15 @@ func (d *Decision) countSamples(n uint64) {
 }
 
 // clone returns a copy that borrows nothing.
-func (d *Decision) clone() *Decision {
+func (d *Decision) clone(h series.Hasher) *Decision {
 	out := *d
 	out.effects, out.Hidden = slices.Clone(d.effects), cloneTexts(d.Hidden)
 	if d.Edit != nil {
-		out.Edit = d.Edit.Clone()
+		out.Edit, out.putsIn = d.Edit.Clone(), h.ID(d.Edit.Set)
+		out.takesOut = slices.Clip(out.Edit.Remove)
+		for _, l := range out.Edit.Set {
+			out.takesOut = append(out.takesOut, l.Name)
+		}
 	}
 	return &out
 }
@@ -131,11 +138,11 @@ func textBytes(texts []string) (n int) {
 }
 
 func (d *Decision) bytes() int {
-	n := 208 + 24*len(d.effects) + textBytes(d.Hidden)
+	n := 240 + 24*len(d.effects) + textBytes(d.Hidden)
 	if d.Edit != nil {
 		n += 48 + textBytes(d.Edit.Remove)
 		for _, l := range d.Edit.Set {
-			n += 48 + len(l.Name) + len(l.Value)
+			n += 64 + len(l.Name) + len(l.Value)
 		}
 	}
 	return n
@@ -229,7 +236,7 @@ func (s *classes) intern(draft *Decision, g *group) uint32 {
 	}
 	d := s.decisions[draft.key]
 	if d == nil {
-		d = draft.clone()
+		d = draft.clone(s.Hasher)
 		s.decisions[d.key] = d
 		s.accountOf(d).Force(d.bytes())
 	}
@@ -266,7 +273,7 @@ func (s *classes) internIfRoom(draft *Decision, g *group) (Class, uint32) {
 	if d := s.decisions[draft.key]; d != nil {
 		return Class{d, g}, 0
 	}
-	return Class{draft.clone(), g}, 0
+	return Class{draft.clone(s.Hasher), g}, 0
 }
 
 // count adds to the series of an entry's class, if it has one.

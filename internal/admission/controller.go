@@ -87,8 +87,9 @@ type ruleSet struct {
 	mayCoincide bool
 	// rollouts is true if a limit passes places on.
 	rollouts bool
-	// triesRewrites is true if a rewrite is a dry run.
-	triesRewrites bool
+	// rewrites is true if one is live, and triesRewrites if one is a dry run. selects names the labels in their selectors.
+	rewrites, triesRewrites bool
+	selects                 []string
 	// reads names, in order, the labels that decide a series' group, and the size of a histogram.
 	reads       []string
 	readsDigest uint64
@@ -113,14 +114,17 @@ func (c *Controller) SetRules(planner *policy.Planner, digest uint64) {
 	rules := ruleSet{Planner: planner, digest: series.Mix(digest, uint64(len(planner.Rules()))), reads: []string{series.NameLabel, c.env.TeamLabel, "job"}}
 	for _, rule := range planner.Rules() {
 		rules.mayCoincide = rules.mayCoincide || rule.ChangesLabels()
-		rules.triesRewrites = rules.triesRewrites || rule.Kind == policy.Rewrite && rule.DryRun
-		if rule.Kind != policy.Rewrite {
+		if rule.Kind == policy.Rewrite {
+			rules.selects = append(rules.selects, rule.Reads()...)
+			rules.rewrites, rules.triesRewrites = rules.rewrites || !rule.DryRun, rules.triesRewrites || rule.DryRun
+		} else {
 			rules.limits, rules.reads = append(rules.limits, rule), append(rules.reads, rule.Reads()...)
 			rules.limitsDigest += rule.ScopeDigest()
 			rules.rollouts = rules.rollouts || rule.Rollouts > 0
 		}
 	}
 	rules.reads = slices.Compact(slices.Sorted(slices.Values(rules.reads)))
+	rules.selects = slices.Compact(slices.Sorted(slices.Values(rules.selects)))
 	rules.readsDigest = c.env.Hasher.Chain(0, rules.reads)
 
 	c.change(func() {
@@ -163,7 +167,7 @@ func (c *Controller) ForgetValues() {
 		c.groups.forgetTeamNames()
 	}
 	c.rules.epoch++ // series that were planned in the meantime must come by again
-	if slices.ContainsFunc(c.rules.Rules(), func(r *policy.Rule) bool { return r.Kind == policy.Rewrite && !r.DryRun }) {
+	if c.rules.rewrites {
 		c.env.journal.valuesSince = c.rules.epoch
 	}
 }

@@ -91,32 +91,36 @@ func (d *decider) decideMiss(m *Miss) Class {
 	if err := d.readTerms(o); err != nil {
 		return d.reject(m, err)
 	}
-	var alike Class
 	var slot uint32
 	if m.kind == newSeries {
-		if alike, slot = d.findAlike(o); alike.exists() && alike.Action == Drop && d.refusesAlike(o, alike) {
-			d.countRefusal(m, m.ID, alike, slot)
-			return alike
-		}
+		slot = d.findAlike(o)
 	}
-	if !alike.exists() || alike.Action == Drop {
-		slot = 0
+	alike := d.index.classes.bySlot[slot]
+	if slot == 0 {
 		d.recall(o)
+	} else if alike.Action == Drop && d.refusesAlike(o, alike) {
+		d.countRefusal(m, m.ID, alike, slot)
+		return alike
 	}
 	if d.rules.rollouts {
 		d.findTarget(o)
 	}
-	if slot == 0 || !d.judgeAlike(o, alike, slot) {
+	switch {
+	case slot == 0:
 		if c := d.renew(o); c.exists() {
 			m.Counted = o.former.settled
 			d.renewed++
 			return c
 		}
-		if err := d.readLabels(o); err != nil {
-			return d.reject(m, err)
-		}
-		d.findVerdict(o)
+	case alike.Action == Merge && d.joinAlike(o, slot):
+		return alike
+	case alike.Action == Forward && d.judgeAlike(o, alike, slot):
+		return d.carryOut(o, m)
 	}
+	if err := d.readLabels(o); err != nil {
+		return d.reject(m, err)
+	}
+	d.findVerdict(o)
 	return d.carryOut(o, m)
 }
 
@@ -132,7 +136,7 @@ func (d *decider) reject(m *Miss, err error) Class {
 func (d *decider) carryOut(o *offer, m *Miss) Class {
 	if o.outcome == inDoubt {
 		// Its class is made now, so that neither it nor its siblings need be planned again.
-		if d.batch.inDoubt = true; o.slot == 0 && !o.former.exists() && !d.stats.HasDryRuns() && d.env.Series.HasSpareRoom(newGroupBytes) && d.mayHaveAlike(o) {
+		if d.batch.inDoubt = true; o.slot == 0 && o.output == o.id && !o.former.exists() && !d.stats.HasDryRuns() && d.env.Series.HasSpareRoom(newGroupBytes) {
 			d.classOfOutput(o, Class{})
 		}
 		return Class{}

@@ -10,24 +10,25 @@ import (
 
 // Explain says what becomes of the next sample of a series with these replica labels, and changes nothing.
 func (c *Controller) Explain(ls, replica series.Labels) report.Explanation {
-	o := &offer{sample: sample{id: c.env.Hasher.ID(ls), terms: termsOf(c.env.Hasher, ls), live: true, timestamp: math.MaxInt64}, buffers: buffers{labels: ls, replica: replica}}
-	v := c.verdictOn(o)
+	v := c.verdictOn(&Batch{Batch: series.BatchOf(c.env.Hasher, []series.Labels{ls}, []series.Labels{replica}, math.MaxInt64)})
 	return v.Explain()
 }
 
-func (c *Controller) verdictOn(o *offer) rulestats.Verdict {
+func (c *Controller) verdictOn(b *Batch) rulestats.Verdict {
 	c.mu.Lock() // the planner has buffers
 	defer c.mu.Unlock()
-	j, f := judge{Controller: c}, &o.former
+	j, o := judge{Controller: c, batch: b, explaining: true}, new(offer)
+	j.begin(o, &Miss{ID: b.Entries[0].ID, kind: newSeries})
+	_ = j.readTerms(o) // and with them the labels, which are valid
 	j.recall(o)
 	if c.rules.rollouts {
 		if t := c.targets.find(&o.terms, false, &o.unknownTarget); t != nil {
 			o.target = new(*t)
-			c.targets.noteSample(o.target, o.timestamp, f.exists())
+			c.targets.noteSample(o.target, j.timestampOf(o), o.former.exists())
 		}
 	}
 	j.findVerdict(o)
-	v := rulestats.Verdict{Seen: f.exists() || c.index.refusals.Get(uint64(o.id)) != 0, Plan: &o.plan}
+	v := rulestats.Verdict{Seen: o.former.exists() || c.index.refusals.Get(uint64(o.id)) != 0, Plan: &o.plan}
 	switch {
 	case o.outcome == refused && o.cause != noMemory:
 		v.Rule, v.Refusal = o.blame(), &rulestats.Refusal{Budget: &o.by.Budget, Uncounted: o.by.uncounted}

@@ -25,23 +25,42 @@ func (f *former) folded() bool { return f.source.exists() && f.source.Folded }
 // recall fills in how the series has been forwarded so far.
 func (j *judge) recall(o *offer) {
 	x, f := &j.index, &o.former
-	e := x.sources.Get(uint64(o.id))
-	f.id = o.id
-	if e != 0 && j.readLabels(o) == nil {
-		f.source, f.sourceSlot = x.classes.of(e), e.Payload()
-		o.formerLabels = f.source.Edit.Apply(o.formerLabels[:0], o.labels)
-		f.id = j.outputID(o, o.formerLabels)
-		f.outputSlot = x.outputs.Get(uint64(f.id)).Payload()
-		f.output = x.classes.bySlot[f.outputSlot]
+	if e := x.sources.Get(uint64(o.id)); e != 0 {
+		j.recallSource(o, e.Payload())
 		f.alone, f.settled = f.output.exists() && f.output.sources == oneSource, e.IsCurrent(x.slice) && j.rules.holds(f.source.Decision)
 		return
 	}
 	// Without a source's entry, the output is the series' own only if it flowed untouched.
-	e = x.outputs.Get(uint64(o.id))
+	e := x.outputs.Get(uint64(o.id))
 	if c := x.classes.of(e); c.exists() && (c.Action == Forward || c.Shared) {
 		f.output, f.outputSlot = c, e.Payload()
 		f.alone, f.settled = c.Action == Forward, e.IsCurrent(x.slice) && j.rules.holds(c.Decision)
 	}
+}
+
+// recallSource finds the output to which a source's class leads the series.
+func (j *judge) recallSource(o *offer, slot uint32) {
+	x, f := &j.index, &o.former
+	f.source, f.sourceSlot = x.classes.bySlot[slot], slot
+	f.id = o.id + f.source.putsIn - series.ID(j.batch.Terms(o.entry, f.source.takesOut))
+	f.outputSlot = x.outputs.Get(uint64(f.id)).Payload()
+	f.output = x.classes.bySlot[f.outputSlot]
+}
+
+// formerTerms returns the terms of the labels under which the series has been forwarded.
+func (j *judge) formerTerms(o *offer) terms {
+	t := o.terms
+	if source := o.former.source; source.exists() {
+		for _, name := range source.takesOut {
+			if r := roleOf(name); r == boundLabel {
+				t[r] -= j.batch.Terms(o.entry, []string{name})
+			} else {
+				t[r] = 0
+			}
+		}
+		t.add(j.env.Hasher, source.Edit.Set)
+	}
+	return t
 }
 
 // isMergedIn reports whether another series leads to the offer's output, which has this class, if any.
@@ -109,10 +128,6 @@ func (j *judge) mayTakeOver(o *offer) bool {
 
 // formerFamily returns the key of the family that the series has left.
 func (j *judge) formerFamily(o *offer) uint64 {
-	labels := o.labels
-	if o.former.source.exists() {
-		labels = o.formerLabels
-	}
-	t := termsOf(j.env.Hasher, labels)
+	t := j.formerTerms(o)
 	return uint64(familyID(o.former.id, &t, o.former.output.group.metric.family)) + budgetsKeyOf(o.former.output.group.charges)
 }

@@ -12,8 +12,9 @@ import (
 // judge works out verdicts, under the controller's lock. It gives out no place, so Explain can ask it too.
 type judge struct {
 	*Controller
-	// batch is nil when the question comes from Explain.
 	batch *Batch
+	// explaining is true if the question comes from Explain, and so must change nothing.
+	explaining bool
 	// surveying is true until all of the batch has been seen once.
 	surveying bool
 	// hasWaited is true once the batch's wait is over.
@@ -89,7 +90,8 @@ func (j *judge) findBudgets(o *offer) {
 	}
 	o.demands, o.family = j.budgets.demands(o.demands[:0], &o.plan, j.stats), family{}
 	if part := &o.plan.Part; part.Kind != series.NotAPart {
-		t := termsOf(j.env.Hasher, o.plan.Labels)
+		var t terms
+		t.add(j.env.Hasher, o.plan.Labels)
 		j.findFamily(o, &t, part.Kind, j.env.Hasher.Term(series.NameLabel, part.Family))
 	}
 }
@@ -99,7 +101,7 @@ func (j *judge) findFamily(o *offer, t *terms, kind series.PartKind, name uint64
 	j.histograms.describe(&o.family, o.output, t, kind, name)
 	o.family.timestamp = j.timestampOf(o)
 	for i := range o.demands {
-		o.family.budgetsKey += bit(o.demands[i].reserves() && (j.batch == nil || !j.batch.Whole), o.demands[i].key)
+		o.family.budgetsKey += bit(o.demands[i].reserves() && !j.batch.Whole, o.demands[i].key)
 	}
 }
 
@@ -257,7 +259,7 @@ func (j *judge) judgePart(o *offer) int {
 	if !f.opens || o.keepsPlace {
 		return 1
 	}
-	if j.batch == nil {
+	if j.explaining {
 		return h.shapes[f.shapeKey()].size()
 	}
 	// While there is no room at all the size doesn't matter, and learning it would slow an explosion down.
@@ -293,7 +295,7 @@ func (j *judge) countParts() {
 }
 
 func (j *judge) partsLeft(limit *demand) int {
-	if j.batch == nil || !j.batch.Whole {
+	if !j.batch.Whole {
 		return 1
 	}
 	return max(1, j.batch.partsLeft[limit.definition])

@@ -33,15 +33,15 @@ type sample struct {
 // buffers are kept from one offer to the next.
 type buffers struct {
 	// labels is empty until it is needed.
-	labels, replica, formerLabels series.Labels
-	layouts                       layouts
-	plan                          policy.Plan
-	demands, folds                []demand
-	edit                          series.Edit
-	decision                      Decision
-	group                         groupDraft
-	dryRuns                       rulestats.Forwarded
-	unknownTarget                 target
+	labels, replica series.Labels
+	layouts         layouts
+	plan            policy.Plan
+	demands, folds  []demand
+	edit            series.Edit
+	decision        Decision
+	group           groupDraft
+	dryRuns         rulestats.Forwarded
+	unknownTarget   target
 }
 
 // clear lets go of the request, whose buffer any text would keep alive.
@@ -55,7 +55,7 @@ func (o *offer) clear() {
 // begin makes o the offer of a miss.
 func (j *judge) begin(o *offer, m *Miss) {
 	o.sample, o.labels = sample{}, o.labels[:0]
-	o.id, o.entry, o.stale = m.ID, m.Entry, j.batch.Entries[m.Entry].Stale
+	o.id, o.former.id, o.entry, o.stale = m.ID, m.ID, m.Entry, j.batch.Entries[m.Entry].Stale
 	o.live = m.kind == newSeries || m.kind == knownSeries && j.batch.hasLiveSample(m.Entry)
 }
 

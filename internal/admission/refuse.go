@@ -51,15 +51,15 @@ func (d *decider) refuse(o *offer, m *Miss) Class {
 	}
 	d.groups.noteAltered(c.group)
 	d.countRefusal(m, o.output, c, slot)
-	if lasting && slot != 0 && o.outcome == refused && o.isRefusedWithAllAlike() && d.mayHaveAlike(o) {
+	if lasting && !o.former.exists() && (o.outcome == dropped || o.isRefusedWithAllAlike()) {
 		d.rememberAlike(o, slot)
 	}
 	return c
 }
 
-// isRefusedWithAllAlike reports whether a refusal depends neither on the target nor on a value's past.
+// isRefusedWithAllAlike reports whether a refusal depends neither on the target, nor on the series or values that have a place.
 func (o *offer) isRefusedWithAllAlike() bool {
-	return !o.by.countsValues() && o.by.budget.ended == o.by.budget.lent && (o.family.budgetsKey == 0 || o.family.shape != nil)
+	return o.output == o.id && !o.by.countsValues() && o.by.budget.ended == o.by.budget.lent && (o.family.budgetsKey == 0 || o.family.shape != nil)
 }
 
 func (d *decider) countRefusal(m *Miss, output series.ID, c Class, slot uint32) {

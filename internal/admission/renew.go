@@ -15,10 +15,7 @@ func (d *decider) renew(o *offer) Class {
 	o.verdict = verdict{output: f.id, held: f.output}
 	class, g := f.output, f.output.group
 	if kind := class.part; kind != series.NotAPart {
-		t := o.terms
-		if f.source.exists() {
-			t = termsOf(d.env.Hasher, o.formerLabels)
-		}
+		t := d.formerTerms(o)
 		d.histograms.describe(&o.family, f.id, &t, kind, g.metric.family)
 		o.family.budgetsKey, o.family.timestamp = budgetsKeyOf(g.charges), d.timestampOf(o)
 		if f.output.Shared || f.output.Action == Forward && d.histograms.mixed.Get(uint64(o.family.id)) != 0 {
@@ -34,7 +31,7 @@ func (d *decider) renew(o *offer) Class {
 	x.assign(&x.outputs, f.id, f.outputSlot, mark)
 	if f.source.exists() {
 		class = f.source
-		x.assign(&x.sources, o.id, f.sourceSlot, mark)
+		d.assign(&x.sources, o.id, f.sourceSlot, mark, false)
 		d.groups.noteAltered(g)
 	}
 	return class

@@ -43,13 +43,12 @@ func roleOf(name string) role {
 // them out already, and they are enough to judge most series.
 type terms [roleMask + 1]uint64
 
-func termsOf(h series.Hasher, ls series.Labels) (t terms) {
+func (t *terms) add(h series.Hasher, ls series.Labels) {
 	for i := range ls {
 		if r := roleOf(ls[i].Name); r != otherLabel {
 			t[r] += h.TermOf(&ls[i])
 		}
 	}
-	return t
 }
 
 // layout is the label names that many series have, in the same order.
