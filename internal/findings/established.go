@@ -100,12 +100,15 @@ func (d *diagnosis) historyOf(l *cardinality.SampledLabel, among []bool) []value
 func (d *diagnosis) oldValues(l *cardinality.SampledLabel, among []bool, age int) (isOld []bool, start int) {
 	values := d.historyOf(l, among)
 	values[0].age = -1
-	var form map[string]bool
-	// Sparing only those bounds that look different would leave a histogram with some of its buckets.
-	if !series.IsBoundLabel(l.Name) {
-		form = formOfNew(l.Texts, values, min(age, d.at.oldest)/2)
+	var newest []string
+	for code, v := range slices.Backward(values) {
+		// Sparing only those bounds that look different would leave a histogram with some of its buckets.
+		if v.age >= 0 && v.age <= min(age, d.at.oldest)/2 && l.Texts[code] != "" && !series.IsBoundLabel(l.Name) {
+			newest = append(newest, l.Texts[code])
+		}
 	}
-	isAlike := func(code int) bool { return form == nil || l.Texts[code] == "" || form[formOf(l.Texts[code])] }
+	form := formsOf(newest)
+	isAlike := func(code int) bool { return l.Texts[code] == "" || form.fits(l.Texts[code]) }
 	start = firstAge(values, min(age, cardinality.MaxAge-1), form != nil, isAlike)
 
 	var oldFlowing, oldEnded, newFlowing, newEnded int
@@ -171,22 +174,21 @@ func firstAge(values []value, age int, hasForm bool, isAlike func(code int) bool
 	return ages[len(ages)-1]
 }
 
+// forms holds the few forms that nearly all of an explosion's values have, and is nil if there are none.
+// A form is a value without its numbers: "/item/0" for "/item/8f31".
+type forms map[string]bool
+
 var number = regexp.MustCompile(`[[:xdigit:]]*[0-9][[:xdigit:]]*`)
 
-// formOf returns a value without its numbers: "/item/0" for "/item/8f31".
-func formOf(text string) string { return number.ReplaceAllString(text, "0") }
+func (f forms) fits(text string) bool { return f == nil || f[number.ReplaceAllString(text, "0")] }
 
-// formOfNew returns the few forms that nearly all values up to some age have, or nil if they have none in common.
-func formOfNew(texts []string, values []value, age int) (common map[string]bool) {
+func formsOf(texts []string) forms {
 	const enough = 200
-	counts, all := map[string]int{}, 0
-	for code := len(values) - 1; code > 0 && all < enough; code-- {
-		if v := values[code]; v.age >= 0 && v.age <= age && texts[code] != "" {
-			counts[formOf(texts[code])]++
-			all++
-		}
+	counts, all := map[string]int{}, min(len(texts), enough)
+	for _, text := range texts[:all] {
+		counts[number.ReplaceAllString(text, "0")]++
 	}
-	common, covered := map[string]bool{}, 0
+	common, covered := forms{}, 0
 	for form, n := range counts {
 		if n >= max(all/50, minGained) {
 			common[form], covered = true, covered+n

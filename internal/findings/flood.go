@@ -111,18 +111,35 @@ func (n *nameFlood) measureShapeless(t *cardinality.Tracker, old []cardinality.N
 	n.After, n.Untouched = n.Before, n.Before
 }
 
-// measure works out the series before the flood and after its rule, and which old names to spare.
+// measure works out the series before the flood and after its rule, and which names to spare:
+// the older ones, and those that came with its first but have another form.
 func (n *nameFlood) measure(young, old []cardinality.Name, tr *trend, inScope int) (spares suggest.Sparing) {
 	n.Before = inScope - growthOf(young).Series
-	merged := young
+	var newest []string
+	for _, m := range young {
+		newest = append(newest, m.Name)
+	}
+	form := formsOf(newest)
 	if len(old) > maxSparedNames && !tr.sinceStart {
 		spares = suggest.SparesNone
 	}
-	if len(old) > maxSparedNames || tr.sinceStart {
-		merged, old = slices.Concat(young, old), nil
+	var merged []cardinality.Name
+	first := 0
+	for _, m := range slices.Backward(young) {
+		if first = m.Age; form.fits(m.Name) {
+			break
+		}
 	}
-	for _, m := range old {
-		n.Spared = append(n.Spared, m.Name)
+	for _, m := range slices.Concat(old, young) {
+		isOld := m.Age > tr.onset() && !tr.sinceStart && spares == suggest.SparesAll
+		switch {
+		case !isOld && (m.Age < first-scrapeGap || form.fits(m.Name)):
+			merged = append(merged, m)
+		case len(n.Spared) < maxSparedNames:
+			n.Spared = append(n.Spared, m.Name)
+		default:
+			merged, spares = append(merged, m), suggest.SparesNone
+		}
 	}
 	n.Spared = union(n.Spared, nil)
 	// The smallest of a tail, since the sample of unlisted names overstates each.

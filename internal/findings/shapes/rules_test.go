@@ -309,6 +309,12 @@ func TestAutopilotSparesWhatFlowedBefore(t *testing.T) {
 				}
 			}
 		},
+		"names beside a flood that is older than the guard": func(s *scene) {
+			s.outside("pages_served_total")
+			for i := range 75 * s.scrape {
+				s.inside("pages_" + hex(i) + "_total")
+			}
+		},
 		"many names like its own": func(s *scene) {
 			for i := range 600 + s.kept(3000) {
 				[]emitSeries{s.outside, s.inside}[min(i/600, 1)]("pages_" + num(i) + "_total")
