@@ -72,7 +72,9 @@ func (k *closer) start(g *group, s *slot) bool {
 		k.seenJobs[g.job] = true
 	}
 	if g.is(groupHeld) {
-		if g.inFlight > 0 || k.release(g) {
+		// A stop is no reason to believe a first sample from the future, which would lock out the other sources.
+		isDoubtful := s.draining && g.interval == 0 && s.timestamp > k.clock.wall+aheadTolerance
+		if g.inFlight > 0 || isDoubtful || k.release(g) {
 			return false
 		}
 		k.stopHolding(g)

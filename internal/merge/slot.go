@@ -46,7 +46,7 @@ func (g *group) oldestSlot(c *clock, draining bool) slot {
 		r := &g.rows.list[i]
 		for id := r.first; id != 0 && g.rows.at(id).timestamp < s.start && !s.isAhead(g.rows.at(id), c); id = g.rows.at(id).next {
 			timestamp := g.rows.at(id).timestamp
-			if timestamp <= g.cursor && g.correctsPassthrough(timestamp, c) {
+			if timestamp <= g.cursor && g.correctsLastValue(timestamp, c) {
 				timestamp = g.cursor + 1
 			}
 			if timestamp > g.cursor && g.isWhole(r, id, c, draining) {
@@ -93,10 +93,10 @@ func (g *group) isMovingAt(start int64, c *clock) bool {
 	return g.movedAt != never && start <= g.movedAt+1 && g.columns.isGauge() && !g.is(groupHeld)
 }
 
-// correctsPassthrough reports whether a late scrape belongs with the one source's own
-// value that the storage has, which must then stand for no more than a millisecond.
-func (g *group) correctsPassthrough(timestamp int64, c *clock) bool {
-	return !g.is(groupStarted) && timestamp > max(g.floor, g.cursor-g.width(c)) && g.columns.isGauge()
+// correctsLastValue reports whether a late scrape belongs with the last value that the storage has, which must
+// then stand for no more than a millisecond: the one source's own, or a sum whose sources are moving.
+func (g *group) correctsLastValue(timestamp int64, c *clock) bool {
+	return (!g.is(groupStarted) || g.isMovingAt(g.cursor+1, c)) && timestamp > max(g.floor, g.cursor-g.width(c)) && g.columns.isGauge()
 }
 
 // followMostSources learns the group's interval, and returns the time after which a scrape
