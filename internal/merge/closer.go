@@ -83,7 +83,7 @@ func (k *closer) start(g *group, s *slot) bool {
 		k.index.remove(g, &k.clock)
 		return false
 	}
-	if !k.claimLabels(g, s.draining) {
+	if s.isCutShort(g, &k.clock) || !k.claimLabels(g, s.draining) {
 		return false
 	}
 	switch {
@@ -93,10 +93,12 @@ func (k *closer) start(g *group, s *slot) bool {
 		} else {
 			g.skipToCurrentSources(&k.clock)
 		}
-		g.columns.observe((*metrictype.Evidence).AddUnknownPast)
 	case g.movedAt != never || g.cursor != g.floor:
 		// Its sources have joined it one by one.
 		g.columns.observe((*metrictype.Evidence).AddChurn)
+	}
+	if g.is(groupResumes) {
+		g.columns.observe((*metrictype.Evidence).AddUnknownPast)
 	}
 	g.skipSplitScrape()
 	k.setTypes(g)

@@ -166,6 +166,12 @@ func (t *tables) addColumn(b *Batch, s *Source, needsRoom bool) (at int, ok bool
 		c.metric, c.observed, c.unmergeable = t.metrics.get(labels.Metric(), &t.clock), true, part.Kind == series.Quantile
 		g.columns.setSeries(c, t.newSeries(b, s))
 		g.flags, g.typed = g.flags|groupUnsettled, 0
+		for i := range g.rows.list {
+			// The sources of a loaded group count too, or a single rise would pass for much evidence.
+			if r := &g.rows.list[i]; r.last != 0 && isFinite(g.rows.valuesOf(r.last)[at]) {
+				c.metric.evidence.AddSource(g.rows.at(r.last).timestamp, g.rows.valuesOf(r.last)[at])
+			}
+		}
 	} else if c.hasBound() && !c.settled && len(part.Bound) > len(c.writtenPart().Bound) {
 		// The longest is Prometheus 3's, and the choice doesn't depend on which source comes first.
 		g.columns.setSeries(c, t.newSeries(b, s))

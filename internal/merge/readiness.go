@@ -20,6 +20,8 @@ func (s *slot) isReady(g *group, c *clock) bool {
 		return false
 	case s.jumpsAhead(g, c):
 		return false
+	case s.hasSilentSource && s.span > 2*g.width(c) && s.waited < min(sendDeadline, grace):
+		return false // a sender is back with its backlog, and its other shards are about to be
 	case s.start != noScrape && !s.lacksSource && !s.lacksLaggard:
 		return true
 	default:
@@ -60,16 +62,22 @@ func (s *slot) hasSeenEnough(g *group, c *clock) bool {
 	return g.interval != 0 && 10*s.span >= (10*intervals-1)*int64(g.interval) && s.waited >= forShards
 }
 
-// wouldResumeBlindly reports whether a sum that may go on from a lost group would be a guess: it may be a
-// counter's, and so a spike, or a stop has come before all its sources. No sample is better than that one.
+// resumesSum reports whether a group adds up gauges, and may go on from a lost one.
+func (g *group) resumesSum() bool {
+	col := &g.columns.list[0]
+	return g.is(groupResumes) && col.as == policy.AsSum && !col.unmergeable && !g.rows.isDelta()
+}
+
+// wouldResumeBlindly reports whether such a sum may be a counter's, and so a spike. No sample is better than that one.
 func (s *slot) wouldResumeBlindly(g *group, c *clock) bool {
 	col := &g.columns.list[0]
-	if !g.is(groupResumes) || col.as != policy.AsSum || col.unmergeable || s.waited >= c.slice {
-		return false
-	}
-	// Sources whose times differ are being scraped one by one.
-	mayLackSources := g.interval == 0 && (g.floor != never || s.timestamp-s.start > c.step())
-	return col.guessed && col.metric.evidence.IsThin() || s.draining && mayLackSources
+	return g.resumesSum() && s.waited < c.slice && col.guessed && col.metric.evidence.IsThin()
+}
+
+// isCutShort reports whether a stop has come before all the sources of such a sum.
+// It had others before, or their times differ, since they are being scraped one by one.
+func (s *slot) isCutShort(g *group, c *clock) bool {
+	return s.draining && g.resumesSum() && s.waited < c.slice && g.interval == 0 && (g.oldUntil != never || s.timestamp-s.start > c.step())
 }
 
 // lacksOldSource reports whether a gauge's value would leave out a source whose sample of that time went to the lost group.

@@ -21,6 +21,8 @@ type slot struct {
 	// isEmpty says that it has no scrape, and lacksSource that one is still expected.
 	// lacksLaggard says the same of a source that sends, but is behind the group's time.
 	isEmpty, lacksSource, lacksLaggard bool
+	// hasSilentSource says that one is no longer waited for, though it has not ended.
+	hasSilentSource bool
 	// isOvertaken says that the storage has a timestamp far in the future. It would
 	// refuse the sources' own samples too, so nothing counts until that time has come.
 	isOvertaken        bool
@@ -168,7 +170,9 @@ func (g *group) survey(r *row, s *slot, c *clock) (newestLate int64) {
 	hasEnded := r.first == 0 && r.is(rowEnded) || r.tail != 0 && isStale(g.rows.valuesOf(r.tail)[0])
 	isGone := c.isSilent(r.heard) && s.start-reached > c.slice
 	switch {
-	case hasPassed || hasEnded || isGone:
+	case hasPassed || hasEnded:
+	case isGone:
+		s.hasSilentSource = true
 	case g.rows.newest(r) < g.cursor-g.width(c) && r.interval != 0 && c.since(r.heard) <= 2*int64(r.interval):
 		s.lacksLaggard = true
 	default:
