@@ -71,10 +71,12 @@ func (k *closer) start(g *group, s *slot) bool {
 	if !s.draining && !g.rows.isDelta() && k.seenJobs != nil {
 		k.seenJobs[g.job] = true
 	}
+	// A stop is no reason to believe a first sample from the future, which would lock out the other sources.
+	if s.draining && g.interval == 0 && s.timestamp > k.clock.wall+aheadTolerance && !g.rows.isDelta() {
+		return false
+	}
 	if g.is(groupHeld) {
-		// A stop is no reason to believe a first sample from the future, which would lock out the other sources.
-		isDoubtful := s.draining && g.interval == 0 && s.timestamp > k.clock.wall+aheadTolerance
-		if g.inFlight > 0 || isDoubtful || k.release(g) {
+		if g.inFlight > 0 || k.release(g) {
 			return false
 		}
 		k.stopHolding(g)

@@ -310,3 +310,8 @@ func (t *columns) isGauge() bool { return !t.list[len(t.list)-1].isCounter() }
 func (t *columns) mayBeEither() bool {
 	return slices.ContainsFunc(t.list, func(c column) bool { return c.mayBeEither() })
 }
+
+// hasCumulativeBuckets is false for vmrange buckets, which appear with their first observations.
+func (t *columns) hasCumulativeBuckets() bool {
+	return slices.ContainsFunc(t.list, func(c column) bool { return c.isCumulative() })
+}

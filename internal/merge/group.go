@@ -171,13 +171,10 @@ func (g *group) skipSplitScrape() {
 		return
 	}
 	first := *g.rows.at(r.first)
-	for i, v := range g.rows.valuesOf(r.first) {
-		if isAbsent(v) && !isAbsent(g.rows.valuesOf(first.next)[i]) {
-			g.rows.freeScrape(r.first)
-			g.rows.pending--
-			r.first, g.cursor = first.next, max(g.cursor, first.timestamp)
-			return
-		}
+	if g.rows.lacksPartOf(r.first, first.next) {
+		g.rows.freeScrape(r.first)
+		g.rows.pending--
+		r.first, g.cursor = first.next, max(g.cursor, first.timestamp)
 	}
 }
 
@@ -245,12 +242,10 @@ func (g *group) isWhole(r *row, id scrapeID, c *clock, draining bool) bool {
 		return true
 	}
 	if g.rows.hasValues(r) {
-		for i, had := range g.rows.valuesOf(r.last) {
-			if isAbsent(values[i]) && !isAbsent(had) {
-				return false
-			}
-		}
-		return true
+		return !g.rows.lacksPartOf(id, r.last)
+	}
+	if next := g.rows.at(id).next; next != 0 && !r.is(rowContinued) && g.columns.hasCumulativeBuckets() && g.rows.lacksPartOf(id, next) {
+		return false // the rest of it went elsewhere, as when a rule changes between two shards
 	}
 	// A new source may have other buckets than the rest. One that lacks +Inf, _sum or _count,
 	// which all others have, more likely has a shard that lags.

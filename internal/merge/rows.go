@@ -361,3 +361,14 @@ func (t *rows) sharesSource(other *rows) bool {
 	few := t.list[:min(len(t.list), fewRows)]
 	return slices.ContainsFunc(few, func(r row) bool { return other.find(r.member) != nil })
 }
+
+// lacksPartOf reports whether a scrape lacks a part that another has.
+func (t *rows) lacksPartOf(id, other scrapeID) bool {
+	values := t.valuesOf(id)
+	for i, v := range t.valuesOf(other) {
+		if isAbsent(values[i]) && !isAbsent(v) {
+			return true
+		}
+	}
+	return false
+}

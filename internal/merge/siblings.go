@@ -93,9 +93,12 @@ func (g *group) chooseNumber(least uint16, plainIsTaken bool, c *clock, draining
 			taken = append(taken, other.number)
 		case !draining && c.since(g.born) < g.grace(c):
 			return 0, nil, false
-		default:
-			return other.number, other, true
+		case replaced == nil || other.cursor > replaced.cursor:
+			replaced = other
 		}
+	}
+	if replaced != nil {
+		return replaced.number, replaced, true
 	}
 	slices.Sort(taken)
 	number = least
