@@ -244,7 +244,7 @@ func (g *group) isWhole(r *row, id scrapeID, c *clock, draining bool) bool {
 	if g.rows.hasValues(r) {
 		return !g.rows.lacksPartOf(id, r.last)
 	}
-	if next := g.rows.at(id).next; next != 0 && !r.is(rowContinued) && g.columns.hasCumulativeBuckets() && g.rows.lacksPartOf(id, next) {
+	if !r.is(rowContinued) && g.columns.hasCumulativeBuckets() && g.rows.lacksPartOf(id, r.tail) {
 		return false // the rest of it went elsewhere, as when a rule changes between two shards
 	}
 	// A new source may have other buckets than the rest. One that lacks +Inf, _sum or _count,

@@ -68,10 +68,11 @@ func (g *group) resumesSum() bool {
 	return g.is(groupResumes) && col.as == policy.AsSum && !col.unmergeable && !g.rows.isDelta()
 }
 
-// wouldResumeBlindly reports whether such a sum may be a counter's, and so a spike. No sample is better than that one.
+// wouldResumeBlindly reports whether such a sum may be a counter's, and so a spike, or at a stop
+// a counter may be a gauge. No sample is better than that one.
 func (s *slot) wouldResumeBlindly(g *group, c *clock) bool {
 	col := &g.columns.list[0]
-	return g.resumesSum() && s.waited < c.slice && col.guessed && col.metric.evidence.IsThin()
+	return (g.resumesSum() || g.is(groupResumes) && s.draining) && s.waited < c.slice && col.guessed && col.metric.evidence.IsThin()
 }
 
 // isCutShort reports whether a stop has come before all the sources of such a sum.
