@@ -11,10 +11,10 @@ import (
 // a number in its low bits and part of the key's hash in the rest. Nothing is ever taken out.
 type hashIndex []uint32
 
-func newHashIndex(room int) hashIndex { return make(hashIndex, room*5/4+2) }
+func newHashIndex(room int) hashIndex { return make(hashIndex, room*8/7+2) }
 
 // holds reports whether there is room for so many keys.
-func (x hashIndex) holds(keys int) bool { return keys*5 <= len(x)*4 }
+func (x hashIndex) holds(keys int) bool { return keys*8 <= len(x)*7 }
 
 // start returns the place where the search for a key begins, and the part of its hash that is kept.
 func (x hashIndex) start(key uint64) (at int, tag, mask uint32) {

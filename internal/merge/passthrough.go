@@ -158,10 +158,10 @@ func (t *passthroughs) remove(p *passthrough) {
 	t.used--
 }
 
-// compact closes the gaps of removed entries, and makes an index with room for a quarter more.
+// compact closes the gaps of removed entries, and makes an index with room for a sixth more.
 func (t *passthroughs) compact() {
 	kept := 0
-	t.index = newHashIndex(t.used*5/4 + 8)
+	t.index = newHashIndex(t.used*7/6 + 8)
 	for n := range t.length {
 		if p := t.at(n); p.id() != 0 {
 			*t.at(kept) = *p
