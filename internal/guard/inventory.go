@@ -16,9 +16,9 @@ import (
 
 // newInventory gives a guard that has queries of its own a larger sample.
 func (t *tenant) newInventory() *inventory.Inventory {
-	budget := min(8<<20, t.guard.memory.Limit()/64)
+	budget := min(6<<20, t.guard.memory.Limit()/64)
 	if t.guard.opts.HasQueries {
-		budget *= 4
+		budget = min(32<<20, t.guard.memory.Limit()/16)
 	}
 	return inventory.New(int(budget), t.newAccount(memory.Cache))
 }

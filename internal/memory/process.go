@@ -23,7 +23,7 @@ const (
 	programBytes = 32 << 20
 	// usualPointerBytes is how much of the heap may hold pointers before collecting it is costly.
 	usualPointerBytes = 32 << 20
-	minGrowth         = 8 << 20
+	minGrowth         = 6 << 20
 )
 
 // Process measures the memory of this process, and steers the Go runtime by it.
