@@ -93,7 +93,7 @@ func (d *decider) admit(o *offer, mark idtable.Entry) Class {
 func (d *decider) classOfOutput(o *offer, old Class) uint32 {
 	g := d.groupOfOutput(o, old)
 	slot := d.index.classes.intern(d.decideOutput(o, old, g), g)
-	if !old.exists() && d.isUsual(d.index.classes.bySlot[slot]) {
+	if d.isUsual(d.index.classes.bySlot[slot]) {
 		d.rememberAlike(o, slot)
 	}
 	return slot

@@ -18,7 +18,7 @@ func (d *decider) keyUnderRewrites(o *offer) uint64 {
 	return series.Mix(o.layouts.lastKey, o.alike+d.batch.Terms(o.entry, d.rules.selects))
 }
 
-// rememberAlike takes the class of a new series that has been planned.
+// rememberAlike takes the class of a series that has been planned.
 func (d *decider) rememberAlike(o *offer, slot uint32) {
 	x, key := &d.index, o.alike
 	switch {
@@ -36,9 +36,9 @@ func (d *decider) rememberAlike(o *offer, slot uint32) {
 	}
 }
 
-// findAlike returns the slot for the class of the last series that was like a new one, or 0.
+// findAlike returns the slot for the class of the last series that was like this one, or 0.
 func (d *decider) findAlike(o *offer) uint32 {
-	x, id := &d.index, uint64(o.id)
+	x := &d.index
 	if o.alike != d.lastAlike {
 		d.lastAlike, d.lastSlot = o.alike, x.alike.Get(o.alike)
 	}
@@ -46,11 +46,26 @@ func (d *decider) findAlike(o *offer) uint32 {
 	if d.rules.rewrites && (slot == 0 || x.classes.bySlot[slot].epoch != d.rules.epoch) {
 		slot = x.alike.Get(d.keyUnderRewrites(o))
 	}
-	// Since LookUp the series may have been admitted, or been given other series to join.
-	if slot == 0 || !d.rules.holds(x.classes.bySlot[slot].Decision) || x.added != d.batch.addedAtLookUp && x.outputs.Get(id)|x.sources.Get(id) != 0 {
+	if slot == 0 || !d.rules.holds(x.classes.bySlot[slot].Decision) {
 		return 0
 	}
 	return slot
+}
+
+// isStillNew is false for a series that has been admitted since LookUp, or been given other series to join.
+func (d *decider) isStillNew(m *Miss) bool {
+	x, id := &d.index, uint64(m.ID)
+	return m.kind == newSeries && (x.added == d.batch.addedAtLookUp || x.outputs.Get(id)|x.sources.Get(id) == 0)
+}
+
+// updateAlike spares an untouched series its plan after a reload or restart, if one that is alike has kept its places.
+func (d *decider) updateAlike(o *offer) {
+	if f := &o.former; !f.source.exists() && f.output.exists() && f.output.Action == Forward && !d.rules.holds(f.output.Decision) {
+		slot := d.findAlike(o)
+		if c := d.index.classes.bySlot[slot]; c.group == f.output.group && c.Action == Forward {
+			f.output, f.outputSlot = c, slot
+		}
+	}
 }
 
 // joinAlike makes a new series one more source of a merged series, if that is all that a source's class would do.

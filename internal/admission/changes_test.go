@@ -200,6 +200,11 @@ limits:
 			if got, want := quick.scrape([]string{name}), plain.scrape([]string{name}); !slices.Equal(got, want) {
 				t.Fatalf("seed %d: %s leaves as %v, want %v", seed, name, got, want)
 			}
+			if step%400 == 0 {
+				edited := strings.Replace(rules, `env="1"`, fmt.Sprintf(`env="%d"`, step/400%2), 1)
+				quick.reload(edited)
+				plain.reload(edited)
+			}
 			if step%50 == 0 {
 				quick.wait(2)
 				plain.wait(2)

@@ -60,7 +60,8 @@ type decider struct {
 	judge
 	// mayAdmit is false while a new place in a budget must wait. needsPlace is set if one does.
 	mayAdmit, needsPlace bool
-	renewed              int
+	// renewed counts the misses that only needed a new stamp.
+	renewed int
 	// lastSlot is the class for series that are alike with the key lastAlike.
 	lastAlike uint64
 	lastSlot  uint32
@@ -92,12 +93,13 @@ func (d *decider) decideMiss(m *Miss) Class {
 		return d.reject(m, err)
 	}
 	var slot uint32
-	if m.kind == newSeries {
+	if d.isStillNew(m) {
 		slot = d.findAlike(o)
 	}
 	alike := d.index.classes.bySlot[slot]
 	if slot == 0 {
 		d.recall(o)
+		d.updateAlike(o)
 	} else if alike.Action == Drop && d.refusesAlike(o, alike) {
 		d.countRefusal(m, m.ID, alike, slot)
 		return alike
