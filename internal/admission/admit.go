@@ -211,7 +211,7 @@ func (d *decider) admitPart(o *offer, g *group, borrowed bool) (wantsNext bool) 
 		return false
 	}
 	if f.shape == nil {
-		f.flowing = o.held.exists() && h.families.Get(f.key()).Payload() != bornAt(f.timestamp)
+		f.flowing = o.held.exists()
 		h.learn(f)
 	}
 	if g.ending != nil {

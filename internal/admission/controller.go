@@ -10,7 +10,8 @@
 //
 // [Controller.LookUp] answers for the series that were decided in this slice of
 // the window. [Controller.Decide] takes the rest: a judge works out the verdict,
-// and a decider carries it out, in admit.go and refuse.go. Budgets count the
+// and a decider carries it out, in admit.go and refuse.go. Most series take the class
+// of one that is alike, and need no plan of their own. Budgets count the
 // places, reservations keep histograms whole, and targets pass places on in a rollout.
 package admission
 

@@ -46,7 +46,7 @@ type family struct {
 	// budgetsKey tells apart the reservations of one family in different budgets. It is 0 if no budget needs one.
 	budgetsKey uint64
 	timestamp  int64
-	// flowing is true if the part has a place from an earlier scrape.
+	// flowing is true if the part has its place already.
 	flowing bool
 
 	// promised is true for a new part of the scrape at which its family was admitted.
