@@ -10,6 +10,12 @@ import (
 
 func (v view) teams() teams.Tenant {
 	all := teams.Tenant{Admitted: v.t.admission, LeftOut: v.t.leftOut, Tick: v.t.guard.tickLength()}
+	all.Withheld = func(team string) map[string]int {
+		if team == "" {
+			return v.merging.WithheldOfTeam[0]
+		}
+		return v.merging.WithheldOfTeam[v.t.guard.hasher.Term(v.t.guard.opts.TeamLabel, team)]
+	}
 	for _, other := range v.others {
 		all.Elsewhere = append(all.Elsewhere, other.Teams)
 	}

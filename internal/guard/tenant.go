@@ -80,6 +80,7 @@ func (g *Guard) newTenant(name string) *tenant {
 	t.merging = stage.NewMerging(stage.MergingOptions{
 		Aggregator: merge.Options{
 			Hasher: g.hasher, Window: g.opts.Window, Clock: t.clock, Now: g.opts.Now, Memory: g.memory, Types: metrictype.NewTable(cache),
+			TeamLabel: g.opts.TeamLabel,
 		},
 		Queue: sendqueue.Options{
 			Tenant: t.name, Storage: g.opts.Storage, Memory: g.memory, Window: g.opts.Window, Log: g.log, Now: g.opts.Now,

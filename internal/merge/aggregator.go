@@ -23,6 +23,8 @@ type Options struct {
 	Now    func() time.Time
 	Memory *memory.Budget
 	Types  *metrictype.Table
+	// TeamLabel is the label whose value is a series' team.
+	TeamLabel string
 }
 
 // Aggregator merges the series of one tenant. It is safe for concurrent use, and never waits for anything but its lock.

@@ -27,6 +27,8 @@ type Status struct {
 	// Withheld counts for each metric the outputs that are not forwarded:
 	// quantiles, buckets that not all sources have, and other spellings of a bound.
 	Withheld map[string]int
+	// WithheldOfTeam is the same for each team, by the term of its label. Series without one are under 0.
+	WithheldOfTeam map[uint64]map[string]int
 	// Warnings holds sentences about a metric, by its forwarded name.
 	Warnings map[string][]string
 	// OutOfMemory counts the entries that were dropped for lack of memory, for each metric or
@@ -45,7 +47,9 @@ func (a *Aggregator) Status() Status {
 func (a *Aggregator) Advance() {
 	a.sweeping.Lock()
 	defer a.sweeping.Unlock()
-	count := statusBuilder{Status: Status{Saved: map[string]int{}, Withheld: map[string]int{}, Warnings: map[string][]string{}}}
+	count := statusBuilder{teamLabel: a.opts.TeamLabel, Status: Status{
+		Saved: map[string]int{}, Withheld: map[string]int{}, WithheldOfTeam: map[uint64]map[string]int{}, Warnings: map[string][]string{},
+	}}
 	next, kept := 0, 0
 	a.inSteps(func() (work int) {
 		x := &a.index
@@ -124,7 +128,8 @@ func (a *Aggregator) Has(offered, forwarded series.Labels) bool {
 // statusBuilder adds up the groups, once a tick.
 type statusBuilder struct {
 	Status
-	saved []int // by ruleNumber
+	saved     []int // by ruleNumber
+	teamLabel string
 }
 
 func (s *statusBuilder) add(g *group, c *clock) {
@@ -156,7 +161,7 @@ func (s *statusBuilder) add(g *group, c *clock) {
 			}
 		}
 		if withheld := col.isCrowded() || col.hidden; sources > 0 && withheld {
-			s.Withheld[col.metric.name]++
+			s.withhold(col)
 		} else if sources > 0 {
 			s.saved[kept]--
 		}
@@ -168,9 +173,21 @@ func (s *statusBuilder) add(g *group, c *clock) {
 	}
 	for _, part := range g.columns.spellings {
 		if col := &g.columns.list[g.columns.find(part)]; col.metric != nil {
-			s.Withheld[col.metric.name]++
+			s.withhold(col)
 		}
 	}
+}
+
+func (s *statusBuilder) withhold(col *column) {
+	var team uint64
+	if i := slices.IndexFunc(col.series.Labels, func(l *series.Label) bool { return l.Name == s.teamLabel }); i >= 0 {
+		team = col.series.Labels[i].Term
+	}
+	if s.WithheldOfTeam[team] == nil {
+		s.WithheldOfTeam[team] = map[string]int{}
+	}
+	s.Withheld[col.metric.name]++
+	s.WithheldOfTeam[team][col.metric.name]++
 }
 
 // isCountedByASibling picks one group to count for all the replicas, and for renewed credentials: that with the most sources.

@@ -52,6 +52,8 @@ type Tenant struct {
 	Admitted *admission.Controller
 	LeftOut  *LeftOut
 	Tick     time.Duration
+	// Withheld counts for each metric the series of a team that have a place, but that merging leaves out.
+	Withheld func(team string) map[string]int
 	// Elsewhere holds the rates of the other guards.
 	Elsewhere []Rates
 }
@@ -82,6 +84,9 @@ func (t Tenant) All() []report.Team {
 			u.SamplesPerTick += rates[hash(u.Name)]
 		}
 		if offered := max(u.Held+c.Dropped+c.Refused, u.Forwarded); offered > 0 {
+			for _, withheld := range t.Withheld(u.Name) {
+				u.Forwarded = max(0, u.Forwarded-withheld)
+			}
 			all = append(all, report.Team{
 				Team: u.Name, OfferedSeries: offered, ForwardedSeries: u.Forwarded, RefusedSeries: c.Refused,
 				SamplesPerSecond: u.SamplesPerTick / t.Tick.Seconds(),
@@ -108,7 +113,8 @@ func (t Tenant) Metrics(of []report.Team) map[string][]report.Metric {
 	for _, team := range of {
 		byName := map[string]report.Metric{}
 		for _, u := range usages[team.Team] {
-			byName[u.Name] = report.Metric{OfferedSeries: max(u.Held, u.Forwarded), ForwardedSeries: u.Forwarded, SamplesPerSecond: u.SamplesPerTick / t.Tick.Seconds()}
+			forwarded := max(0, u.Forwarded-t.Withheld(team.Team)[u.Name])
+			byName[u.Name] = report.Metric{OfferedSeries: max(u.Held, u.Forwarded), ForwardedSeries: forwarded, SamplesPerSecond: u.SamplesPerTick / t.Tick.Seconds()}
 		}
 		leftOut, _ := t.LeftOut.OfTeam(team.Team)
 		for name, c := range leftOut {

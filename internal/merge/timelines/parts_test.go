@@ -5,6 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/cardguard/cardguard/internal/report"
+
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -108,4 +110,24 @@ func TestAHistogramThatIsAloneKeepsItsValuesWhenItsRuleComesAndGoes(t *testing.T
 		r.scrapes(float64(8*n), float64(8*n+8), func(i float64) []point { return r.histogram("a", 100+i, "1", "2", "3") })
 	}
 	r.wantBetween("sum(work_count)", 0, 1000, 1230)
+}
+
+func TestATeamsCountLeavesOutTheQuantilesThatAreDropped(t *testing.T) {
+	r := newRig(t, dropUser)
+	r.scrapes(0, 10, func(i float64) (points []point) {
+		for _, labels := range []string{`namespace="shop",user="a"`, `namespace="shop",user="b"`, `user="a"`, `user="b"`} {
+			points = append(points, r.at(1, `wait{%s,quantile="0.5"}`, labels), r.at(i, `wait_sum{%s}`, labels), r.at(i, `wait_count{%s}`, labels))
+		}
+		return points
+	})
+	for _, team := range []string{"shop", ""} {
+		got, stored := r.guard.Report(report.Query{Limit: 10, Team: &team}), len(r.stored.Select(r, `{__name__=~"wait.*",namespace="`+team+`"}`))
+		var ofMetrics int
+		for _, m := range got.Metrics {
+			ofMetrics += m.ForwardedSeries
+		}
+		if stored != 2 || got.ForwardedSeries != 2 || ofMetrics != 2 {
+			t.Errorf("team %q has %d series in the storage, %d in the report and %d in its metrics, want 2", team, stored, got.ForwardedSeries, ofMetrics)
+		}
+	}
 }

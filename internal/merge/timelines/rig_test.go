@@ -113,7 +113,7 @@ func (r *rig) open(folder string) {
 	r.folder, r.link = folder, &link{rig: r}
 	r.guard, err = guard.Open(guard.Options{
 		Window: window, MemoryLimit: r.memory, StoragePath: folder, Storage: r.link, Rules: promtest.Rules(r, r.rules),
-		ReplicaLabels: promtest.ReplicaLabels, Now: r.clock,
+		ReplicaLabels: promtest.ReplicaLabels, Now: r.clock, TeamLabel: "namespace",
 	})
 	r.check(err)
 	r.listener = promtest.Listen(r.guard)
