@@ -30,10 +30,10 @@ var quietCases = []scenario{
 	{"A deploy that adds pods and metrics", growingDeploy},
 	{"More replicas", func(w *world) {
 		service(w, "api", w.between(2, 10), func(float64) (float64, float64) { return 0, forever })
-		step(w, w.start)
+		addStep(w, w.start)
 	}},
-	{"A new service", func(w *world) { step(w, w.start) }},
-	{"Two steps", func(w *world) { step(w, w.start); step(w, w.start+float64(w.between(14, 30))) }},
+	{"A new service", func(w *world) { addStep(w, w.start) }},
+	{"Two steps", func(w *world) { addStep(w, w.start); addStep(w, w.start+float64(w.between(14, 30))) }},
 	{"A backlog", backlog},
 }
 
@@ -53,7 +53,7 @@ func exposePod(w *world, job, pod string, lifetime func() (from, until float64))
 	}
 }
 
-func step(w *world, at float64) {
+func addStep(w *world, at float64) {
 	service(w, "api", w.between(20, 150), func(float64) (float64, float64) { return at, forever })
 }
 

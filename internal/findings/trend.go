@@ -35,6 +35,9 @@ const (
 // beyondDeploy is a growth that replacing each series once can't reach.
 const beyondDeploy = 2.1
 
+// Growth below a trickle's share of the recent rate, or a step's multiple of it, is no part of a run.
+const trickle, step = 8, 10
+
 // births counts series by their age in ticks.
 type births []int
 
@@ -59,7 +62,6 @@ func (b births) plus(other births) births {
 // A trickle far below the recent rate, a step far above it and a pause that is
 // out of character all end a run.
 func (b births) run(oldest int) (ages []int) {
-	const trickle, step = 8, 10
 	recent := b.sum(0, patience)
 	if recent == 0 {
 		return nil
@@ -175,6 +177,8 @@ func (t *trend) findLeadIn(all births, past curve, tick uint64, oldest int) {
 	}
 	if calm, known := past.at(tick, t.onset()+ticks); known && ratio(t.before, max(calm, lasting)) > 1.05 {
 		t.leadIn, t.leadInSeries = ticks, t.before-max(calm, lasting)
+	} else if first := all.sum(t.onset()+1, t.onset()+scrapeGap); t.before == t.older && first*trickle < all.sum(max(t.onset()-scrapeGap, 0), t.onset()) {
+		t.leadInSeries = first // the scrape in which it began had only a few
 	}
 }
 
@@ -217,7 +221,15 @@ func (t *trend) keepsGrowing() bool {
 	}
 	pause := usualPause(ages)
 	lately := max(pause+1, scrapeGap)
-	return ages[0] <= pause+1 && 3*t.births.sum(0, lately)*t.onset() >= t.births.sum(0, t.onset())*lately
+	// A lull says little if the run has come back from one as deep.
+	latest, span := t.births.sum(0, lately), lately
+	for age := lately + 1; age+lately < t.onset(); age++ {
+		if then := t.births.sum(age, age+lately); then > 0 && then <= latest {
+			span = 2 * lately
+		}
+	}
+	isBrisk := func(ticks int) bool { return 3*t.births.sum(0, ticks)*t.onset() >= t.births.sum(0, t.onset())*ticks }
+	return ages[0] <= pause+1 && (isBrisk(lately) || isBrisk(span))
 }
 
 func (t *trend) isExplosion() bool {
