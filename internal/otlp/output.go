@@ -96,7 +96,8 @@ func (o *output) tooLarge() error {
 
 // sample and histogram leave out a start that is zero.
 func (o *output) sample(start, timestamp int64, value float64) {
-	b := append(o.series, tag(seriesSamples, protowire.BytesType), 0, tag(sampleValue, protowire.Fixed64Type))
+	b := o.series
+	b = append(b, tag(seriesSamples, protowire.BytesType), 0, tag(sampleValue, protowire.Fixed64Type))
 	b = appendNumber(binary.LittleEndian.AppendUint64(b, math.Float64bits(value)), sampleTimestamp, uint64(timestamp))
 	if start != 0 {
 		b = appendNumber(b, sampleStart, uint64(start))
