@@ -53,7 +53,7 @@ func (p *player) measure(ctx context.Context, watchers []watcher) (result, error
 	if p.proxy.program != cardguard {
 		scrapes = scrapes[:min(len(scrapes), unpacedScrapes)]
 	}
-	before, err := p.settle(ctx)
+	before, err := p.settle(ctx, len(p.warmUp()))
 	if err != nil {
 		return result{}, err
 	}
@@ -82,7 +82,7 @@ func (p *player) measure(ctx context.Context, watchers []watcher) (result, error
 		p.waitUntil(ctx, start, i+1)
 	}
 	elapsed := time.Since(start)
-	after, err := p.settle(ctx)
+	after, err := p.settle(ctx, len(p.warmUp())+len(scrapes))
 	if err != nil {
 		return result{}, err
 	}
@@ -127,13 +127,16 @@ type reading struct {
 	cpu time.Duration
 }
 
-// settle reads the totals once nothing is under way. vmagent answers before it
-// forwards, and can hold a last block for two seconds. Its aggregates, which are
+// settle reads the totals once nothing of so many scrapes is under way. vmagent answers
+// before it forwards, and can hold a last block for two seconds. Its aggregates, which are
 // marked, never stop.
-func (p *player) settle(ctx context.Context) (reading, error) {
+func (p *player) settle(ctx context.Context, scrapes int) (reading, error) {
 	const quiet = 2500 * time.Millisecond
 	delivered, err := p.sink.Delivered()
 	for changed := time.Now(); p.proxy.program == vmagent && time.Since(changed) < quiet && ctx.Err() == nil; {
+		if p.want.least == p.want.most && delivered.Plain == scrapes*p.want.least.Plain {
+			break
+		}
 		sleep(ctx, 50*time.Millisecond)
 		last := delivered
 		if delivered, err = p.sink.Delivered(); delivered.Plain != last.Plain {
