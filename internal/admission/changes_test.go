@@ -216,3 +216,26 @@ limits:
 		}
 	}
 }
+
+func TestEverySeriesThatADropEndsIsListedAgainAfterAFailure(t *testing.T) {
+	r := newRig(t, 1, limitOf(100))
+	r.scrape(users(1, 10))
+	r.reload("rewrites: [{name: w, drop: true}]")
+	for try := range 2 {
+		b := r.lookUp(r.guards[0], users(1, 10))
+		if r.guards[0].Decide(b); len(b.Changes) != 10 {
+			t.Errorf("try %d lists %d changes, want 10", try, len(b.Changes))
+		}
+		r.guards[0].Retry(b)
+	}
+}
+
+func TestAStaleMarkerThatNeedsAPlaceWaitsForTheCluster(t *testing.T) {
+	r := newRig(t, 3, limitOf(100))
+	r.scrape(users(1, 10))
+	r.join()
+	b := r.lookUp(r.guards[0], stale(users(1, 1)))
+	if done := r.guards[0].DecideWithoutAdmitting(b); done != b.Classes[0].exists() {
+		t.Errorf("done is %v, though the class is %+v", done, b.Classes[0])
+	}
+}

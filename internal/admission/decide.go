@@ -35,9 +35,10 @@ func (c *Controller) decide(b *Batch, mayAdmit bool) (done bool) {
 			d.decideRest()
 			c.histograms.estimate()
 		}
-		if done = !d.needsPlace; done && !b.inDoubt {
+		if !d.needsPlace && !b.inDoubt {
 			d.decideAll(notLive)
 		}
+		done = !d.needsPlace
 		for _, raised := range b.raised {
 			if c.env.clustered {
 				c.env.journal.barrier(raised)
@@ -93,7 +94,8 @@ func (d *decider) decideMiss(m *Miss) Class {
 		return d.reject(m, err)
 	}
 	var slot uint32
-	if d.isStillNew(m) {
+	// A series whose change is yet to be sent looks new, and must not be taken for another.
+	if _, hasChanged := d.index.unsent[m.ID]; !hasChanged && d.isStillNew(m) {
 		slot = d.findAlike(o)
 	}
 	alike := d.index.classes.bySlot[slot]

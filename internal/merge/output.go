@@ -3,7 +3,6 @@ package merge
 import (
 	"iter"
 	"strings"
-	"sync"
 
 	"github.com/prometheus/prometheus/model/histogram"
 
@@ -48,19 +47,6 @@ type Sample struct {
 	Extra *Extra
 }
 
-// sampleBuffers spare the collector, for which a heap of merged series is costly to scan.
-var sampleBuffers = sync.Pool{New: func() any { return new([]Sample) }}
-
-// SampleBuffer returns an empty slice that may have room.
-func SampleBuffer() []Sample { return *sampleBuffers.Get().(*[]Sample) }
-
-// Recycle takes back a slice that nothing refers to any more.
-func Recycle(samples []Sample) {
-	if clear(samples); cap(samples) > 0 {
-		sampleBuffers.Put(new(samples[:0]))
-	}
-}
-
 // Extra is what few samples have.
 type Extra struct {
 	// Histogram, if set, takes the place of the value.
@@ -92,10 +78,7 @@ type outbox struct {
 }
 
 func (o *outbox) add(s *Series, timestamp int64, v float64, extra *Extra) {
-	if o.Samples == nil {
-		o.Samples = SampleBuffer()
-	}
-	o.Samples = append(o.Samples, Sample{s, timestamp, v, extra})
+	o.Samples = append(Grow(o.Samples, 1), Sample{s, timestamp, v, extra})
 }
 
 // output is what is known of one set of labels that is merged, in any replica and for any sender.

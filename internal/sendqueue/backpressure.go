@@ -63,10 +63,7 @@ type arrival struct {
 }
 
 func (s *senderQueue) add(samples []merge.Sample, now time.Time) {
-	if s.samples == nil {
-		s.samples = merge.SampleBuffer()
-	}
-	s.samples, s.pending = append(s.samples, samples...), s.pending+len(samples)
+	s.samples, s.pending = append(merge.Grow(s.samples, len(samples)), samples...), s.pending+len(samples)
 	if n := len(s.arrivals); n > 0 && s.arrivals[n-1].at.Equal(now) {
 		s.arrivals = s.arrivals[:n-1]
 	}

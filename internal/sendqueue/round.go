@@ -72,7 +72,7 @@ func shardsOf(samples []merge.Sample, refusals *refusals) (all []*shard, buffer 
 			counts[shardOf(s, len(counts))]++
 		}
 	}
-	buffer = slices.Grow(merge.SampleBuffer(), len(samples))
+	buffer = merge.Grow(nil, len(samples))
 	for key, counts := range places {
 		for n, count := range counts {
 			counts[n], buffer = len(buffer), buffer[:len(buffer)+count]
