@@ -2,7 +2,6 @@ package merge
 
 import (
 	"cmp"
-	"math"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -53,10 +52,18 @@ func (f *filler) placeDelta(g *group, r *row, s *series.Sample) bool {
 	return isRemembered
 }
 
+const (
+	// A shorter span than leastSpan is the time that its sender took to stamp it, and tells nothing.
+	leastSpan = 100
+	// Prometheus refuses a 0 that is an hour old.
+	longestSpan = 30 * 60_000
+)
+
 // noteFirstDelta keeps what [closer.emitZero] needs.
-func (g *group) noteFirstDelta(b *Batch, s *Source, c *clock) {
-	if start := b.StartTimestamp(s.Entry); start > 0 {
-		g.deltaSpan = max(g.deltaSpan, int32(min(max(b.firstTimestamp(s)-start, 0), c.slice, math.MaxInt32)))
+func (g *group) noteFirstDelta(b *Batch, s *Source) {
+	start := b.StartTimestamp(s.Entry)
+	if span := b.firstTimestamp(s) - start; start > 0 && span >= leastSpan {
+		g.deltaSpan = max(g.deltaSpan, int32(min(span, longestSpan)))
 	}
 	if s.removes || s.Shared {
 		g.flags |= groupHasOthers

@@ -16,7 +16,9 @@ func (r *rig) delta(v float64, ago time.Duration) entry {
 func TestTheZeroBeforeAFirstDeltaMakesNoPeak(t *testing.T) {
 	r := newRig(t)
 	r.wait(testWindow)
-	r.write(r.delta(5, 0))
+	e := r.delta(5, 0)
+	e.start = e.samples[0].Timestamp - 1 // which tells nothing
+	r.write(e)
 	r.wait(testWindow / 4)
 	got := r.storage.series["sent_total"]
 	if len(got) != 2 || got[0].value != 0 || got[1].at-got[0].at < scrape.Milliseconds() {

@@ -68,7 +68,7 @@ func (f *filler) takeSamples(b *Batch, s *Source, r *row, column int) (isTaken b
 	if entry.Delta {
 		r.flags |= rowDelta
 		if !g.is(groupStarted) {
-			g.noteFirstDelta(b, s, &f.clock)
+			g.noteFirstDelta(b, s)
 		}
 	}
 	take := func(sample series.Sample, h *histogram.FloatHistogram) {
@@ -172,9 +172,6 @@ func (t *tables) addColumn(b *Batch, s *Source, needsRoom bool) (at int, ok bool
 				c.metric.evidence.AddSource(g.rows.at(r.last).timestamp, g.rows.valuesOf(r.last)[at])
 			}
 		}
-	} else if c.hasBound() && !c.settled && len(part.Bound) > len(c.writtenPart().Bound) {
-		// The longest is Prometheus 3's, and the choice doesn't depend on which source comes first.
-		g.columns.setSeries(c, t.newSeries(b, s))
 	}
 	return at, true
 }

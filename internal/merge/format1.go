@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"errors"
 	"math"
 	"slices"
@@ -92,9 +93,11 @@ func (l *loader) readGroup1() {
 	if g == nil {
 		return
 	}
+	spelled := anyNotation
 	for i := range all {
-		g.output.spelling |= all[i].spelling
+		spelled &= all[i].spelling
 	}
+	g.output.spelling = cmp.Or(spelled, irregular)
 	for n, r := range rows {
 		r.last = g.rows.newScrape(scrape{timestamp: newest[n]})
 		for i := range all {
@@ -113,7 +116,7 @@ func (l *loader) readColumn1(rows []row) (c column1) {
 	}
 	part := series.PartOf(ls)
 	c.column = column{part: partKey(l.hasher, part), kind: part.Kind, bound: boundOf(part), total: l.Float(), shown: l.Byte() == 1}
-	c.spelling = spellingOf(part.Bound)
+	c.spelling = spellingOf(c.bound, part.Bound)
 	c.setNatives(ReadHistogram(l.Reader), nil)
 	for n := range rows {
 		_, v, _, flags := l.Word(), l.Float(), l.Word(), l.Byte()

@@ -116,19 +116,35 @@ func TestRulesNameTheGaugesThatTheyAddUpAndTheTypesThatAreGuesses(t *testing.T) 
 }
 
 func TestABoundKeepsItsSpellingWhenItsSourceIsGone(t *testing.T) {
-	for name, happen := range map[string]func(*rig){"restart": (*rig).restart, "crash": (*rig).crash} {
-		t.Run(name, func(t *testing.T) {
+	prometheus, goClient := []string{"5.0", "50.0", "1e+07"}, []string{"5", "50", "1e+07"}
+	otlp, java := []string{"5", "50", "10000000"}, []string{"5.0", "50.0", "1.0E7"}
+	// The first has the labels alone for a while, if it is early.
+	for _, c := range []struct {
+		first, second, want []string
+		isEarly             bool
+	}{{goClient, prometheus, prometheus, false}, {prometheus, otlp, prometheus, false}, {otlp, java, prometheus, false}, {java, otlp, java, true}, {otlp, prometheus, otlp, true}} {
+		for _, happen := range []func(*rig){(*rig).restart, (*rig).crash} {
 			r := newRig(t, dropUser)
-			r.scrapes(0, 20, func(i float64) []point {
-				return append(r.histogram("prometheus", i, "5.0", "50.0", "100.0"), r.histogram("vmagent", i, "5", "50", "100")...)
+			r.scrapes(0, 40, func(i float64) (points []point) {
+				if i == 20 {
+					happen(r)
+				}
+				if i < 20 {
+					points = r.histogram("first", i, c.first...)
+				}
+				if i >= 10 || !c.isEarly {
+					points = append(points, r.histogram("second", i, c.second...)...)
+				}
+				return points
 			})
-			happen(r)
-			r.scrapes(20, 40, func(i float64) []point { return r.histogram("vmagent", i, "5", "50", "100") })
-			if got := r.stored.Select(r, `work_bucket{le!~"\\+Inf|.*\\.0"}`); len(got) > 0 {
-				t.Errorf("the storage has a second spelling: %v", got)
+			var got []string
+			for _, stored := range r.stored.Select(r, `work_bucket{le!="+Inf"}`) {
+				got = append(got, stored.Labels.Get("le"))
 			}
-			r.wantBetween(`histogram_quantile(0.5, rate(work_bucket[2m]))`, time.Minute, 62.4, 62.6)
-		})
+			if !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(c.want))) {
+				t.Errorf("%v and %v are stored as %v, want %v", c.first, c.second, got, c.want)
+			}
+		}
 	}
 }
 
