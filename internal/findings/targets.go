@@ -30,11 +30,20 @@ func (d *diagnosis) isFleetGrowth() bool {
 			return s.share >= 0.7
 		}
 		// A target that takes a while to show its series may have sent the first of them before the run.
-		isNew = nil
-		for _, v := range d.historyOf(s.SampledLabel, d.selects()) {
-			isNew = append(isNew, isNew != nil && v.age <= min(d.trend.onset()+slice, d.at.oldest))
+		// It is new if most came since, and there is an older one to compare it with.
+		balance := make([]int, len(s.Terms))
+		for i, code := range s.Codes {
+			if weight := d.sample.Series[i].Weight; d.isYoung(i) {
+				balance[code] += weight
+			} else {
+				balance[code] -= weight
+			}
 		}
-		return d.share(func(i int) bool { return isNew[s.Codes[i]] }) >= 0.7
+		isNew = make([]bool, len(balance))
+		for code := 1; code < len(balance); code++ {
+			isNew[code] = balance[code] > 0
+		}
+		return slices.Contains(isNew[1:], false) && d.share(func(i int) bool { return isNew[s.Codes[i]] }) >= 0.7
 	})
 	if i < 0 {
 		return false
@@ -52,8 +61,10 @@ func (d *diagnosis) isFleetGrowth() bool {
 	// Other labels may go with the targets, or have values of their own on each.
 	isUsual := ratio(young, len(youngTargets)) <= 2*ratio(old, len(oldTargets)) ||
 		len(d.culprits) > 0 && !slices.ContainsFunc(d.culprits, func(s *suspect) bool { return s.gained > 2*target.gained })
-	// Once the old targets have expired, the new ones may still be filling up with known values.
-	isUsual = isUsual || old == 0 && len(d.culprits) == 0 && len(d.sample.Labels) < cardinality.MaxLabels
+	// After a deploy the new targets may still fill up with known values, while the old ones end and expire.
+	if len(d.culprits) == 0 && len(d.sample.Labels) < cardinality.MaxLabels {
+		return (isUsual || old == 0) && d.share(d.hasEnded) < 0.5
+	}
 	ended, settled := d.endings(d.selects())
 	return isUsual && 2*ended <= max(settled-old, 0)
 }
@@ -106,7 +117,11 @@ func (d *diagnosis) isReplacement() bool {
 	if d.share(d.hasEnded) >= 0.02 {
 		return false
 	}
-	return d.trend.isLevel || ratio(young-d.trend.births.step(), d.trend.before) < 1.5 &&
+	most := 1.5
+	if oldEnded >= d.trend.before {
+		most = 1.4 // a deploy would be over by now
+	}
+	return d.trend.isLevel || ratio(young-d.trend.births.step(), d.trend.before) < most &&
 		3*oldEnded > d.trend.births.sum(d.at.silenceLag()+scrapeGap, d.trend.onset())-d.trend.births.step()
 }
 
