@@ -66,6 +66,10 @@ func (m *metric) merge(other *metric) {
 		*m = *other
 		return
 	}
+	if m.sketches == nil && other.sketches == nil && m.table.sizeWith(&other.table.valueSet) > maxExactValues {
+		m.startSampling(false)
+		other.startSampling(false)
+	}
 	if m.sketches != nil || other.sketches != nil {
 		m.sketch(other.isLean())
 		other.sketch(m.isLean())

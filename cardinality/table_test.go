@@ -59,20 +59,23 @@ func TestATableGivesBackTheSeriesThatItWasGiven(t *testing.T) {
 }
 
 func TestAMetricWithManyLargeLabelsKeepsItsFigures(t *testing.T) {
-	pairs := []string{"__name__", "m"}
-	for i := range 50 {
-		pairs = append(pairs, "l"+strconv.Itoa(i), "#")
-	}
-	merged := newTracker(nil)
-	for guard := range 2 {
-		tracker := newTracker(nil)
-		numbered(guard*1500, 1500, pairs...).offer(tracker)
-		if err := merged.Merge(tracker); err != nil {
-			t.Fatal(err)
+	// Each guard has too many values for a table, or only both together have.
+	for labels, size := range map[int]int{50: 1500, 4: 7000} {
+		pairs := []string{"__name__", "m"}
+		for i := range labels {
+			pairs = append(pairs, "l"+strconv.Itoa(i), "#")
 		}
+		merged := newTracker(nil)
+		for guard := range 2 {
+			tracker := newTracker(nil)
+			numbered(guard*size, size, pairs...).offer(tracker)
+			if err := merged.Merge(tracker); err != nil {
+				t.Fatal(err)
+			}
+		}
+		wantAbout(t, "series", merged.Series("m"), 2*size, 0.03)
+		wantAbout(t, "values", labelNamed(t, merged, "m", "l3").Values, 2*size, 0.08)
 	}
-	wantAbout(t, "series", merged.Series("m"), 3000, 0.03)
-	wantAbout(t, "values", labelNamed(t, merged, "m", "l49").Values, 3000, 0.08)
 }
 
 func TestOnlyLabelsThatGainAreCandidatesForBlame(t *testing.T) {

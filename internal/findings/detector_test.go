@@ -158,6 +158,13 @@ func TestASlowBeginningIsNotSpared(t *testing.T) {
 	}
 }
 
+func TestIdsOfOneKindHaveOneForm(t *testing.T) {
+	form := formsOf(slices.Repeat([]string{"/u/3f2b8c1e-9d47-4a60-b1c5-0e7a6d2f9b34"}, 10))
+	if !form.fits("/u/abcdefab-baaf-4a60-bead-ffffffffffff") || form.fits("/u/me") {
+		t.Errorf("got %v", form)
+	}
+}
+
 func TestRulesAreValidWhateverTheNamesAndValues(t *testing.T) {
 	var files []policy.File
 	for _, text := range []string{`"'\`, "a\nb: c\r", ".*|(", "$1 ${x}", "\x1b[31m\x00", "\ufffd\u2028é", "<b># {a}", " null", "1.5"} {

@@ -178,7 +178,7 @@ func firstAge(values []value, age int, hasForm bool, isAlike func(code int) bool
 // A form is a value without its numbers: "/item/0" for "/item/8f31".
 type forms map[string]bool
 
-var number = regexp.MustCompile(`[[:xdigit:]]*[0-9][[:xdigit:]]*|[[:xdigit:]]{8,}`)
+var number = regexp.MustCompile(`[[:xdigit:]]*[0-9][[:xdigit:]]*|[[:xdigit:]]{8,}|\b[[:xdigit:]]{4,}\b`)
 
 func (f forms) fits(text string) bool { return f == nil || f[number.ReplaceAllString(text, "0")] }
 
