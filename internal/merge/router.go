@@ -203,7 +203,8 @@ func (r *router) continuePassthrough(b *Batch, s *Source, p *passthrough) {
 	if p.is(hasEnded) {
 		first.flags |= rowEnded
 	}
-	if !p.is(hasValue) || s.isPart() && !(s.mayStandAlone() && r.types.Of(r.rulesFiles, b.labelsOf(s)).As != policy.AsCounter) {
+	isGaugeNamedCount := s.isPart() && s.mayStandAlone() && r.types.Of(r.rulesFiles, b.labelsOf(s)).As != policy.AsCounter
+	if !p.is(hasValue) || s.isPart() && !isGaugeNamedCount {
 		// The storage may have some of this source's parts, and some of an untouched one's. Only 0 follows both.
 		isMixed := s.isSharedPart() && p.fingerprint() == g.key.fingerprint(s.member)
 		if !p.is(hasEnded) && !g.is(groupHeld) && !isMixed {
