@@ -11,14 +11,13 @@ import (
 // a number in its low bits and part of the key's hash in the rest. Nothing is ever taken out.
 type hashIndex []uint32
 
-func newHashIndex(room int) hashIndex { return make(hashIndex, room*8/7+2) }
-
-// holds reports whether there is room for so many keys.
-func (x hashIndex) holds(keys int) bool { return keys*8 <= len(x)*7 }
+// placesFor is how many places so many keys need.
+func placesFor(keys int) int { return keys*8/7 + 2 }
 
 // start returns the place where the search for a key begins, and the part of its hash that is kept.
-func (x hashIndex) start(key uint64) (at int, tag, mask uint32) {
-	hash, mask := series.ID(key).Mixed(), uint32(1<<bits.Len(uint(len(x)))-1)
+// All numbers are below limit.
+func (x hashIndex) start(key uint64, limit int) (at int, tag, mask uint32) {
+	hash, mask := series.ID(key).Mixed(), uint32(1<<bits.Len(uint(limit))-1)
 	return int(hash >> 32 * uint64(len(x)) >> 32), uint32(hash) &^ mask, mask
 }
 
@@ -29,8 +28,8 @@ func (x hashIndex) next(at int) int {
 	return 0
 }
 
-func (x hashIndex) find(key uint64, keyOf func(n int) uint64) (n int, found bool) {
-	for at, tag, mask := x.start(key); x[at] != 0; at = x.next(at) {
+func (x hashIndex) find(key uint64, limit int, keyOf func(n int) uint64) (n int, found bool) {
+	for at, tag, mask := x.start(key, limit); x[at] != 0; at = x.next(at) {
 		if n := int(x[at]&mask - 1); x[at]&^mask == tag && keyOf(n) == key {
 			return n, true
 		}
@@ -38,8 +37,8 @@ func (x hashIndex) find(key uint64, keyOf func(n int) uint64) (n int, found bool
 	return 0, false
 }
 
-func (x hashIndex) add(key uint64, n int) {
-	at, tag, _ := x.start(key)
+func (x hashIndex) add(key uint64, limit, n int) {
+	at, tag, _ := x.start(key, limit)
 	for x[at] != 0 {
 		at = x.next(at)
 	}

@@ -90,7 +90,9 @@ func (k groupKey) passthroughKey() uint64 { return (k.output + series.ID(k.repli
 // at every scrape, so the entry that is asked for is nearly always the one after the last.
 type passthroughs struct {
 	pages [][]passthrough
-	index hashIndex
+	// index is in pieces, so that it grows without a second copy. places is their total length.
+	index  []hashIndex
+	places int
 	// length also counts the entries that were removed, whose key is 0.
 	length, used int
 	next         int
@@ -98,8 +100,14 @@ type passthroughs struct {
 	bytes        int
 }
 
-// pageEntries fill 32 KiB.
-const pageEntries = 32 << 10 / passthroughBytes
+// Both fill 32 KiB. Chance never takes a piece of that size from seven eighths full to full.
+const pageEntries, piecePlaces = 32 << 10 / passthroughBytes, 32 << 10 / 4
+
+func (t *passthroughs) indexOf(key uint64) hashIndex {
+	return t.index[key>>32*uint64(len(t.index))>>32]
+}
+
+func (t *passthroughs) isFull() bool { return placesFor(t.length+1) > t.places }
 
 func (t *passthroughs) at(n int) *passthrough {
 	return &t.pages[uint(n)/pageEntries][uint(n)%pageEntries]
@@ -109,7 +117,7 @@ func (t *passthroughs) at(n int) *passthrough {
 func (t *passthroughs) get(key uint64) *passthrough {
 	n, found := t.next, t.used > 0
 	if found && (n >= t.length || t.at(n).id() != key) {
-		n, found = t.index.find(key, func(n int) uint64 { return t.at(n).id() })
+		n, found = t.indexOf(key).find(key, t.places, func(n int) uint64 { return t.at(n).id() })
 	}
 	if !found {
 		return nil
@@ -120,15 +128,15 @@ func (t *passthroughs) get(key uint64) *passthrough {
 
 // growth is what adding a key may cost.
 func (t *passthroughs) growth() int {
-	if t.index.holds(t.length + 1) {
-		return passthroughBytes
+	if t.isFull() {
+		return passthroughBytes + t.places
 	}
-	return passthroughBytes + len(t.index)
+	return passthroughBytes
 }
 
 // add makes the entry of a key that has none.
 func (t *passthroughs) add(key uint64, fingerprint uint32, c *clock) *passthrough {
-	if !t.index.holds(t.length + 1) {
+	if t.isFull() {
 		t.compact()
 	}
 	switch page := t.length / pageEntries; {
@@ -148,7 +156,7 @@ func (t *passthroughs) add(key uint64, fingerprint uint32, c *clock) *passthroug
 	*p = passthrough{flags: seenStamp(c)}
 	binary.LittleEndian.PutUint64(p.key[:], key)
 	binary.LittleEndian.PutUint32(p.member[:], fingerprint)
-	t.index.add(key, t.length)
+	t.indexOf(key).add(key, t.places, t.length)
 	t.length, t.used = t.length+1, t.used+1
 	return p
 }
@@ -161,11 +169,11 @@ func (t *passthroughs) remove(p *passthrough) {
 // compact closes the gaps of removed entries, and makes an index with room for a sixth more.
 func (t *passthroughs) compact() {
 	kept := 0
-	t.index = newHashIndex(t.used*7/6 + 8)
+	t.clearIndex(placesFor(t.used*7/6 + 8))
 	for n := range t.length {
 		if p := t.at(n); p.id() != 0 {
 			*t.at(kept) = *p
-			t.index.add(p.id(), kept)
+			t.indexOf(p.id()).add(p.id(), t.places, kept)
 			kept++
 		}
 	}
@@ -173,8 +181,22 @@ func (t *passthroughs) compact() {
 	t.recharge()
 }
 
+func (t *passthroughs) clearIndex(places int) {
+	old, size := t.index, min(places, piecePlaces)
+	t.index = make([]hashIndex, (places+size-1)/size)
+	for i := range t.index {
+		if i < len(old) && len(old[i]) == size {
+			t.index[i] = old[i]
+			clear(old[i])
+		} else {
+			t.index[i] = make(hashIndex, size)
+		}
+	}
+	t.places = len(t.index) * size
+}
+
 func (t *passthroughs) recharge() {
-	bytes := 4 * len(t.index)
+	bytes := 4 * t.places
 	if len(t.pages) > 0 {
 		bytes += len(t.pages) * len(t.pages[0]) * passthroughBytes
 	}

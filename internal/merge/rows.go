@@ -107,7 +107,7 @@ func (t *rows) find(member uint64) *row {
 	case n > 0 && n <= len(t.list) && t.list[n-1].member == member:
 		n--
 	case t.index != nil:
-		n, found = t.index.find(member, func(n int) uint64 { return t.list[n].member })
+		n, found = t.index.find(member, len(t.index), func(n int) uint64 { return t.list[n].member })
 	default:
 		n = slices.IndexFunc(t.list, func(r row) bool { return r.member == member })
 		found = n >= 0
@@ -127,8 +127,8 @@ func (t *rows) find(member uint64) *row {
 func (t *rows) add(r row) *row {
 	t.list, t.hasUnnamed = append(grown(t.list, 1), r), t.hasUnnamed || r.is(rowUnnamed)
 	t.next = int32(len(t.list))
-	if t.index.holds(len(t.list)) {
-		t.index.add(r.member, len(t.list)-1)
+	if placesFor(len(t.list)) <= len(t.index) {
+		t.index.add(r.member, len(t.index), len(t.list)-1)
 	} else {
 		t.reindex()
 	}
@@ -154,9 +154,9 @@ func grown[T any](s []T, n int) []T {
 
 func (t *rows) reindex() {
 	if t.index = nil; len(t.list) > fewRows {
-		t.index = newHashIndex(2 * len(t.list))
+		t.index = make(hashIndex, placesFor(2*len(t.list)))
 		for n := range t.list {
-			t.index.add(t.list[n].member, n)
+			t.index.add(t.list[n].member, len(t.index), n)
 		}
 	}
 }
