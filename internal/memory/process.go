@@ -73,12 +73,12 @@ func (p *Process) steer(m measurement) {
 }
 
 // gcPercentFor says how much the heap may grow between collections. It is mostly tables
-// that stay, so a twenty-fifth will do. But a small heap would then be collected all the
+// that stay, so a fiftieth will do. But a small heap would then be collected all the
 // time, and one with many pointers, as that of a thousand tenants, takes long to collect.
 func gcPercentFor(liveBytes, pointerBytes int64) int {
 	live := max(liveBytes, minGrowth)
 	forPointers := (min(pointerBytes, live) - usualPointerBytes) / 2
-	return int(max(4, 100*max(minGrowth, forPointers)/live))
+	return int(max(2, 100*max(minGrowth, forPointers)/live))
 }
 
 // calibrate takes for in use what the last collection left, and what the accounts have

@@ -10,7 +10,7 @@ func TestTheHeapGrowsLittleUnlessCollectingIsCostly(t *testing.T) {
 	}{
 		{"at the start", 0, 0, 100},
 		{"a small heap", 40, 10, 15},
-		{"large tables", 400, 40, 4},
+		{"large tables", 400, 40, 2},
 		{"many tenants", 300, 212, 30},
 		{"pointers that are garbage", 100, 900, 34},
 	} {
