@@ -229,8 +229,19 @@ func (a *Aggregator) Watch(b *series.Batch, entries, known []int) {
 // Flush closes the slots that have waited long enough. Call it at least every second.
 func (a *Aggregator) Flush() { a.flush(false) }
 
-// Drain closes every slot, for a clean stop.
-func (a *Aggregator) Drain() { a.flush(true) }
+// Drain closes every slot, for a clean stop. It returns how many groups it has left
+// out, since they began too lately for their first value to be known.
+func (a *Aggregator) Drain() (withheld int) {
+	a.flush(true)
+	a.lock()
+	defer a.unlock()
+	for _, w := range a.index.waiting {
+		if !w.is(groupStarted) && w.rows.pending > 0 {
+			withheld++
+		}
+	}
+	return withheld
+}
 
 func (a *Aggregator) flush(draining bool) {
 	a.sweeping.Lock()

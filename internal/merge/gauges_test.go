@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/prometheus/common/model"
 )
@@ -75,4 +76,17 @@ func TestGaugeSentOnceIsVisibleForAWhile(t *testing.T) {
 	if samples := r.storage.series["sessions"]; len(samples) != 2 || !samples[1].isStale() || samples[1].at-samples[0].at < scrape.Milliseconds() {
 		t.Errorf("want a sample, and a stale marker a scrape or more later: %v", samples)
 	}
+}
+
+func TestAStopWithinTheFirstScrapeWithholdsASumAndSaysSo(t *testing.T) {
+	r := newRig(t)
+	r.restart()
+	r.write(r.at(3, `queue_depth{user="a"}`))
+	r.wait(5 * time.Second)
+	r.write(r.at(4, `queue_depth{user="b"}`))
+	if got := r.Drain(); got != 1 {
+		t.Errorf("%d series are reported as withheld, want 1", got)
+	}
+	r.flush()
+	r.wantValues("queue_depth")
 }

@@ -355,7 +355,9 @@ func (m *Merging) Flush(ctx context.Context) {
 // Drain implements [Aggregator].
 func (m *Merging) Drain(ctx context.Context) {
 	r := m.current.Load()
-	r.Drain()
+	if withheld := r.Drain(); withheld > 0 {
+		m.warn("Dropped the first samples of merged series that had only just begun, since their values might have been wrong", "series", withheld)
+	}
 	m.collect(r)
 	r.queue.Drain(ctx)
 	if r.queue.Status().Pending > 0 {
