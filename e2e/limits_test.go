@@ -3,12 +3,15 @@ package e2e
 import (
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/prometheus/prompb"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/cardguard/cardguard/e2e/harness"
 	"github.com/cardguard/cardguard/internal/report"
@@ -210,4 +213,34 @@ limits:
 	awaitAdmitted(t, storage, sender, `{__name__=~"large_.*"}`, 4*largeParts)
 	expect(t, equal("large histograms", len(storage.Read("large_count")), 4))
 	expectNoneFailed(t, sender)
+}
+
+// The first request looks like a whole histogram of four parts. The other shard has sat on its batch for the default deadline.
+func TestAHistogramWaitsForTheSlowestShardOfPrometheus(t *testing.T) {
+	t.Parallel()
+	storage := harness.StartStorage(t)
+	guard := harness.StartGuard(t, harness.GuardOptions{Upstream: storage.WriteURL, Window: 20 * time.Minute, Rules: `
+limits:
+  - {name: tight, match: tight, max_series: 13}
+  - {name: fits, match: fits, max_series: 14}
+`})
+	now, header := time.Now(), http.Header{"User-Agent": {"Prometheus/3.16.0"}}
+	var early, late []prompb.TimeSeries
+	for _, name := range []string{"tight", "fits"} {
+		early = append(early, harness.Point(now, 1, name+"_sum"), harness.Point(now, 1, name+"_count"),
+			harness.Point(now, 1, name+"_bucket", "le", "+Inf"), harness.Point(now, 1, name+"_bucket", "le", "0"))
+		for bound := range 10 {
+			late = append(late, harness.Point(now, 1, name+"_bucket", "le", fmt.Sprint(bound+1)))
+		}
+	}
+	var shards errgroup.Group
+	shards.Go(func() error {
+		_, err := harness.TryWrite(guard.WriteURL, header, early...)
+		return err
+	})
+	time.Sleep(4500 * time.Millisecond)
+	harness.Write(t, guard.WriteURL, header, late...)
+	harness.Check(t, shards.Wait())
+	expect(t, equal("parts that fit", len(storage.Read(`{__name__=~"fits_.*"}`)), 14))
+	expect(t, equal("parts that don't", len(storage.Read(`{__name__=~"tight_.*"}`)), 0))
 }

@@ -37,16 +37,16 @@ func (j *judge) mayWait() bool {
 		return j.surveying
 	}
 	if j.batch.waitsUntil.IsZero() {
-		j.batch.waitsUntil = j.waits.begin(j.env.Patience)
+		j.batch.waitsUntil = j.waits.begin(j.batch.Patience)
 	}
 	return !j.batch.waitsUntil.IsZero() && !j.hasWaited
 }
 
 // Await follows Decide. If that has left some misses in doubt, it gives other requests
 // a moment to come, and reports that Decide must be called again.
-func (c *Controller) Await(b *Batch) (again bool) {
+func (b *Batch) Await() (again bool) {
 	if b.inDoubt {
-		time.Sleep(c.env.Patience / checksPerWait)
+		time.Sleep(b.Patience / checksPerWait)
 	}
 	return b.inDoubt
 }

@@ -24,6 +24,8 @@ type Batch struct {
 	// Whole, if set before Decide, says that the entries are all the parts of one histogram
 	// or summary, which then needs no reservation. A scrape body shows that, and a request doesn't.
 	Whole bool
+	// Patience, if set before Decide, is how long it may wait for other requests to show the size of a new histogram.
+	Patience time.Duration
 	// Urgent is set by Decide if it journalled something that other guards must know for the rest of this scrape.
 	Urgent bool
 

@@ -38,9 +38,9 @@ func (b *Batch) NotFlowing() (entries []int) {
 
 // ReviewRefusals repeats LookUp if it refused a series, after Apply has changed the index.
 func (c *Controller) ReviewRefusals(b *Batch) {
-	if offered, raised := b.Batch, b.raised; b.hasRefusals {
+	if offered, raised, patience := b.Batch, b.raised, b.Patience; b.hasRefusals {
 		b.Clear()
-		b.raised = raised
+		b.raised, b.Patience = raised, patience
 		c.lookUp(b, offered)
 	}
 }

@@ -19,7 +19,6 @@ import (
 	"iter"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/memory"
@@ -37,8 +36,6 @@ type Options struct {
 	Series, Cache *memory.Account
 	// TeamLabel names the label whose value, after the rewrites, is a series' team.
 	TeamLabel string
-	// Patience is how long a request may wait for others to show the size of a new histogram. It may be 0.
-	Patience time.Duration
 }
 
 // env is what all parts of a Controller have in common.

@@ -7,7 +7,7 @@ import (
 )
 
 // Decide gives a class to each of b's misses, charges the budgets of those that it admits, and
-// journals that before it returns. Call it again for as long as [Controller.Await] says so.
+// journals that before it returns. Call it again for as long as [Batch.Await] says so.
 func (c *Controller) Decide(b *Batch) { c.decide(b, true) }
 
 // decide reports whether no miss has had to wait for a new place.

@@ -95,7 +95,7 @@ func (r *rig) sendShards(random *rand.Rand, names []string, shards int) (stored 
 	var sending sync.WaitGroup
 	stored = map[string]bool{}
 	for _, share := range spread(names, shards, func(int) int { return random.IntN(shards) }) {
-		delay := time.Duration(random.Int64N(int64(r.patience * 4 / 5)))
+		delay := time.Duration(random.Int64N(int64(r.patience * 5 / 6)))
 		sending.Go(func() {
 			time.Sleep(delay)
 			outputs := r.send(append(share, numbered(`up{instance="%d"}`, 1, 10)...))[:len(share)]
@@ -113,8 +113,7 @@ func (r *rig) sendShards(random *rand.Rand, names []string, shards int) (stored 
 
 func newPatientRig(t testing.TB, guards int, rules string) *rig {
 	r := newRig(t, guards, rules)
-	r.patience = 3 * time.Second
-	r.crash()
+	r.patience = 6 * time.Second
 	return r
 }
 

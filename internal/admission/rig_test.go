@@ -25,7 +25,7 @@ type rig struct {
 	seed    uint64
 	account *memory.Account
 	turn    int
-	// patience applies to the guards that start after it is set. lock is the cluster's.
+	// lock is the cluster's.
 	patience time.Duration
 	lock     sync.Mutex
 	// now is the tenant's clock, in ticks, and timestamp that of the present scrape.
@@ -69,7 +69,7 @@ func (r *rig) parse(rules string) {
 
 func (r *rig) start(i int, disk [][]byte) {
 	g := &guard{disk: disk, Controller: New(Options{
-		Hasher: series.NewHasher(r.seed), Series: r.account, Cache: r.account, TeamLabel: "namespace", Patience: r.patience,
+		Hasher: series.NewHasher(r.seed), Series: r.account, Cache: r.account, TeamLabel: "namespace",
 	})}
 	if len(r.guards) > 1 {
 		g.ShareJournal()
@@ -161,7 +161,7 @@ func (r *rig) lookUp(g *guard, names []string) *Batch {
 	for i, name := range names {
 		offered.Entries[i].Stale = strings.HasSuffix(name, staleSuffix)
 	}
-	b := new(Batch)
+	b := &Batch{Patience: r.patience}
 	g.LookUp(b, offered)
 	return b
 }
@@ -178,7 +178,7 @@ func (r *rig) send(names []string) []string {
 			g.Decide(b)
 		}
 		r.lock.Unlock()
-		again = g.Await(b)
+		again = b.Await()
 	}
 	g.Commit(b)
 	r.changes = b.Changes

@@ -43,8 +43,8 @@ type Options struct {
 	TeamLabel string
 	// HasQueries is true for a guard that has queries of its own to advise on.
 	HasQueries bool
-	// Patience is how long a write may wait for others to show the size of a new histogram, if a tick is not shorter.
-	Patience time.Duration
+	// AwaitsShards lets a write wait for its sender's others, to see the size of a new histogram. That takes real time.
+	AwaitsShards bool
 	// HistoryRetention may be 0, for the default.
 	HistoryRetention time.Duration
 	// MissedHistory may be nil. It fetches what another guard's [Guard.ExportHistory] writes.

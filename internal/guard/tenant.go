@@ -88,7 +88,7 @@ func (g *Guard) newTenant(name string) *tenant {
 		Journal: t.journal, FlushSoon: t.flushSoon,
 	})
 	t.admission = admission.New(admission.Options{
-		Hasher: g.hasher, Series: t.newAccount(memory.Series), Cache: cache, TeamLabel: g.opts.TeamLabel, Patience: min(g.opts.Patience, g.tickLength()),
+		Hasher: g.hasher, Series: t.newAccount(memory.Series), Cache: cache, TeamLabel: g.opts.TeamLabel,
 	})
 	t.Stages = g.opts.Deployment.Stages(stage.Local{Name: t.name, Clock: t.clock, Admission: t.admission, Merging: t.merging, Records: tenantRecords{t}})
 

@@ -57,6 +57,9 @@ func (g *Guard) write(ctx context.Context, req *remotewrite.Request, from upstre
 		t.lastSample.Store(g.opts.Now().UnixMilli())
 	}
 
+	if g.opts.AwaitsShards {
+		w.Admitted.Patience = min(from.ShardLag(), g.tickLength())
+	}
 	if failure, ok := t.Admitter.Admit(ctx, &w.Write); !ok {
 		return g.turnAway(req, from, failure)
 	}

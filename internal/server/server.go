@@ -158,7 +158,7 @@ func (s *server) openGuard() (err error) {
 	s.delivery = delivery.NewWatch(s.Storage, s.Window, s.Logger, time.Now)
 	s.guard, err = guard.Open(guard.Options{
 		Window:           s.Window,
-		Patience:         3 * time.Second, // some senders give up after 5
+		AwaitsShards:     true,
 		MemoryLimit:      s.MemoryLimit,
 		StoragePath:      s.StoragePath,
 		Storage:          s.delivery,

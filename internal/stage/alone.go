@@ -31,7 +31,7 @@ type localAdmitter struct{ admission *admission.Controller }
 
 func (a localAdmitter) Admit(_ context.Context, w *Write) (failure remotewrite.Answer, ok bool) {
 	a.admission.LookUp(&w.Admitted, w.Request.Batch())
-	for again := true; again; again = a.admission.Await(&w.Admitted) {
+	for again := true; again; again = w.Admitted.Await() {
 		a.admission.Decide(&w.Admitted)
 	}
 	return failure, true

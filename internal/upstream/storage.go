@@ -5,6 +5,8 @@ package upstream
 import (
 	"context"
 	"net/http"
+	"strings"
+	"time"
 
 	"github.com/cardguard/cardguard/remotewrite"
 )
@@ -17,6 +19,17 @@ type Sender struct {
 	// Credentials is a keyed hash of the credentials in Header, or 0 if there are
 	// none. The key lasts as long as the process.
 	Credentials uint64
+}
+
+// ShardLag is how long to wait for the other requests of a scrape. Each of Prometheus's shards may
+// sit on a batch for 5 seconds, and it waits 30 for an answer. Some other senders give up after 5.
+func (s Sender) ShardLag() time.Duration {
+	if agents := s.Header["User-Agent"]; len(agents) > 0 {
+		if product, _, _ := strings.Cut(agents[0], "/"); product == "Prometheus" || product == "Alloy" || product == "GrafanaAgent" {
+			return 6 * time.Second
+		}
+	}
+	return 3 * time.Second
 }
 
 // Storage is where forwarded samples go. It is safe for concurrent use.

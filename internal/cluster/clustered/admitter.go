@@ -33,7 +33,7 @@ func (a admitter) Admit(ctx context.Context, w *stage.Write) (failure remotewrit
 		} else if b.Urgent {
 			a.link.Push()
 		}
-		if !a.Admission.Await(b) {
+		if !b.Await() {
 			return failure, true
 		}
 		a.link.CatchUp()
