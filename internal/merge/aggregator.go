@@ -229,18 +229,16 @@ func (a *Aggregator) Watch(b *series.Batch, entries, known []int) {
 // Flush closes the slots that have waited long enough. Call it at least every second.
 func (a *Aggregator) Flush() { a.flush(false) }
 
-// Drain closes every slot, for a clean stop. It returns how many groups it has left
-// out, since they began too lately for their first value to be known.
-func (a *Aggregator) Drain() (withheld int) {
+// Drain closes every slot, for a clean stop. It leaves out the groups that began too lately for their first value to be known.
+func (a *Aggregator) Drain() {
 	a.flush(true)
 	a.lock()
 	defer a.unlock()
 	for _, w := range a.index.waiting {
 		if !w.is(groupStarted) && w.rows.pending > 0 {
-			withheld++
+			a.out.Incomplete++
 		}
 	}
-	return withheld
 }
 
 func (a *Aggregator) flush(draining bool) {

@@ -82,6 +82,7 @@ func (k *closer) start(g *group, s *slot) bool {
 		k.stopHolding(g)
 	}
 	if g.isSuperseded(&k.clock) {
+		k.out.Incomplete++
 		k.index.remove(g, &k.clock)
 		return false
 	}
@@ -257,6 +258,8 @@ func (k *closer) age(g *group) {
 	if len(g.rows.list) == 0 && c.isSilent(g.heard) || g.is(groupHeld) && g.rows.pending == 0 && c.isSilent(g.heard) {
 		if g.is(groupHeld) {
 			k.rules.list[g.heldBy].held--
+		} else if g.columns.isOwed() {
+			k.out.Incomplete++ // it was loaded, and no source has brought its labels
 		}
 		k.index.remove(g, c)
 	}

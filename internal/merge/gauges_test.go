@@ -84,9 +84,8 @@ func TestAStopWithinTheFirstScrapeWithholdsASumAndSaysSo(t *testing.T) {
 	r.write(r.at(3, `queue_depth{user="a"}`))
 	r.wait(5 * time.Second)
 	r.write(r.at(4, `queue_depth{user="b"}`))
-	if got := r.Drain(); got != 1 {
-		t.Errorf("%d series are reported as withheld, want 1", got)
+	if r.drain(); r.incomplete != 1 {
+		t.Errorf("%d series are reported as incomplete, want 1", r.incomplete)
 	}
-	r.flush()
 	r.wantValues("queue_depth")
 }

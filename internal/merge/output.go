@@ -67,6 +67,8 @@ type Output struct {
 	Interval int64
 	// Series is about how many merged series there are.
 	Series int
+	// Incomplete counts the groups that have lost their first scrape, or the rest of a late rise.
+	Incomplete int
 	// Released is as in [Batch].
 	Released uint64
 }

@@ -161,6 +161,8 @@ type rig struct {
 	// shared is what the sources say.
 	shared  bool
 	journal [][]byte
+	// incomplete sums that of every Output.
+	incomplete int
 }
 
 func newRig(t testing.TB) *rig { return newRigWithin(t, 1<<30) }
@@ -222,6 +224,7 @@ func (r *rig) collect() {
 	if out.Journal != nil {
 		r.journal = append(r.journal, slices.Clone(out.Journal))
 	}
+	r.incomplete += out.Incomplete
 	r.queue.Add(out)
 }
 

@@ -327,6 +327,9 @@ func (m *Merging) collectLocked(r *merger) {
 	if out.Journal != nil {
 		m.opts.Journal(state.Merge, out.Journal)
 	}
+	if out.Incomplete > 0 {
+		m.warn("Left out the first scrape or a late rise of some merged series, at a stop or a change of credentials", "series", out.Incomplete)
+	}
 	r.queue.Add(out)
 	merge.Recycle(out.Samples)
 }
@@ -355,9 +358,7 @@ func (m *Merging) Flush(ctx context.Context) {
 // Drain implements [Aggregator].
 func (m *Merging) Drain(ctx context.Context) {
 	r := m.current.Load()
-	if withheld := r.Drain(); withheld > 0 {
-		m.warn("Dropped the first samples of merged series that had only just begun, since their values might have been wrong", "series", withheld)
-	}
+	r.Drain()
 	m.collect(r)
 	r.queue.Drain(ctx)
 	if r.queue.Status().Pending > 0 {
