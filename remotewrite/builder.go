@@ -4,7 +4,6 @@ import (
 	"encoding/binary"
 	"math"
 	"math/rand/v2"
-	"slices"
 
 	"github.com/gogo/protobuf/proto"
 	"github.com/prometheus/common/model"
@@ -28,10 +27,8 @@ type Builder struct {
 
 // Add adds an entry. Its labels must be sorted.
 func (b *Builder) Add(ls series.Labels, samples []series.Sample, hs []series.Histogram, exemplars []series.Exemplar) {
-	if len(b.w.chunk) > chunkBytes*15/16 {
+	if b.w.open(); len(b.w.chunk) > chunkBytes*15/16 {
 		b.w.flush()
-	} else if len(b.w.chunk) > chunkBytes/16 {
-		b.w.chunk = slices.Grow(b.w.chunk, chunkBytes-len(b.w.chunk)) // in one step, which leaves less garbage
 	}
 	b.w.chunk = appendV1Series(b.w.chunk, ls, samples, hs, exemplars)
 	for _, h := range hs {
@@ -44,6 +41,7 @@ func (b *Builder) Add(ls series.Labels, samples []series.Sample, hs []series.His
 
 // AddMetadata states the type of a family.
 func (b *Builder) AddMetadata(family string, t model.MetricType) {
+	b.w.open()
 	b.w.chunk = appendV1Metadata(b.w.chunk, family, metadata{typeNumber: numberOf(t)})
 }
 
@@ -52,7 +50,7 @@ func (b *Builder) Len() int { return b.entries }
 
 // Reset empties the builder, and keeps its buffers.
 func (b *Builder) Reset() {
-	b.w.chunk, b.w.out, b.w.size = b.w.chunk[:0], b.w.out[:0], 0
+	b.w = writer{out: b.w.out[:0]}
 	b.entries, b.counts, b.customBuckets, b.unusual = 0, Counts{}, false, false
 }
 

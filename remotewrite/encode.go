@@ -80,15 +80,14 @@ func (r *Request) converts(t target) bool {
 	return t.version == V1 && (r.Version == V2 || r.summary.built) && (r.summary.customBuckets || t.converter.InUse())
 }
 
-var encoders = sync.Pool{New: func() any {
-	return &encoder{w: writer{chunk: make([]byte, 0, chunkBytes)}, families: map[string]metadata{}}
-}}
+var encoders = sync.Pool{New: func() any { return &encoder{families: map[string]metadata{}} }}
 
 func (r *Request) encode(t target, c *changes, trailer []byte) Body {
 	e := encoders.Get().(*encoder)
 	r.output.bounds = r.bounds
 	e.in, e.changes, e.output, e.target, e.converts = &r.reader, c, &r.output, t, r.converts(t)
 	e.w.out, e.w.limit, e.w.grow = r.output.buffer[:0], r.bounds.maxBytes, r.output.grow
+	e.w.open()
 	body := e.writeAll()
 	e.w.write(asString(trailer))
 	body.Snappy = e.w.finish()

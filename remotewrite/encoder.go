@@ -27,7 +27,7 @@ func (e *encoder) end() (small bool) {
 	e.table.reset()
 	clear(e.families)
 	e.in, e.changes, e.output, e.target, e.listed = nil, nil, nil, target{}, ""
-	e.w = writer{chunk: e.w.chunk, compressed: e.w.compressed}
+	e.w = writer{}
 	return small
 }
 

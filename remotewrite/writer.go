@@ -2,6 +2,7 @@ package remotewrite
 
 import (
 	"encoding/binary"
+	"sync"
 
 	"github.com/klauspost/compress/s2"
 )
@@ -16,17 +17,32 @@ const (
 
 // writer writes protobuf and compresses it on the way, so that the uncompressed
 // body never exists. That works since the elements of snappy blocks can be strung
-// together under one length. The zero value is ready, and has no limit.
+// together under one length. The zero value has no limit.
 type writer struct {
-	chunk      []byte // written but not compressed yet
-	compressed []byte // working space for one chunk
-	out        []byte
-	size       int // of what has left chunk
+	// chunks is held from open to finish, so that a body which waits to be sent holds none.
+	*chunks
+	out  []byte
+	size int // of what has left chunk
 
 	// limit, if not zero, is the size past which output is thrown away.
 	limit int
 	// grow, if not nil, returns out with room for so many bytes in all.
 	grow func(out []byte, size int) []byte
+}
+
+type chunks struct {
+	chunk      []byte // written but not compressed yet
+	compressed []byte // working space for one chunk
+}
+
+var idleChunks = sync.Pool{New: func() any {
+	return &chunks{make([]byte, 0, chunkBytes), make([]byte, s2.MaxEncodedLen(chunkBytes))}
+}}
+
+func (w *writer) open() {
+	if w.chunks == nil {
+		w.chunks = idleChunks.Get().(*chunks)
+	}
 }
 
 func (w *writer) overLimit() bool { return w.limit > 0 && w.size > w.limit }
@@ -83,9 +99,13 @@ func (w *writer) mark() int {
 	return len(w.out)
 }
 
-// finish returns the body. Writing may go on, which voids it.
+// finish returns the body. The writer may be opened again and go on, which voids it.
 func (w *writer) finish() []byte {
-	w.mark()
+	w.open()
+	if w.mark(); cap(w.chunk) <= 2*chunkBytes {
+		idleChunks.Put(w.chunks)
+	}
+	w.chunks = nil
 	start := prefixBytes - varintSize(uint64(w.size))
 	binary.PutUvarint(w.out[start:], uint64(w.size))
 	return w.out[start:]

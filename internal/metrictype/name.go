@@ -25,6 +25,17 @@ var (
 	flowWords = strings.Fields("read written write sent received receive transmit transferred in out rx tx")
 )
 
+// hints say which kinds of word a name has.
+type hints struct{ minimum, maximum, level, flow, bytes bool }
+
+func hintsOf(name string) hints {
+	words := wordsOf(name)
+	has := func(wanted ...string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(wanted, word) })
+	}
+	return hints{has(minimumWords...), has(maximumWords...), has(levelWords...), has(flowWords...), has("bytes")}
+}
+
 // wordsOf splits a name at punctuation and at capitals, in lower case.
 func wordsOf(name string) []string {
 	var spaced strings.Builder
@@ -39,32 +50,27 @@ func wordsOf(name string) []string {
 	return strings.FieldsFunc(spaced.String(), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
 }
 
-func hasAny(words, wanted []string) bool {
-	return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(wanted, word) })
-}
-
 func hasSuffix(name string, suffixes ...string) bool {
 	return slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(name, suffix) })
 }
 
 // gaugeAs says how a metric that is a gauge is merged.
-func gaugeAs(name string, part series.Part, values Behaviour) policy.MergeAs {
-	words := wordsOf(name)
+func (e *entry) gaugeAs(name string, part series.Part) policy.MergeAs {
 	switch {
 	case part.Kind == series.Bucket, hasSuffix(name, "_count", "_sum", "_gcount", "_gsum"):
 		return policy.AsSum
-	case name == "up", hasSuffix(name, "_created"), hasAny(words, minimumWords):
+	case name == "up", hasSuffix(name, "_created"), e.hints.minimum:
 		return policy.AsMin
-	case hasSuffix(name, "_info", "_time_seconds"), hasAny(words, maximumWords),
-		values == Timestamps && !slices.Contains(words, "bytes"):
+	case hasSuffix(name, "_info", "_time_seconds"), e.hints.maximum, e.values == Timestamps && !e.hints.bytes:
 		return policy.AsMax
 	}
 	return policy.AsSum
 }
 
 // guess gives the type of a metric that has no metadata.
-func guess(name string, part series.Part, values Behaviour) Type {
-	gauge := Type{As: gaugeAs(name, part, values), Source: FromValues, keepsFalling: values == KeepsFalling}
+func (e *entry) guess(name string, part series.Part) Type {
+	values := e.values
+	gauge := Type{As: e.gaugeAs(name, part), Source: FromValues, keepsFalling: values == KeepsFalling}
 	if part.Kind == series.Bucket || strings.HasSuffix(name, "_total") {
 		if values == KeepsFalling {
 			return gauge
@@ -72,7 +78,7 @@ func guess(name string, part series.Part, values Behaviour) Type {
 		return Type{As: policy.AsCounter, Source: FromName, conventional: true}
 	}
 	namedAsCounter := hasSuffix(strings.ToLower(name), "_total", "_count", "_sum", "_bucket", ".count", ".sum", ".total")
-	isLevel := hasAny(wordsOf(name), levelWords) || strings.HasSuffix(name, "_bytes") && !hasAny(wordsOf(name), flowWords)
+	isLevel := e.hints.level || strings.HasSuffix(name, "_bytes") && !e.hints.flow
 	switch {
 	case values == Falls, values == KeepsFalling, values == Timestamps, values == Constant && namedAsCounter:
 		return gauge

@@ -50,6 +50,7 @@ type Table struct {
 type entry struct {
 	declared model.MetricType
 	values   Behaviour
+	hints    hints
 	used     uint64 // a tick
 }
 
@@ -92,7 +93,7 @@ func (t *Table) LearnValues(metric string, values Behaviour) (change []byte) {
 func (t *Table) ensure(name string, hasRoom func(int) bool) *entry {
 	if t.entries[name] == nil && hasRoom(entryBytes+len(name)) {
 		t.memory.Force(entryBytes + len(name))
-		t.entries[strings.Clone(name)] = new(entry)
+		t.entries[strings.Clone(name)] = &entry{hints: hintsOf(name)}
 	}
 	return t.use(name)
 }
@@ -120,16 +121,19 @@ func (t *Table) Of(rules *policy.Rules, ls series.Labels) Type {
 		}
 	}
 	name, part := ls.Metric(), series.PartOf(ls)
-	declared, values := t.lookUp(name)
-	typ := Type{As: policy.AsCounter, Source: FromMetadata}
+	e, isListed := t.lookUp(name)
+	if !isListed {
+		e.hints = hintsOf(name)
+	}
+	declared, typ := e.declared, Type{As: policy.AsCounter, Source: FromMetadata}
 	switch {
 	case declared == "":
-		typ = guess(name, part, values)
+		typ = e.guess(name, part)
 	case declared == model.MetricTypeInfo:
 		typ.As = policy.AsMax
 	case declared == model.MetricTypeGauge, declared == model.MetricTypeGaugeHistogram, declared == model.MetricTypeStateset,
 		declared == model.MetricTypeSummary && !hasSuffix(name, "_sum", "_count"), hasSuffix(name, "_created"):
-		typ.As = gaugeAs(name, part, values)
+		typ.As = e.gaugeAs(name, part)
 	}
 	// A label called quantile is a summary's, unless metadata says that the metric is a gauge.
 	typ.Unmergeable = part.Kind == series.Quantile && declared != model.MetricTypeGauge
@@ -138,22 +142,23 @@ func (t *Table) Of(rules *policy.Rules, ls series.Labels) Type {
 
 // Declared returns the type that metadata gives the family of a metric.
 func (t *Table) Declared(metric string) model.MetricType {
-	declared, _ := t.lookUp(metric)
-	return cmp.Or(declared, model.MetricTypeUnknown)
+	e, _ := t.lookUp(metric)
+	return cmp.Or(e.declared, model.MetricTypeUnknown)
 }
 
-func (t *Table) lookUp(metric string) (declared model.MetricType, values Behaviour) {
+// lookUp returns a copy of a metric's entry, with the type of its family if it has none of its own.
+func (t *Table) lookUp(metric string) (found entry, isListed bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if e := t.use(metric); e != nil {
-		declared, values = e.declared, e.values
+		found, isListed = *e, true
 	}
-	if at := strings.LastIndexByte(metric, '_'); declared == "" && at >= 0 {
+	if at := strings.LastIndexByte(metric, '_'); found.declared == "" && at >= 0 {
 		if e := t.use(metric[:at]); e != nil && slices.Contains(suffixesOf[e.declared], metric[at:]) {
-			declared = e.declared
+			found.declared = e.declared
 		}
 	}
-	return declared, values
+	return found, isListed
 }
 
 // Advance moves the tenant's clock, in ticks, and forgets the names that are no longer in use.
