@@ -21,7 +21,7 @@ type parser struct {
 	objects   int // histograms, exemplars and exemplar labels
 	textBytes int // of the labels of 2.0, where it can exceed the size of the body
 	dangling  bool
-	// soundMetadata is the 2.0 metadata that was checked last.
+	// soundMetadata is the field of 2.0 metadata that was checked last.
 	soundMetadata string
 	// trailer is the field of [declarationsField], if the message ends with one.
 	trailer fields
@@ -61,10 +61,8 @@ func (p *parser) boundsOf(f *fields) (start, end int) {
 }
 
 func (p *parser) parseV1Series(head, start, end int) error {
-	if len(p.entries) == cap(p.entries) {
-		if err := p.growEntries(); err != nil {
-			return err
-		}
+	if err := p.makeRoomForEntry(); err != nil {
+		return err
 	}
 	e, at := p.addEntry(head, start, end)
 	sum, layout, next := p.labels.scanPlain(start, end)
@@ -119,6 +117,13 @@ func (p *parser) roomFor(number uint32, q quota) (int, error) {
 		}
 	}
 	return min(count+count/4, q.max()), q.check(count)
+}
+
+func (p *parser) makeRoomForEntry() error {
+	if len(p.entries) < cap(p.entries) {
+		return nil
+	}
+	return p.growEntries()
 }
 
 func (p *parser) growEntries() error {

@@ -10,20 +10,33 @@ import (
 
 func (p *parser) parseV2() error {
 	// Symbols may follow the series that use them, so they get a pass of their own.
-	f := fields{rest: p.data}
-	for f.next() {
+	var f fields
+	for at := 0; at < len(p.data); {
+		number := uint32(p.data[at] >> 3 & 15)
+		start, end := shortField(p.data, at, number)
+		if end > len(p.data) || number != v2RequestSymbols && number != v2RequestSeries {
+			if f.rest = p.data[at:]; !f.next() {
+				break
+			}
+			number = f.number
+			if start, end = p.boundsOf(&f); f.wire != wireBytes && (number == v2RequestSymbols || number == v2RequestSeries) {
+				return p.malformed("symbol or series")
+			}
+		}
 		var err error
-		switch f.number {
+		switch number {
 		case v2RequestSymbols:
-			err = p.addSymbol(&f)
+			err = p.addSymbol(start, end)
 		case v2RequestSeries:
-			err = p.addV2Entry(&f)
+			if err = p.makeRoomForEntry(); err == nil {
+				p.addEntry(at, start, end)
+			}
 		case v1RequestSeries:
 			err = errors.New("the body looks like remote write 1.0, but its Content-Type says 2.0")
 		default:
 			p.hasUnknownFields = true
 		}
-		if err != nil {
+		if at = end; err != nil {
 			return err
 		}
 	}
@@ -39,33 +52,15 @@ func (p *parser) parseV2() error {
 	return p.finish(&f)
 }
 
-func (p *parser) addV2Entry(f *fields) error {
-	if f.wire != wireBytes {
-		return p.malformed("series")
-	}
-	if len(p.entries) == cap(p.entries) {
-		if err := p.growEntries(); err != nil {
-			return err
-		}
-	}
-	start, end := p.boundsOf(f)
-	p.addEntry(end-len(f.raw), start, end)
-	return nil
-}
-
-func (p *parser) addSymbol(f *fields) error {
-	if f.wire != wireBytes {
-		return p.malformed("symbol")
-	}
+func (p *parser) addSymbol(start, end int) error {
 	if len(p.symbols) == cap(p.symbols) {
-		room, err := p.roomFor(f.number, p.bounds.symbols())
+		room, err := p.roomFor(v2RequestSymbols, p.bounds.symbols())
 		if err != nil {
 			return err
 		}
 		p.symbols = append(make([]symbol, 0, room), p.symbols...)
 	}
-	start, end := p.boundsOf(f)
-	p.symbols = append(p.symbols, symbol{p.labels.scanner.hasher.Text(p.buffer, start, end), uint32(start), uint32(len(f.bytes))})
+	p.symbols = append(p.symbols, symbol{p.labels.scanner.hasher.Text(p.buffer, start, end), uint32(start), uint32(end - start)})
 	return nil
 }
 
@@ -73,9 +68,16 @@ func (p *parser) parseV2Series(e *series.Entry, at *location) error {
 	refs, textBefore := p.labels.spareRefs(), p.textBytes
 	at.labelsEnd = at.start
 	f := fields{rest: p.data[at.start:at.end]}
+	// Nearly every series is its references, its samples, and the metadata of the one before.
+	if start, end := shortField(f.rest, 0, seriesLabels); end <= len(f.rest) {
+		var ok bool
+		if refs, ok = appendPackedRefs(refs, f.rest[start:end]); !ok {
+			return p.malformed("label reference")
+		}
+		at.labelsEnd, f.rest = at.start+uint32(end), f.rest[end:]
+	}
 	for {
-		f.rest = skipPlainSamples(e, f.rest)
-		if !f.next() {
+		if f.rest = skipPlainSamples(e, f.rest); f.rest == p.soundMetadata || !f.next() {
 			break
 		}
 		switch f.number {
@@ -90,10 +92,6 @@ func (p *parser) parseV2Series(e *series.Entry, at *location) error {
 				at.scattered = true
 			}
 		case v2SeriesMetadata:
-			// Neighbouring series are mostly of one metric.
-			if f.wire == wireBytes && f.bytes == p.soundMetadata {
-				continue
-			}
 			if err := p.checkV2Metadata(at, &f); err != nil {
 				return err
 			}
@@ -137,7 +135,7 @@ func (p *parser) checkV2Metadata(at *location, f *fields) error {
 		return p.malformed("metadata")
 	}
 	if m.lastRef() < len(p.symbols) {
-		p.soundMetadata = f.bytes
+		p.soundMetadata = f.raw
 	} else {
 		at.validity = dangling
 	}
@@ -174,10 +172,14 @@ func appendRefs(refs []uint32, f *fields) (_ []uint32, ok bool) {
 	if f.wire != wireBytes {
 		return refs, f.wire == wireVarint
 	}
+	return appendPackedRefs(refs, f.bytes)
+}
+
+func appendPackedRefs(refs []uint32, s string) (_ []uint32, ok bool) {
 	// A reference takes a byte or more.
-	count, room := len(refs), min(len(refs)+len(f.bytes), max(refsRoom, len(refs)))
+	count, room := len(refs), min(len(refs)+len(s), max(refsRoom, len(refs)))
 	refs = slices.Grow(refs, room-count)[:room]
-	for s, i := f.bytes, 0; uint(i) < uint(len(s)) && uint(count) < uint(len(refs)); count++ {
+	for i := 0; uint(i) < uint(len(s)) && uint(count) < uint(len(refs)); count++ {
 		switch b := s[i]; {
 		case b < 0x80:
 			refs[count], i = uint32(b), i+1
