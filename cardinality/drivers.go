@@ -123,6 +123,7 @@ func (t *Tracker) Drivers(limit int) (drivers []Driver) {
 		t.visit(t.named(name), func(m *metric) {
 			m.eachGain(labels, func(label string, gained int) { drivers = append(drivers, Driver{m.name, label, gained}) })
 		})
+		t.yield()
 	}
 	slices.SortFunc(drivers, func(a, b Driver) int {
 		return cmp.Or(b.NewValues-a.NewValues, strings.Compare(a.Metric, b.Metric), strings.Compare(a.Label, b.Label))

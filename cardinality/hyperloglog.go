@@ -33,7 +33,9 @@ type HyperLogLog struct {
 	precision  uint8
 	// level is above 0 if the sketch was given only a sample: see isSampled.
 	level uint8
-	list  keySet
+	// skipsList is for a set that is expected to outgrow it.
+	skipsList bool
+	list      keySet
 }
 
 // NewHyperLogLog returns an empty sketch of the given precision.
@@ -47,6 +49,8 @@ func NewHyperLogLog(precision int) (*HyperLogLog, error) {
 func (h *HyperLogLog) indexBits() uint8 { return cmp.Or(h.precision, DefaultPrecision) }
 
 func (h *HyperLogLog) cellCount() int { return 1 << h.indexBits() / registersPerCell }
+
+func (h *HyperLogLog) maxListed() int { return h.cellCount() * 3 / 4 }
 
 // entryOf keeps the bits of a hash that a register can depend on: its index, and then its rank.
 func entryOf(hash uint64) uint32 { return uint32(hash>>32) | 1 }
@@ -68,7 +72,7 @@ func (h *HyperLogLog) add(entry uint32) {
 
 func (h *HyperLogLog) update(entry uint32) {
 	if h.cells == nil {
-		if h.list.find(entry) < 0 && h.list.add(entry) >= h.cellCount()*3/4 {
+		if h.list.find(entry) < 0 && (h.list.add(entry) >= h.maxListed() || h.skipsList) {
 			h.toRegisters()
 		}
 		return
@@ -109,7 +113,7 @@ func (h *HyperLogLog) toRegisters() {
 
 func (h *HyperLogLog) addAll(entries []uint32) {
 	if h.cells == nil {
-		h.list.reserve(min(len(entries), h.cellCount()*3/4-len(h.list.keys)))
+		h.list.reserve(min(len(entries), h.maxListed()-len(h.list.keys)))
 	}
 	for _, entry := range entries {
 		h.add(entry)

@@ -301,7 +301,9 @@ func (top *topValues) startSlice(tick uint64) {
 	top.light, top.lightTotal = nil, 0
 	for i := range top.values {
 		v := &top.values[i]
+		isLarge := v.offered >= v.series.now.maxListed()
 		v.series.Advance(tick)
+		v.series.now.skipsList = isLarge
 		v.offered, v.floor, v.missed = 0, 0, v.stillMissed
 	}
 }

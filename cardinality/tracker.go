@@ -58,7 +58,7 @@ type TrackerOptions struct {
 	// Memory bounds the tracker; nil is no bound. The total, and a small sample of
 	// what found no room, are kept even if it refuses: about 150 KiB under a flood.
 	Memory Allowance
-	// Yield, if set, is called between the steps of Advance, with no lock held.
+	// Yield, if set, is called between the steps of Advance and Drivers, with no lock held.
 	Yield func()
 }
 
@@ -99,6 +99,9 @@ func NewTracker(o TrackerOptions) *Tracker {
 	t := &Tracker{hasher: o.Hasher, memory: allowance{o.Memory}, yield: o.Yield, metrics: map[string]*metric{}}
 	if o.Memory == nil {
 		t.memory.Allowance = unlimited{}
+	}
+	if o.Yield == nil {
+		t.yield = func() {}
 	}
 	t.drivers.seed = o.Hasher.Text("drivers")
 	t.total, t.unlisted = NewWindow(totalPrecision, 0), t.newMetric(Unlisted)
@@ -232,9 +235,8 @@ func (t *Tracker) Advance(tick uint64) {
 		return
 	}
 	for _, m := range t.all() {
-		if t.visit(m, t.drivers.update); t.yield != nil {
-			t.yield()
-		}
+		t.visit(m, t.drivers.update)
+		t.yield()
 	}
 }
 

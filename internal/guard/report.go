@@ -81,6 +81,9 @@ func (v view) report(q report.Query) report.Report {
 	r.Rules, r.SavedByDryRuns = v.rules(q)
 	finds := report.Searcher(q.Search)
 	r.Metrics = head(slices.DeleteFunc(v.metrics(), func(m report.Metric) bool { return !finds(m.Name) }), q.Limit)
+	if q.BusyRules {
+		return r
+	}
 	for _, d := range v.t.counts.tracker.Drivers(q.Limit) {
 		r.Drivers = append(r.Drivers, report.Driver(d))
 	}

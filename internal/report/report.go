@@ -37,6 +37,7 @@ type Query struct {
 	// Search keeps the metrics that it finds: see [Searcher].
 	Search string
 	// BusyRules lists every rule that has matched a series, however many, and no other.
+	// It is for metrics and alerts, so it leaves out the drivers and the doubts about types, which only people read.
 	BusyRules bool
 	// Team, if set, keeps only what is that team's.
 	Team *string
