@@ -75,6 +75,8 @@ func (m *metric) growth(births []int) Growth {
 type Name struct {
 	MetricCount
 	Age int
+	// Renamed is true if series come under other names.
+	Renamed bool
 }
 
 // Names returns every listed metric, in no order.
@@ -82,7 +84,7 @@ func (t *Tracker) Names() []Name {
 	var names []Name
 	t.visitAll(func(m *metric) {
 		if m != t.unlisted {
-			names = append(names, Name{MetricCount{m.name, m.series()}, m.age()})
+			names = append(names, Name{MetricCount{m.name, m.series()}, m.age(), m.table.findName(series.NameLabel) >= 0})
 		}
 	})
 	return names

@@ -8,6 +8,7 @@ import (
 
 	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/internal/suggest"
+	"github.com/cardguard/cardguard/series"
 )
 
 const (
@@ -34,7 +35,11 @@ type nameFlood struct {
 	Job      string
 
 	pattern *regexp.Regexp
+	// shares has, for the names that look like its own, how many of their series are within its scope.
+	shares map[string]share
 }
+
+type share struct{ own, all int }
 
 func (n *nameFlood) compile() (err error) {
 	n.pattern, err = compileShape(n.Stem, cmp.Or(n.Rest, "(.+)"))
@@ -57,27 +62,83 @@ func (n *nameFlood) inScope(name string) bool {
 }
 
 // divide splits names into the flood's and the others, and counts the series within its scope.
-func (n *nameFlood) divide(names []cardinality.Name, at moment) (members, others []cardinality.Name, inScope int) {
+func (n *nameFlood) divide(names []cardinality.Name, scope []matcher, at moment) (members, others []cardinality.Name, inScope int) {
 	if n.isShapeless() {
 		oldest := min(ticksSince(n.Began, at.tick), at.oldest, cardinality.MaxAge-1)
 		members = filter(names, func(name cardinality.Name) bool { return name.Age <= oldest })
 		// It claims none, since a flood with a shape may yet be found among them.
 		return members, names, n.Before + growthOf(members).Series
 	}
+	known, countedAgain := n.shares, 0
+	n.shares = map[string]share{}
 	for _, name := range names {
-		if n.matches(name.Name) {
-			members, inScope = append(members, name), inScope+name.Series
-		} else if others = append(others, name); n.inScope(name.Name) {
-			inScope += name.Series
+		if !n.inScope(name.Name) {
+			others = append(others, name)
+			continue
+		}
+		s := known[name.Name]
+		if s.all != name.Series {
+			s = share{name.Series - seriesOutside(scope, name.Name, at), name.Series}
+		}
+		n.shares[name.Name] = s
+		isMember := n.matches(name.Name)
+		if !isMember || s.own < s.all {
+			others = append(others, name)
+		}
+		if s.own <= 0 {
+			continue
+		}
+		if isMember || name.Renamed {
+			name.Series = s.own
+		}
+		if inScope += name.Series; isMember {
+			members = append(members, name)
+		} else if name.Renamed {
+			countedAgain += firstRenamed(at.sample(name.Name)) * s.own / s.all
 		}
 	}
-	return members, others, inScope
+	return members, others, inScope - min(countedAgain, growthOf(members).Series)
+}
+
+// seriesOutside counts the series of a metric that are known to be another job's or team's.
+func seriesOutside(scope []matcher, metric string, at moment) (n int) {
+	if len(scope) == 0 {
+		return 0
+	}
+	d := diagnosis{sample: at.sample(metric)}
+	for i, s := range d.sample.Series {
+		if slices.ContainsFunc(scope, func(m matcher) bool {
+			text, ok := valueAt(d.label(m.Label), i)
+			return ok && !slices.Contains(m.Values, text)
+		}) {
+			n += s.Weight
+		}
+	}
+	return n
+}
+
+// firstRenamed counts the series that a rule gave a metric at its first scrape. For a window, their old names count them too.
+func firstRenamed(sample cardinality.Sample) (n int) {
+	oldNames, byAge := (&diagnosis{sample: sample}).label(series.NameLabel), make(births, cardinality.MaxAge+1)
+	oldest := 0
+	for i, s := range sample.Series {
+		if oldNames != nil && oldNames.Codes[i] != 0 {
+			byAge[s.Age], oldest = byAge[s.Age]+s.Weight, max(oldest, s.Age)
+		}
+	}
+	if oldest > window+slice {
+		return 0
+	}
+	return byAge.sum(max(oldest-scrapeGap+1, 0), oldest)
 }
 
 // forwarded counts the forwarded series that divide counts as offered.
 func (n *nameFlood) forwarded(p Pipeline, names, members []cardinality.Name) int {
 	if !n.isShapeless() {
-		return p.ForwardedWhere(n.inScope)
+		return p.ForwardedWhere(func(name string) bool {
+			s, isListed := n.shares[name]
+			return s.own > 0 || !isListed && n.inScope(name)
+		})
 	}
 	isOld := map[string]bool{}
 	for _, name := range names {

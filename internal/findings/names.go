@@ -78,7 +78,7 @@ func (d *Detector) watchNames(t *cardinality.Tracker, p Pipeline, at moment) {
 
 // followNames counts the series of a flood, and returns the names that are not its own.
 func (f *finding) followNames(names []cardinality.Name, p Pipeline, at moment) []cardinality.Name {
-	members, others, offered := f.Names.divide(names, at)
+	members, others, offered := f.Names.divide(names, f.scope(at.teamLabel), at)
 	f.noteGrowth(growthOf(members).Births, at.tick)
 	f.judge(counts{offered, f.Names.forwarded(p, names, members)}, p, at)
 	return others
@@ -95,7 +95,7 @@ func (d *Detector) openNameFinding(t *cardinality.Tracker, group []string, names
 	if n.compile() != nil || !numbered && len(group) < minWordNames || n.isShapeless() && !d.mayOpenShapeless(len(group), len(names)) {
 		return nil
 	}
-	members, _, inScope := n.divide(names, at)
+	members, _, _ := n.divide(names, nil, at)
 	// Older names that merely fit the shape are not touched by the flood.
 	alike := filter(members, func(m cardinality.Name) bool {
 		return m.Age <= min(recall, at.oldest) || !n.isShapeless() && numbered && strings.ContainsAny(m.Name[len(n.Stem):], "0123456789")
@@ -113,6 +113,8 @@ func (d *Detector) openNameFinding(t *cardinality.Tracker, group []string, names
 		f.Team = &team
 	}
 	f.FirstMetric, f.FirstLabels = n.Stem+"*", f.Labels
+	n.shares = nil
+	members, _, inScope := n.divide(names, f.scope(at.teamLabel), at)
 	young, old := n.list(members, tr.onset())
 	if n.isShapeless() {
 		n.Began = at.tick - uint64(tr.onset())

@@ -38,14 +38,15 @@ func (f *finding) learnTypes(p Pipeline) {
 
 // scope returns the matchers that narrow the finding within its metrics.
 func (f *finding) scope(teamLabel string) []matcher {
-	if n := f.Names; n != nil && n.isShapeless() && n.Job != "" {
-		return []matcher{{Label: jobLabel, Values: []string{n.Job}}}
-	}
+	scope := slices.Clip(f.Scope)
 	isShared := slices.ContainsFunc(slices.Collect(maps.Values(f.Members)), func(m *member) bool { return m.Shared })
-	if f.Team != nil && isShared && valuesOf(f.Scope, teamLabel) == nil {
-		return append(slices.Clip(f.Scope), matcher{Label: teamLabel, Values: []string{*f.Team}})
+	if n := f.Names; n != nil && n.Job != "" {
+		scope = append(scope, matcher{Label: jobLabel, Values: []string{n.Job}})
 	}
-	return f.Scope
+	if f.Team != nil && (isShared || f.Names != nil && *f.Team != "") && valuesOf(scope, teamLabel) == nil {
+		scope = append(scope, matcher{Label: teamLabel, Values: []string{*f.Team}})
+	}
+	return scope
 }
 
 // suggest returns the rules that stop the explosion.
@@ -97,11 +98,13 @@ func (f *finding) report(o Options) report.Finding {
 	}
 	if n := f.Names; n != nil {
 		subject, cause = "Metrics named like "+suggest.InWords(r.Metrics[:1]), "because new names keep appearing"
+		pattern := cmp.Or(n.Rest, ".+")
 		if n.Stem != "" {
 			subject = "Metrics named " + suggest.InWords([]string{n.Stem}) + "*"
-			r.Scope = suggest.Selector(suggest.Term(series.NameLabel, "=~", regexp.QuoteMeta(n.Stem)+".*"))
-		} else if len(terms) == 0 {
-			r.Scope = suggest.Selector(suggest.Term(series.NameLabel, "=~", cmp.Or(n.Rest, ".+")))
+			pattern = regexp.QuoteMeta(n.Stem) + ".*"
+		}
+		if !n.isShapeless() || len(terms) == 0 {
+			r.Scope = suggest.Selector(append([]string{suggest.Term(series.NameLabel, "=~", pattern)}, terms...)...)
 		}
 		if !n.Hidden {
 			r.Examples[series.NameLabel] = n.Metrics[:min(len(n.Metrics), maxExamples)]

@@ -20,6 +20,14 @@ const (
 
 var leadingNumber = regexp.MustCompile("^[" + separators + "]" + numericID + "([" + separators + "]|$)")
 
+// idForms has the narrowest first. One that took any word would also take the names of healthy metrics.
+var idForms = []string{numericID, "[0-9a-fA-F]{4,}", "[^" + separators + "]*[0-9][^" + separators + "]*"}
+
+func allMatch(form string, texts []string) bool {
+	whole := regexp.MustCompile("^" + form + "$")
+	return !slices.ContainsFunc(texts, func(text string) bool { return !whole.MatchString(text) })
+}
+
 func isNumber(s string) bool { return s != "" && strings.Trim(s, "0123456789") == "" }
 
 // prefixes returns where an id might begin in a name, shortest first: after a
@@ -103,8 +111,8 @@ func shapeOf(names []string) (stem, rest string) {
 		}
 		word := "[^" + separators + "]+"
 		id := word + strings.Repeat("["+separators+"]"+word, words-1)
-		if !slices.ContainsFunc(ids, func(id string) bool { return !isNumber(id) }) {
-			id = numericID
+		if i := slices.IndexFunc(idForms, func(form string) bool { return allMatch(form, ids) }); i >= 0 {
+			id = idForms[i]
 		}
 		if stem == "" {
 			return stem, id + "(" + suggest.AnyOf(tails) + ")"

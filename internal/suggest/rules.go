@@ -11,7 +11,7 @@ import (
 	"github.com/cardguard/cardguard/series"
 )
 
-// MergedLabel keeps merged series apart from those that never had the blamed labels.
+// MergedLabel keeps merged series apart from those that never had the blamed labels, or an id in their name.
 const MergedLabel = "cardguard_merged"
 
 // draft is a rules file, with the part of it that only merges.
@@ -164,7 +164,7 @@ func (e Explosion) merge(r rule, labels []string) rule {
 		r.Relabel = []relabel{{
 			SourceLabels: []string{series.NameLabel}, Regex: quoted(e.Names.Pattern),
 			TargetLabel: series.NameLabel, Replacement: literal(e.Names.NewName) + "${1}",
-		}}
+		}, {TargetLabel: MergedLabel, Replacement: series.NameLabel}}
 	case !slices.ContainsFunc(labels, func(l string) bool { return !slices.Contains(e.established(l), "") }):
 		// Some established series lack the labels, and the merged ones would be added to them.
 		r.Relabel = []relabel{

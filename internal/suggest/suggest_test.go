@@ -71,7 +71,7 @@ func TestWhatTheRuleMakesOfEachSeries(t *testing.T) {
 		"only up": {Explosion{Metrics: []Metric{{Name: "up"}}, Labels: []string{"job"}}, false, map[string]string{`up{job="1"}`: "spared"}},
 		"names": {
 			Explosion{Metrics: []Metric{{Type: Mergeable}}, Labels: []string{"__name__"}, Names: &Names{"run_[0-9]+(_.*)?", "run", []string{"run_1_total"}}},
-			true, map[string]string{`run_7_total`: "run_total", `run_1_total`: "spared"},
+			true, map[string]string{`run_7_total`: `run_total{cardguard_merged="__name__"}`, `run_1_total`: "spared"},
 		},
 		"names of gauges, with a pattern that fits up": {
 			Explosion{Metrics: []Metric{{}}, Labels: []string{"__name__"}, Names: &Names{Pattern: "u[a-z]+()", NewName: "u"}},
