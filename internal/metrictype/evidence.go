@@ -18,18 +18,21 @@ const (
 	KeepsFalling
 	// Timestamps are values near the time of their own samples.
 	Timestamps
+	// Restarts is OnlyRises with so plain a reset that it overrules a name which tells of a level.
+	Restarts
 )
 
 // Evidence gathers what the values of one metric's series do. The zero Evidence has seen nothing.
 type Evidence struct {
 	sources, steps, rises int
 	// resets are falls to near zero, and steep ones those from far above a usual rise.
-	falls, resets, steepResets int
-	largestRise, largest       float64
+	// A restart is from a thousand times that, to where a few would have led.
+	falls, resets, steepResets, restarts int
+	largestRise, largest                 float64
 	// churn is true once a source has come or gone. Until then, or a reset, the
 	// sum of the values is right for a counter and a gauge alike.
 	churn, hasUnknownPast   bool
-	timestamps, otherValues bool
+	timestamps, otherValues int
 }
 
 // AddSource takes the first value of a series, at a time in milliseconds.
@@ -53,15 +56,21 @@ func (e *Evidence) AddStep(timestamp int64, before, v float64) {
 		e.largestRise = max(e.largestRise, v-before)
 	case v == before:
 		return
-	case v < 0 || v > before/10 && (v > before/2 || v > 2*e.largestRise):
+	case v < 0 || v > before/2 || v > before/10 && v > 2*e.largestRise && !e.hasLongRisen():
 		e.falls++ // a counter that had started again could not have come this far
 	case before > 20*e.largestRise:
 		e.resets, e.steepResets = e.resets+1, e.steepResets+1
+		if before > 1000*e.largestRise && v <= 20*e.largestRise {
+			e.restarts++
+		}
 	default:
 		e.resets++
 	}
 	e.addValue(timestamp, v)
 }
+
+// hasLongRisen reports whether a value is far above all rises, as that of an old counter is.
+func (e *Evidence) hasLongRisen() bool { return e.rises > 0 && e.largest > 1000*e.largestRise }
 
 // AddChurn notes that a source has ended, or joined others that were flowing.
 func (e *Evidence) AddChurn() { e.churn = true }
@@ -71,18 +80,19 @@ func (e *Evidence) AddChurn() { e.churn = true }
 func (e *Evidence) AddUnknownPast() { e.hasUnknownPast = true }
 
 func (e *Evidence) addValue(timestamp int64, v float64) {
-	if e.otherValues || v == 0 {
-		return // 0 often stands for never
+	const enough = 64
+	if e.otherValues > e.timestamps+enough || v <= 0 {
+		return // 0 and -1 often stand for never
 	}
 	// Within a year, in seconds, milliseconds, microseconds or nanoseconds.
 	const year = 365 * 24 * 3600 * 1000
 	for _, toMillis := range [...]float64{1e3, 1, 1e-3, 1e-6} {
 		if timestamp > 10*year && math.Abs(v*toMillis-float64(timestamp)) < year {
-			e.timestamps = true
+			e.timestamps++
 			return
 		}
 	}
-	e.otherValues = true
+	e.otherValues++
 }
 
 // fewSteps is the least from which anything is concluded.
@@ -95,15 +105,17 @@ func (e *Evidence) IsThin() bool { return e.steps < e.fewSteps() }
 // any fall, so falls count only if they are more than one in many steps.
 func (e *Evidence) Behaviour() Behaviour {
 	switch {
-	case e.timestamps && !e.otherValues:
+	case e.timestamps > e.otherValues:
 		return Timestamps
 	case e.falls >= 2 && 8*e.falls >= e.rises && e.rises > 0, e.falls >= 4 && e.rises == 0:
 		return KeepsFalling
 	case 50*e.falls > e.rises, e.resets-e.steepResets >= 2 && 3*e.resets >= e.rises:
 		return Falls
+	case e.restarts > 0 && e.falls == 0 && e.rises >= 16*e.resets && 2*e.rises >= e.steps:
+		return Restarts
 	case e.resets > 0 && (e.rises >= 8*e.resets || e.resets == e.steepResets && e.rises >= e.resets),
 		e.churn && e.rises > 0 && e.rises >= 4*e.sources,
-		(e.hasUnknownPast || e.churn) && e.rises >= e.fewSteps() && e.resets == 0 && e.largest > 1000*e.largestRise:
+		(e.hasUnknownPast || e.churn) && e.rises >= e.fewSteps() && e.resets == 0 && e.hasLongRisen():
 		return OnlyRises
 	case e.rises+e.falls+e.resets > 0:
 		return Changes

@@ -14,13 +14,13 @@ var (
 	minimumWords = strings.Fields("min minimum lowest")
 	// Sums of these mean nothing. The largest is at least a value that a source had.
 	maximumWords = strings.Fields(`max maximum peak highest longest
-		age ago uptime lag timestamp epoch expiry expiration
-		percent percentage pct ratio fraction utilization utilisation
-		celsius fahrenheit kelvin temp temperature
+		age ago uptime lag timestamp epoch unixtime expiry expiration since behind oldest
+		percent percentage perc pct ratio fraction util utilization utilisation
+		celsius fahrenheit kelvin degrees temp temp1 temp2 temperature
 		avg average mean median percentile p50 p75 p90 p95 p98 p99 p999 stddev`)
 	// These rule out a counter, however long the values only rise.
 	levelWords = strings.Fields(`used usage free available capacity size length depth queue
-		current active inflight pending open memory heap threads`)
+		current active inflight pending open memory heap thread threads`)
 	// Without one of these, a number of bytes is a size.
 	flowWords = strings.Fields("read written write sent received receive transmit transferred in out rx tx")
 )
@@ -57,11 +57,11 @@ func hasSuffix(name string, suffixes ...string) bool {
 // gaugeAs says how a metric that is a gauge is merged.
 func (e *entry) gaugeAs(name string, part series.Part) policy.MergeAs {
 	switch {
-	case part.Kind == series.Bucket, hasSuffix(name, "_count", "_sum", "_gcount", "_gsum"):
+	case part.Kind == series.Bucket, hasSuffix(name, "_count", "_sum", "_gcount", "_gsum") && !hasSuffix(name, "_min_count", "_max_count", "_peak_count"):
 		return policy.AsSum
-	case name == "up", hasSuffix(name, "_created"), e.hints.minimum:
+	case name == "up", hasSuffix(name, "_created", "Min"), e.hints.minimum:
 		return policy.AsMin
-	case hasSuffix(name, "_info", "_time_seconds"), e.hints.maximum, e.values == Timestamps && !e.hints.bytes:
+	case hasSuffix(name, "_info", "_time_seconds", "_boot_time", "_start_time", "_not_after", "_not_before", "Max"), e.hints.maximum, e.values == Timestamps && !e.hints.bytes:
 		return policy.AsMax
 	}
 	return policy.AsSum
@@ -84,7 +84,7 @@ func (e *entry) guess(name string, part series.Part) Type {
 		return gauge
 	case namedAsCounter && !isLevel:
 		return Type{As: policy.AsCounter, Source: FromName}
-	case values == OnlyRises && gauge.As == policy.AsSum && (namedAsCounter || !isLevel):
+	case gauge.As == policy.AsSum && (values == Restarts || values == OnlyRises && (namedAsCounter || !isLevel)):
 		return Type{As: policy.AsCounter, Source: FromValues}
 	}
 	return Type{As: gauge.As, Source: FromName}

@@ -83,7 +83,7 @@ func (t *Table) LearnValues(metric string, values Behaviour) (change []byte) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	e := t.ensure(metric, func(n int) bool { return t.memory.HasRoomFor(0, n) })
-	if e == nil || e.values == values || values <= Changes && values < e.values {
+	if e == nil || e.values == values || values <= Changes && values < e.values || values == OnlyRises && e.values == Restarts {
 		return nil
 	}
 	e.values = values
@@ -185,6 +185,7 @@ func (t *Table) Advance(tick uint64) {
 var behaviourTexts = []string{
 	Constant: "values are constant", Changes: "values change",
 	OnlyRises: "values only rise", Falls: "values fall", KeepsFalling: "values keep falling", Timestamps: "values are timestamps",
+	Restarts: "values rise and restart",
 }
 
 func (e *entry) write(w *record.Writer, name string) {
