@@ -1,7 +1,9 @@
 package sendqueue
 
 import (
+	"cmp"
 	"maps"
+	"math"
 	"sync"
 	"time"
 
@@ -34,6 +36,8 @@ type refusals struct {
 	now      time.Time
 	spare    float64
 	byFamily map[uint32]lastRefusal
+	// tooLarge is the size of the smallest batch that the storage has found too large, or 0.
+	tooLarge int
 }
 
 type lastRefusal struct {
@@ -42,6 +46,24 @@ type lastRefusal struct {
 }
 
 func newRefusals(now time.Time) *refusals { return &refusals{now: now, spare: maxSpareRequests} }
+
+// noteTooLarge reports whether a batch was too large by its number of samples. In a small one a single series is to blame.
+func (r *refusals) noteTooLarge(samples int) bool {
+	const least = 64
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if samples >= least {
+		r.tooLarge = min(cmp.Or(r.tooLarge, samples), samples)
+	}
+	return samples >= least
+}
+
+// tooManySamples is below the size that was too large, since batches differ a little.
+func (r *refusals) tooManySamples() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return cmp.Or(r.tooLarge*7/8, math.MaxInt)
+}
 
 func (r *refusals) refill(now time.Time) {
 	r.mu.Lock()

@@ -136,7 +136,13 @@ type attempt struct {
 }
 
 func (a *attempt) send(batch []merge.Sample, isRetry bool) {
+	if len(batch) >= a.refusals.tooManySamples() && a.sendHalves(batch, isRetry) {
+		return
+	}
 	answer, refused := a.post(batch)
+	if answer.Status == http.StatusRequestEntityTooLarge && a.refusals.noteTooLarge(len(batch)) && a.sendHalves(batch, isRetry) {
+		return
+	}
 	if refused && isRetry {
 		// Prometheus refuses a batch that it has stored, if a series has two samples in it.
 		if newest := newestOfEach(batch); len(newest) < len(batch) {
@@ -151,6 +157,16 @@ func (a *attempt) send(batch []merge.Sample, isRetry bool) {
 	default:
 		a.giveUp(batch, answer, true)
 	}
+}
+
+// sendHalves reports false for a batch that can't be cut.
+func (a *attempt) sendHalves(batch []merge.Sample, isRetry bool) bool {
+	left, right := halve(batch)
+	if left != nil {
+		a.send(left, isRetry)
+		a.send(right, isRetry)
+	}
+	return left != nil
 }
 
 func newestOfEach(batch []merge.Sample) (newest []merge.Sample) {
