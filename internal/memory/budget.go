@@ -131,11 +131,15 @@ type Account struct {
 func (b *Budget) NewAccount(p Part) *Account { return &Account{budget: b, part: p} }
 
 // HasRoom reports whether the account may have n more bytes.
-func (a *Account) HasRoom(n int) bool { return a.HasRoomFor(int(a.Used()), n) }
+func (a *Account) HasRoom(n int) bool { return a.hasRoom(int(a.Used()), n) }
 
 // HasRoomFor is HasRoom for one of several claimants within the account, such as a
 // metric, that holds so many bytes. The small ones still find room when the large ones don't.
 func (a *Account) HasRoomFor(held, n int) bool {
+	return a.hasRoom(held, n) || int64(held+n) <= a.budget.limit/partFloor && a.budget.reserveHas(int64(n), partFloorsReach)
+}
+
+func (a *Account) hasRoom(held, n int) bool {
 	b, more := a.budget, int64(n)
 	switch {
 	case b.freeUpTo(ampleUpTo) > 0 && b.freeUpTo(fullAt) >= more:
