@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"math"
 	"slices"
 
 	"github.com/cardguard/cardguard/internal/metrictype"
@@ -19,10 +20,11 @@ func (k *closer) closeSlots(g *group, draining bool) {
 	// A merged sample must not overtake the last passthrough one.
 	if waited > 0 && (len(k.passing) == 0 || k.passing[0] > g.after) {
 		k.setTypes(g)
-		if int(waited) > 4*len(g.rows.list) && !k.memory.HasRoomFor(g.family.bytes, int(g.bytes)) {
-			draining = true // a backlog can't wait for the other shards'
+		most := math.MaxInt
+		if !draining && k.isBacklogTooLarge(g) {
+			draining, most = true, slotsAtOnce // it can't wait for the other shards'
 		}
-		for g.rows.pending > 0 {
+		for ; g.rows.pending > 0 && most > 0; most-- {
 			s := g.oldestSlot(c, draining)
 			if !s.isReady(g, c) || !g.is(groupStarted) && !k.start(g, &s) {
 				break
@@ -42,6 +44,14 @@ func (k *closer) closeSlots(g *group, draining bool) {
 		g.checkAt = max(g.taken+max(g.taken/4, cells/8, 1), cells)
 	}
 	k.index.recharge(g)
+}
+
+// slotsAtOnce keeps the samples of a large backlog from filling the memory before they reach the queue.
+const slotsAtOnce = 16
+
+func (k *closer) isBacklogTooLarge(g *group) bool {
+	scrapes := int(g.rows.pending) / max(len(g.rows.list), 1)
+	return scrapes >= 2*slotsAtOnce && !k.memory.HasSpareRoom(int(g.bytes)) || scrapes > 4 && !k.memory.HasRoomFor(g.family.bytes, int(g.bytes))
 }
 
 func (k *closer) closeSlot(g *group, s *slot) {

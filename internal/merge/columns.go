@@ -315,3 +315,18 @@ func (t *columns) mayBeEither() bool {
 func (t *columns) hasCumulativeBuckets() bool {
 	return slices.ContainsFunc(t.list, func(c column) bool { return c.isCumulative() })
 }
+
+// outsideRanges returns how many of a scrape's observations are in none of its vmrange buckets. It is NaN if that can't be told.
+func (t *columns) outsideRanges(values []float64) float64 {
+	last := len(t.list) - 1
+	if first := &t.list[0]; first.kind != series.Bucket || first.isCumulative() || t.list[last].kind != series.Count {
+		return math.NaN()
+	}
+	outside := values[last]
+	for i := 0; t.list[i].kind == series.Bucket; i++ {
+		if isFinite(values[i]) {
+			outside -= values[i]
+		}
+	}
+	return outside
+}

@@ -67,7 +67,13 @@ func (t *tables) endPart(g *group, replica uint64, id *identity, timestamp int64
 	if g.key.replica != replica || r == nil || column < 0 {
 		return
 	}
-	g.movedAt, r.flags = max(g.movedAt, timestamp), r.flags|rowLeft
+	g.movedAt = max(g.movedAt, timestamp)
+	t.endRow(g, r, column, timestamp)
+}
+
+// endRow is for a source whose rises count elsewhere from now on.
+func (t *tables) endRow(g *group, r *row, column int, timestamp int64) {
+	r.flags |= rowLeft
 	g.take(r, column, series.Sample{Timestamp: timestamp, Value: staleMarker}, nil, &t.clock)
 	t.index.wait(g, &t.clock)
 	t.index.recharge(g)

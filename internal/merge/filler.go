@@ -29,8 +29,9 @@ func (f *filler) take(b *Batch, s *Source) Route {
 		}
 	}
 	r, col := g.rows.find(s.member), &g.columns.list[at]
+	hasComeOver := (r == nil || r.is(rowEnded)) && g.is(groupStarted) && f.leaveSiblings(s)
 	if r == nil {
-		if r = f.addRow(b, s); r == nil {
+		if r = f.addRow(b, s, hasComeOver); r == nil {
 			return Drop
 		}
 	}
@@ -50,10 +51,11 @@ func (f *filler) take(b *Batch, s *Source) Route {
 	if s.Moved {
 		g.movedAt = max(g.movedAt, s.last.Timestamp)
 	}
-	if r.heard, g.heard = c.now, c.now; col.reloads != f.reloads {
+	if col.reloads != f.reloads {
 		col.reloads, col.series.Rewrites = f.reloads, f.rewrites
 	}
 	isTaken := f.takeSamples(b, s, r, at)
+	r.heard, g.heard = c.now, c.now
 	f.index.wait(g, c)
 	if !isTaken || col.isCrowded() {
 		return Drop
@@ -109,16 +111,36 @@ func (f *filler) takeSamples(b *Batch, s *Source, r *row, column int) (isTaken b
 	return isTaken
 }
 
+// leaveSiblings ends a source in the groups of other senders, and reports whether one has had it. That
+// is a target which has moved to another shard of a Prometheus. If the other sender goes on, so does its row.
+func (f *filler) leaveSiblings(s *Source) (had bool) {
+	for other := range s.group.output.all() {
+		if other == s.group || other.key.replica != s.group.key.replica || other.is(groupLoaded) {
+			continue
+		}
+		r := other.rows.find(s.member)
+		if r == nil || r.interval == 0 || r.is(rowDelta) {
+			continue
+		}
+		if had = true; other.rows.newest(r)+int64(r.interval)/2 < s.last.Timestamp && !isStale(s.last.Value) && !r.is(rowEnded) {
+			for column := range other.columns.list {
+				f.endRow(other, r, column, s.last.Timestamp-1)
+			}
+		}
+	}
+	return had
+}
+
 // addRow returns nil if there is no memory for a source that has not been flowing.
-func (f *filler) addRow(b *Batch, s *Source) *row {
+func (f *filler) addRow(b *Batch, s *Source, isOld bool) *row {
 	g, c, id := s.group, &f.clock, uint64(b.Entries[s.Entry].ID)
 	if len(g.rows.list) > 0 && !s.Moved && !f.metrics.hasRoom(g.family, g.rows.growth(), c) {
 		return nil
 	}
-	r := row{member: s.member}
+	r := row{member: s.member, heard: c.now}
 	// A source that found no memory before is not new when it does.
 	mayHaveBeenDropped := g.family.dropped > 0 && c.ticks-g.family.droppedAt <= sourceTicks
-	if from := f.senders.byCredentials[b.Credentials]; !s.Moved && !mayHaveBeenDropped && !f.newSources.isKnown(id) && !f.newSources.isKnown(g.key.sourceKey(s.member)) {
+	if from := f.senders.byCredentials[b.Credentials]; !s.Moved && !isOld && !mayHaveBeenDropped && !f.newSources.isKnown(id) && !f.newSources.isKnown(g.key.sourceKey(s.member)) {
 		// Renewed credentials bring old sources.
 		if from != nil && c.since(from.since)+c.step() >= c.slice || len(f.senders.byCredentials) == 1 {
 			if f.newSources.hasWatched(s.Rule, targetOf(&b.Batch, s.Entry), c.ticks) {

@@ -132,8 +132,9 @@ func (g *group) take(r *row, column int, s series.Sample, h *histogram.FloatHist
 		g.noteEvidence(column, before, s, h)
 	case r.is(rowDelta) && !isStale(*v) && !isStale(s.Value):
 		s.Value, h = *v+s.Value, sumOfDeltas(g.rows.nativeOf(id), h)
-	case !(s.Value > *v) || g.columns.list[column].kind != series.Bucket:
+	case !(s.Value > *v || isStale(*v) && !isStale(s.Value)) || g.columns.list[column].kind != series.Bucket:
 		// A retry. If instead a rule has given two buckets one bound, the larger holds the other.
+		// And a bucket that is spelled anew goes on, though its old spelling has ended.
 		return
 	}
 	*v = s.Value
@@ -157,7 +158,9 @@ func (g *group) accepts(r *row, column int, s series.Sample, c *clock) bool {
 	if newest == 0 || r.is(rowDelta) {
 		return true
 	}
-	if g.hasJumpedBack(r, column, s, c) {
+	if s.Timestamp >= g.rows.at(newest).timestamp {
+		r.flags &^= rowBehind
+	} else if g.hasJumpedBack(r, column, s, c) || g.staysBehind(r, column, s, c) {
 		g.rows.turnBack(r, s.Timestamp, c)
 	}
 	return true
@@ -183,7 +186,10 @@ func (g *group) hasJumpedBack(r *row, column int, s series.Sample, c *clock) boo
 	newest, width := r.newest(), g.width(c)
 	back := g.rows.at(newest).timestamp - s.Timestamp
 	isAhead := g.rows.at(newest).timestamp > c.wall+width
+	isAfterLast := r.last == 0 || s.Timestamp > g.rows.at(r.last).timestamp
 	switch {
+	case isAfterLast && s.Value > g.rows.valuesOf(newest)[column] && !g.rows.isWaiting(r, s.Timestamp):
+		return true // in the order of their timestamps, the two would look like a reset
 	case back <= width:
 		return false
 	case r.leap > 2 && r.leap < math.MaxUint8:
@@ -193,6 +199,23 @@ func (g *group) hasJumpedBack(r *row, column int, s series.Sample, c *clock) boo
 		return isAhead && (s.Timestamp <= c.wall+width || r.leap == math.MaxUint8)
 	}
 	return isAhead && s.Value > g.rows.valuesOf(newest)[column]
+}
+
+// staysBehind tells a clock that was set back from a retry or a replay: old timestamps
+// keep coming at the pace of scrapes, and a counter goes on rising.
+func (g *group) staysBehind(r *row, column int, s series.Sample, c *clock) bool {
+	isCounter := g.columns.list[column].isCounter()
+	switch {
+	case isCounter && !(s.Value > g.rows.valuesOf(r.newest())[column]):
+	case 2*int64(int32(c.now-r.heard)) >= g.width(c):
+		if r.is(rowBehind) {
+			return true
+		}
+		r.flags |= rowBehind
+	case !isCounter && g.rows.columns == 1:
+		r.flags &^= rowBehind
+	}
+	return false
 }
 
 // learnInterval follows a longer gap only slowly, since that may be an absence, and a leap not at all.
@@ -238,6 +261,11 @@ func (g *group) isWhole(r *row, id scrapeID, c *clock, draining bool) bool {
 		return true
 	}
 	values, waited := g.rows.valuesOf(id), c.since(g.rows.at(id).arrived)
+	if outside := g.columns.outsideRanges(values); outside > 0 && !draining && waited < min(g.grace(c), sendDeadline) {
+		return false // a new range may be in another shard
+	} else if outside == 0 && !isAbsent(values[len(values)-2]) {
+		return true // the empty ranges of a process that has restarted never come
+	}
 	if !slices.ContainsFunc(values, isAbsent) || waited >= c.slice || r.is(rowDelta) {
 		return true
 	}

@@ -173,8 +173,9 @@ type metrics struct {
 func (t *metrics) get(name string, c *clock) *metric {
 	m := t.byName[name]
 	if m == nil {
-		if !t.memory.HasRoomFor(t.bytes, metricBytes+len(name)) {
-			t.unlisted.passthroughBytes[0] = max(t.unlisted.passthroughBytes[0], t.bytes)
+		// In a flood of names each is small, so they claim together.
+		if held := t.bytes + len(t.byName)*newGroupBytes; !t.memory.HasRoomFor(held, metricBytes+len(name)) {
+			t.unlisted.passthroughBytes[0] = max(t.unlisted.passthroughBytes[0], held)
 			return &t.unlisted
 		}
 		m = &metric{name: strings.Clone(name)}

@@ -114,19 +114,36 @@ func (x *columnExtra) pay(share float64) {
 	}
 }
 
+func (x *columnExtra) hasKindOf(h *histogram.FloatHistogram) bool {
+	return x.total != nil && x.total.UsesCustomBuckets() == h.UsesCustomBuckets()
+}
+
+// hasBucketsOf reports whether the total is as fine as h. Adding may have widened its zero bucket to a bound, so that is left out.
+func (x *columnExtra) hasBucketsOf(h *histogram.FloatHistogram) bool {
+	return x.hasKindOf(h) && x.total.Schema >= h.Schema && slices.Equal(x.total.CustomValues, h.CustomValues)
+}
+
 // evaluate returns the histogram to emit, given the last ones of the live sources. It is nil if they are floats.
 func (x *columnExtra) evaluate(live []*histogram.FloatHistogram, isCounter bool) (_ *histogram.FloatHistogram, mixed groupFlags) {
 	hint := histogram.UnknownCounterReset
-	fits := func(h *histogram.FloatHistogram) bool { return x.total.UsesCustomBuckets() == h.UsesCustomBuckets() }
 	switch {
 	case !isCounter:
 		x.total, hint = nil, histogram.GaugeType
 		for _, h := range live {
 			mixed |= addTo(&x.total, h)
 		}
-	case len(live) > 0 && (x.total == nil || !slices.ContainsFunc(live, fits)):
-		// The sources have all changed their kind of buckets.
-		x.total, x.owed = emptyLike(live[0]), nil
+	case len(live) > 0 && !slices.ContainsFunc(live, x.hasBucketsOf):
+		// Those that made it coarse may have gone. It then starts again, with the buckets that the others share.
+		var shared *histogram.FloatHistogram
+		if i := slices.IndexFunc(live, x.hasKindOf); i >= 0 {
+			shared = emptyLike(live[i])
+		}
+		for _, h := range live {
+			addTo(&shared, emptyLike(h))
+		}
+		if !x.hasBucketsOf(shared) {
+			x.total, x.owed = shared, nil
+		}
 	}
 	if x.total == nil {
 		return nil, mixed

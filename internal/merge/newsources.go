@@ -6,6 +6,7 @@ import (
 
 	"github.com/cardguard/cardguard/cardinality"
 	"github.com/cardguard/cardguard/internal/memory"
+	"github.com/cardguard/cardguard/internal/util/record"
 	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/series"
 )
@@ -16,7 +17,8 @@ type newSources struct {
 	// ruleSince holds the tick from which each rule has been watched. Untouched series have the name "".
 	ruleSince map[string]uint32
 	targets   map[uint64]watch
-	// known remembers the series that have been here and are no sources now, oldest filter first.
+	// known remembers the series that have been here and are no sources now, and the outputs
+	// of those that passed. The oldest filter comes first.
 	known []filter
 	// forgot is a tick at which a series was noted that is no longer remembered, or 0.
 	forgot uint32
@@ -104,7 +106,7 @@ func (n *newSources) isKnown(key uint64) bool {
 }
 
 func (n *newSources) remember(key uint64, tick uint32, account *memory.Account) {
-	if last := len(n.known) - 1; last < 0 || n.known[last].held == n.known[last].capacity {
+	if last := len(n.known) - 1; last < 0 || n.known[last].held >= n.known[last].capacity {
 		n.addFilter(account)
 	}
 	f := &n.known[len(n.known)-1]
@@ -118,7 +120,7 @@ func (n *newSources) remember(key uint64, tick uint32, account *memory.Account) 
 func (n *newSources) addFilter(account *memory.Account) {
 	capacity := firstFilter
 	if len(n.known) > 0 {
-		capacity = min(8*n.known[len(n.known)-1].capacity, largestFilter)
+		capacity = min(max(8*n.known[len(n.known)-1].capacity, firstFilter), largestFilter)
 	}
 	for capacity > firstFilter && !account.HasSpareRoom(4*capacity) {
 		capacity /= 2
@@ -127,4 +129,26 @@ func (n *newSources) addFilter(account *memory.Account) {
 		n.forgot, n.known = n.known[0].written, slices.Delete(n.known, 0, 1)
 	}
 	n.known = append(n.known, filter{Bloom: cardinality.NewBloom(capacity, filterError), capacity: capacity})
+}
+
+func (n *newSources) records() (all [][]byte) {
+	for _, f := range n.known {
+		var w record.Writer
+		bits, _ := f.MarshalBinary() // it has no field that can fail
+		w.Byte(recordKnown)
+		w.Number(uint64(f.capacity))
+		w.Number(uint64(f.held))
+		w.Bytes(bits)
+		all = append(all, w.Data())
+	}
+	return all
+}
+
+func (n *newSources) read(r *record.Reader) {
+	f := filter{Bloom: new(cardinality.Bloom), capacity: int(min(r.Number(), largestFilter)), held: int(min(r.Number(), largestFilter))}
+	if err := f.UnmarshalBinary(r.Bytes()); err != nil {
+		r.Fail(err)
+	} else if len(n.known) < maxFilters {
+		n.known = append(n.known, f)
+	}
 }

@@ -125,7 +125,8 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 		return false
 	}
 	family, rule := r.metrics.get(b.familyOf(s), &r.clock), r.rules.number(s.Rule)
-	isAlone := !wasMerged && !b.Entries[s.Entry].Delta && (isOwn && !s.isSharedPart() || p == nil && !s.Shared)
+	isSuccessor := p == nil && !wasMerged && r.followsAnother(key, s)
+	isAlone := !wasMerged && !isSuccessor && !b.Entries[s.Entry].Delta && (isOwn && !s.isSharedPart() || p == nil && !s.Shared)
 	holds := isAlone && isLive && (r.jumpsAhead(s, p) || s.removes && (s.WasMerged || r.mayHaveBeenMerged(b, s, rule))) && r.memory.HasSpareRoom(newGroupBytes)
 
 	need := newGroupBytes
@@ -157,7 +158,7 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 		s.group.flags, s.group.heldBy = s.group.flags|groupHeld, rule
 		r.rules.list[rule].held++
 	}
-	if p == nil && !s.Moved && (wasMerged || r.mayHaveBeenMerged(b, s, rule)) {
+	if p == nil && !s.Moved && (wasMerged || isSuccessor || r.mayHaveBeenMerged(b, s, rule)) {
 		s.group.flags |= groupResumes
 		if wasMerged {
 			s.group.oldUntil = r.clock.wall
@@ -173,6 +174,11 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 		s.group.journal(&r.out)
 	}
 	return true
+}
+
+// followsAnother reports whether another source has passed under these labels, and has long been gone. This one's own value would be a jump.
+func (r *router) followsAnother(key groupKey, s *Source) bool {
+	return s.removes && r.newSources.isKnown(key.passthroughKey()) && !r.newSources.isKnown(key.sourceKey(s.member))
 }
 
 // mayHaveBeenMerged reports whether the storage may have a merged series under a source's

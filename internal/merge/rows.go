@@ -36,6 +36,7 @@ const (
 	rowMaybeNew                       // they count if they are as small as first values have been
 	rowLeft                           // it has gone on under other labels, where its rises count
 	rowContinued                      // the storage has its own values, so the group goes on from its next scrape
+	rowBehind                         // its last sample was older than those before
 )
 
 func (r *row) is(flags rowFlags) bool { return r.flags&flags != 0 }
@@ -267,6 +268,15 @@ func (t *rows) advance(r *row, id scrapeID) {
 	}
 }
 
+// isWaiting reports whether a row has a waiting scrape of a time.
+func (t *rows) isWaiting(r *row, timestamp int64) bool {
+	id := r.first
+	for id != 0 && t.at(id).timestamp < timestamp {
+		id = t.at(id).next
+	}
+	return id != 0 && t.at(id).timestamp == timestamp
+}
+
 // turnBack undoes a jump of a row's clock. The scrapes that wait from after a time are dropped,
 // since the next has their rises, and one that was added is taken as of a moment before.
 func (t *rows) turnBack(r *row, to int64, c *clock) {
@@ -274,9 +284,9 @@ func (t *rows) turnBack(r *row, to int64, c *clock) {
 		// A gauge has no value before this one.
 		t.at(first).timestamp = min(t.at(first).timestamp, to-max(c.since(t.at(first).arrived), 1))
 	}
-	r.tail, r.leap = 0, 1
+	r.tail, r.leap, r.flags = 0, 1, r.flags&^rowBehind
 	for link := &r.first; *link != 0; {
-		if id := *link; t.at(id).timestamp <= to+int64(r.interval)/2 {
+		if id := *link; t.at(id).timestamp <= to {
 			r.tail, link = id, &t.at(id).next
 		} else {
 			*link = t.at(id).next
@@ -340,6 +350,11 @@ func (t *rows) compact(expire func(*row) bool) {
 			r.tail = id
 		}
 	}
+}
+
+// hasEnded reports whether a row's newest scrape is a stale marker.
+func (t *rows) hasEnded(r *row) bool {
+	return r.first == 0 && r.is(rowEnded) || r.tail != 0 && isStale(t.valuesOf(r.tail)[0])
 }
 
 // hasValues reports whether a row has any to rise from.

@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"math"
 	"slices"
 
@@ -102,9 +103,11 @@ func (g *group) correctsLastValue(timestamp int64, c *clock) bool {
 }
 
 // followMostSources learns the group's interval, and returns the time after which a scrape
-// is taken as of now: it is in the future, and most sources are not. Those that have just ended count too.
+// is taken as of now: it is in the future, and most sources are not. Those that have just ended count too,
+// unless the others were with them until then.
 func (g *group) followMostSources(c *clock) (aheadOf int64) {
-	var shortest, live, ahead int32
+	var shortest, live, ahead, ended int32
+	var endedAt, aheadFrom int64 = never, noScrape
 	margin := g.width(c)
 	if g.isMovingAt(g.cursor+1, c) {
 		margin = c.step() // its slots close at once, so they would leave the other sources behind
@@ -120,10 +123,13 @@ func (g *group) followMostSources(c *clock) (aheadOf int64) {
 			shortest = r.interval
 		}
 		if timestamp := g.rows.newest(r); timestamp > future {
-			ahead++
-		} else {
-			newest = max(newest, timestamp)
+			ahead, aheadFrom = ahead+1, min(aheadFrom, g.rows.at(cmp.Or(r.last, r.first)).timestamp)
+		} else if newest = max(newest, timestamp); g.rows.hasEnded(r) {
+			ended, endedAt = ended+1, max(endedAt, timestamp+int64(r.idle))
 		}
+	}
+	if aheadFrom <= endedAt+2*margin {
+		live -= ended
 	}
 	if shortest != 0 {
 		g.interval = shortest
@@ -167,10 +173,9 @@ func (g *group) survey(r *row, s *slot, c *clock) (newestLate int64) {
 		}
 	}
 	hasPassed := reached >= s.start || reached+int64(r.interval) >= s.end
-	hasEnded := r.first == 0 && r.is(rowEnded) || r.tail != 0 && isStale(g.rows.valuesOf(r.tail)[0])
 	isGone := c.isSilent(r.heard) && s.start-reached > c.slice
 	switch {
-	case hasPassed || hasEnded:
+	case hasPassed || g.rows.hasEnded(r):
 	case isGone:
 		s.hasSilentSource = true
 	case g.rows.newest(r) < g.cursor-g.width(c) && r.interval != 0 && c.since(r.heard) <= 2*int64(r.interval):

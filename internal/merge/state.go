@@ -26,16 +26,21 @@ const (
 	recordRows
 	// recordPassthroughs has for each a key, a value, the low halves of a member and a timestamp, and flags.
 	recordPassthroughs
+	// recordKnown is one filter of [newSources].
+	recordKnown
 )
 
 // recordBytes is the size at which a record that lists many things is ended.
 const recordBytes = 256 << 10
 
-// SaveOutputs emits the records that outlive a crash: which outputs are merged, and up to when.
+// SaveOutputs emits the records that outlive a crash: which outputs are merged, up to when, and which series have been here.
 func (a *Aggregator) SaveOutputs(emit func(data []byte)) {
 	a.lock()
-	keys := slices.Collect(maps.Keys(a.index.outputs))
+	keys, known := slices.Collect(maps.Keys(a.index.outputs)), a.newSources.records()
 	a.unlock()
+	for _, data := range known {
+		emit(data)
+	}
 	var w outputWriter
 	w.begin()
 	a.inSteps(func() (work int) {
@@ -197,6 +202,8 @@ func (a *Aggregator) Load(records [][]byte) (skipped error) {
 			l.readRows()
 		case recordPassthroughs:
 			l.readPassthroughs()
+		case recordKnown:
+			l.newSources.read(l.Reader)
 		default:
 			l.readFormat1(kind)
 		}

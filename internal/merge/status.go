@@ -86,6 +86,7 @@ func (a *Aggregator) expire(newWindow bool) {
 	a.inSteps(func() (work int) {
 		next = a.passthroughs.expire(next, &a.clock, func(p *passthrough) {
 			a.newSources.remember(sourceKey(p.id(), p.fingerprint()), a.clock.ticks, a.memory)
+			a.newSources.remember(p.id(), a.clock.ticks, a.memory)
 		})
 		return min(next, pageEntries/8)
 	}, nil)

@@ -58,11 +58,27 @@ func TestValuesThatOnlyRiseAreACounter(t *testing.T) {
 	r.wantIncrease("node_vmstat_pgfault", 200, 220)
 }
 
+func TestARestartShowsACounterWhateverItsNameOrItsNewValue(t *testing.T) {
+	for name, after := range map[string]float64{"node_netstat_Tcp_ActiveOpens": 10, "container_memory_failcnt": 10, "node_vmstat_pgfault": 2e5} {
+		c := newCompared(t, dropUser)
+		c.scrapes(0, 40, func(i float64) []point { return c.users(name, 1e6+10*i, 1e6+10*i) })
+		c.scrapes(40, 60, func(i float64) []point { return c.users(name, 1e6+10*i, after+10*(i-40)) })
+		c.wantSameIncrease(name, 40)
+	}
+}
+
+func TestAFewOddValuesAmongTimestampsAreNotAddedUp(t *testing.T) {
+	r, now := newRig(t, dropUser), float64(epoch.Unix())
+	r.scrapes(0, 3, func(float64) []point { return r.users("backup_finished", now-60, now-3600, now-1e8, -1) })
+	r.wantValues("backup_finished", now-60, now-60, now-60)
+}
+
 func TestWhatCantBeAddedUpIsNot(t *testing.T) {
 	started := float64(epoch.Unix() - 3600)
 	for name, want := range map[string]float64{
 		"client_seconds_max": 0.25, "pool_min_ready": 0.25, "oldest_job_age_seconds": 0.25, "disk_used_percent": 0.25,
-		"room_temperature": 0.25, "backup_finished": started,
+		"room_temperature": 0.25, "backup_finished": started, "seconds_since_backup": 0.25, "DCGM_FI_DEV_GPU_UTIL": 0.25,
+		"threads_peak_count": 0.25, "x509_cert_not_after": 0.25,
 	} {
 		for _, hasMetadata := range []bool{false, true} {
 			r := newRig(t, dropUser)

@@ -106,6 +106,20 @@ func TestAFewRefusedSeriesHoldUpNoOthers(t *testing.T) {
 	}
 }
 
+func TestAStorageThatTakesOnlySmallRequestsGetsEverySample(t *testing.T) {
+	r := newRig(t, dropUser)
+	r.fault = func(q *prompb.WriteRequest) (remotewrite.Answer, bool) {
+		if len(q.Timeseries) > 100 {
+			return remotewrite.Answer{Status: http.StatusRequestEntityTooLarge}, false
+		}
+		return remotewrite.Answer{Status: http.StatusNoContent}, true
+	}
+	r.scrapes(0, 5, func(i float64) []point { return r.outputs(4000, i) })
+	if n := r.stored.Value(t, "sum(count_over_time(hits_total[1h]))", r.now); n != 5*4000 {
+		t.Errorf("%v samples of %d are stored", n, 5*4000)
+	}
+}
+
 func TestRetryAfterIsObeyed(t *testing.T) {
 	r := newRig(t, dropUser)
 	r.scrapes(0, 4, func(i float64) []point { return r.outputs(3, i) })
@@ -227,6 +241,21 @@ func TestTheMetricThatFillsTheMemoryGoesWithout(t *testing.T) {
 			t.Errorf("%s is explained as %+v (%v)", selector, e, err)
 		}
 	}
+}
+
+func TestASmallMetricMergesBesideOneWhoseOutputsFillTheMemory(t *testing.T) {
+	r := newRigWithin(t, dropUser, 16<<20)
+	r.scrapes(0, 24, func(i float64) (points []point) {
+		for n := range 8000 {
+			points = append(points, r.at(1, `flood_total{query="%v-%d",user="%d"}`, i, n/2, n%2))
+		}
+		if i < 20 {
+			return points
+		}
+		return append(points, r.outputs(50, i)...)
+	})
+	r.wantWarning("flood_total")
+	r.wantIncrease("hits_total", 50*6, 50*6)
 }
 
 func TestValuesThatALaterRuleRemovesAreNotSaved(t *testing.T) {
