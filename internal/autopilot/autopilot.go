@@ -21,6 +21,8 @@ import (
 type Offer struct {
 	// Lossless only merges. WithDrops also drops or refuses what can't be merged.
 	Lossless, WithDrops string
+	// Unmergeable is true if merging is not right for any of the series, so a rule in force must not outlast its offer.
+	Unmergeable bool
 }
 
 // Pilot is safe for concurrent use. It holds its lock for no call but to the log.
@@ -65,8 +67,15 @@ func (p *Pilot) Steer(rules *policy.Rules, offers map[string]Offer, tick uint64)
 		if rules.AutopilotMayDrop() {
 			text = offer.WithDrops
 		}
-		if old := p.applied[id]; on && text != "" && (old == nil || old.Text != text) {
+		switch old := p.applied[id]; {
+		case on && text != "" && (old == nil || old.Text != text):
 			changed = p.applyLocked(id, text) || changed
+		case old == nil:
+		case text == "" && offer.Unmergeable:
+			p.withdrawLocked(id)
+			changed = true
+		case old.Until != 0:
+			old.Until, unsaved = 0, true // the finding is back
 		}
 	}
 	for id, rule := range p.applied {
@@ -74,14 +83,18 @@ func (p *Pilot) Steer(rules *policy.Rules, offers map[string]Offer, tick uint64)
 		allowed := on && (rules.AutopilotMayDrop() || slices.ContainsFunc(rule.rules.All(), func(r *policy.Rule) bool { return !r.Drops() }))
 		switch {
 		case !allowed, rule.Until != 0 && tick >= rule.Until:
-			p.log.Info("Autopilot withdraws a rule", "rule", ruleName(id))
-			delete(p.applied, id)
+			p.withdrawLocked(id)
 			changed = true
 		case !isOffered && rule.Until == 0:
 			rule.Until, unsaved = tick+window.TicksPerWindow, true
 		}
 	}
 	return changed, changed || unsaved
+}
+
+func (p *Pilot) withdrawLocked(id string) {
+	p.log.Info("Autopilot withdraws a rule", "rule", ruleName(id))
+	delete(p.applied, id)
 }
 
 func (p *Pilot) applyLocked(id, text string) bool {

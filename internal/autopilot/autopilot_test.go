@@ -22,16 +22,21 @@ func TestARuleLastsAWindowLongerThanItsFinding(t *testing.T) {
 		offers map[string]Offer
 		want   string
 	}{
-		{0, "#", map[string]Offer{"f": {merges, merges}}, ""},
-		{1, "autopilot: {tenants: [other]}", map[string]Offer{"f": {merges, merges}}, ""},
-		{2, "autopilot: {}", map[string]Offer{"f": {"", drops}}, ""},
-		{3, "autopilot: {allow_drops: true}", map[string]Offer{"f": {"", drops}}, drops},
-		{4, "autopilot: {}", map[string]Offer{"f": {"", drops}}, ""},
-		{5, "autopilot: {}", map[string]Offer{"f": {merges, merges}}, merges},
+		{0, "#", map[string]Offer{"f": {Lossless: merges, WithDrops: merges}}, ""},
+		{1, "autopilot: {tenants: [other]}", map[string]Offer{"f": {Lossless: merges, WithDrops: merges}}, ""},
+		{2, "autopilot: {}", map[string]Offer{"f": {WithDrops: drops}}, ""},
+		{3, "autopilot: {allow_drops: true}", map[string]Offer{"f": {WithDrops: drops}}, drops},
+		{4, "autopilot: {}", map[string]Offer{"f": {WithDrops: drops}}, ""},
+		{5, "autopilot: {}", map[string]Offer{"f": {Lossless: merges, WithDrops: merges}}, merges},
 		{500, "autopilot: {}", map[string]Offer{"f": {}}, merges},
 		{501, "autopilot: {}", nil, merges},
 		{500 + window.TicksPerWindow, "autopilot: {}", nil, merges},
 		{501 + window.TicksPerWindow, "autopilot: {}", nil, ""},
+		{600, "autopilot: {}", map[string]Offer{"f": {Lossless: merges}}, merges},
+		{601, "autopilot: {}", nil, merges},
+		{602, "autopilot: {}", map[string]Offer{"f": {Lossless: merges}}, merges},
+		{700, "autopilot: {}", map[string]Offer{"f": {Lossless: merges}}, merges},
+		{701, "autopilot: {}", map[string]Offer{"f": {WithDrops: drops, Unmergeable: true}}, ""},
 	} {
 		rules, err := policy.Parse(policy.File{Content: []byte(step.rules)})
 		if err != nil {
