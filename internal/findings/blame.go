@@ -15,8 +15,10 @@ type diagnosis struct {
 	at     moment
 	sample cardinality.Sample
 	// isPart is true if the sample leaves other teams out, which had others series before.
-	isPart   bool
-	others   int
+	isPart bool
+	others int
+	// beside counts the series that it leaves out because they are within another finding's scope.
+	beside   int
 	suspects []*suspect
 	// culprits is empty if no label is to blame.
 	culprits []*suspect

@@ -4,10 +4,11 @@
 // There is one method for every shape. The ages of a metric's series tell whether
 // it keeps growing beyond its own past (trend.go). A sample tells which labels
 // bring the new series (blame.go) and what those have in common (scope.go).
-// New targets are not an explosion (targets.go). A team's metrics with one cause
+// New targets are not an explosion (targets.go, senders.go). A team's metrics with one cause
 // make one finding (labels.go, teams.go). Names that share a stem are judged as if
-// they were the series of one metric (names.go). The forwarded series tell whether
-// a finding is contained (state.go). Package suggest writes its rule.
+// they were the series of one metric (names.go). The forwarded series (state.go) and
+// what the rules do to a few of them (effect.go) tell whether a finding is contained.
+// Package suggest writes its rule.
 package findings
 
 import (
@@ -59,6 +60,8 @@ type Pipeline interface {
 	IsExact() bool
 	// RuleFor names the rule that would drop, refuse or merge a series, or returns "".
 	RuleFor(series.Labels) string
+	// ForwardedAs returns the series that the storage would get for one, or "" for none.
+	ForwardedAs(series.Labels) string
 	TypeOf(series.Labels) metrictype.Type
 	// ChangedQueries names the known queries whose answers a rules file would change.
 	ChangedQueries(rule string) []string
@@ -107,6 +110,8 @@ type moment struct {
 	tickLength  time.Duration
 	startsSlice bool
 	learning    bool
+	// hasTexts is false until the tracker has the text of its values back, after a reload.
+	hasTexts bool
 	// oldest is the greatest age that doesn't belong to the tracker's start.
 	oldest    int
 	teamLabel string
@@ -117,6 +122,11 @@ type moment struct {
 
 // sourceLabels say where series come from.
 func (at moment) sourceLabels() []string { return []string{jobLabel, namespaceLabel, at.teamLabel} }
+
+// look returns a metric's sample, with nothing blamed.
+func (at moment) look(metric string) *diagnosis {
+	return &diagnosis{candidate: candidate{metric: metric}, at: at, sample: at.sample(metric)}
+}
 
 // NewDetector returns a detector that has seen nothing.
 func NewDetector(o Options) *Detector {
@@ -134,6 +144,7 @@ func (d *Detector) Step(t *cardinality.Tracker, p Pipeline, tick uint64, now tim
 		d.stems, d.lastStems = history{}, d.stems
 		maps.DeleteFunc(d.passedOver, func(_ string, then uint64) bool { return ticksSince(then, tick) > window })
 	}
+	d.resumeLocked(t, p, at)
 	if len(d.Open) > 0 || !at.learning && tick >= d.surveyDue {
 		d.watchLocked(t, p, at)
 	}
@@ -150,15 +161,42 @@ func (d *Detector) Step(t *cardinality.Tracker, p Pipeline, tick uint64, now tim
 		s := f.suggest(d.opts)
 		f.suggestion = &s
 		f.ChangedQueries = p.ChangedQueries(s.Rule)
-		offers[f.ID] = autopilot.Offer{Lossless: harmless(s.Merging), WithDrops: cmp.Or(harmless(s.Unattended), harmless(s.Merging))}
+		offers[f.ID] = autopilot.Offer{}
+		if !f.mayBeTwoDeploys() {
+			offers[f.ID] = autopilot.Offer{
+				Lossless: harmless(s.Merging), WithDrops: cmp.Or(harmless(s.Unattended), harmless(s.Merging)),
+				Unmergeable: s.Merging == "" && s.Unattended != "",
+			}
+		}
 	}
 	d.publishLocked()
 	return offers
 }
 
+// resumeLocked judges the resolved findings now and then, and last in the step in which autopilot would withdraw their rules.
+func (d *Detector) resumeLocked(t *cardinality.Tracker, p Pipeline, at moment) {
+	names := sync.OnceValue(func() []cardinality.Name { return allNames(t) })
+	d.Ended = slices.DeleteFunc(d.Ended, func(f *finding) bool {
+		isSuccessor := func(other *finding) bool {
+			return other.Began > f.Began && other.FirstMetric == f.FirstMetric && other.SourceJob == f.SourceJob && overlap(other.Labels, f.Labels)
+		}
+		switch {
+		case ticksSince(f.Counted, at.tick)%recheckEvery != 0, len(d.Open) >= maxFindings, slices.ContainsFunc(d.Open, isSuccessor):
+		case f.Names != nil:
+			f.followNames(names(), p, at)
+		default:
+			f.judge(f.count(t, p, at), p, at)
+		}
+		if f.State != report.Resolved {
+			d.Open = append(d.Open, f)
+		}
+		return f.State != report.Resolved
+	})
+}
+
 func (d *Detector) watchLocked(t *cardinality.Tracker, p Pipeline, at moment) {
 	candidates, newNames := d.survey(t, at)
-	if at.tick >= d.textsDue {
+	if at.hasTexts {
 		d.watchLabels(candidates, at)
 	}
 	namesMatter := newNames || slices.ContainsFunc(d.Open, func(f *finding) bool { return f.Names != nil })
@@ -191,6 +229,7 @@ func (d *Detector) beginLocked(t *cardinality.Tracker, tick uint64, now time.Tim
 		tickLength:  d.tickLength,
 		startsSlice: tick/slice != d.Tick/slice,
 		learning:    watched < learningTicks,
+		hasTexts:    tick >= d.textsDue,
 		oldest:      min(watched-startTicks, 2*cardinality.MaxAge),
 		teamLabel:   d.opts.TeamLabel,
 		sample:      func(metric string) cardinality.Sample { return d.withTeamsLocked(t.Sample(metric)) },

@@ -200,22 +200,38 @@ func formsOf(texts []string) forms {
 	return common
 }
 
-// oldCombinations estimates how many combinations of values the culprits had within a scope, before the explosion.
-func (d *diagnosis) oldCombinations(scope []matcher) (n int) {
-	weights := map[uint32]int{}
-	for i, inScope := range d.selects(scope...) {
-		var key uint32
-		for _, s := range d.culprits {
-			key += s.Terms[s.Codes[i]]
-		}
-		if _, isMet := weights[key]; isMet && inScope && !d.isYoung(i) {
-			weights[key] = 1
-		} else if inScope && !d.isYoung(i) {
-			weights[key] = d.sample.Series[i].Weight
+// combinations estimates how many combinations of values some labels have, among the series that rows stand for.
+func (d *diagnosis) combinations(names []string, rows []int) (n int) {
+	weights, key := map[uint32]int{}, d.keyOf(names)
+	for _, i := range rows {
+		if _, isMet := weights[key(i)]; isMet {
+			weights[key(i)] = 1
+		} else {
+			weights[key(i)] = d.sample.Series[i].Weight
 		}
 	}
 	for _, weight := range weights {
 		n += weight
 	}
 	return n
+}
+
+// keyOf returns a function that tells series apart by the values of some labels.
+func (d *diagnosis) keyOf(names []string) func(i int) uint32 {
+	labels := slices.DeleteFunc(slices.Clone(d.sample.Labels), func(l cardinality.SampledLabel) bool { return !slices.Contains(names, l.Name) })
+	return func(i int) (key uint32) {
+		for n := range labels {
+			key += labels[n].Terms[labels[n].Codes[i]]
+		}
+		return key
+	}
+}
+
+func rowsOf(marked []bool) (rows []int) {
+	for i, is := range marked {
+		if is {
+			rows = append(rows, i)
+		}
+	}
+	return rows
 }

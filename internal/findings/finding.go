@@ -63,6 +63,12 @@ type finding struct {
 	Kept *matcher `json:",omitempty"`
 
 	trail trail
+	// excused is a higher ceiling, at which the rules were found to stop the explosion all the same.
+	excused int
+	// stoppedFor counts the ticks for which they have stopped an open one that has levelled off.
+	stoppedFor int
+	// widened is the last tick at which the rule grew, and saving the last at which it was found to save series.
+	widened, saving uint64
 	// suggestion is worked out at each step, and again if values are hidden. It is nil until then.
 	suggestion *suggest.Suggestion
 }
@@ -80,6 +86,8 @@ type member struct {
 	Others int  `json:",omitempty"`
 	// OldValues is how many combinations of values the culprits had before, within the scope.
 	OldValues int
+	// Values is the most that they have had since.
+	Values int `json:",omitempty"`
 	// Checked is the tick of the last diagnosis, and Acquitted is true if that blamed only other labels.
 	Checked   uint64
 	Acquitted bool `json:",omitempty"`
@@ -124,6 +132,7 @@ func openLabelFinding(group []*diagnosis, t *trend, team *string, at moment) *fi
 	})
 	for _, d := range group {
 		f.include(d)
+		f.describe(d)
 	}
 	f.noteOpening()
 	return f
@@ -149,47 +158,67 @@ func (f *finding) covers(d *diagnosis) bool {
 // mayShareJob takes an empty list for unknown jobs, or many.
 func mayShareJob(a, b []string) bool { return len(a) == 0 || len(b) == 0 || overlap(a, b) }
 
-// update takes in a later diagnosis that the finding covers. It reports false, and changes
-// nothing, if the rule can't reach that far and still spare what flowed before. The kind of
-// rule stays as it is, since another would let the series through that this one has merged.
-func (f *finding) update(d *diagnosis) bool {
+// update takes in a later diagnosis of a metric, and of the part of it that the finding covers. It reports
+// false, and changes nothing, if the rule can't reach that far and still spare what flowed before. The
+// kind of rule stays as it is, since another would let the series through that this one has merged.
+func (f *finding) update(whole, d *diagnosis) bool {
 	m := f.Members[d.metric]
 	// New targets, or a deploy, say nothing of an explosion in another label.
 	isTelling := (len(d.culprits) > 0 || len(f.Labels) == 0) && !d.isFleetGrowth()
 	if isTelling && !f.extend(d) {
 		return false
 	}
-	if m != nil {
-		m.Checked = d.at.tick
-		if m.Shared {
-			f.noteGrowth(d.trend.births, d.at.tick)
-		}
+	if m != nil && m.Shared {
+		f.noteGrowth(d.trend.births, d.at.tick)
 	}
 	if isTelling {
-		f.include(d)
+		f.include(whole)
+		f.describe(d)
 	}
 	return true
+}
+
+// spreadsTo is true if series outside the scope keep gaining values as the explosion does.
+// Targets that come and go in another job are that job's own matter.
+func (f *finding) spreadsTo(d *diagnosis) bool {
+	form := f.form()
+	isAlike := 2*d.share(func(i int) bool { return f.fits(form, d, i) }) >= d.share(func(i int) bool { return f.isShown(d, i) }) && form != nil
+	return !f.OfTargets && d.trend.keepsGrowing() && !d.isFleetGrowth() && slices.ContainsFunc(d.culprits, func(s *suspect) bool {
+		return slices.Contains(f.Labels, s.Name) && s.gained >= minSpread && (isAlike || s.multiplies())
+	})
 }
 
 // extend gives the finding the further labels, wider scope and established values that a diagnosis calls for.
 func (f *finding) extend(d *diagnosis) bool {
 	m, wider := f.Members[d.metric], *f
-	// A further label is blamed only if the rule falls short without it.
-	fallsShort := m != nil && (len(f.Labels) == 0 || isTooMany(d.seriesWithout(f.Labels, nil), max(m.Before, m.After)))
 	for _, s := range d.culprits {
-		if fallsShort && s.multiplies() && !slices.Contains(f.Labels, s.Name) && (f.OfTargets || !d.tellsTargetsApart(s)) {
+		if s.multiplies() && (f.OfTargets || !d.tellsTargetsApart(s)) {
 			wider.Labels = union(wider.Labels, []string{s.Name})
-			wider.Scope = slices.DeleteFunc(slices.Clone(wider.Scope), func(m matcher) bool { return m.Label == s.Name })
 		}
 	}
+	// A further label is blamed only if the rule falls short without it.
+	if m == nil || len(wider.Labels) == len(f.Labels) ||
+		len(f.Labels) > 0 && !isTooMany(d.seriesWithout(f.Labels, nil), max(m.Before, d.seriesWithout(wider.Labels, nil))) {
+		wider.Labels = f.Labels
+	}
+	wider.Scope = slices.DeleteFunc(slices.Clone(f.Scope), func(m matcher) bool { return slices.Contains(wider.Labels, m.Label) })
 	wider.Scope = widen(wider.Scope, d)
-	if age := ticksSince(f.Began, d.at.tick); f.Spares != suggest.SparesNone && !f.OfTargets {
+	isWider := fmt.Sprint(f.Labels, f.Scope) != fmt.Sprint(wider.Labels, wider.Scope)
+	if isWider {
+		wider.widened, wider.excused = d.at.tick, 0
+	}
+	// What flowed before the explosion reached these series is spared, also if it is younger than the finding.
+	age := ticksSince(f.Began, d.at.tick)
+	if !d.trend.sinceStart {
+		age = min(age, d.trend.onset()+d.trend.leadIn)
+	}
+	if f.Spares != suggest.SparesNone && !f.OfTargets {
 		if m == nil && wider.spareEstablished(d, age, nil) > f.Spares {
 			return false
 		}
-		if fmt.Sprint(f.Labels, f.Scope) != fmt.Sprint(wider.Labels, wider.Scope) {
+		if isWider {
 			for metric := range f.Members {
-				member := &diagnosis{at: d.at, sample: d.at.sample(metric)}
+				member := d.at.look(metric)
 				if wider.spareEstablished(member, age, member.selects(f.Scope...)) > f.Spares {
 					return false
 				}
@@ -208,23 +237,35 @@ func (f *finding) include(d *diagnosis) {
 	}
 	untouched, merged := f.seriesAfter(d, before)
 	if m == nil {
-		m = &member{Before: before, Others: d.others, OldValues: d.oldCombinations(f.Scope)}
+		old := slices.DeleteFunc(rowsOf(d.selects(f.Scope...)), d.isYoung)
+		m = &member{Before: before, Others: d.others, OldValues: d.combinations(d.labels(), old)}
 		if m.Before == 0 || d.trend.isFresh {
 			// What it has apart from the explosion stands in for its past.
 			if m.Before = max(m.Before, untouched+merged); len(f.Labels) == 0 {
 				m.Before = max(d.trend.before, d.trend.births[d.trend.onset()])
 			}
 		}
-		m.Before += m.Others
+		m.Before += m.Others + d.beside
 		f.Members[d.metric] = m
 	}
-	m.Untouched, m.After = m.Others+untouched, m.Others+untouched+merged
+	m.Untouched = m.Others + d.beside + untouched
+	m.After = m.Untouched + merged
 	m.Checked, m.Acquitted, m.Shared = d.at.tick, false, m.Shared || d.isPart
-	m.Ending = ratio(d.endings(d.selects(f.Scope...)))
+	inScope := d.selects(f.Scope...)
+	m.Ending, m.Values = ratio(d.endings(inScope)), max(m.Values, d.combinations(f.Labels, rowsOf(inScope)))
 	for _, l := range d.sample.Labels {
 		if series.IsBoundLabel(l.Name) && (l.Name == series.QuantileLabel || isBucket(d.metric)) {
 			m.Bound = l.Name
 		}
+	}
+}
+
+// describe takes examples and a probe from the exploding series within the scope.
+func (f *finding) describe(whole *diagnosis) {
+	d := *whole
+	d.guilty = d.mayMatch(f.Scope)
+	for i := range d.guilty {
+		d.guilty[i] = d.guilty[i] && whole.guilty[i]
 	}
 	for _, s := range d.culprits {
 		if examples := d.examples(s); slices.Contains(f.Labels, s.Name) && len(f.Examples[s.Name]) == 0 && examples != nil {
@@ -241,11 +282,9 @@ func isBucket(metric string) bool { return series.PartOfName(metric).Kind == ser
 // seriesAfter estimates the live series that the rule doesn't match, and those that it merges the others into.
 func (f *finding) seriesAfter(d *diagnosis, before int) (untouched, merged int) {
 	touched := d.selects(f.Scope...)
-	spares := len(f.Established) > 0 && !slices.ContainsFunc(f.Established, func(m matcher) bool { return len(m.Values) == 0 })
 	var ended, usual, usualRows, spared int
-	for i, isEstablished := range d.selects(f.Established...) {
+	for i, isEstablished := range f.established(d) {
 		weight, isOld, inScope := d.sample.Series[i].Weight, !d.isYoung(i), touched[i]
-		isEstablished = isEstablished && spares
 		touched[i] = inScope && !isEstablished && (!isOld || !d.hasEnded(i))
 		if !touched[i] && d.hasEnded(i) {
 			ended += weight
@@ -279,7 +318,7 @@ func (f *finding) count(t *cardinality.Tracker, p Pipeline, at moment) (now coun
 			continue
 		}
 		now = counts{now.offered + m.Others, now.forwarded + m.Others + p.Forwarded(metric, f.Team)}
-		d := diagnosis{sample: at.sample(metric), at: at}
+		d := at.look(metric)
 		for i, isOwn := 0, d.ofTeams(*f.Team); i < len(d.sample.Series); i++ {
 			if isOwn(i) {
 				now.offered += d.sample.Series[i].Weight
@@ -305,6 +344,12 @@ func (f *finding) before() (series int) {
 		series += m.Before
 	}
 	return series
+}
+
+// mayBeTwoDeploys is true while the new targets are no more than a deploy and its rollback would bring.
+// Until then they look like a crash loop, and a limit would fold healthy pods.
+func (f *finding) mayBeTwoDeploys() bool {
+	return f.OfTargets && ratio(f.Peak, f.before()) <= beyondDeploy+1 && ticksSince(f.Began, f.LastGrowth) < window
 }
 
 func (f *finding) noteGrowth(recent births, tick uint64) {

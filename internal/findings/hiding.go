@@ -1,6 +1,7 @@
 package findings
 
 import (
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -26,11 +27,18 @@ func (d *diagnosis) probe() map[string]string {
 			best, fewest = i, missing
 		}
 	}
+	labels := d.labelsAt(best)
+	maps.DeleteFunc(labels, func(name, _ string) bool { return series.IsBoundLabel(name) })
+	return labels
+}
+
+// labelsAt returns the labels of a series of the sample.
+func (d *diagnosis) labelsAt(i int) map[string]string {
 	labels := map[string]string{}
 	for _, l := range d.sample.Labels {
-		if text, ok := valueAt(&l, best); !ok {
+		if text, ok := valueAt(&l, i); !ok {
 			labels[l.Name] = unknownValue
-		} else if text != "" && !series.IsBoundLabel(l.Name) {
+		} else if text != "" {
 			labels[l.Name] = text
 		}
 	}
@@ -60,7 +68,10 @@ func (f *finding) probe(metric string, pairs ...string) series.Labels {
 	for pair := range slices.Chunk(pairs, 2) {
 		labels[pair[0]] = pair[1]
 	}
-	var ls series.Labels
+	return sorted(labels)
+}
+
+func sorted(labels map[string]string) (ls series.Labels) {
 	for name, value := range labels {
 		ls = append(ls, series.Label{Name: name, Value: value})
 	}

@@ -127,8 +127,8 @@ func (d *Detector) assign(whole *diagnosis) (loose []*diagnosis) {
 		}
 	}
 	for _, team := range claimed {
-		if part := whole.part(whole.ofTeams(team)); part != nil && !d.cover(part, &team) && part.grows {
-			loose = append(loose, part)
+		if part := whole.part(whole.ofTeams(team)); part != nil {
+			loose = append(loose, d.cover(part, &team))
 		}
 	}
 	isClaimed := whole.ofTeams(claimed...)
@@ -141,29 +141,55 @@ func (d *Detector) assign(whole *diagnosis) (loose []*diagnosis) {
 			m.Shared, m.Checked = true, whole.at.tick
 		}
 	}
-	if rest != nil && !d.cover(rest, nil) && rest.grows {
-		loose = append(loose, rest)
+	if rest != nil {
+		loose = append(loose, d.cover(rest, nil))
 	}
-	return loose
+	return slices.DeleteFunc(loose, func(part *diagnosis) bool { return part == nil || !part.grows })
 }
 
-// cover updates the finding, of a team or of none, that covers a diagnosis. It reports whether there is one.
-func (d *Detector) cover(found *diagnosis, team *string) bool {
-	// The newest that has the metric comes first.
-	var covering []*finding
+// cover updates the findings, of a team or of none, that cover a diagnosis, and returns what is left of it, or nil.
+// Each judges the series within its scope. The others are judged apart, so that an explosion neither hides nor blames them.
+func (d *Detector) cover(whole *diagnosis, team *string) *diagnosis {
+	var members, others []*finding
 	for _, f := range d.Open {
-		m := f.Members[found.metric]
-		switch covers := f.covers(found); {
+		switch {
 		case f.Team != nil && (team == nil || *team != *f.Team):
-		case covers && m != nil:
-			covering = slices.Insert(covering, 0, f)
-		case covers:
-			covering = append(covering, f)
-		case m != nil:
-			m.Acquitted, m.Checked = true, found.at.tick
+		case f.Members[whole.metric] != nil:
+			members = slices.Insert(members, 0, f)
+		default:
+			others = append(others, f)
 		}
 	}
-	return slices.ContainsFunc(covering, func(f *finding) bool { return f.update(found) })
+	isCovered := make([]bool, len(whole.sample.Series))
+	for _, f := range members {
+		m, inScope := f.Members[whole.metric], whole.mayMatch(f.Scope)
+		own := whole.part(func(i int) bool { return inScope[i] && !isCovered[i] })
+		m.Checked, m.Acquitted = whole.at.tick, own == nil || !f.covers(own)
+		var rows []int
+		if own == nil || !m.Acquitted && f.update(whole, own) {
+			rows = rowsOf(inScope)
+		} else if !slices.ContainsFunc(own.suspects, own.tellsTargetsApart) {
+			// A further cause within the scope doesn't have to double the first.
+			rows, _ = f.exploding(whole)
+			rows = slices.DeleteFunc(rows, whole.isYoung)
+		}
+		for _, i := range rows {
+			isCovered[i] = true
+		}
+	}
+	rest := whole.part(func(i int) bool { return !isCovered[i] })
+	if rest == nil {
+		return nil
+	}
+	rest.isPart, rest.others = whole.isPart, whole.others
+	for _, i := range rowsOf(isCovered) {
+		rest.beside += whole.sample.Series[i].Weight
+	}
+	if slices.ContainsFunc(members, func(f *finding) bool { return f.spreadsTo(rest) && f.update(whole, rest) }) ||
+		slices.ContainsFunc(others, func(f *finding) bool { return rest.grows && f.covers(rest) && f.update(rest, rest) }) {
+		return nil
+	}
+	return rest
 }
 
 // byCause groups the metrics that have the same culprits and may come from the same job.

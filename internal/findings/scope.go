@@ -1,6 +1,9 @@
 package findings
 
 import (
+	"cmp"
+	"maps"
+	"regexp"
 	"slices"
 
 	"github.com/cardguard/cardguard/cardinality"
@@ -14,6 +17,15 @@ const (
 	namespaceLabel = "namespace"
 
 	maxMatcherValues = 3
+	// minSpread is how many values a further job must gain to be part of an explosion. A new service has fewer routes.
+	minSpread = 50
+)
+
+var (
+	// shortLived matches the labels whose values a deploy may replace.
+	shortLived = regexp.MustCompile(`(?i)(^|[_.])(instance|pod|node|nodename|host|hostname|ip|uid|id|hash|revision|version|image|replica|replicaset|commit|sha)($|[_.])`)
+	// workloadLabel matches the target labels that tell services apart within one job, and outlast a deploy.
+	workloadLabel = regexp.MustCompile(`(?i)(^|[_.])(app|application|service|component|container|deployment|cluster|env|environment)(_?name)?$|^app_kubernetes_io_name$`)
 )
 
 // A matcher of a scope has no values while their text is unknown.
@@ -39,8 +51,9 @@ func (d *diagnosis) sharedValues(name string) (values []string, known bool) {
 		return nil, true
 	}
 	top, rest := heavyhitters.NewTopK(maxMatcherValues, heavyhitters.Accuracy{Epsilon: 0.005, Delta: 0.02}, 0), 0
+	isHealthy := d.healthyValues(l)
 	for i, s := range d.sample.Series {
-		if code := l.Codes[i]; d.guilty[i] {
+		if code := l.Codes[i]; d.guilty[i] && !isHealthy[code] {
 			top.Add(string([]byte{byte(code), byte(code >> 8)}), uint64(s.Weight))
 			rest += s.Weight
 		}
@@ -64,8 +77,72 @@ func (d *diagnosis) sharedValues(name string) (values []string, known bool) {
 	return union(values, nil), true
 }
 
+// healthyValues marks the values of a label whose series are new, but gain no values of the
+// culprits as the explosion does. They are those of a new service, or of one that was deployed.
+func (d *diagnosis) healthyValues(l *cardinality.SampledLabel) map[uint16]bool {
+	const maxCodes = 64
+	// For each code, the oldest series of each of its culprits' values.
+	firsts, key, guilty := map[uint16]map[uint32]int{}, d.keyOf(d.labels()), rowsOf(d.guilty)
+	if len(d.culprits) == 0 || !slices.ContainsFunc(guilty, func(i int) bool { return l.Codes[i] != l.Codes[guilty[0]] }) {
+		return nil
+	}
+	for _, i := range guilty {
+		code := l.Codes[i]
+		if firsts[code] == nil {
+			firsts[code] = map[uint32]int{}
+		}
+		if len(firsts) > maxCodes {
+			return nil
+		}
+		if first, isMet := firsts[code][key(i)]; !isMet || d.sample.Series[i].Age > d.sample.Series[first].Age {
+			firsts[code][key(i)] = i
+		}
+	}
+	textsOf := func(code uint16) (texts []string) {
+		for _, i := range slices.Sorted(maps.Values(firsts[code])) {
+			if text, _ := valueAt(d.culprits[0].SampledLabel, i); text != "" && len(texts) < 2*minSpread {
+				texts = append(texts, text)
+			}
+		}
+		return texts
+	}
+	largest := slices.MaxFunc(slices.Sorted(maps.Keys(firsts)), func(a, b uint16) int { return len(firsts[a]) - len(firsts[b]) })
+	form, isHealthy, balance := formsOf(textsOf(largest)), map[uint16]bool{}, 0
+	for code, rows := range firsts {
+		var gains births
+		for _, i := range rows {
+			gains = append(gains, make(births, max(d.sample.Series[i].Age+1-len(gains), 0))...)
+			gains[d.sample.Series[i].Age]++
+		}
+		first, texts := len(gains)-1, textsOf(code)
+		isStep := gains.sum(0, first-scrapeGap)*10 <= len(rows)
+		switch all := len(texts); {
+		case form == nil:
+			isHealthy[code] = isStep
+		case 2*len(slices.DeleteFunc(texts, form.fits)) > all:
+			isHealthy[code] = isStep || len(rows) < minSpread
+		default:
+			// They look like the explosion's, so their next scrape has to be overdue.
+			isHealthy[code] = isStep && first > 2*scrapeGap && len(rows) >= 3*minGained
+		}
+		if balance += len(rows); isHealthy[code] {
+			balance -= 2 * len(rows)
+		}
+	}
+	// If most values came in steps, then so does the explosion.
+	if balance <= 0 {
+		return nil
+	}
+	return isHealthy
+}
+
+// mayMatch is like selects, but also marks the series whose values are hidden.
+func (d *diagnosis) mayMatch(matchers []matcher) []bool { return d.matching(matchers, true) }
+
 // selects marks the series of the sample that pass every matcher that has values.
-func (d *diagnosis) selects(matchers ...matcher) []bool {
+func (d *diagnosis) selects(matchers ...matcher) []bool { return d.matching(matchers, false) }
+
+func (d *diagnosis) matching(matchers []matcher, ifHidden bool) []bool {
 	selected := slices.Repeat([]bool{true}, len(d.sample.Series))
 	for _, m := range matchers {
 		if len(m.Values) == 0 {
@@ -74,7 +151,7 @@ func (d *diagnosis) selects(matchers ...matcher) []bool {
 		l := d.label(m.Label)
 		for i := range selected {
 			text, ok := valueAt(l, i)
-			selected[i] = selected[i] && ok && slices.Contains(m.Values, text)
+			selected[i] = selected[i] && (ok && slices.Contains(m.Values, text) || !ok && ifHidden)
 		}
 	}
 	return selected
@@ -91,10 +168,33 @@ func scopeOf(group []*diagnosis, culprits []string) (scope []matcher) {
 	for _, d := range group {
 		scope = widen(scope, d)
 	}
+	isSource := func(m matcher) bool { return slices.Contains(group[0].at.sourceLabels(), m.Label) }
+	source := slices.DeleteFunc(slices.Clone(scope), func(m matcher) bool { return !isSource(m) })
 	return slices.DeleteFunc(scope, func(m matcher) bool {
-		return len(m.Values) > 0 && !slices.Contains(group[0].at.sourceLabels(), m.Label) &&
-			!slices.ContainsFunc(group, func(d *diagnosis) bool { return slices.Contains(d.selects(m), false) })
+		if len(m.Values) == 0 || isSource(m) {
+			return false
+		}
+		isNeeded, isOnUp, ofTargets := false, slices.Contains((&diagnosis{sample: group[0].at.up()}).selects(m), true), true
+		for _, d := range group {
+			rows, selected := rowsOf(d.selects(source...)), d.selects(m)
+			isNeeded = isNeeded || slices.ContainsFunc(rows, func(i int) bool { return !selected[i] })
+			ofTargets = ofTargets && d.goesByTarget(m.Label, rows)
+		}
+		// A deploy may change any label of a target, such as its commit.
+		return !isNeeded || (isOnUp || ofTargets) && !workloadLabel.MatchString(m.Label)
 	})
+}
+
+// goesByTarget is true if some series have one value of a label for each target.
+func (d *diagnosis) goesByTarget(name string, rows []int) bool {
+	l, target, values := d.label(name), d.keyOf([]string{"instance", "pod"}), map[uint32]uint16{}
+	for _, i := range rows {
+		if l == nil || l.Codes[i] == 0 || target(i) == 0 || cmp.Or(values[target(i)], l.Codes[i]) != l.Codes[i] {
+			return false
+		}
+		values[target(i)] = l.Codes[i]
+	}
+	return true
 }
 
 // widen returns a scope that also holds the explosion in d. A scope never

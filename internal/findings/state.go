@@ -26,19 +26,29 @@ func (t trail) gains(ticks int) (sum counts) {
 	return sum
 }
 
-// isHeld is true if the forwarded series have stood still for over a scrape interval,
-// while new ones were offered or most of the explosion was saved.
-func (t trail) isHeld(before int) bool {
-	const ticks = scrapeGap + 2
-	now, gained := t[len(t)-1], t.gains(ticks)
+const heldTicks = scrapeGap + 2
+
+func (t trail) grows() bool { return t.gains(heldTicks).offered*200 >= t[len(t)-1].offered }
+
+// isHeld is true if the forwarded series have stood still for over a scrape interval, while
+// new ones were offered, or most of the explosion was saved, or the rules were stopping it for as many ticks.
+func (t trail) isHeld(before, stoppedFor int) bool {
+	now, gained := t[len(t)-1], t.gains(heldTicks)
 	excess := now.offered - before
 	switch {
-	case len(t) <= ticks || !now.savesSome():
+	case len(t) <= heldTicks || !now.savesSome():
 		return false
 	case now.saved()*4 >= excess*3 && gained.forwarded*50 <= excess:
 		return true
+	case t.grows():
+		return gained.forwarded*10 <= gained.offered
 	}
-	return gained.offered*200 >= now.offered && gained.forwarded*10 <= gained.offered
+	return gained.forwarded*200 <= now.forwarded && stoppedFor > heldTicks
+}
+
+// keepsSaving compares with a slice ago, since series expire by the slice.
+func (t trail) keepsSaving() bool {
+	return t[len(t)-1].saved()*10 >= t[max(len(t)-1-slice, 0)].saved()*9
 }
 
 // hasEscaped is true if the forwarded series, which were held at a ceiling, rise by more than a deploy explains.
@@ -58,7 +68,7 @@ func (t trail) hasEscaped(before, ceiling int) bool {
 
 // judge takes this tick's counts, and moves the finding to the state that they show.
 func (f *finding) judge(now counts, p Pipeline, at moment) {
-	if f.State == report.Resolved {
+	if f.State == report.Resolved && !f.resume(now, p, at) {
 		return
 	}
 	// After a crash the series are counted anew, and until then the last figures hold.
@@ -70,45 +80,49 @@ func (f *finding) judge(now counts, p Pipeline, at moment) {
 	f.trail = append(f.trail[max(len(f.trail)-2*slice, 0):], now)
 
 	before, calm := f.before(), ticksSince(f.LastGrowth, at.tick)
-	// A rule that was there all along may save series too, but no longer an explosion's.
-	isSaving := now.savesSome() && (now.offered-before)*4 > before
+	if f.stoppedFor++; f.State != report.Open || !now.savesSome() || f.trail.grows() || !f.isStopped(p, at, false) {
+		f.stoppedFor = 0
+	}
+	// The counts are those of whole metrics, so healthy series raise them too. Autopilot gets a step to follow a wider rule.
+	hasRisen := f.State == report.Contained && f.widened != at.tick && f.trail.hasEscaped(before, max(f.Ceiling, f.excused))
 	switch {
-	case f.State == report.Contained && f.trail.hasEscaped(before, f.Ceiling):
-		f.State, f.HeldBy, f.HiddenBy, f.LastGrowth, f.trail = report.Open, nil, "", at.tick, trail{now}
+	case hasRisen && f.isStopped(p, at, f.trail.keepsSaving()):
+		f.excused = now.forwarded
+	case hasRisen:
+		f.State, f.HeldBy, f.HiddenBy, f.LastGrowth, f.trail, f.excused = report.Open, nil, "", at.tick, trail{now}, 0
 	// Series that pass untracked look saved, so then a rule has to be found as well.
-	case f.State == report.Open && f.trail.isHeld(before) && (p.IsExact() || len(f.heldBy(p)) > 0):
+	case f.State == report.Open && f.trail.isHeld(before, f.stoppedFor) && (p.IsExact() || len(f.heldBy(p)) > 0):
 		f.State, f.Ceiling, f.trail = report.Contained, now.forwarded, trail{now}
-	case isSaving:
-	case calm >= window/2 && now.offered <= 2*before:
+	case calm < window/2 || calm < 2*window && now.offered > 2*before:
+	case ticksSince(f.saving, at.tick) < recheckEvery:
+	case f.isSaving(now, p, at):
+		f.saving = at.tick
+	case now.offered <= 2*before:
 		f.State, f.Reason = report.Resolved, "The growth has stopped, and the series are back within twice their old number."
-	case calm >= 2*window:
+	default:
 		f.State, f.Reason = report.Resolved, "The growth stopped two windows ago. Its series are still forwarded, and now count as normal."
 	}
 	if f.State != report.Contained {
 		return
 	}
 	if len(f.trail) > 2*slice {
-		f.Ceiling = min(f.Ceiling, slices.MaxFunc(f.trail, func(a, b counts) int { return a.forwarded - b.forwarded }).forwarded)
+		most := slices.MaxFunc(f.trail, func(a, b counts) int { return a.forwarded - b.forwarded }).forwarded
+		f.Ceiling, f.excused = min(f.Ceiling, most), min(f.excused, most)
 	}
 	if rules := f.heldBy(p); len(rules) > 0 {
 		f.HeldBy = rules
 	}
 }
 
-// heldBy asks which rules stop one of the explosion's series, and a new one like it.
-func (f *finding) heldBy(p Pipeline) (rules []string) {
-	for _, metric := range f.metrics()[:min(len(f.metrics()), maxExamples)] {
-		known := f.probe(metric)
-		unseen := slices.Clone(known)
-		for i, l := range unseen {
-			if slices.Contains(f.Labels, l.Name) || len(f.Labels) == 0 && i == len(unseen)-1 {
-				unseen[i].Value += "0"
-			}
-		}
-		rules = union(rules, []string{p.RuleFor(known), p.RuleFor(unseen)})
+// resume takes up a resolved finding whose rule saves the explosion again, as when a job was
+// only down, and reports whether it did. New targets that a limit still refuses are a deploy.
+func (f *finding) resume(now counts, p Pipeline, at moment) bool {
+	if f.OfTargets || now.offered < f.SeriesNow+minLeakAdded || !f.isSaving(now, p, at) {
+		return false
 	}
-	if rules = slices.DeleteFunc(rules, func(name string) bool { return name == "" }); len(rules) == 0 && f.HiddenBy != "" {
-		return []string{f.HiddenBy}
+	f.State, f.Reason, f.Ceiling, f.trail = report.Contained, "", now.forwarded, nil
+	if now.saved()*4 < (now.offered-f.SeriesNow)*3 && !f.isStopped(p, at, true) {
+		f.State, f.HeldBy, f.LastGrowth = report.Open, nil, at.tick
 	}
-	return rules
+	return true
 }

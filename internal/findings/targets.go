@@ -9,8 +9,6 @@ import (
 
 var (
 	targetLabel = regexp.MustCompile(`^(exported_|kubernetes_|k8s_|service_)?(instance|pod)(_id|_name|_uid|_ip)?$`)
-	// shortLived matches the labels whose values a deploy may replace. No scope names one.
-	shortLived = regexp.MustCompile(`(?i)(^|[_.])(instance|pod|node|nodename|host|hostname|ip|uid|id|hash|revision|version|image|replica|replicaset)($|[_.])`)
 )
 
 // tellsTargetsApart is true for instance and pod, and for a label that has about as many values on up.

@@ -69,7 +69,7 @@ func guiltyTeams(group ...*diagnosis) []string {
 func (d *diagnosis) part(test func(i int) bool) *diagnosis {
 	var rows []int
 	var othersOld, othersYoung int
-	g := cardinality.Growth{Births: make([]int, cardinality.MaxAge+1)}
+	g := cardinality.Growth{Metric: d.metric, Births: make([]int, cardinality.MaxAge+1)}
 	for i, s := range d.sample.Series {
 		switch {
 		case test(i):
@@ -94,7 +94,7 @@ func (d *diagnosis) part(test func(i int) bool) *diagnosis {
 		return nil
 	}
 	part := diagnose(candidate{metric: d.metric, trend: tr, past: past, grows: grows}, subset(d.sample, rows), d.at)
-	part.isPart, part.others = true, d.others+othersOld
+	part.isPart, part.others, part.beside = true, d.others+othersOld, d.beside
 	return part
 }
 

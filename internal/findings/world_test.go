@@ -258,6 +258,8 @@ func (*guard) IsExact() bool                  { return true }
 func (*guard) RuleFor(series.Labels) string   { return "" }
 func (*guard) ChangedQueries(string) []string { return nil }
 
+func (*guard) ForwardedAs(ls series.Labels) string { return ls.String() }
+
 func (*guard) TypeOf(ls series.Labels) metrictype.Type {
 	return metrictype.Type{As: policy.AsCounter, Source: metrictype.FromMetadata, Unmergeable: ls.Get(series.QuantileLabel) != ""}
 }

@@ -123,6 +123,8 @@ func (d *detection) RuleFor(ls series.Labels) string {
 	return ""
 }
 
+func (d *detection) ForwardedAs(ls series.Labels) string { return d.t.admission.Explain(ls, nil).As }
+
 func (d *detection) TypeOf(ls series.Labels) metrictype.Type {
 	return d.t.merging.Types().Of(d.t.guard.currentRules(), ls)
 }

@@ -39,6 +39,8 @@ type exporter struct {
 	plain, body []byte
 	// generation, if set, ends the name of every pod.
 	generation string
+	// gauge is a metric that is one whatever its name says.
+	gauge string
 }
 
 func isCounter(name string) bool {
@@ -88,7 +90,7 @@ func (tr *trial) find(name string, pairs []string) *source {
 		}
 		return s
 	}
-	s := &source{name: name, pairs: pairs, generation: tr.generation, isOld: tr.age < 0, isCounter: isCounter(name), lastScrape: -1}
+	s := &source{name: name, pairs: pairs, generation: tr.generation, isOld: tr.age < 0, isCounter: isCounter(name) && name != tr.gauge, lastScrape: -1}
 	if s.labels = tr.labelsOf(name, pairs); tr.circumstance == paired {
 		s.encoded = [][]byte{encode(s.labels, "a"), encode(s.labels, "b")}
 	} else {
