@@ -3,18 +3,24 @@ package findings
 import (
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/cardguard/cardguard/cardinality"
 )
 
-var (
-	targetLabel = regexp.MustCompile(`^(exported_|kubernetes_|k8s_|service_)?(instance|pod)(_id|_name|_uid|_ip)?$`)
-)
+// targetLabel matches the names that collectors and exporters give to instance and pod.
+var targetLabel = regexp.MustCompile(`^(exported_|kubernetes_|k8s_|service_)?(instance|pod)(_id|_name|_uid|_ip)?$`)
 
-// tellsTargetsApart is true for instance and pod, and for a label that has about as many values on up.
+// tellsTargetsApart is true for instance, and for a label that has about as many values on up. One that names pods
+// may be about other targets, as in kube-state-metrics, but holds an id if it is new to the metric and up lacks it.
 func (d *diagnosis) tellsTargetsApart(s *suspect) bool {
-	return targetLabel.MatchString(s.Name) ||
-		slices.ContainsFunc(d.at.up().Labels, func(l cardinality.SampledLabel) bool { return l.Name == s.Name && 2*l.Values >= s.Values })
+	up := d.at.up().Labels
+	if s.Name == "instance" || slices.ContainsFunc(up, func(l cardinality.SampledLabel) bool { return l.Name == s.Name && 2*l.Values >= s.Values }) {
+		return true
+	}
+	namesPods := targetLabel.MatchString(s.Name) && (strings.Contains(s.Name, "pod") || s.Name == "service_instance_id")
+	isOnUp := slices.ContainsFunc(up, func(l cardinality.SampledLabel) bool { return l.Name == s.Name })
+	return namesPods && (len(up) == 0 || isOnUp || s.Values > s.gained || !slices.Contains(s.Codes, 0))
 }
 
 // isFleetGrowth is true if the new series are those of new targets, which last and bring the usual series.
@@ -47,24 +53,42 @@ func (d *diagnosis) isFleetGrowth() bool {
 		return false
 	}
 	target := d.suspects[i]
-	var young, old int
+	// New values are usual for targets that are still filling up. Otherwise an old target must be like them to excuse them.
+	job, isComparable := d.keyOf([]string{jobLabel}), map[uint32]bool{}
+	areFilling, keepComing := !d.gainsLate(target), target.keepsGaining() || len(d.culprits) == 0
+	for i, code := range target.Codes {
+		isComparable[job(i)] = isComparable[job(i)] || areFilling && keepComing || isNew[code] && (areFilling || keepComing)
+	}
+	var young, old, comparable int
 	youngTargets, oldTargets := map[uint16]bool{}, map[uint16]bool{}
 	for i, s := range d.sample.Series {
 		if code := target.Codes[i]; isNew[code] {
 			young, youngTargets[code] = young+s.Weight, true
 		} else if !d.isYoung(i) {
-			old, oldTargets[code] = old+s.Weight, true
+			if old += s.Weight; isComparable[job(i)] {
+				comparable, oldTargets[code] = comparable+s.Weight, true
+			}
 		}
 	}
 	// Other labels may go with the targets, or have values of their own on each.
-	isUsual := ratio(young, len(youngTargets)) <= 2*ratio(old, len(oldTargets)) ||
-		len(d.culprits) > 0 && !slices.ContainsFunc(d.culprits, func(s *suspect) bool { return s.gained > 2*target.gained })
+	isUsual := ratio(young, len(youngTargets)) <= 2*ratio(comparable, len(oldTargets)) || d.goesWith(target)
 	// After a deploy the new targets may still fill up with known values, while the old ones end and expire.
 	if len(d.culprits) == 0 && len(d.sample.Labels) < cardinality.MaxLabels {
 		return (isUsual || old == 0) && d.share(d.hasEnded) < 0.5
 	}
 	ended, settled := d.endings(d.selects())
 	return isUsual && 2*ended <= max(settled-old, 0)
+}
+
+// gainsLate is true if targets go on gaining values of the culprits long after their first scrape.
+func (d *diagnosis) gainsLate(target *suspect) bool {
+	targets := d.historyOf(target.SampledLabel, d.selects())
+	return len(d.culprits) > 0 && d.share(func(i int) bool { return targets[target.Codes[i]].age-d.sample.Series[i].Age >= slice }) >= 1.0/3
+}
+
+// goesWith is true if there are culprits, and none gains many more values than there are new targets.
+func (d *diagnosis) goesWith(target *suspect) bool {
+	return len(d.culprits) > 0 && !slices.ContainsFunc(d.culprits, func(s *suspect) bool { return s.gained > 2*target.gained })
 }
 
 // endings counts, among some series, those that have ended, and those that are old enough for that to show.
@@ -112,6 +136,9 @@ func (d *diagnosis) isReplacement() bool {
 			oldEnded -= s.Weight
 		}
 	}
+	if d.tellsTargetsApart(d.culprits[0]) && d.trend.isFewDeploys() {
+		return true
+	}
 	if d.share(d.hasEnded) >= 0.02 {
 		return false
 	}
@@ -121,6 +148,28 @@ func (d *diagnosis) isReplacement() bool {
 	}
 	return d.trend.isLevel || ratio(young-d.trend.births.step(), d.trend.before) < most &&
 		3*oldEnded > d.trend.births.sum(d.at.silenceLag()+scrapeGap, d.trend.onset())-d.trend.births.step()
+}
+
+// isFewDeploys is true for two or three rollouts with a pause after each, as with a deploy and its rollback,
+// and for any number with long pauses. A crash loop replaces its targets without a pause, sooner or more often.
+func (t *trend) isFewDeploys() bool {
+	var ages []int
+	for age, n := range t.births {
+		if n > 0 {
+			ages = append(ages, age)
+		}
+	}
+	if usualPause(ages) > longestGap {
+		return true
+	}
+	rollouts := splitAtPauses(ages, min(usualPause(ages)+1, scrapeGap))
+	for i, r := range rollouts {
+		first := r[len(r)-1]
+		if ratio(t.births.sum(r[0], first), t.before) >= 1.5 || i > 0 && first-slices.Max(rollouts[i-1]) < slice {
+			return false
+		}
+	}
+	return len(rollouts) == 2 || len(rollouts) == 3
 }
 
 // step returns the series by which the busiest scrape interval stands out.

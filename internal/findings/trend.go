@@ -11,9 +11,10 @@ const (
 	window = cardinality.TicksPerWindow
 	slice  = cardinality.TicksPerSlice
 	// scrapeGap is the longest usual time between scrapes, and longestGap the
-	// longest pause within one run of growth.
+	// longest pause within one run of growth, unless it comes in minBursts bursts or more.
 	scrapeGap  = cardinality.MeetingTicks
 	longestGap = 12
+	minBursts  = 3
 	// patience is how long growth must go on past the thresholds. A step is over by
 	// then, and a finding still comes within the promised quarter window.
 	patience = slice - 1
@@ -58,10 +59,9 @@ func (b births) plus(other births) births {
 	return b
 }
 
-// run returns the ages, youngest first, of the ticks in the latest run of growth.
-// A trickle far below the recent rate, a step far above it and a pause that is
-// out of character all end a run.
-func (b births) run(oldest int) (ages []int) {
+// run returns the ages, youngest first, of the ticks in the latest run of growth, whose pauses may be up to longest.
+// A trickle far below the recent rate, a step far above it and a pause that is out of character all end a run.
+func (b births) run(oldest, longest int) (ages []int) {
 	recent := b.sum(0, patience)
 	if recent == 0 {
 		return nil
@@ -71,11 +71,19 @@ func (b births) run(oldest int) (ages []int) {
 		if n*trickle*patience < recent {
 			continue
 		}
-		if len(ages) > 0 && age-ages[len(ages)-1] > longestGap+1 || age > patience && n > step*peak {
+		if len(ages) > 0 && age-ages[len(ages)-1] > longest+1 || age > patience && n > step*peak {
 			break
 		}
 		ages, peak = append(ages, age), max(peak, n)
 	}
+	if len(ages) == 0 {
+		return nil
+	}
+	bursts := splitAtPauses(ages, longestGap)
+	if n := b.recurring(bursts); n >= minBursts {
+		return slices.Concat(bursts[:n]...)
+	}
+	ages = bursts[0]
 	usual := usualPause(ages)
 	for i := 1; i < len(ages); i++ {
 		pause, since := ages[i]-ages[i-1]-1, ages[i-1]+1
@@ -86,6 +94,29 @@ func (b births) run(oldest int) (ages []int) {
 		}
 	}
 	return ages
+}
+
+// splitAtPauses cuts a run wherever it has waited for longer than some ticks.
+func splitAtPauses(ages []int, longest int) (parts [][]int) {
+	for i, age := range ages {
+		if i == 0 || age-ages[i-1]-1 > longest {
+			parts = append(parts, nil)
+		}
+		parts[len(parts)-1] = append(parts[len(parts)-1], age)
+	}
+	return parts
+}
+
+// recurring counts the latest bursts that are alike in size and in the pause after them.
+func (b births) recurring(bursts [][]int) (n int) {
+	size := func(i int) int { return b.sum(bursts[i][0], slices.Max(bursts[i])) }
+	pause := func(i int) int { return bursts[i][0] - slices.Max(bursts[i-1]) }
+	isAlike := func(a, b int) bool { return a <= 2*b && b <= 2*a }
+	// The newest may be under way, and so be small.
+	for n = 1; n < len(bursts) && size(0) <= 2*size(1) && isAlike(size(n), size(1)) && isAlike(pause(n), pause(1)); {
+		n++
+	}
+	return n
 }
 
 // usualPause returns the second-longest wait within a run: one that has recurred.
@@ -135,7 +166,11 @@ type trend struct {
 
 // trendOf compares a metric with its past. Ages above oldest belong to the guard's start.
 func trendOf(g cardinality.Growth, past curve, tick uint64, oldest int) (t trend, ok bool) {
-	ages := births(g.Births).run(oldest)
+	longest := window
+	if g.Metric == "" {
+		longest = longestGap // new services bring their metric names in bursts too
+	}
+	ages := births(g.Births).run(oldest, longest)
 	if len(ages) < 3 || ages[len(ages)-1] < patience || ages[0] > usualPause(ages)+scrapeGap {
 		return trend{}, false
 	}
@@ -215,7 +250,7 @@ func (t *trend) leaks() bool {
 
 // keepsGrowing is true if the next series are not overdue, and the growth is not dying away.
 func (t *trend) keepsGrowing() bool {
-	ages := t.births.run(t.onset())
+	ages := t.births.run(t.onset(), window)
 	if len(ages) < 3 {
 		return false
 	}
