@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 
+	"github.com/prometheus/common/model"
 	"github.com/prometheus/prometheus/model/labels"
 	"github.com/prometheus/prometheus/model/relabel"
 
@@ -89,6 +90,17 @@ func (r *Rule) Reads() []string {
 		}
 	}
 	return names
+}
+
+// DependsOn reports whether a label's value can bear on what a rewrite does to a series.
+func (r *Rule) DependsOn(label string) bool {
+	selects := func(s selector) bool {
+		return slices.ContainsFunc(s.matchers(), func(m *labels.Matcher) bool { return m.Name == label })
+	}
+	reads := func(s *step) bool {
+		return s.reads(label) || s.TargetLabel == label || slices.Contains(s.SourceLabels, model.LabelName(label))
+	}
+	return selects(r.scope.match) || slices.ContainsFunc(r.scope.except, selects) || slices.ContainsFunc(r.steps, reads)
 }
 
 // Spells reports whether a label value stands in the rule as it is, and so was copied from no series.

@@ -44,7 +44,7 @@ func (d *decider) leaveFormer(o *offer) {
 	if isKnown && (!f.output.exists() || !f.output.hasEnded()) {
 		d.batch.Changes = append(d.batch.Changes, change)
 	}
-	if f.alone || forwarded && d.mayTakeOver(o) {
+	if f.alone || (forwarded || o.dropsAllSources()) && d.mayTakeOver(o) {
 		d.histograms.end(d.formerFamily(o))
 		d.remove(&x.outputs, f.id)
 	}
@@ -111,7 +111,7 @@ func (d *decider) noteRollout(o *offer) {
 		case b == nil || o.target == nil || limit.Rule.Rollouts == 0 || limit.countsValues() && b.values[limit.value].series > 0:
 		case b.series == 0:
 			b.firstAt = o.target.born
-		case o.target.born > b.firstAt && (o.target.born == o.timestamp || limit.borrows > 0 || o.family.promised && b.lent > 0):
+		case o.target.born > b.firstAt && (o.target.isStarting(d.timestampOf(o)) || limit.borrows > 0 || o.family.promised && b.lent > 0):
 			b.addSurge(1)
 			d.env.journal.noteSurge(b)
 		}
@@ -122,7 +122,7 @@ func (d *decider) noteRollout(o *offer) {
 func (d *decider) groupOfOutput(o *offer, old Class) *group {
 	draft, dry := &o.group, &o.dryRuns
 	d.groups.name(draft, o.plan.Labels)
-	draft.charges, draft.limits, draft.dropped, draft.ending = draft.charges[:0], d.rules.limitsDigest, false, nil
+	draft.charges, draft.limits, draft.dropped = draft.charges[:0], d.rules.limitsDigest, false
 	// A flowing series can't be refused, so new rules may ask for more memory than there is.
 	isMemoryFull := (old.exists() || o.keepsPlace) && !d.env.Series.HasRoom(0)
 	dry.Over = dry.Over[:0]
@@ -142,13 +142,7 @@ func (d *decider) groupOfOutput(o *offer, old Class) *group {
 		ch.budget = d.budgets.open(limit)
 		draft.charges = append(draft.charges, ch)
 	}
-	switch {
-	case !old.exists(), old.sources == severalSources && !d.endsWithTarget(o):
-	case !o.live && (old.group.ending != nil || !o.stale):
-		draft.ending = old.group.ending
-	case o.stale && o.target != nil && slices.ContainsFunc(draft.charges, func(ch charge) bool { return ch.is(chargeLends) }):
-		draft.ending = d.targets.endingOf(o.target, d.timestampOf(o))
-	}
+	draft.ending = d.endingOf(o, old)
 	if isMemoryFull && d.groups.find(draft) == nil {
 		d.groups.noteUncounted()
 		if old.exists() {
@@ -159,11 +153,37 @@ func (d *decider) groupOfOutput(o *offer, old Class) *group {
 	return d.groups.intern(draft)
 }
 
-// endsWithTarget reports whether a merged series is still named for the offer's target, so that all its sources end with that.
-func (d *decider) endsWithTarget(o *offer) bool {
+// endingOf returns the ending of a forwarded series, which had the class old, if any. It is nil while the series flows.
+func (d *decider) endingOf(o *offer, old Class) *ending {
+	if o.live && !o.stale {
+		return nil
+	}
+	// One stale source doesn't end a merged series that other targets may feed.
+	isMerged, mayBeMerged := old.exists() && old.sources == severalSources, !old.exists() && o.output != o.id
+	if (isMerged || mayBeMerged) && !d.keepsTarget(o) || isMerged && !o.target.hasUp {
+		return nil
+	}
+	if old.exists() && !o.live && (old.group.ending != nil || !o.stale) {
+		return old.group.ending
+	}
+	// Where no place can pass, an ending only serves a later limit.
+	lends := slices.ContainsFunc(o.demands, func(d demand) bool { return d.Rule.Rollouts > 0 })
+	if !o.stale || o.isUp || o.target == nil || !o.target.kept || !lends && !d.env.Series.HasSpareRoom(newGroupBytes) {
+		return nil
+	}
+	return d.targets.endingOf(o.target, d.timestampOf(o))
+}
+
+// keepsTarget reports whether the output is still named for the offer's target: by its pod, or by its job and instance.
+func (d *decider) keepsTarget(o *offer) bool {
+	if o.target == nil {
+		return false
+	}
 	var t terms
 	t.add(d.env.Hasher, o.plan.Labels)
-	return o.target != nil && o.target.hasUp && d.targets.find(&t, false, &o.unknownTarget) == o.target
+	address, pod := o.terms[jobLabel]+o.terms[instanceLabel], o.terms[podLabel]
+	keepsPod := pod != 0 && t[podLabel] == pod && o.target.key == address+pod
+	return keepsPod || t[instanceLabel] != 0 && t[jobLabel]+t[instanceLabel] == address
 }
 
 // decideOutput returns the decision for a forwarded series, which had the class old, if any.
@@ -221,7 +241,7 @@ func (d *decider) admitPart(o *offer, g *group, borrowed bool) (wantsNext bool) 
 	if f.opens {
 		d.batch.undo = append(d.batch.undo, undo{table: &h.families, id: series.ID(f.key())})
 	}
-	return h.admit(f, g, borrowed)
+	return h.admit(f, g, o.target, borrowed)
 }
 
 // admitSource returns the class of a series that goes through the aggregator, and remembers it.

@@ -137,7 +137,7 @@ func (c *Controller) lookUp(b *Batch, offered series.Batch) {
 
 	c.mu.RLock()
 	// Rarely, more than the stamp decides whether a flowing series needs Decide.
-	checkEach := hasStale && c.rules.rollouts || c.env.slice < c.groups.all.metric.recheckUntil
+	checkEach := hasStale || c.env.slice < c.groups.all.metric.recheckUntil
 	b.addedAtLookUp = c.index.added
 	x := &c.index
 	mostlyDropped := x.refusals.Len() > x.sources.Len()+x.outputs.Len()

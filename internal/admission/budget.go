@@ -35,7 +35,7 @@ type budget struct {
 	guessed bool
 	peak    int
 	// firstAt is the scrape that opened it. surge is the places that later targets took at their first
-	// scrape, less those of ended targets. It returns to 0 after a whole slice without a change.
+	// scrapes, less those of ended targets. It returns to 0 after a whole slice without a change.
 	firstAt        int64
 	surge          int
 	surging, noted bool
@@ -204,9 +204,9 @@ func (d *demand) holdsValue() bool {
 	return held && (v.over < v.series || !d.Rule.DryRun) && !v.lender().hasLent(d.budget, false)
 }
 
-// hasRoom reports whether n more series fit, or the demand's value does. It notes in
-// d.borrows the places that t, which may be nil, would take over from ended targets.
-func (d *demand) hasRoom(n int, t *borrower) bool {
+// findRoom reports whether n more series fit, or the demand's value does. It sets d.borrows
+// to the places among them that t, which may be nil, would take over from ended targets.
+func (d *demand) findRoom(n int, t *borrower) bool {
 	d.borrows = 0
 	if n == 0 || d.countsValues() && d.holdsValue() {
 		return true
@@ -217,6 +217,10 @@ func (d *demand) hasRoom(n int, t *borrower) bool {
 	b, need := d.budget, n+d.uncounted
 	if b == nil {
 		return need <= d.Max
+	}
+	// A target that has outgrown the ended ones uses up the free room first.
+	if t != nil && !t.returns && b.taken(d.Rule)+need <= d.Max && t.holds >= b.largestEnded() {
+		return true
 	}
 	// A budget above its maximum passes nothing on, so that a rollout brings it down.
 	if spare := b.ended - b.lent; spare > 0 && t != nil && b.taken(d.Rule)-spare+need <= d.Max {

@@ -118,34 +118,6 @@ func (c Class) knowsAsMuchAs(theirs *Decision, theirEnding uint64, since uint32)
 	}
 }
 
-// hasEndedSince reports whether another guard has seen the end of the run of a target that own describes.
-func (t *target) hasEndedSince(own *target) bool {
-	isEnding := t.hasUp && t.ending != nil
-	if isEnding && t.ending.open && own.born <= t.ending.at {
-		return true
-	}
-	return t.born == 0 && (isEnding || t.ending != own.ending)
-}
-
-// keepFrom keeps what this guard knows of a target, and the other that wrote t may not have.
-func (t *target) keepFrom(own *target) {
-	t.hasUp, t.seenIn = t.hasUp || own.hasUp, max(t.seenIn, own.seenIn)
-	if t.ending == nil && t.hasUp == own.hasUp {
-		t.ending = own.ending
-	}
-	if own.born == 0 || t.hasEndedSince(own) {
-		return
-	}
-	// A guard takes a target for old if it first meets a series of it that another has admitted.
-	if t.born == 0 || t.born == longAgo || own.born != longAgo && own.born <= t.born {
-		t.born, t.bornIn = own.born, own.bornIn
-	}
-	t.second, t.size, t.sizeAtTop, t.topAt = max(t.second, own.second), max(t.size, own.size), own.sizeAtTop, own.topAt
-	if len(own.passes) > len(t.passes) {
-		t.passes = own.passes
-	}
-}
-
 // applyHistogramOp takes in what another guard has learned of a histogram. That is left
 // out when it comes from disk: a snapshot doesn't hold it, so it may be incomplete.
 func (l *loader) applyHistogramOp(op byte) {

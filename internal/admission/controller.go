@@ -193,6 +193,7 @@ func (c *Controller) advance(now float64) {
 			c.env.now = now
 			if uint64(now) > uint64(before) {
 				c.stats.Advance(uint64(now))
+				c.targets.tick()
 				c.env.journal.clockMoved = c.index.outputs.Len() > 0
 			}
 		}

@@ -106,7 +106,8 @@ func (d *decider) decideMiss(m *Miss) Class {
 		d.countRefusal(m, m.ID, alike, slot)
 		return alike
 	}
-	if d.rules.rollouts {
+	// A limit that is added later must know which targets have ended.
+	if o.isUp = o.terms[nameLabel] == d.targets.up; d.rules.rollouts || o.isUp || o.stale {
 		d.findTarget(o)
 	}
 	switch {
@@ -168,14 +169,14 @@ func (d *decider) carryOut(o *offer, m *Miss) Class {
 
 func (d *decider) findTarget(o *offer) {
 	t := &o.terms
-	o.isUp, o.target = t[nameLabel] == d.targets.up, d.lastTarget
-	if key := [...]uint64{t[jobLabel] + t[instanceLabel], t[podLabel]}; o.isUp || o.target == nil || key != d.lastTargetTerms {
-		o.target = d.targets.find(t, o.isUp, &o.unknownTarget)
+	o.target = d.lastTarget
+	if key := [...]uint64{t[jobLabel] + t[instanceLabel], t[podLabel] + bit(o.stale, 1)}; o.isUp || o.target == nil || key != d.lastTargetTerms {
+		o.target = d.targets.find(&o.sample, &o.unknownTarget)
 		if d.lastTarget, d.lastTargetTerms = o.target, key; o.isUp || o.target == &o.unknownTarget {
 			d.lastTarget = nil
 		}
 	}
-	if o.target != nil && o.live && o.target.born != longAgo {
+	if o.target != nil && o.live && o.target.born == notRunning {
 		d.targets.noteSample(o.target, d.timestampOf(o), o.former.exists())
 	}
 }
@@ -193,5 +194,9 @@ func (d *decider) noteTarget(o *offer) (wantsNext bool) {
 		t.size++
 		d.env.journal.noteTarget(t)
 	}
-	return o.isUp && d.targets.noteUp(t, d.timestampOf(o), o.stale)
+	if !o.isUp {
+		return false
+	}
+	d.timestampOf(o)
+	return d.targets.noteUp(t, &o.sample, d.batch.Entries[o.entry].Replica)
 }

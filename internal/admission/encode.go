@@ -41,6 +41,8 @@ const (
 	opCounted
 	// opRenew has a table and an id, whose entry gets a new stamp. It is only for the disk.
 	opRenew
+	// opUp follows opTarget, and has the address and the replicas from which its `up` comes.
+	opUp
 )
 
 // Flags of a stored class. Its count of sources comes after them.
@@ -255,28 +257,10 @@ func (e *encoder) reservation(r *reservation) {
 	e.numbers(uint64(r.scrapes.seen), uint64(r.parts), uint64(r.left))
 }
 
-func (e *encoder) target(t *target) {
-	e.op(opTarget, t.key, t.ending.idOrZero(), t.job, uint64(t.born), uint64(t.second))
-	e.numbers(t.bornIn, t.seenIn, bit(t.hasUp, 1), uint64(t.size), uint64(len(t.passes)))
-	e.numbers(t.passes...)
-}
-
-func (e *encoder) ending(end *ending) {
-	e.op(opEnding, end.id, end.job, uint64(end.at), uint64(end.newAfter))
-	e.Number(uint64(len(end.passes)))
-	e.numbers(end.passes...)
-	e.urgent = true
-}
-
 func (e *encoder) counted(limits []uint64) {
 	e.op(opCounted)
 	e.Number(uint64(len(limits)))
 	e.numbers(limits...)
-}
-
-func (e *encoder) loan(l *loan) {
-	e.op(opLoan, l.from.id, l.budget.key)
-	e.Number(uint64(l.lent))
 }
 
 func (e *encoder) part(s *shape, f *family) {

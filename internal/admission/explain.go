@@ -22,7 +22,7 @@ func (c *Controller) verdictOn(b *Batch) rulestats.Verdict {
 	_ = j.readTerms(o) // and with them the labels, which are valid
 	j.recall(o)
 	if c.rules.rollouts {
-		if t := c.targets.find(&o.terms, false, &o.unknownTarget); t != nil {
+		if t := c.targets.find(&o.sample, &o.unknownTarget); t != nil {
 			o.target = new(*t)
 			c.targets.noteSample(o.target, j.timestampOf(o), o.former.exists())
 		}

@@ -86,7 +86,14 @@ func (o *offer) hasLostPlace(c Class) bool {
 		return false // this source has flowed on while the others ended
 	}
 	e := c.group.ending
-	return e != nil && slices.ContainsFunc(c.group.charges, func(ch charge) bool {
+	if e == nil {
+		return false
+	}
+	// A limit that came after its target's end has given it no place.
+	cameLater := func(d demand) bool {
+		return d.Rule.Rollouts > 0 && !d.Rule.DryRun && !hasChargeOf(c.group.charges, d.definition)
+	}
+	return e.open && slices.ContainsFunc(o.demands, cameLater) || slices.ContainsFunc(c.group.charges, func(ch charge) bool {
 		if ch.is(chargeOfValue) {
 			return ch.budget.values[ch.value].lender().hasLent(ch.budget, false)
 		}
@@ -124,6 +131,11 @@ func (j *judge) mayTakeOver(o *offer) bool {
 	default:
 		return !f.folded() || len(o.folds) > 0 || !o.mayFold()
 	}
+}
+
+// dropsAllSources reports whether a rewrite drops the series by labels that all sources of its former output share.
+func (o *offer) dropsAllSources() bool {
+	return o.outcome == dropped && o.former.source.exists() && !slices.ContainsFunc(o.former.source.takesOut, o.plan.DroppedBy.DependsOn)
 }
 
 // formerFamily returns the key of the family that the series has left.

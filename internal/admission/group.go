@@ -68,6 +68,9 @@ func (g *group) countForwarded(change int) {
 	}
 }
 
+// hasEnded reports whether the target of the series has.
+func (g *group) hasEnded() bool { return g.ending != nil && g.ending.open }
+
 // notePeaks is called after a series has joined the group, and has left any other.
 func (g *group) notePeaks() {
 	for _, ch := range g.charges {

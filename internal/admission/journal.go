@@ -113,10 +113,16 @@ func (s *snapshot) piece(fill func(cut func())) {
 // standAlone are larger, but may be mixed with those of other guards. emit must not keep the record.
 func (c *Controller) Save(standAlone bool, emit func(record []byte)) {
 	s, x, h := snapshot{Controller: c, standAlone: standAlone, emit: emit}, &c.index, &c.histograms
-	s.piece(func(func()) {
+	s.piece(func(cut func()) {
 		s.counted(c.budgets.countedLimits(&c.rules))
 		for _, hasher := range x.formerHashers {
 			s.op(opFormerSeed, hasher.Seed())
+		}
+		for _, e := range c.targets.endings {
+			if e.open {
+				s.ending(e)
+				cut()
+			}
 		}
 	})
 	for shard := range idtable.Shards {
@@ -147,9 +153,6 @@ func (c *Controller) Save(standAlone bool, emit func(record []byte)) {
 			cut()
 		}
 		for _, e := range c.targets.endings {
-			if e.open {
-				s.ending(e)
-			}
 			for _, l := range e.loans {
 				if l.lent > 0 {
 					s.loan(l)

@@ -160,7 +160,9 @@ func (j *judge) findBorrower(o *offer) {
 	o.borrower = nil
 	for i := range o.demands {
 		if b := o.demands[i].budget; b != nil && b.ended > 0 && o.target != nil {
-			o.borrower = &borrower{target: o.target, slice: j.env.slice, returns: o.lost.exists()}
+			o.borrower = &borrower{
+				target: o.target, holds: o.target.size + o.target.reserved, asksAt: j.timestampOf(o), slice: j.env.slice, returns: o.lost.exists(),
+			}
 			return
 		}
 	}
@@ -172,7 +174,7 @@ func (j *judge) fullValueLimit(o *offer, staysFolded bool) (int, cause) {
 		limit := &o.demands[i]
 		switch {
 		case !limit.countsValues() || limit.Rule.DryRun:
-		case !limit.hasRoom(1, o.borrower):
+		case !limit.findRoom(1, o.borrower):
 			return i, noRoom
 		case staysFolded && foldedBy(o.former.source.Edit, limit.Rule), j.isBarred(o, limit):
 			return i, barred
@@ -196,7 +198,10 @@ func (j *judge) isBarred(o *offer, limit *demand) bool {
 
 // judgeRoom asks the limits on series about a new output.
 func (j *judge) judgeRoom(o *offer) {
-	if !o.live {
+	if o.keepsPlace = j.mayTakeOver(o); !o.live {
+		if o.keepsPlace {
+			return // so that the place can pass on with its target's others
+		}
 		o.outcome = passedUntracked
 		if o.firstLiveDemand() != nil {
 			o.refuse(o.firstLiveDemand(), noLiveSample)
@@ -204,7 +209,6 @@ func (j *judge) judgeRoom(o *offer) {
 		return
 	}
 	f, need := &o.family, 1
-	o.keepsPlace = j.mayTakeOver(o)
 	if f.budgetsKey != 0 {
 		need = j.judgePart(o)
 	}
@@ -216,7 +220,7 @@ func (j *judge) judgeRoom(o *offer) {
 		return
 	}
 	for i := range o.demands {
-		if limit := &o.demands[i]; limit.reserves() && !limit.hasRoom(need*j.partsLeft(limit), o.borrower) {
+		if limit := &o.demands[i]; limit.reserves() && !limit.findRoom(need*j.partsLeft(limit), o.borrower) {
 			if o.refuse(limit, noRoom); limit.budget.holdsGuess() && j.mayWait() {
 				o.outcome = inDoubt
 			}
@@ -240,7 +244,7 @@ func (j *judge) mustSeeMore(o *offer) bool {
 		return false
 	}
 	for i := range o.demands {
-		if limit := &o.demands[i]; limit.reserves() && !limit.hasRoom(s.size()+maxParts, o.borrower) {
+		if limit := &o.demands[i]; limit.reserves() && !limit.findRoom(s.size()+maxParts, o.borrower) {
 			return j.mayWait()
 		}
 	}
@@ -265,7 +269,7 @@ func (j *judge) judgePart(o *offer) int {
 	// While there is no room at all the size doesn't matter, and learning it would slow an explosion down.
 	for i := range o.demands {
 		limit := &o.demands[i]
-		f.isFull = f.isFull || limit.reserves() && !limit.hasRoom(1, o.borrower) && !limit.budget.holdsGuess()
+		f.isFull = f.isFull || limit.reserves() && !limit.findRoom(1, o.borrower) && !limit.budget.holdsGuess()
 	}
 	if f.isFull {
 		h.pauseLearning(f)
@@ -339,7 +343,7 @@ func (j *judge) wouldRefuse(o *offer, limit *demand) bool {
 	if ch, _ := before.group.chargeIn(limit.budget); (o.held.exists() || o.keepsPlace) && !ch.is(chargeOver) {
 		return false
 	}
-	if limit.hasRoom(j.partsLeft(limit), o.borrower) {
+	if limit.findRoom(j.partsLeft(limit), o.borrower) {
 		return false
 	}
 	limit.borrows = 0

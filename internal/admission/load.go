@@ -121,6 +121,8 @@ func (l *loader) operation(op byte) {
 		l.reserve(family, defined(l, l.groups, l.Number()))
 	case opTarget:
 		l.target()
+	case opUp:
+		l.up()
 	case opEnding:
 		l.ending()
 	case opLoan:
@@ -236,8 +238,9 @@ func (l *loader) groupFor(stored *storedGroup) *group {
 		draft.team.Value = ""
 	}
 	g := c.groups.intern(&draft)
-	if draft.limits != c.rules.limitsDigest {
-		draft.charges = append(draft.charges, c.budgets.missingCharges(&c.rules, g.metric.name, g.team, draft.charges)...)
+	// Groups from disk wait for Loaded, by when it is known which targets have ended.
+	if l.foreign && draft.limits != c.rules.limitsDigest {
+		draft.charges = append(draft.charges, c.budgets.missingCharges(&c.rules, g)...)
 		g = c.groups.intern(&draft)
 	}
 	return g
@@ -341,7 +344,7 @@ func (l *loader) reserve(family uint64, stored *storedGroup) {
 	}
 	r := h.reservations[family]
 	if r == nil {
-		r = h.reserve(family, h.shapes[shape], l.groupFor(stored), timestamp, left)
+		r = h.reserve(family, h.shapes[shape], l.groupFor(stored), nil, timestamp, left)
 		r.tick = uint32(l.now)
 	}
 	if parts < r.parts {
@@ -351,48 +354,5 @@ func (l *loader) reserve(family uint64, stored *storedGroup) {
 	h.setRoom(r, left)
 	if r.isSpent() {
 		h.close(family)
-	}
-}
-
-func (l *loader) target() {
-	const maxSize = 1 << 30
-	s := &l.c.targets
-	key, ending := l.Word(), l.Word()
-	stored := target{
-		key: key, job: l.Word(), born: int64(l.Word()), second: int64(l.Word()), bornIn: l.Number(), seenIn: min(l.Number(), s.slice),
-		hasUp: l.Number() != 0, size: int(min(l.Number(), maxSize)), passes: l.numbers(),
-	}
-	if l.Err() != nil {
-		return
-	}
-	if ending != 0 {
-		stored.ending = s.ending(ending)
-	}
-	stored.sizeAtTop, stored.topAt = 0, stored.born
-	t := s.byKey[key]
-	if t == nil {
-		t = s.keep(&stored)
-	} else if l.foreign {
-		stored.keepFrom(t)
-	}
-	if t != nil {
-		stored.kept = true
-		*t = stored
-	}
-}
-
-func (l *loader) ending() {
-	id, job, at, newAfter, passes := l.Word(), l.Word(), int64(l.Word()), int64(l.Word()), l.numbers()
-	if l.Err() == nil {
-		e := l.c.targets.ending(id)
-		e.job, e.at, e.newAfter, e.passes = job, at, newAfter, passes
-		e.begin()
-	}
-}
-
-func (l *loader) loan() {
-	e, b, lent := l.c.targets.endings[l.Word()], l.c.budgets.byKey[l.Word()], l.Number()
-	if l.Err() == nil && e != nil && e.open && e.loans[b] != nil {
-		e.loans[b].setLent(int(min(lent, uint64(e.loans[b].places))))
 	}
 }

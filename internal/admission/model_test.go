@@ -43,6 +43,7 @@ func (u unit) size() int { return map[bool]int{false: 1, true: 4}[u.metric == "h
 type model struct {
 	limit, maxSeries, maxUsers, rewrite int
 	slice                               int
+	timestamp                           int64
 
 	outputs   map[unit]*modelOutput
 	sources   map[unit]modelSource
@@ -63,8 +64,20 @@ type modelSource struct {
 
 type modelPod struct {
 	id, bornIn, size, lent int
-	born, second           int64
+	limit                  int // the one under which it ended: a later one doesn't count it
+	born, second, endedAt  int64
 	passes                 []int
+}
+
+func (p *modelPod) mayGrowTo(old *modelPod, largest int, now int64) int {
+	isSoon := func(span int64) bool { return p.second == 0 || span <= 8*(p.second-p.born) }
+	switch {
+	case p.born <= old.endedAt && isSoon(old.endedAt-p.born):
+		return 2 * largest
+	case p.born <= old.endedAt && isSoon(now-old.endedAt):
+		return largest
+	}
+	return 3 * largest / 2
 }
 
 var modelRewrites = []string{
@@ -117,23 +130,31 @@ func (m *model) takeRoom(u unit) bool {
 		return slices.DeleteFunc(slices.Clone(passes), func(slice int) bool { return m.slice-slice >= idtable.Lifetime })
 	}
 	pod, need := m.pods[u.pod], u.size()
-	taken, spare, borrowed := m.count(func(other unit, _ *modelOutput) bool { return other.namespace == u.namespace }), 0, map[*modelPod]int{}
+	taken, spare, borrowed := m.count(func(other unit, o *modelOutput) bool {
+		return other.namespace == u.namespace && (!o.stale || m.pods[other.pod].limit == m.limit)
+	}), 0, map[*modelPod]int{}
 	placesOf := func(old *modelPod) int {
 		return m.count(func(other unit, o *modelOutput) bool {
-			return o.stale && other.pod == old.id && other.namespace == u.namespace
+			return o.stale && other.pod == old.id && other.namespace == u.namespace && old.limit == m.limit
 		})
 	}
-	left, isSmall := need, slices.ContainsFunc(m.ended, func(old *modelPod) bool { return 2*pod.size < 3*placesOf(old) })
+	left, largest := need, 0
+	for _, old := range m.ended {
+		largest = max(largest, placesOf(old))
+	}
 	for _, old := range m.ended {
 		places := placesOf(old)
 		if places == 0 {
 			continue
 		}
 		taken, spare = taken-old.lent, spare+places-old.lent
-		isNew := pod.born > old.born+max(0, old.second-old.born)/2 && m.slice < pod.bornIn+idtable.Lifetime && isSmall
+		isNew := pod.born > old.born+max(0, old.second-old.born)/2 && m.slice < pod.bornIn+idtable.Lifetime && pod.size < pod.mayGrowTo(old, largest, m.timestamp)
 		if n := min(left, places-old.lent); n > 0 && isNew && len(recent(old.passes)) < 2 {
 			borrowed[old], left = n, left-n
 		}
+	}
+	if pod.size >= largest && taken+need <= m.maxSeries {
+		return true
 	}
 	if taken-spare+need > m.maxSeries || left > 0 && taken+left > m.maxSeries {
 		return false
@@ -177,7 +198,7 @@ func (m *model) offer(in unit) []string {
 		}
 	}
 	stays := ok && flowed && source.output == out
-	if former := m.outputs[source.output]; former != nil && !stays && (!former.merged || ok && (!wasFolded || out.user == policy.Overflow)) {
+	if former := m.outputs[source.output]; former != nil && !stays && (!former.merged || m.rewrite == 3 && in.metric == "plain" || ok && (!wasFolded || out.user == policy.Overflow)) {
 		delete(m.outputs, source.output)
 	}
 	if delete(m.sources, in); !ok {
@@ -207,6 +228,7 @@ func (t *timeline) compare(u unit) (flows bool) {
 			g.Recount() // a folded series asks for room only once a slice
 		}
 	}
+	t.model.timestamp = t.timestamp + 15_000
 	want := t.model.offer(u)
 	if got := t.scrape(u.names()); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		t.Fatalf("in slice %d under\n%s\n%+v leaves as %v, want %v\n%s",
@@ -230,6 +252,7 @@ func (t *timeline) scrapePod(id int) {
 // endPod scrapes all that flows of a pod once more, and then marks it stale.
 func (t *timeline) endPod(id int) {
 	t.scrapePod(id)
+	t.model.pods[id].limit = t.model.limit
 	units := slices.SortedFunc(maps.Keys(t.model.sources), func(a, b unit) int { return slices.Compare(a.names(), b.names()) })
 	markers := numbered(`up{instance="%d"}`, id, id)
 	for _, u := range units {
@@ -240,6 +263,7 @@ func (t *timeline) endPod(id int) {
 		}
 	}
 	t.scrape(stale(markers))
+	t.model.pods[id].endedAt = t.timestamp
 	t.model.ended = append(t.model.ended, t.model.pods[id])
 }
 
@@ -250,9 +274,6 @@ func (t *timeline) changeRules() string {
 		m.maxSeries, m.maxUsers = 10+t.random.IntN(50), 1+t.random.IntN(5)
 	case 1:
 		m.limit++
-		for _, pod := range m.ended {
-			pod.lent = 0
-		}
 	default:
 		m.rewrite = t.random.IntN(len(modelRewrites))
 	}

@@ -34,7 +34,7 @@ func (c *Controller) startCounting(counted []uint64) {
 		c.env.journal.counted(now)
 	}
 	for key, g := range outdated {
-		added := c.budgets.missingCharges(&c.rules, g.metric.name, g.team, g.charges)
+		added := c.budgets.missingCharges(&c.rules, g)
 		if len(added) == 0 {
 			continue
 		}
@@ -84,12 +84,17 @@ func (s *budgets) countedLimits(rules *ruleSet) (digests []uint64) {
 	return digests
 }
 
+func hasChargeOf(charges []charge, definition uint64) bool {
+	return slices.ContainsFunc(charges, func(ch charge) bool { return ch.budget.definition == definition })
+}
+
 // missingCharges returns what a group of other rules lacks. They reserve no room, as its reservations hold none there.
-func (s *budgets) missingCharges(rules *ruleSet, metric string, t *team, has []charge) (added []charge) {
+func (s *budgets) missingCharges(rules *ruleSet, g *group) (added []charge) {
+	metric, t, has := g.metric.name, g.team, g.charges
 	family := series.PartOfName(metric).Family
 	for limit, coversAll := range rules.LimitsOf(metric) {
 		definition := rulestats.Definition(s.Hasher, limit)
-		if slices.ContainsFunc(has, func(ch charge) bool { return ch.budget.definition == definition }) {
+		if hasChargeOf(has, definition) || g.hasEnded() && limit.Rollouts > 0 {
 			continue
 		}
 		by, knowsTeam := make([]string, len(limit.By)), t == noTeam || t.bytes > 0 && *t.name.Load() != ""

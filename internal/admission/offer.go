@@ -26,7 +26,7 @@ type sample struct {
 	live, stale, isUp bool
 	timestamp         int64
 	former            former
-	// target is nil unless a limit has rollouts, and the series names one.
+	// target is nil if the series names none, or nothing depends on it.
 	target *target
 }
 

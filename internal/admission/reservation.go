@@ -119,6 +119,7 @@ type reservation struct {
 	// group is that of the first part, and names the budgets.
 	group   *group
 	shape   *shape
+	target  *target // or nil
 	scrapes scrapes
 	// These are small since a first scrape makes a reservation for every family at once.
 	parts, left int16
@@ -136,7 +137,7 @@ func (r *reservation) isSpent() bool {
 
 // admit notes that a part has its places in a group. It reports whether the
 // part's next sample is wanted, to give back the room that is still reserved.
-func (h *histograms) admit(f *family, g *group, borrowed bool) (wantsNext bool) {
+func (h *histograms) admit(f *family, g *group, t *target, borrowed bool) (wantsNext bool) {
 	key, born := f.key(), h.families.Get(f.key())
 	if f.opens {
 		h.stamp(&h.families, key, bornAt(f.timestamp))
@@ -147,7 +148,7 @@ func (h *histograms) admit(f *family, g *group, borrowed bool) (wantsNext bool) 
 	// A family that seemed complete may turn out to have more parts.
 	isFirst := f.opens || f.promised && r == nil
 	if isFirst {
-		r = h.reserve(key, f.shape, g, f.timestamp, f.size)
+		r = h.reserve(key, f.shape, g, t, f.timestamp, f.size)
 		r.borrowed = borrowed
 	}
 	if r == nil {
@@ -171,9 +172,9 @@ func (h *histograms) admit(f *family, g *group, borrowed bool) (wantsNext bool) 
 }
 
 // reserve holds room for size parts in the budgets of a group.
-func (h *histograms) reserve(family uint64, s *shape, g *group, timestamp int64, size int) *reservation {
+func (h *histograms) reserve(family uint64, s *shape, g *group, t *target, timestamp int64, size int) *reservation {
 	h.close(family)
-	r := &reservation{family: family, group: g, shape: s, scrapes: scrapes{newest: timestamp, request: h.request}, tick: uint32(h.now)}
+	r := &reservation{family: family, group: g, shape: s, target: t, scrapes: scrapes{newest: timestamp, request: h.request}, tick: uint32(h.now)}
 	h.reservations[family] = r
 	h.Series.Force(reservationBytes)
 	g.users++
@@ -194,6 +195,9 @@ func (h *histograms) setRoom(r *reservation, left int) {
 			b.guessed = b.reserved > 0 && (b.guessed || left > int(r.left) && !r.shape.isSettled() && !r.shape.isCertain())
 			b.changed()
 		}
+	}
+	if r.target != nil {
+		r.target.reserved += left - int(r.left)
 	}
 	r.left = int16(left)
 	h.journal.noteReservation(r)

@@ -31,6 +31,8 @@ type rig struct {
 	// now is the tenant's clock, in ticks, and timestamp that of the present scrape.
 	now       float64
 	timestamp int64
+	// replica is the one of an HA pair that sends, if any.
+	replica string
 	// changes are those of the last request.
 	changes []Change
 }
@@ -153,11 +155,13 @@ func labelsOf(name string) series.Labels {
 }
 
 func (r *rig) lookUp(g *guard, names []string) *Batch {
-	all := make([]series.Labels, len(names))
+	all, replicas := make([]series.Labels, len(names)), make([]series.Labels, len(names))
 	for i, name := range names {
-		all[i] = labelsOf(name)
+		if all[i] = labelsOf(name); r.replica != "" {
+			replicas[i] = series.FromStrings("__replica__", r.replica)
+		}
 	}
-	offered := series.BatchOf(g.env.Hasher, all, nil, r.timestamp)
+	offered := series.BatchOf(g.env.Hasher, all, replicas, r.timestamp)
 	for i, name := range names {
 		offered.Entries[i].Stale = strings.HasSuffix(name, staleSuffix)
 	}

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/cardguard/cardguard/internal/idtable"
-	"github.com/cardguard/cardguard/series"
 )
 
 // In a rollout, the places of an ended target's series pass to new targets.
@@ -15,22 +14,6 @@ import (
 // A series whose last sample is a stale marker joins its target's ending, and keeps
 // its entry. Once the target's `up` goes stale too, the ending lends those places.
 // A lent place counts as the borrower's, and the old series needs room to come back.
-
-// target is a job and instance, and a pod if its `up` has one. Times are the sender's.
-type target struct {
-	key, job uint64
-	// born is its first scrape, longAgo if that was missed, and 0 after its end. second is the next.
-	born, second       int64
-	bornIn, seenIn     uint64 // slices
-	hasUp, kept, noted bool
-	size, sizeAtTop    int // its admitted series, now and when the scrape at topAt began
-	topAt              int64
-	// passes has the slices in which its places have passed from one target to another.
-	passes []uint64
-	ending *ending
-}
-
-const longAgo = math.MinInt64
 
 // ending is the stale series of one life of a target.
 type ending struct {
@@ -54,7 +37,7 @@ type loan struct {
 	noted        bool
 }
 
-const targetBytes, endingBytes = 160, 384
+const endingBytes = 384
 
 // idOrZero is for an ending that may be nil.
 func (e *ending) idOrZero() uint64 {
@@ -142,7 +125,10 @@ func (e *env) repay(b *budget, places int) {
 // borrower is the target of a series that asks for a place.
 type borrower struct {
 	*target
-	slice uint64
+	// holds is its series and reserved room, when it asks with a sample of the time asksAt.
+	holds  int
+	asksAt int64
+	slice  uint64
 	// returns is true for a series that has lost its place to a new target, and is back.
 	returns bool
 }
@@ -154,10 +140,39 @@ func (t *borrower) recent(passes []uint64) []uint64 {
 	return passes
 }
 
-// isNewTo keeps an ended target's places from an explosion or churn in one that runs on.
+// isNewTo reports whether it began after the ended target did, and within the last window.
 func (t *borrower) isNewTo(e *ending) bool {
 	isEnding := !t.hasUp && t.ending != nil
-	return t.returns || t.born > e.newAfter && t.slice < t.bornIn+idtable.Lifetime && !isEnding
+	return t.born > e.newAfter && t.slice < t.bornIn+idtable.Lifetime && !isEnding
+}
+
+// mayGrowTo returns the size up to which it may take an ending's places, given that of the
+// largest ended target. The rest are for its siblings, since it may be exploding.
+func (t *borrower) mayGrowTo(e *ending, largest int) int {
+	switch {
+	case t.returns:
+		return math.MaxInt
+	case !t.isNewTo(e):
+		return 0
+	case t.born > e.at, !t.hasUp:
+		return largest * 3 / 2
+	case t.isSoonAfter(t.born, e.at):
+		return largest * 2 // it has been waiting, and may replace two smaller ones
+	case t.job != e.job:
+		return 0
+	case t.isSoonAfter(e.at, t.asksAt):
+		return largest // the replacement may be yet to come
+	default:
+		return largest * 3 / 2
+	}
+}
+
+// largestEnded returns the series of the budget's largest ended target.
+func (b *budget) largestEnded() (largest int) {
+	for _, l := range b.loans {
+		largest = max(largest, l.from.series)
+	}
+	return largest
 }
 
 // loans yields those from which it may borrow, first those of its own job.
@@ -166,14 +181,12 @@ func (t *borrower) loans(d *demand) iter.Seq[*loan] {
 		if !t.returns && t.born == longAgo {
 			return
 		}
-		// One that has outgrown all the old ones may be exploding, and must leave their places to its siblings.
-		if !t.returns && !slices.ContainsFunc(d.budget.loans, func(l *loan) bool { return 2*t.sizeAtTop < 3*l.from.series }) {
-			return
-		}
+		largest := d.budget.largestEnded()
 		for _, ownJob := range [...]bool{true, false} {
 			for _, l := range d.budget.loans {
 				e := l.from
-				if l.lent < l.places && ownJob == (e.job == t.job) && t.isNewTo(e) && len(t.recent(e.passes)) < d.Rule.Rollouts && !yield(l) {
+				mayPass := l.lent < l.places && len(t.recent(e.passes)) < d.Rule.Rollouts
+				if mayPass && ownJob == (e.job == t.job) && t.holds < t.mayGrowTo(e, largest) && !yield(l) {
 					return
 				}
 			}
@@ -191,134 +204,7 @@ func (t *borrower) canBorrow(d *demand, n int) (found int) {
 	return found
 }
 
-// targets holds the targets that were seen within the window, while a limit has rollouts.
-type targets struct {
-	*env
-	byKey   map[uint64]*target
-	endings map[uint64]*ending
-	// up is the term of the metric that tells whether a target is there at all.
-	up uint64
-}
-
-func newTargets(e *env) targets {
-	return targets{env: e, byKey: map[uint64]*target{}, endings: map[uint64]*ending{}, up: e.Hasher.Term(series.NameLabel, "up")}
-}
-
-// find returns the target of an offered series, or nil if it names none. One that is not known is made in unknown.
-func (s *targets) find(of *terms, isUp bool, unknown *target) *target {
-	job, instance, pod := of[jobLabel], of[instanceLabel], of[podLabel]
-	if instance+pod == 0 {
-		return nil
-	}
-	// To a target whose `up` has no pod, such as a kubelet, that is a label like any other.
-	if pod != 0 && !isUp {
-		if t := s.byKey[job+instance]; t != nil && t.hasUp {
-			return t
-		}
-	}
-	if t := s.byKey[job+instance+pod]; t != nil {
-		return t
-	}
-	*unknown = target{key: job + instance + pod, job: job}
-	return unknown
-}
-
-// keep remembers a target for a window more. It returns nil if there is no memory for a new one.
-func (s *targets) keep(t *target) *target {
-	if !t.kept {
-		if !s.Series.HasSpareRoom(targetBytes) {
-			return nil
-		}
-		s.Series.Force(targetBytes)
-		t = new(*t)
-		t.kept, s.byKey[t.key] = true, t
-	} else if t.seenIn == s.slice {
-		return t
-	}
-	t.seenIn = s.slice
-	s.journal.noteTarget(t)
-	return t
-}
-
-// noteSample takes in a live sample of a series that is new, or flowing.
-func (s *targets) noteSample(t *target, timestamp int64, flowing bool) {
-	switch {
-	case t.born == 0 && t.ending == nil && flowing:
-		t.born = longAgo
-	case t.born == 0 && (t.ending == nil || timestamp > t.ending.at):
-		t.born, t.bornIn, t.topAt = timestamp, s.slice, timestamp
-	case t.born != 0 && t.born != longAgo && timestamp > t.topAt:
-		t.topAt, t.sizeAtTop = timestamp, t.size
-	}
-}
-
-// noteUp takes in a sample of the target's `up`, and reports whether the next is wanted too.
-func (s *targets) noteUp(t *target, timestamp int64, stale bool) (wantsNext bool) {
-	if !t.hasUp {
-		t.hasUp, t.ending = true, nil
-		s.journal.noteTarget(t)
-	}
-	if stale {
-		if e := s.endingOf(t, timestamp); e != nil && !e.open {
-			s.end(t, e, timestamp)
-			t.born, t.second, t.size, t.sizeAtTop, t.passes = 0, 0, 0, 0, nil
-		}
-		return true
-	}
-	if t.second == 0 && t.born > 0 && timestamp > t.born {
-		t.second = timestamp
-		s.journal.noteTarget(t)
-	}
-	return t.second == 0 && t.born != longAgo
-}
-
-// endingOf returns the ending that a stale marker belongs to, or nil if there is no memory for one.
-func (s *targets) endingOf(t *target, timestamp int64) *ending {
-	if e := t.ending; e != nil && (!e.open || timestamp <= e.at) {
-		return s.ending(e.id)
-	}
-	if !s.Series.HasRoom(endingBytes) {
-		return nil
-	}
-	// Every guard of a cluster arrives at the same id.
-	id, former := series.Mix(t.key, bit(t.hasUp, 1)), t.ending
-	if former != nil {
-		id = series.Mix(former.id, 1)
-	}
-	t.ending = s.ending(id)
-	if !t.hasUp {
-		s.end(t, t.ending, math.MaxInt64)
-	} else if former != nil && t.second == 0 && t.size == 0 {
-		// It was not back: one replica of an HA pair has scraped it once more than the other.
-		t.born, t.passes = former.newAfter, former.passes
-	}
-	s.journal.noteTarget(t)
-	return t.ending
-}
-
-func (s *targets) ending(id uint64) *ending {
-	e := s.endings[id]
-	if e == nil {
-		e = &ending{id: id, loans: map[*budget]*loan{}}
-		s.endings[id] = e
-		s.Series.Force(endingBytes)
-	}
-	e.seenIn = s.slice
-	return e
-}
-
-// end opens an ending. Targets that began in the same round of scrapes as t are not new to it.
-func (s *targets) end(t *target, e *ending, timestamp int64) {
-	e.job, e.at, e.newAfter, e.passes = t.job, timestamp, t.born, t.passes
-	if t.second != 0 {
-		e.newAfter += (t.second - t.born) / 2
-	}
-	e.begin()
-	s.journal.ending(e)
-	s.journal.noteTarget(t)
-}
-
-// borrow passes the places that hasRoom found to a new target.
+// borrow passes the places that findRoom found to a new target.
 func (s *targets) borrow(t *borrower, d *demand) {
 	left := d.borrows
 	for l := range t.loans(d) {
@@ -330,25 +216,6 @@ func (s *targets) borrow(t *borrower, d *demand) {
 		}
 		if left -= n; left == 0 {
 			return
-		}
-	}
-}
-
-// collect runs once a slice.
-func (s *targets) collect() {
-	for id, e := range s.endings {
-		if e.groups == 0 && s.slice >= e.seenIn+idtable.Lifetime {
-			delete(s.endings, id)
-			s.Series.Give(endingBytes)
-		}
-	}
-	for key, t := range s.byKey {
-		if t.ending != nil && s.endings[t.ending.id] != t.ending {
-			t.ending = nil
-		}
-		if s.slice >= t.seenIn+idtable.Lifetime {
-			delete(s.byKey, key)
-			s.Series.Give(targetBytes)
 		}
 	}
 }
