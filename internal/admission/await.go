@@ -7,7 +7,7 @@ import "time"
 
 const (
 	// Each wait holds up a shard. So a tenant has waitsInARow, and then waits for one part in waitEvery of the time.
-	waitsInARow, waitEvery = 3, 10
+	waitsInARow, waitEvery = 3, 12
 	// checksPerWait is how often a waiting request is judged again.
 	checksPerWait = 30
 )

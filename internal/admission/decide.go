@@ -30,9 +30,12 @@ func (c *Controller) decide(b *Batch, mayAdmit bool) (done bool) {
 		if d.hasWaited {
 			c.histograms.endWait(len(b.Entries) >= manyFamilies)
 		}
+		c.histograms.findWhole()
 		if c.histograms.estimate(); b.inDoubt {
 			d.surveying = false
 			d.decideRest()
+			c.histograms.undecided = nil
+			c.histograms.findWhole()
 			c.histograms.estimate()
 		}
 		if !d.needsPlace && !b.inDoubt {

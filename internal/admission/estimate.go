@@ -129,6 +129,8 @@ func (h *histograms) estimate() {
 			s.guess = 1
 		case s.isOnlyCounts():
 			s.guess = usualParts
+		case s.inOrder:
+			s.guess = maxParts // what has come is no sample of the rest
 		case s.hasRepeats():
 			s.guess = min(sizeByRepeats(len(s.parts), s.once, s.scrapes.seen), maxParts)
 		default:

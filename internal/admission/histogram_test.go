@@ -257,3 +257,58 @@ func TestTheBucketsOfAnotherJobCostNoRoom(t *testing.T) {
 		r.wantCount(r.scrape(spread(of("b", 1, 10, 5), 3, byHash())...), 10*5)
 	})
 }
+
+func TestHistogramsOfOneMetricWithOtherBucketsTakeTheirOwnSize(t *testing.T) {
+	all := slices.Concat(partsOf("latency", 1, 10, 30), partsOf("latency", 11, 60, 10))
+	for name, scrapes := range map[string]int{"one request": 1, "in order by 100": 2, "3 by hash": 12, "8 by hash": 12} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 1, limitOf(880))
+			for range scrapes - 1 {
+				r.scrape(senders[name](all)...)
+			}
+			r.wantCount(r.scrape(senders[name](all)...), 800)
+		})
+	}
+}
+
+func TestADeployThatChangesBucketsLosesNothing(t *testing.T) {
+	scrape := func(id int) []string {
+		names := append(withLabels(fmt.Sprintf(`instance="%d"`, id), partsOf("latency", 1, 8, 10)), pod(id, 0)...)
+		for i := range names {
+			names[i] = strings.Replace(names[i], `le="1"`, fmt.Sprintf(`le="0.%d"`, id), 1)
+			names[i] = strings.Replace(names[i], `le="2"`, fmt.Sprintf(`le="2.%d"`, id), 1)
+		}
+		return names
+	}
+	eachRig(t, limitOf(80), func(r *rig) {
+		for id := 1; id <= 3; id++ {
+			for range 2 {
+				r.want(r.scrape(scrape(id)), scrape(id))
+			}
+			r.scrape(stale(scrape(id)))
+		}
+	})
+}
+
+func TestHistogramsThatComeBucketByBucketStayWithinTheirBudget(t *testing.T) {
+	for name, test := range map[string]struct{ flowing, families, parts, perRequest, want int }{
+		"wider, in one request": {5, 60, 50, 3000, 1000},
+		"wider, in several":     {5, 60, 50, 600, 1000},
+		"large":                 {0, 20, 202, 500, 808},
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachRig(t, limitOf(1000), func(r *rig) {
+				flowing := partsOf("latency", 101, 100+test.flowing, 10)
+				r.scrape(flowing)
+				r.scrape(flowing)
+				byBucket := slices.Concat(spread(partsOf("latency", 1, test.families, test.parts), test.parts, func(i int) int { return i })...)
+				for scrape := range 4 {
+					got := len(r.scrape(append(slices.Collect(slices.Chunk(byBucket, test.perRequest)), flowing)...))
+					if got > 1000 || (got-len(flowing))%test.parts != 0 || scrape == 3 && got != test.want {
+						r.Fatalf("scrape %d stores %d series", scrape, got)
+					}
+				}
+			})
+		})
+	}
+}

@@ -215,8 +215,10 @@ func (j *judge) judgeRoom(o *offer) {
 	if o.keepsPlace {
 		need = 0
 	}
-	if f.size > 0 && !f.isFull && j.mustSeeMore(o) {
-		o.outcome = inDoubt
+	if f.size > 0 && !f.isFull && !f.isWhole && j.mustSeeMore(o) {
+		if o.outcome = inDoubt; j.surveying {
+			j.histograms.putOff(f)
+		}
 		return
 	}
 	for i := range o.demands {
@@ -235,20 +237,17 @@ func (j *judge) judgeRoom(o *offer) {
 // mustSeeMore reports whether the verdict on the first part of a family is put off until more parts have come.
 func (j *judge) mustSeeMore(o *offer) bool {
 	s := o.family.shape
+	lacksRoom := func(n int) bool {
+		return slices.ContainsFunc(o.demands, func(d demand) bool { return d.reserves() && !d.findRoom(s.size()+n, o.borrower) })
+	}
 	switch {
 	case s == nil:
 		return false
-	case j.surveying && !s.isSettled():
-		return true
-	case s.isCertain():
-		return false
+	case j.surveying && (!s.isSettled() || lacksRoom(len(j.batch.Misses))):
+		return true // the request may show other buckets than those of the flowing families
+	default:
+		return !s.isCertain() && lacksRoom(maxParts) && j.mayWait()
 	}
-	for i := range o.demands {
-		if limit := &o.demands[i]; limit.reserves() && !limit.findRoom(s.size()+maxParts, o.borrower) {
-			return j.mayWait()
-		}
-	}
-	return false
 }
 
 // judgePart returns how much room a new part needs.
@@ -276,7 +275,11 @@ func (j *judge) judgePart(o *offer) int {
 	} else {
 		h.learn(f)
 	}
-	f.size = f.shape.size()
+	if f.size = f.shape.size(); !j.surveying {
+		if own, isWhole := h.undecided[f.key()]; isWhole {
+			f.size, f.isWhole = own.size, true
+		}
+	}
 	return f.size
 }
 

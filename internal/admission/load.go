@@ -350,6 +350,9 @@ func (l *loader) reserve(family uint64, stored *storedGroup) {
 	if parts < r.parts {
 		left = min(left, int(r.left)) // the other guard had yet to hear of some parts
 	}
+	if parts > r.parts {
+		r.sum = family // it is not known which they are, so the family is like no other
+	}
 	r.parts, r.scrapes.seen = max(r.parts, parts), r.scrapes.seen|seen
 	h.setRoom(r, left)
 	if r.isSpent() {

@@ -23,6 +23,9 @@ type histograms struct {
 	reservations map[uint64]*reservation
 	// surveyed has the unsettled shapes that the present request has shown parts of.
 	surveyed []*shape
+	// undecided and compared have the families whose parts are compared once that request has been seen.
+	undecided map[uint64]partSet
+	compared  []*reservation
 	// request numbers the present one.
 	request uint32
 	// lastBucket is the term of le="+Inf".
@@ -54,6 +57,8 @@ type family struct {
 	// opens is true for the first part of a new family, which needs room for size parts.
 	opens bool
 	size  int
+	// isWhole is true if size is that of its own parts, and not that of its shape.
+	isWhole bool
 	// isFull is true if a budget has no room even for one.
 	isFull bool
 	shape  *shape
@@ -121,14 +126,16 @@ type reservation struct {
 	shape   *shape
 	target  *target // or nil
 	scrapes scrapes
+	// sum is that of the terms of its parts.
+	sum uint64
 	// These are small since a first scrape makes a reservation for every family at once.
-	parts, left int16
-	borrowed    bool
-	noted       bool
-	tick        uint32
+	parts, left     int16
+	borrowed        bool
+	noted, compared bool
+	tick            uint32
 }
 
-const reservationBytes = 144
+const reservationBytes = 160
 
 // isSpent reports whether all parts have come. Until that is sure, their count is kept.
 func (r *reservation) isSpent() bool {
@@ -148,14 +155,18 @@ func (h *histograms) admit(f *family, g *group, t *target, borrowed bool) (wants
 	// A family that seemed complete may turn out to have more parts.
 	isFirst := f.opens || f.promised && r == nil
 	if isFirst {
-		r = h.reserve(key, f.shape, g, t, f.timestamp, f.size)
+		s := f.shape
+		if f.isWhole {
+			s = nil
+		}
+		r = h.reserve(key, s, g, t, f.timestamp, f.size)
 		r.borrowed = borrowed
 	}
 	if r == nil {
 		return false
 	}
 	if f.opens || f.promised {
-		r.parts, r.scrapes.seen = min(r.parts+1, maxParts), r.scrapes.seen|f.traits
+		r.parts, r.sum, r.scrapes.seen = min(r.parts+1, maxParts), r.sum+f.part, r.scrapes.seen|f.traits
 		h.journal.noteReservation(r)
 		h.setRoom(r, max(0, int(r.left)-1))
 	}
@@ -167,6 +178,9 @@ func (h *histograms) admit(f *family, g *group, t *target, borrowed bool) (wants
 	if r.isSpent() || hasEnded && (r.shape == nil || uint32(h.now) > r.tick+1) {
 		h.close(key)
 		return false
+	}
+	if f.opens || hasEnded {
+		h.compare(r)
 	}
 	return isFirst || !f.promised
 }
@@ -192,7 +206,7 @@ func (h *histograms) setRoom(r *reservation, left int) {
 	for _, ch := range r.group.charges {
 		if b := ch.budget; ch.is(chargeReserves) {
 			b.reserved += left - int(r.left)
-			b.guessed = b.reserved > 0 && (b.guessed || left > int(r.left) && !r.shape.isSettled() && !r.shape.isCertain())
+			b.guessed = b.reserved > 0 && (b.guessed || left > int(r.left) && r.shape != nil && !r.shape.isSettled() && !r.shape.isCertain())
 			b.changed()
 		}
 	}

@@ -11,7 +11,7 @@ const (
 	// maxParts bounds what one scrape of one family may bring in without asking.
 	maxParts = 1024
 
-	shapeBytes = 384
+	shapeBytes = 448
 	partBytes  = 40
 )
 
@@ -25,6 +25,8 @@ type shape struct {
 	once int
 	// families has the first few that were seen.
 	families []uint32
+	// layouts has the [partSet.sum] of the last few kinds of whole family that lack some of parts.
+	layouts []uint64
 
 	// guess is the size that requests have suggested, or 0. known is true once a whole scrape has been seen.
 	guess int
@@ -33,6 +35,11 @@ type shape struct {
 	scattered, surveyed bool
 	// awaited is true once a request has waited for its parts.
 	awaited bool
+	// run counts the new families in a row that have brought the part last. inOrder is true while
+	// such runs show a sender that goes bucket by bucket, and has yet to come to the end.
+	last    struct{ part, family uint64 }
+	run     int
+	inOrder bool
 	// probe is a family whose next scrape will show that the first is complete.
 	probe      uint64
 	scrapes    scrapes
@@ -144,13 +151,26 @@ func (h *histograms) learn(f *family) {
 	if h.see(s, f.part, f.traits, f.key(), f.timestamp) && h.clustered {
 		h.journal.part(s, f)
 	}
+	if !f.flowing {
+		s.noteOrder(f)
+	}
 	switch {
 	case s.known:
 	case f.key() == s.probe && s.scrapes.hasEnded(f.timestamp, h.request):
 		h.shapeIsKnown(s, !f.flowing)
-	case !s.isSettled() || !s.isCertain():
+	case !s.isSettled() || !s.isCertain() || s.inOrder:
 		h.survey(s)
 	}
+}
+
+func (s *shape) noteOrder(f *family) {
+	if f.part != s.last.part {
+		s.run = 1
+	} else if f.key() != s.last.family {
+		s.run++
+	}
+	s.last.part, s.last.family = f.part, f.key()
+	s.inOrder = f.traits == hasBucket && (s.inOrder || s.run >= manyFamilies)
 }
 
 // pauseLearning keeps a family's shape from passing for known now that parts go unseen.
