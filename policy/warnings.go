@@ -5,6 +5,11 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/prometheus/prometheus/model/labels"
+	"github.com/prometheus/prometheus/model/relabel"
+
+	"github.com/cardguard/cardguard/series"
 )
 
 // Warning is an entry that loads, but has no effect.
@@ -68,12 +73,18 @@ func (l *linter) rules(rules []*Rule, clusterLabel string) {
 				continue
 			}
 			nearest := rewrites[len(rewrites)-l.spend(len(rewrites)):]
-			if cause := cmp.Or(rule.emptyScope(), rule.shadowedBy(nearest, clusterLabel)); cause != "" {
-				l.warn(rule.at, "the rule %q can never apply: %s", rule.Name, cause)
+			ofRule := cmp.Or(rule.emptyScope(), rule.shadowedBy(nearest, clusterLabel))
+			if ofRule != "" {
+				l.warn(rule.at, "the rule %q can never apply: %s", rule.Name, ofRule)
 			}
 			for i := range rule.overrides {
-				if cause := rule.overrides[i].unreachable(rule, rule.overrides[:l.spend(i)]); cause != "" {
-					l.warn(rule.overrides[i].at, "this override of %q can never apply: %s", rule.Name, cause)
+				o := &rule.overrides[i]
+				cause := o.unreachable(rule, rule.overrides[:l.spend(i)])
+				if cause == "" && ofRule == "" {
+					cause = rule.narrowedTo(o).shadowedBy(rewrites[len(rewrites)-l.spend(len(rewrites)):], clusterLabel)
+				}
+				if cause != "" {
+					l.warn(o.at, "this override of %q can never apply: %s", rule.Name, cause)
 				}
 			}
 			if rule.Kind == Rewrite && !rule.DryRun {
@@ -116,7 +127,7 @@ func (r *Rule) shadowedBy(rewrites []*Rule, clusterLabel string) (cause string) 
 			slices.ContainsFunc(s.except, func(except selector) bool { return !except.excludes(&held) }) {
 			continue
 		}
-		if earlier.drop {
+		if earlier.drop || slices.ContainsFunc(earlier.steps, func(s *step) bool { return s.dropsAll(&held) }) {
 			return fmt.Sprintf("%q at %s drops all its series first", earlier.Name, earlier.at)
 		}
 		if i := slices.IndexFunc(selected, removes); i >= 0 {
@@ -127,6 +138,32 @@ func (r *Rule) shadowedBy(rewrites []*Rule, clusterLabel string) (cause string) 
 		}
 	}
 	return ""
+}
+
+// dropsAll reports whether the step surely drops every series that comes to it and fits a selector.
+func (s *step) dropsAll(of *selector) bool {
+	if len(s.SourceLabels) != 1 || s.Action != relabel.Drop && s.Action != relabel.Keep {
+		return false
+	}
+	m, err := labels.NewMatcher(labels.MatchRegexp, string(s.SourceLabels[0]), s.Regex.String())
+	if err != nil {
+		return false
+	}
+	matched := selector{labels: []*labels.Matcher{m}}
+	if m.Name == series.NameLabel {
+		matched = selector{names: []nameMatcher{{Matcher: m}}}
+	}
+	if s.Action == relabel.Keep {
+		return matched.excludes(of)
+	}
+	return matched.includes(of)
+}
+
+// narrowedTo returns a limit for the series of one of its overrides, as far as their labels tell.
+func (r *Rule) narrowedTo(o *override) *Rule {
+	narrow := *r
+	narrow.scope.match.labels = slices.Concat(r.scope.match.labels, o.match.labels)
+	return &narrow
 }
 
 func (o *override) unreachable(rule *Rule, before []override) (cause string) {

@@ -34,6 +34,13 @@ func TestEntriesThatCanNeverApplyAreNamed(t *testing.T) {
 		limit("", team+", expires: 2020-01-01", team07):            "3: warning: this override of \"a\" expired",
 		limit("match: rpc_count,", "match: rpc"):                   "",
 
+		limit("", team07) + "\nrewrites: [{name: w, drop_labels: [ns]}]":           `3: warning: this override of "a" can never apply: "w" at rules.yaml:4 removes the label "ns"`,
+		limit("", team07) + "\nrewrites: [{name: w, match: m, drop_labels: [ns]}]": "",
+
+		`rewrites: [{name: a, relabel_configs: [{source_labels: [__name__], regex: go_.*, action: drop}]}, {name: b, match: go_x, drop_labels: [x]}]`: "drops all its series",
+		`rewrites: [{name: a, relabel_configs: [{source_labels: [x], regex: "1", action: keep}]}, {name: b, match: '{x="2"}', drop: true}]`:           "drops all its series",
+		`rewrites: [{name: a, relabel_configs: [{source_labels: [x], regex: "1", action: drop}]}, {name: b, match: '{x="2"}', drop: true}]`:           "",
+
 		`rewrites: [{name: a, match: '{x="1",x="2"}', drop: true}]`:              "no series fits",
 		`rewrites: [{name: a, match: 'm{x="1"}', except: [m], drop: true}]`:      "its except covers",
 		`limits: [{name: a, match: 'up{job="x"}', max_series: 1}]`:               "don't apply to up",
@@ -77,7 +84,8 @@ func TestNoWarningIsFalse(t *testing.T) {
 		text := "rewrites:\n"
 		for i := range 3 {
 			text += fmt.Sprintf("- {name: r%d, %s %s}\n", i, scope(), pick("drop: true", "drop_labels: [x]", "keep_labels: [x]",
-				"relabel_configs: [{source_labels: [y], target_label: x}]", "relabel_configs: [{target_label: __name__, replacement: n}]"))
+				"relabel_configs: [{source_labels: [y], target_label: x}]", "relabel_configs: [{target_label: __name__, replacement: n}]",
+				"relabel_configs: [{source_labels: ["+pick("x", "__name__")+"], regex: "+pick("a.*", "m", "b|n")+", action: "+pick("drop", "keep")+"}]"))
 		}
 		text += fmt.Sprintf("limits:\n- {name: v, %s labels: [x], max_values: 5}\n- {name: s, %s by: [x, y, __name__], max_series: 6, overrides: [\n"+
 			"  {match: %s, max_series: 8},\n  {match: %s, max_series: 9}]}", scope(), scope(), selector(), selector())
