@@ -1,7 +1,6 @@
 package admission
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/cardguard/cardguard/internal/idtable"
@@ -38,10 +37,9 @@ func (d *decider) leaveFormer(o *offer) {
 	}
 	change := Change{Entry: o.entry, FormerID: f.id, WasMerged: !f.alone}
 	if f.source.exists() {
-		change.Former = f.source.Edit
+		change.Former, change.source = f.source.Edit, f.source.Decision
 	}
-	isKnown := change.Former == nil || !slices.ContainsFunc(change.Former.Set, func(l series.Label) bool { return l.Value == "" })
-	if isKnown && (!f.output.exists() || !f.output.hasEnded()) {
+	if isKnown(change.Former) && (!f.output.exists() || !f.output.hasEnded()) {
 		d.batch.Changes = append(d.batch.Changes, change)
 	}
 	if f.alone || (forwarded || o.dropsAllSources()) && d.mayTakeOver(o) {
@@ -65,10 +63,11 @@ func (d *decider) admit(o *offer, mark idtable.Entry) Class {
 	g := output.group
 
 	borrowed := o.borrows()
-	if !o.held.exists() && !o.keepsPlace {
-		d.noteRollout(o)
+	if o.target != nil {
+		d.noteRollout(o, old.group, g)
 	}
-	if o.isPart() && d.admitPart(o, g, borrowed) || g.ending != nil {
+	awaitsCount := output.budget != nil && slices.ContainsFunc(o.demands, func(d demand) bool { return d.uncounted > 0 })
+	if o.isPart() && d.admitPart(o, g, borrowed) || g.ending != nil || awaitsCount {
 		mark = idtable.Unsettled
 	}
 	d.assign(&x.outputs, o.output, slot, mark, borrowed && !f.opens)
@@ -76,8 +75,8 @@ func (d *decider) admit(o *offer, mark idtable.Entry) Class {
 		x.forgetRefusal(o.id, o.output)
 	}
 	g.notePeaks()
-	if !o.former.exists() {
-		x.claimInherited(o.labels)
+	if len(x.formerHashers) > 0 && !o.former.exists() {
+		d.claimInherited(o)
 	}
 	// The other guards must know at once which places a rollout frees, and which series to merge.
 	if old.exists() && (old.Action != output.Action || old.group.ending != g.ending) {
@@ -99,16 +98,22 @@ func (d *decider) classOfOutput(o *offer, old Class) uint32 {
 	return slot
 }
 
-// noteRollout gives a new series the places that it borrows, and counts those of a new target.
-func (d *decider) noteRollout(o *offer) {
+// noteRollout gives a series that moves between two groups the places that it borrows, and counts those of a new target.
+func (d *decider) noteRollout(o *offer, from, to *group) {
+	isNew := !o.held.exists() && !o.keepsPlace
+	if to.isOver() && isNew {
+		o.target.over++
+	} else if from.isOver() && !to.isOver() {
+		o.target.over = max(0, o.target.over-1)
+	}
 	for i := range o.demands {
 		limit, b := &o.demands[i], o.demands[i].budget
-		if limit.borrows > 0 {
-			o.borrower.target = cmp.Or(o.target, o.borrower.target) // it is remembered by now
+		if limit.borrows > 0 && (isNew || limit.Rule.DryRun) {
+			o.borrower.target = o.target // it is remembered by now
 			d.targets.borrow(o.borrower, limit)
 		}
 		switch {
-		case b == nil || o.target == nil || limit.Rule.Rollouts == 0 || limit.countsValues() && b.values[limit.value].series > 0:
+		case !isNew || b == nil || limit.Rule.Rollouts == 0 || limit.countsValues() && b.values[limit.value].series > 0:
 		case b.series == 0:
 			b.firstAt = o.target.born
 		case o.target.born > b.firstAt && (o.target.isStarting(d.timestampOf(o)) || limit.borrows > 0 || o.family.promised && b.lent > 0):
@@ -210,6 +215,11 @@ func (d *decider) decideOutput(o *offer, old Class, g *group) *Decision {
 			d.env.stamp(&h.mixed, uint64(o.family.id), 1)
 		}
 	}
+	if len(o.dryRuns.Over) > 0 {
+		if out.budget = d.budgets.refusingIn(g); out.budget != nil {
+			out.version = out.budget.version
+		}
+	}
 	if dry := &o.dryRuns; len(dry.Over)+len(o.plan.DryRuns) > 0 {
 		dry.ID, dry.Plan, dry.Others, dry.Effects, dry.Uncounted = o.output, &o.plan, &d.index.outputs.Expiring, out.effects, false
 		d.stats.TryDryRuns(dry)
@@ -240,6 +250,9 @@ func (d *decider) admitPart(o *offer, g *group, borrowed bool) (wantsNext bool) 
 	}
 	if f.opens {
 		d.batch.undo = append(d.batch.undo, undo{table: &h.families, id: series.ID(f.key())})
+	}
+	if o.target != nil && !o.target.kept {
+		return h.admit(f, g, nil, borrowed)
 	}
 	return h.admit(f, g, o.target, borrowed)
 }
@@ -278,7 +291,7 @@ func (d *decider) admitSource(o *offer, output Class, mark idtable.Entry) Class 
 
 	stays := f.source.exists() && f.id == o.output
 	source.Shared = output.Shared || stays && f.source.Shared || !stays && output.sources == severalSources
-	source.effects = append(source.effects, output.effects...)
+	source.effects, source.budget, source.version = append(source.effects, output.effects...), output.budget, output.version
 	d.groups.noteAltered(output.group)
 	// Only the source of an output that has no other must be remembered: it would be taken for a second.
 	if !stays && output.sources == severalSources && !d.env.Series.HasSpareRoom(idtable.BytesPerEntry) {

@@ -80,6 +80,9 @@ type Change struct {
 	FormerID series.ID
 	// WasMerged is true if other series had those labels too, and may still have.
 	WasMerged bool
+
+	// source is the decision that Former comes from.
+	source *Decision
 }
 
 // undo is a change that Withdraw can take back.
@@ -288,6 +291,7 @@ func (c *Controller) Retry(b *Batch) {
 				c.index.keepUnsent(b.Entries[change.Entry].ID, change)
 			}
 		})
+		c.records.flush()
 	}
 }
 

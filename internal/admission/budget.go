@@ -1,9 +1,6 @@
 package admission
 
 import (
-	"math"
-	"sync/atomic"
-
 	"github.com/cardguard/cardguard/internal/rulestats"
 	"github.com/cardguard/cardguard/policy"
 )
@@ -43,6 +40,8 @@ type budget struct {
 	// version rises at the first change after a refusal, and so ends the cached ones.
 	version  uint32
 	refusing bool
+	// alsoEnds, unless nil, has refusals that end with these.
+	alsoEnds *budget
 	barriers barriers
 	refused  *rulestats.Dropped
 }
@@ -129,7 +128,9 @@ func (b *budget) count(ch charge, e *ending, change int) {
 	} else {
 		b.countValue(ch, e, int32(change))
 	}
-	b.changed()
+	if !ch.is(chargeOver) {
+		b.changed()
+	}
 }
 
 func (b *budget) countPlaces(over bool, lender *ending, change int) {
@@ -169,10 +170,30 @@ func (b *budget) countValue(ch charge, e *ending, change int32) {
 
 // changed ends the cached refusals: there may be room, or an output or value for them to join.
 func (b *budget) changed() {
-	if b.refusing {
-		b.refusing = false
-		b.version++
+	// What a dry run would refuse has an entry and is costly to judge again, so that waits for room.
+	if !b.refusing || b.limit != nil && b.limit.DryRun && b.used()-b.over >= b.max {
+		return
 	}
+	b.refusing = false
+	if b.version++; b.alsoEnds != nil {
+		b.alsoEnds.changed()
+	}
+}
+
+// refusingIn returns the budget whose version ends what dry runs would refuse of a group, or nil.
+func (s *budgets) refusingIn(g *group) (refusing *budget) {
+	for _, ch := range g.charges {
+		if !ch.is(chargeOver) {
+			continue
+		}
+		if ch.budget.refusing = true; refusing == nil {
+			refusing = ch.budget
+		} else {
+			refusing.alsoEnds, ch.budget.alsoEnds, refusing = s.several, s.several, s.several
+			s.several.refusing = true
+		}
+	}
+	return refusing
 }
 
 // demand is the place that a plan asks for in one budget.
@@ -181,7 +202,7 @@ type demand struct {
 	definition, key, value uint64
 	// budget is nil until it admits or refuses something.
 	budget *budget
-	// uncounted is how many flowing series may belong to it, of those that a new limit has yet to see.
+	// uncounted is how many flowing series may belong to it, of those that have yet to come by after a new limit or a join.
 	uncounted int
 	// borrows is how many of the places are to come from ended targets.
 	borrows int
@@ -219,7 +240,7 @@ func (d *demand) findRoom(n int, t *borrower) bool {
 		return need <= d.Max
 	}
 	// A target that has outgrown the ended ones uses up the free room first.
-	if t != nil && !t.returns && b.taken(d.Rule)+need <= d.Max && t.holds >= b.largestEnded() {
+	if t != nil && !t.returns && b.taken(d.Rule)+need <= d.Max && t.sizeFor(d) >= b.largestEnded() {
 		return true
 	}
 	// A budget above its maximum passes nothing on, so that a rollout brings it down.
@@ -235,10 +256,15 @@ type budgets struct {
 	byKey map[uint64]*budget
 	// countingUntil has, for the definition of each new limit, the time by which every flowing series has come by.
 	countingUntil map[uint64]float64
+	// inherited has, by budget, the places of series that have yet to come by after a join. They count until inheritedUntil.
+	inherited      map[uint64]int
+	inheritedUntil float64
+	// several stands for all budgets, to a series for which more than one dry run has no room.
+	several *budget
 }
 
 func newBudgets(e *env) budgets {
-	return budgets{env: e, byKey: map[uint64]*budget{}, countingUntil: map[uint64]float64{}}
+	return budgets{env: e, byKey: map[uint64]*budget{}, countingUntil: map[uint64]float64{}, inherited: map[uint64]int{}, several: &budget{key: 1}}
 }
 
 func budgetBytes(by []string) int { return 288 + textBytes(by) }
@@ -252,6 +278,9 @@ func (s *budgets) demands(dst []demand, plan *policy.Plan, stats *rulestats.Stat
 		d.budget = s.byKey[d.key]
 		if len(s.countingUntil) > 0 {
 			d.uncounted = s.uncounted(&d)
+		}
+		if s.now < s.inheritedUntil {
+			d.uncounted += s.inherited[d.key] + s.inherited[^d.definition]
 		}
 		dst = append(dst, d)
 	}
@@ -329,56 +358,14 @@ func (s *budgets) collect() {
 			}
 		}
 	}
+	if s.now >= s.inheritedUntil && len(s.inherited) > 0 {
+		s.inherited = map[uint64]int{}
+	}
 	for definition, until := range s.countingUntil {
 		if s.now >= until {
 			delete(s.countingUntil, definition)
 		}
 	}
-}
-
-// barriers are the newest scrapes of which a histogram's part was refused. Room
-// that frees up goes only to later scrapes, or it would split a histogram.
-type barriers struct {
-	// established was raised by series that could not take over the places of
-	// ended targets, and doesn't hold up those that can.
-	all, established barrier
-}
-
-const establishedOffset = 1
-
-type barrier struct {
-	key       uint64
-	timestamp atomic.Int64
-	lastSlice int64
-}
-
-func (b *barriers) init(key uint64) {
-	b.all.key, b.established.key = key, key+establishedOffset
-	b.all.timestamp.Store(math.MinInt64)
-	b.established.timestamp.Store(math.MinInt64)
-}
-
-func (b *barriers) bar(timestamp int64, borrows bool) bool {
-	return timestamp <= b.all.timestamp.Load() || !borrows && timestamp <= b.established.timestamp.Load()
-}
-
-// lowerIfIdle runs once a slice, so that a timestamp far in the future bars nothing for long.
-func (b *barriers) lowerIfIdle() (idle bool) {
-	for _, b := range [...]*barrier{&b.all, &b.established} {
-		b.timestamp.CompareAndSwap(b.lastSlice, math.MinInt64)
-		b.lastSlice = b.timestamp.Load()
-	}
-	return max(b.all.lastSlice, b.established.lastSlice) == math.MinInt64
-}
-
-// raise needs only the read lock.
-func (b *barrier) raise(timestamp int64) (raised bool) {
-	for old := b.timestamp.Load(); timestamp > old; old = b.timestamp.Load() {
-		if b.timestamp.CompareAndSwap(old, timestamp) {
-			return true
-		}
-	}
-	return false
 }
 
 // refusals returns the budget's count of them, or nil if there is no memory for one.

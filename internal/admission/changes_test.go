@@ -239,3 +239,68 @@ func TestAStaleMarkerThatNeedsAPlaceWaitsForTheCluster(t *testing.T) {
 		t.Errorf("done is %v, though the class is %+v", done, b.Classes[0])
 	}
 }
+
+func TestAnExplosionThatComesFirstAfterAJoinGetsOnlyTheFreeRoom(t *testing.T) {
+	for limit, folded := range map[string]int{
+		"by: [namespace], max_series": 0, "labels: [user], max_values": 0, "labels: [user], overflow: fold, max_values": 1,
+	} {
+		t.Run(limit, func(t *testing.T) {
+			rules := fmt.Sprintf("limits: [{name: cap, %s: 110}]", limit)
+			eachChange(t, rules, func(r *rig, change func(string)) {
+				r.scrape(users(1, 100))
+				r.join()
+				change(rules)
+				for range 2 {
+					r.wantCount(r.scrape(users(201, 300), users(1, 50), users(301, 400), users(51, 100)), 110+folded)
+				}
+			})
+		})
+	}
+}
+
+func TestAJoinKeepsRoomOnlyForAsLongAsASeriesMayTakeToCome(t *testing.T) {
+	eachRig(t, limitOf(10), func(r *rig) {
+		r.scrape(users(1, 10))
+		r.join()
+		r.want(r.scrape(users(11, 20), users(1, 5)), users(1, 5))
+		r.wait(window.TicksPerSlice)
+		r.want(r.scrape(users(11, 20), users(1, 5)), users(1, 5), users(11, 15))
+	})
+}
+
+func TestAChangeThatFailedIsListedAfterARestartAndAtAnotherGuard(t *testing.T) {
+	for before, env := range map[string]string{"": "", setEnv("a"): "a"} {
+		eachChange(t, before, func(r *rig, change func(string)) {
+			r.scrape(users(1, 3))
+			r.reload(setEnv("b"))
+			b := r.lookUp(r.guards[0], users(1, 3))
+			r.guards[0].Decide(b)
+			r.guards[0].Retry(b)
+			change(setEnv("b"))
+			if r.offer(users(1, 3)); len(r.changes) != 3 || (env == "") != (r.changes[0].Former == nil) || env != "" && r.changes[0].Former.Set.Get("env") != env {
+				r.Fatalf("the changes are %+v", r.changes)
+			}
+			change(setEnv("b"))
+			if r.scrape(users(1, 3)); len(r.changes) != 0 {
+				r.Errorf("they are listed again: %+v", r.changes)
+			}
+		})
+	}
+}
+
+func TestAChangeThatFailedSavesNoValueThatARewriteRemoves(t *testing.T) {
+	r := newRig(t, 1, `rewrites: [{name: w, relabel_configs: [{source_labels: [user], target_label: customer}]}]`)
+	secret := []string{`requests{user="secret"}`}
+	r.scrape(secret)
+	r.reload(dropUser)
+	g := r.guards[0]
+	g.ForgetValues()
+	g.disk = nil
+	b := r.lookUp(g, secret)
+	g.Decide(b)
+	g.Retry(b)
+	journal := slices.Concat(g.disk...)
+	if r.restart(); len(b.Changes) != 1 || strings.Contains(string(slices.Concat(journal, slices.Concat(r.guards[0].disk...))), "secret") {
+		t.Errorf("the value is saved, after the changes %+v", b.Changes)
+	}
+}

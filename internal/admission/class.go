@@ -57,7 +57,7 @@ type Decision struct {
 	// counts is that of Rule.
 	counts *rulestats.Rule
 
-	// A refusal holds while its budget has this version. Each sample of a part raises barrier.
+	// A refusal, also that of a dry run, holds while its budget has this version. Each sample of a part raises barrier.
 	budget  *budget
 	version uint32
 	shape   *shape

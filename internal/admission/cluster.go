@@ -50,37 +50,6 @@ func (c *Controller) ReviewRefusals(b *Batch) {
 // those were all. If not, call Decide for the rest.
 func (c *Controller) DecideWithoutAdmitting(b *Batch) (done bool) { return c.decide(b, false) }
 
-// Inherit lets the series flow that flowed in old, a controller with another seed that
-// is no longer used. Ids mean nothing under another seed, so for a window each new
-// series is looked up under the old one too. Call it after Loaded.
-func (c *Controller) Inherit(old *Controller) {
-	x := &c.index
-	c.change(func() {
-		for _, h := range append(old.index.formerHashers, old.env.Hasher) {
-			x.addFormerHasher(h)
-			c.env.journal.op(opFormerSeed, h.Seed())
-		}
-		c.rules.epoch++
-	})
-	for shard := range idtable.Shards {
-		c.change(func() {
-			for _, t := range [...]*table{&old.index.outputs, &old.index.sources} {
-				for id, e := range t.IDs.Shard(shard) {
-					class := old.index.classes.of(idtable.Entry(e))
-					wasOffered := class.Action == Forward || class.Shared || !class.isOutput // under this id
-					if wasOffered && !class.Folded && !class.hasEnded() {
-						c.env.stamp(&x.inherited, id, 1)
-					}
-				}
-			}
-			for id := range old.index.inherited.IDs.Shard(shard) {
-				c.env.stamp(&x.inherited, id, 1)
-			}
-		})
-		c.records.flush()
-	}
-}
-
 // applyEntry takes in that another guard forwarded a series in a slice.
 func (l *loader) applyEntry(t *table, id uint64, old idtable.Entry, stored *storedClass, slice uint64) {
 	c, x := l.c, &l.c.index

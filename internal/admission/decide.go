@@ -189,10 +189,11 @@ func (d *decider) noteTarget(o *offer) (wantsNext bool) {
 	if o.target == nil || o.outcome != admitted && !o.isUp {
 		return false
 	}
-	if o.target = d.targets.keep(o.target); o.target == nil {
+	t := d.targets.keep(o.target)
+	if t == nil {
 		return false
 	}
-	t := o.target
+	o.target = t
 	if !o.held.exists() && !o.former.exists() && len(o.demands) > 0 && t.born != longAgo && d.env.slice < t.bornIn+idtable.Lifetime {
 		t.size++
 		d.env.journal.noteTarget(t)

@@ -41,8 +41,13 @@ const (
 	opCounted
 	// opRenew has a table and an id, whose entry gets a new stamp. It is only for the disk.
 	opRenew
-	// opUp follows opTarget, and has the address and the replicas from which its `up` comes.
+	// opUp follows opTarget, and has the address and the replicas from which its `up` comes, and what dry runs would refuse of it.
 	opUp
+	// opInherited has a budget, the places that it keeps for inherited series, and until when.
+	opInherited
+	// opUnsent has a series and its [Change], which the storage has yet to hear of. opSent has only the series.
+	opUnsent
+	opSent
 )
 
 // Flags of a stored class. Its count of sources comes after them.
@@ -166,17 +171,21 @@ func (e *encoder) defineClass(slot uint32, c Class) {
 	e.numbers(uint64(slot), uint64(c.group.id), uint64(c.sources)<<classSourcesShift|
 		bit(c.Action == Merge, classMerges)|bit(c.Shared, classShared)|bit(c.Folded, classFolded)|bit(!c.isOutput, classIsSource)|bit(c.copies, classCopies))
 	if !c.isOutput {
-		e.texts(c.Edit.Remove)
-		e.Number(uint64(len(c.Edit.Set)))
-		for _, l := range c.Edit.Set {
-			e.Text(l.Name)
-			if !c.copies || c.epoch >= e.valuesSince || l.Name == series.NameLabel || l.Value == policy.Overflow {
-				e.Text(l.Value)
-			} else {
-				e.Text("")
-			}
-			e.Word(e.hasher.TermOf(&l))
+		e.edit(c.Decision)
+	}
+}
+
+func (e *encoder) edit(d *Decision) {
+	e.texts(d.Edit.Remove)
+	e.Number(uint64(len(d.Edit.Set)))
+	for _, l := range d.Edit.Set {
+		e.Text(l.Name)
+		if !d.copies || d.epoch >= e.valuesSince || l.Name == series.NameLabel || l.Value == policy.Overflow {
+			e.Text(l.Value)
+		} else {
+			e.Text("")
 		}
+		e.Word(e.hasher.TermOf(&l))
 	}
 }
 

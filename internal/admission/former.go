@@ -108,7 +108,7 @@ func (j *judge) wasFlowing(o *offer) bool {
 	case o.lost.exists(), f.output.exists() && o.hasLostPlace(f.output):
 		return false
 	case !f.exists():
-		return j.index.inheritedID(o.labels) != 0
+		return j.wasInherited(o)
 	case f.id == o.output:
 		return true // a source that left it has taken the place along
 	case f.folded():

@@ -68,6 +68,11 @@ func (g *group) countForwarded(change int) {
 	}
 }
 
+// isOver reports whether a dry run would refuse the series. g may be nil.
+func (g *group) isOver() bool {
+	return g != nil && slices.ContainsFunc(g.charges, func(ch charge) bool { return ch.is(chargeOver) })
+}
+
 // hasEnded reports whether the target of the series has.
 func (g *group) hasEnded() bool { return g.ending != nil && g.ending.open }
 

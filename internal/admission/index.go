@@ -1,8 +1,6 @@
 package admission
 
 import (
-	"slices"
-
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/series"
 )
@@ -65,13 +63,6 @@ type index struct {
 	unsent map[series.ID]unsentChange
 }
 
-type unsentChange struct {
-	Change
-	slice uint64
-}
-
-const unsentBytes = 80
-
 func newIndex(e *env) index {
 	x := index{
 		env: e, classes: newClasses(e), outputs: e.newTable(outputsTable), sources: e.newTable(sourcesTable), refusals: e.newCache(0),
@@ -124,57 +115,6 @@ func (x *index) forgetRefusal(id, output series.ID) {
 	if c := x.classes.of(x.remove(&x.refusals, id)); c.exists() {
 		c.effects[0].CountAdmitted(output)
 	}
-}
-
-// inheritedID returns the old id of a series that was flowing before a guard joined the cluster, or 0.
-func (x *index) inheritedID(ls series.Labels) uint64 {
-	for _, h := range x.formerHashers {
-		var id uint64
-		for _, l := range ls {
-			id += h.Term(l.Name, l.Value)
-		}
-		if x.inherited.Get(id) != 0 {
-			return id
-		}
-	}
-	return 0
-}
-
-// claimInherited ends a series' inheritance, once it has an entry of its own.
-func (x *index) claimInherited(ls series.Labels) {
-	for id := x.inheritedID(ls); id != 0; id = x.inheritedID(ls) {
-		x.inherited.Delete(id)
-		x.journal.delete(inheritedTable, id)
-	}
-}
-
-func (x *index) addFormerHasher(h series.Hasher) {
-	const most = 16 // each costs every new series a look-up
-	if !slices.Contains(x.formerHashers, h) && len(x.formerHashers) < most {
-		x.formerHashers = append(x.formerHashers, h)
-	}
-}
-
-// keepUnsent makes the next sample of a series report its change again.
-func (x *index) keepUnsent(id series.ID, change Change) {
-	if _, has := x.unsent[id]; !has {
-		x.Series.Force(unsentBytes)
-	}
-	x.unsent[id] = unsentChange{change, x.slice}
-	for _, t := range [...]*table{&x.sources, &x.outputs, &x.refusals} {
-		if e := t.Get(uint64(id)); e != 0 {
-			t.Put(uint64(id), e|idtable.Unsettled)
-		}
-	}
-}
-
-func (x *index) takeUnsent(id series.ID) (Change, bool) {
-	u, has := x.unsent[id]
-	if has {
-		delete(x.unsent, id)
-		x.Series.Give(unsentBytes)
-	}
-	return u.Change, has
 }
 
 func (x *index) expire(shard int) {

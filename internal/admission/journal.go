@@ -118,6 +118,10 @@ func (c *Controller) Save(standAlone bool, emit func(record []byte)) {
 		for _, hasher := range x.formerHashers {
 			s.op(opFormerSeed, hasher.Seed())
 		}
+		for key, places := range c.budgets.inherited {
+			s.inherited(key, places, c.budgets.inheritedUntil)
+			cut()
+		}
 		for _, e := range c.targets.endings {
 			if e.open {
 				s.ending(e)
@@ -145,6 +149,10 @@ func (c *Controller) Save(standAlone bool, emit func(record []byte)) {
 				s.reservation(r)
 				cut()
 			}
+		}
+		for id, u := range x.unsent {
+			s.unsent(id, u.Change)
+			cut()
 		}
 	})
 	s.piece(func(cut func()) {

@@ -160,8 +160,9 @@ func (j *judge) findBorrower(o *offer) {
 	o.borrower = nil
 	for i := range o.demands {
 		if b := o.demands[i].budget; b != nil && b.ended > 0 && o.target != nil {
+			t := o.target
 			o.borrower = &borrower{
-				target: o.target, holds: o.target.size + o.target.reserved, asksAt: j.timestampOf(o), slice: j.env.slice, returns: o.lost.exists(),
+				target: t, holds: t.size + t.reserved, wouldHold: t.size - t.over, asksAt: j.timestampOf(o), slice: j.env.slice, returns: o.lost.exists(),
 			}
 			return
 		}

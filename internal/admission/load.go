@@ -123,6 +123,12 @@ func (l *loader) operation(op byte) {
 		l.target()
 	case opUp:
 		l.up()
+	case opInherited:
+		l.inherited()
+	case opUnsent:
+		l.unsent()
+	case opSent:
+		l.c.index.takeUnsent(series.ID(l.Word()))
 	case opEnding:
 		l.ending()
 	case opLoan:
@@ -211,12 +217,17 @@ func (l *loader) defineGroup() {
 func (l *loader) defineClass() {
 	slot, c := l.Number(), &storedClass{group: defined(l, l.groups, l.Number()), flags: l.Number()}
 	if c.flags&classIsSource != 0 {
-		c.edit = &series.Edit{Remove: l.texts()}
-		for range l.Count(2) {
-			c.edit.Set = append(c.edit.Set, series.Label{Name: l.Text(), Value: l.Text(), Term: l.Word()})
-		}
+		c.edit = l.edit()
 	}
 	l.classes[slot] = c
+}
+
+func (l *loader) edit() *series.Edit {
+	edit := &series.Edit{Remove: l.texts()}
+	for range l.Count(2) {
+		edit.Set = append(edit.Set, series.Label{Name: l.Text(), Value: l.Text(), Term: l.Word()})
+	}
+	return edit
 }
 
 // groupFor returns this controller's group for a stored one. Another guard may have other

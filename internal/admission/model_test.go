@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/cardguard/cardguard/internal/idtable"
+	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/policy"
 )
 
@@ -48,6 +49,9 @@ type model struct {
 	outputs   map[unit]*modelOutput
 	sources   map[unit]modelSource
 	inherited map[unit]int
+	// These places, by namespace and for users, are kept for inherited series.
+	kept      map[int]int
+	keptUsers int
 	pods      map[int]*modelPod
 	ended     []*modelPod
 }
@@ -114,14 +118,19 @@ func (m *model) count(where func(unit, *modelOutput) bool) (n int) {
 	return n
 }
 
-func (m *model) hasRoomForUser(user string) bool {
+func (m *model) users() map[string]bool {
 	users := map[string]bool{}
 	for u := range m.outputs {
 		if u.metric == "folding" && u.user != policy.Overflow {
 			users[u.user] = true
 		}
 	}
-	return users[user] || len(users) < m.maxUsers
+	return users
+}
+
+func (m *model) hasRoomForUser(user string) bool {
+	users := m.users()
+	return users[user] || len(users)+m.keptUsers < m.maxUsers
 }
 
 // takeRoom finds places for a new output, first among those of ended pods.
@@ -139,6 +148,7 @@ func (m *model) takeRoom(u unit) bool {
 		})
 	}
 	left, largest := need, 0
+	taken += m.kept[u.namespace]
 	for _, old := range m.ended {
 		largest = max(largest, placesOf(old))
 	}
@@ -167,11 +177,17 @@ func (m *model) takeRoom(u unit) bool {
 	return true
 }
 
+func (m *model) isInherited(in, out unit) bool {
+	_, itself := m.inherited[in]
+	_, folded := m.inherited[out]
+	return itself || folded && out.user == policy.Overflow
+}
+
 // judge returns the output of a series that the rewrites keep, and whether it has room.
 func (m *model) judge(in, out unit, mustFold bool) (_ unit, ok bool) {
 	source, flowed := m.sources[in]
 	former, wasFolded := m.outputs[source.output], source.output.user == policy.Overflow
-	_, inherited := m.inherited[in]
+	inherited := m.isInherited(in, out)
 	if m.outputs[out] != nil || flowed && source.output == out || former != nil && !former.merged && !wasFolded || !flowed && inherited {
 		return out, true
 	}
@@ -204,8 +220,16 @@ func (m *model) offer(in unit) []string {
 	if delete(m.sources, in); !ok {
 		return nil
 	}
-	delete(m.inherited, in)
 	old := m.outputs[out]
+	if old == nil && !flowed && m.isInherited(in, out) {
+		m.kept[in.namespace] = max(0, m.kept[in.namespace]-in.size())
+		if out.metric == "folding" && out.user != policy.Overflow && !m.users()[out.user] {
+			m.keptUsers = max(0, m.keptUsers-1)
+		}
+	}
+	if delete(m.inherited, in); !flowed && out.user == policy.Overflow {
+		delete(m.inherited, out)
+	}
 	if old == nil && !flowed {
 		m.pods[in.pod].size += in.size()
 	}
@@ -219,6 +243,8 @@ type timeline struct {
 	model  *model
 	random *rand.Rand
 	pods   []int
+	// keptUntil is when places are no longer kept for inherited series.
+	keptUntil float64
 }
 
 func (t *timeline) compare(u unit) (flows bool) {
@@ -274,6 +300,7 @@ func (t *timeline) changeRules() string {
 		m.maxSeries, m.maxUsers = 10+t.random.IntN(50), 1+t.random.IntN(5)
 	case 1:
 		m.limit++
+		clear(m.kept)
 	default:
 		m.rewrite = t.random.IntN(len(modelRewrites))
 	}
@@ -301,6 +328,14 @@ func (t *timeline) step() {
 				m.inherited[u] = m.slice
 			}
 		}
+		clear(m.kept)
+		m.keptUsers, t.keptUntil = len(m.users()), t.now+window.TicksPerSlice
+		for u, o := range m.outputs {
+			if !o.stale {
+				m.inherited[u] = m.slice
+				m.kept[u.namespace] += u.size()
+			}
+		}
 		m.forget()
 	case 5, 6, 7, 8:
 		i := t.random.IntN(len(t.pods))
@@ -308,7 +343,9 @@ func (t *timeline) step() {
 		t.pods[i] += len(t.pods)
 	}
 	t.wait(t.random.IntN(4))
-	t.model.advance(t.slice())
+	if t.model.advance(t.slice()); t.now >= t.keptUntil {
+		t.model.kept, t.model.keptUsers = map[int]int{}, 0
+	}
 	for _, id := range t.pods {
 		t.scrapePod(id)
 	}
@@ -317,9 +354,9 @@ func (t *timeline) step() {
 func TestAdmissionAgreesWithAnExactModel(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			m := &model{maxSeries: 30, maxUsers: 3, inherited: map[unit]int{}}
+			m := &model{maxSeries: 30, maxUsers: 3, inherited: map[unit]int{}, kept: map[int]int{}}
 			m.forget()
-			line := timeline{newRig(t, 1+2*int(seed%2), m.rules()), m, rand.New(rand.NewPCG(seed, 1)), []int{0, 1, 2, 3}}
+			line := timeline{newRig(t, 1+2*int(seed%2), m.rules()), m, rand.New(rand.NewPCG(seed, 1)), []int{0, 1, 2, 3}, 0}
 			for range 100 {
 				line.step()
 			}

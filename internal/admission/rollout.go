@@ -125,10 +125,10 @@ func (e *env) repay(b *budget, places int) {
 // borrower is the target of a series that asks for a place.
 type borrower struct {
 	*target
-	// holds is its series and reserved room, when it asks with a sample of the time asksAt.
-	holds  int
-	asksAt int64
-	slice  uint64
+	// holds is its series and reserved room when it asks, with a sample of the time asksAt. wouldHold is that in a dry run.
+	holds, wouldHold int
+	asksAt           int64
+	slice            uint64
 	// returns is true for a series that has lost its place to a new target, and is back.
 	returns bool
 }
@@ -138,6 +138,13 @@ func (t *borrower) recent(passes []uint64) []uint64 {
 		passes = passes[1:]
 	}
 	return passes
+}
+
+func (t *borrower) sizeFor(d *demand) int {
+	if d.Rule.DryRun {
+		return t.wouldHold
+	}
+	return t.holds
 }
 
 // isNewTo reports whether it began after the ended target did, and within the last window.
@@ -186,7 +193,7 @@ func (t *borrower) loans(d *demand) iter.Seq[*loan] {
 			for _, l := range d.budget.loans {
 				e := l.from
 				mayPass := l.lent < l.places && len(t.recent(e.passes)) < d.Rule.Rollouts
-				if mayPass && ownJob == (e.job == t.job) && t.holds < t.mayGrowTo(e, largest) && !yield(l) {
+				if mayPass && ownJob == (e.job == t.job) && t.sizeFor(d) < t.mayGrowTo(e, largest) && !yield(l) {
 					return
 				}
 			}

@@ -278,3 +278,43 @@ func TestAMergedSeriesKeepsItsPlaceWhileASourceFlows(t *testing.T) {
 		})
 	})
 }
+
+func TestADryRunLiftsARefusalWhenEnforcingWould(t *testing.T) {
+	for name, rules := range map[string]string{
+		"one limit":  `limits: [{name: cap, max_series: 22, dry_run: true}]`,
+		"two limits": `limits: [{name: never, by: [__name__], max_series: 1, dry_run: true}, {name: cap, max_series: 22, dry_run: true}]`,
+		"rewritten":  setEnv("a") + `limits: [{name: cap, max_series: 22, dry_run: true}]`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 1, rules)
+			r.scrape(pods(1, 2, 10))
+			for range 12 {
+				r.scrape(pods(1, 4, 10))
+			}
+			if saved := r.limit().SeriesSaved; saved != 18 {
+				t.Errorf("during the overlap it saves %d", saved)
+			}
+			r.scrape(stale(pods(1, 2, 10)))
+			r.scrape(pods(3, 4, 10), users(1, 5))
+			if saved := r.limit().SeriesSaved; saved != 5 {
+				t.Errorf("after it, it saves %d", saved)
+			}
+			r.scrape(pods(3, 4, 10), users(1, 5))
+			if misses := r.lookUp(r.guards[0], users(1, 5)).Misses; len(misses) > 0 {
+				t.Errorf("%d series are judged at every sample", len(misses))
+			}
+		})
+	}
+}
+
+func TestANewDryRunSavesNothingOnceItKnowsThatThereIsRoom(t *testing.T) {
+	r := newRig(t, 1, "")
+	r.scrape(ofJob("a", 1, 1, 100), ofJob("b", 2, 2, 5))
+	r.reload(`limits: [{name: cap, by: [job], max_series: 10, dry_run: true}]`)
+	for range 2 {
+		r.scrape(ofJob("b", 2, 2, 9), ofJob("a", 1, 1, 100))
+	}
+	if got := r.limit(); got.SeriesSaved != 0 {
+		t.Errorf("the rule is %+v", got)
+	}
+}

@@ -17,8 +17,8 @@ type target struct {
 	born, second       int64
 	bornIn, seenIn     uint64 // slices
 	hasUp, kept, noted bool
-	// size counts the series that limits have admitted, and reserved the room for the rest of its histograms.
-	size, reserved int
+	// size counts the series that limits have admitted, of which dry runs would refuse over. reserved is room for its histograms.
+	size, over, reserved int
 	// passes has the slices in which its places have passed from one target to another.
 	passes []uint64
 	ending *ending
@@ -190,7 +190,7 @@ func (s *targets) endIfUnscraped(t *target, timestamp int64) {
 	t.replicas, t.droppedAt = nil, 0
 	if e := s.endingOf(t, timestamp); e != nil && !e.open {
 		s.end(t, e, timestamp)
-		t.born, t.second, t.size, t.passes = notRunning, 0, 0, nil
+		t.born, t.second, t.size, t.over, t.passes = notRunning, 0, 0, 0, nil
 	}
 }
 

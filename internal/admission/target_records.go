@@ -6,7 +6,7 @@ func (e *encoder) target(t *target) {
 	e.numbers(t.passes...)
 	if t.address != 0 {
 		e.op(opUp, t.key, t.address, uint64(t.droppedAt))
-		e.Number(uint64(len(t.replicas)))
+		e.numbers(uint64(t.over), uint64(len(t.replicas)))
 		for _, r := range t.replicas {
 			e.Word(r.id)
 			e.Float(r.until)
@@ -70,7 +70,7 @@ func (l *loader) loan() {
 
 func (l *loader) up() {
 	s := &l.c.targets
-	t, address, droppedAt := s.byKey[l.Word()], l.Word(), int64(l.Word())
+	t, address, droppedAt, over := s.byKey[l.Word()], l.Word(), int64(l.Word()), int32(l.Number())
 	var replicas []replica
 	for range l.Count(16) {
 		replicas = append(replicas, replica{l.Word(), l.Float()})
@@ -81,7 +81,7 @@ func (l *loader) up() {
 	if t.address == 0 {
 		s.setAddress(t, address)
 	}
-	if t.replicas, t.droppedAt = replicas, droppedAt; droppedAt != 0 {
+	if t.replicas, t.droppedAt, t.over = replicas, droppedAt, int(over); droppedAt != 0 {
 		s.dropped[t] = struct{}{}
 	}
 }

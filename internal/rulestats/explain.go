@@ -79,7 +79,7 @@ func (r *Refusal) explain() string {
 	reason := fmt.Sprintf("The limit %q refuses it: its budget%s holds %d of %d %s", b.Rule.Name, scope, r.Taken, b.Max, what)
 	switch {
 	case r.Uncounted > 0 && r.Taken < b.Max:
-		reason += fmt.Sprintf(", and the limit is new: up to %d flowing series have yet to be counted", r.Uncounted)
+		reason += fmt.Sprintf(", and up to %d flowing series have yet to be counted, as the limit is new or a guard has joined", r.Uncounted)
 	case r.Ended > 0:
 		reason += fmt.Sprintf(", %d of them of ended targets. Those places pass only to new targets, at most %d times in a window", r.Ended, b.Rule.Rollouts)
 	case r.Reserved > 0:
