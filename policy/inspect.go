@@ -113,9 +113,9 @@ func (p *Planner) MayChange(label string) bool {
 	return slices.ContainsFunc(p.Rules(), func(r *Rule) bool { return r.Kind == Rewrite && !r.DryRun && r.mayChange(label) })
 }
 
-// MayRewrite reports whether a live rewrite could apply to a series with the planned one's metric name.
+// MayRewrite reports whether a rewrite, live or not, could apply to a series with the planned one's metric name.
 func (p *Planner) MayRewrite(plan *Plan) bool {
-	return slices.ContainsFunc(p.shortlistFor(plan.metric, &plan.Part).rewrites, func(c candidate) bool { return !c.DryRun })
+	return len(p.shortlistFor(plan.metric, &plan.Part).rewrites) > 0
 }
 
 // MayRelabel is MayRewrite for relabel_configs. Other rewrites read no value but those that [Rule.Reads] names.

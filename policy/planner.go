@@ -74,6 +74,8 @@ type Planner struct {
 	last    *shortlist
 	lastKey []byte // the part's kind, then the metric name
 	misses  uint64
+	// enforcing is true while dry runs are planned as if they were live.
+	enforcing bool
 
 	// Scratch space.
 	draft   shortlist
@@ -157,6 +159,15 @@ func (p *Planner) PlanWithReplica(ls, replica series.Labels, plan *Plan) {
 	}
 	p.addBudgets(plan, list.limits)
 }
+
+// PlanEnforced is [Planner.PlanWithReplica] as it would be if no rewrite were a dry run.
+func (p *Planner) PlanEnforced(ls, replica series.Labels, plan *Plan) {
+	p.enforcing = true
+	p.PlanWithReplica(ls, replica, plan)
+	p.enforcing = false
+}
+
+func (p *Planner) isDry(rule *Rule) bool { return rule.DryRun && !p.enforcing }
 
 func (plan *Plan) setLabels(ls series.Labels) {
 	plan.Labels, plan.metric, plan.Part = ls, ls.Metric(), series.PartOf(ls)

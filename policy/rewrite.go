@@ -19,7 +19,7 @@ const (
 func (p *Planner) rewrite(plan *Plan) {
 	offered := plan.Labels
 	plan.DroppedBy = p.applyLive(plan, p.shortlistFor(plan.metric, &plan.Part).rewrites, false, func(rule *Rule, e effect, result series.Labels) {
-		if rule.DryRun {
+		if p.isDry(rule) {
 			plan.DryRuns = append(plan.DryRuns, DryRun{Rule: rule, Dropped: e == dropped, Labels: result})
 			return
 		}
@@ -42,7 +42,7 @@ func (p *Planner) applyLive(plan *Plan, rewrites []candidate, boundKept bool, no
 	for len(rewrites) > 0 {
 		rule, covered := rewrites[0].Rule, rewrites[0].covers(plan.Labels)
 		rewrites = rewrites[1:]
-		if !covered || rule.DryRun && note == nil {
+		if !covered || p.isDry(rule) && note == nil {
 			continue
 		}
 		var result series.Labels
@@ -52,13 +52,13 @@ func (p *Planner) applyLive(plan *Plan, rewrites []candidate, boundKept bool, no
 			continue
 		case e == changed:
 			result = plan.keep(p.editor.labels)
-		case !rule.DryRun:
+		case !p.isDry(rule):
 			return rule
 		}
 		if note != nil {
 			note(rule, e, result)
 		}
-		if rule.DryRun {
+		if p.isDry(rule) {
 			continue
 		}
 		boundKept = boundKept || rule.readsBound

@@ -66,6 +66,9 @@ func (d *decider) admit(o *offer, mark idtable.Entry) Class {
 	if o.target != nil {
 		d.noteRollout(o, old.group, g)
 	}
+	if d.batch.partsLeft != nil {
+		d.notePlaced(o, o.held.group, g)
+	}
 	awaitsCount := output.budget != nil && slices.ContainsFunc(o.demands, func(d demand) bool { return d.uncounted > 0 })
 	if o.isPart() && d.admitPart(o, g, borrowed) || g.ending != nil || awaitsCount {
 		mark = idtable.Unsettled
@@ -79,7 +82,7 @@ func (d *decider) admit(o *offer, mark idtable.Entry) Class {
 		d.claimInherited(o)
 	}
 	// The other guards must know at once which places a rollout frees, and which series to merge.
-	if old.exists() && (old.Action != output.Action || old.group.ending != g.ending) {
+	if old.exists() && (old.Action != output.Action || d.rules.rollouts && old.group.ending != g.ending) {
 		d.env.journal.urgent = true
 	}
 	if output.Action == Forward {
@@ -141,11 +144,12 @@ func (d *decider) groupOfOutput(o *offer, old Class) *group {
 		if limit.Rule.DryRun && d.wouldRefuse(o, limit) {
 			ch.flags |= chargeOver
 			dry.Over = append(dry.Over, rulestats.Over{Rule: limit.Rule, Budget: d.budgets.open(limit).refusals(d.stats)})
-		} else if d.batch.Whole && !old.exists() {
-			d.batch.partsLeft[limit.definition]--
 		}
 		ch.budget = d.budgets.open(limit)
 		draft.charges = append(draft.charges, ch)
+	}
+	if d.rules.twins != nil {
+		d.chargeTwins(o)
 	}
 	draft.ending = d.endingOf(o, old)
 	if isMemoryFull && d.groups.find(draft) == nil {
@@ -188,7 +192,9 @@ func (d *decider) keepsTarget(o *offer) bool {
 	t.add(d.env.Hasher, o.plan.Labels)
 	address, pod := o.terms[jobLabel]+o.terms[instanceLabel], o.terms[podLabel]
 	keepsPod := pod != 0 && t[podLabel] == pod && o.target.key == address+pod
-	return keepsPod || t[instanceLabel] != 0 && t[jobLabel]+t[instanceLabel] == address
+	// A later pod at the same address feeds the same series.
+	last := d.targets.byAddress[address]
+	return keepsPod || t[instanceLabel] != 0 && t[jobLabel]+t[instanceLabel] == address && (last == nil || last == o.target)
 }
 
 // decideOutput returns the decision for a forwarded series, which had the class old, if any.
@@ -215,20 +221,28 @@ func (d *decider) decideOutput(o *offer, old Class, g *group) *Decision {
 			d.env.stamp(&h.mixed, uint64(o.family.id), 1)
 		}
 	}
-	if len(o.dryRuns.Over) > 0 {
-		if out.budget = d.budgets.refusingIn(g); out.budget != nil {
-			out.version = out.budget.version
-		}
-	}
-	if dry := &o.dryRuns; len(dry.Over)+len(o.plan.DryRuns) > 0 {
-		dry.ID, dry.Plan, dry.Others, dry.Effects, dry.Uncounted = o.output, &o.plan, &d.index.outputs.Expiring, out.effects, false
-		d.stats.TryDryRuns(dry)
-		if dry.Uncounted {
-			d.groups.inexactUntil = d.env.slice + idtable.Lifetime
-		}
-		out.effects = dry.Effects
+	if d.stats.HasDryRuns() {
+		d.tryDryRuns(o, g, out)
 	}
 	return out
+}
+
+// tryDryRuns adds what they would do to the decision for a forwarded series.
+func (d *decider) tryDryRuns(o *offer, g *group, out *Decision) {
+	if out.budget = d.budgets.refusingIn(g); out.budget != nil {
+		out.version = out.budget.version
+	}
+	dry := &o.dryRuns
+	dry.ID, dry.Plan, dry.Others, dry.Effects, dry.Uncounted = o.output, &o.plan, &d.index.outputs.Expiring, out.effects, false
+	d.stats.TryDryRuns(dry)
+	if t := &o.together; d.rules.twins != nil && t.output == 0 {
+		d.stats.TryTogether(dry, nil)
+	} else if d.rules.twins != nil && t.output != o.output {
+		d.stats.TryTogether(dry, t.plan.Labels)
+	}
+	if out.effects = dry.Effects; dry.Uncounted {
+		d.groups.inexactUntil = d.env.slice + idtable.Lifetime
+	}
 }
 
 // admitPart reports whether the part's next sample is wanted.

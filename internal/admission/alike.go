@@ -43,7 +43,7 @@ func (d *decider) findAlike(o *offer) uint32 {
 		d.lastAlike, d.lastSlot = o.alike, x.alike.Get(o.alike)
 	}
 	slot := d.lastSlot
-	if d.rules.rewrites && (slot == 0 || x.classes.bySlot[slot].epoch != d.rules.epoch) {
+	if (d.rules.rewrites || d.rules.triesRewrites) && (slot == 0 || x.classes.bySlot[slot].epoch != d.rules.epoch) {
 		slot = x.alike.Get(d.keyUnderRewrites(o))
 	}
 	if slot == 0 || !d.rules.holds(x.classes.bySlot[slot].Decision) {
@@ -104,7 +104,7 @@ func (d *decider) judgeAlike(o *offer, c Class, slot uint32) bool {
 		d.demandsOf, o.demands = c.group, o.demands[:0]
 		for _, ch := range c.group.charges {
 			b := ch.budget
-			o.demands = append(o.demands, demand{Budget: policy.Budget{Rule: b.limit, Max: b.max}, key: b.key, value: ch.value, budget: b})
+			o.demands = append(o.demands, demand{Budget: policy.Budget{Rule: b.limit, Max: b.max}, definition: b.definition, key: b.key, value: ch.value, budget: b})
 		}
 	}
 	o.verdict = verdict{output: o.id, slot: slot}

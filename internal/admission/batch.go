@@ -36,7 +36,7 @@ type Batch struct {
 
 	undo   []undo
 	raised []*barrier
-	// partsLeft has, for a Whole batch and the definition of each limit, the parts that have yet to get a place.
+	// partsLeft has the parts that have yet to get a place, by limit and family. It is nil unless the batch is Whole, or a dry run asks.
 	partsLeft   map[uint64]int
 	hasRefusals bool
 	// inDoubt is true if a miss waits for the size of a histogram.

@@ -44,6 +44,8 @@ type budget struct {
 	alsoEnds *budget
 	barriers barriers
 	refused  *rulestats.Dropped
+	// isTwin is true if refused has the series that live limits refuse, and that would ask here.
+	isTwin bool
 }
 
 // heldValue counts the series that have one value.
@@ -84,6 +86,8 @@ const (
 	chargeOver
 	// chargeUncounted is for the budgets that count flowing series which a new limit has yet to see.
 	chargeUncounted
+	// chargeOfTwin is for the budgets that work out the total of all dry runs.
+	chargeOfTwin
 )
 
 func (ch charge) is(flag chargeFlags) bool { return ch.flags&flag != 0 }
@@ -263,8 +267,11 @@ type budgets struct {
 	several *budget
 }
 
+// The keys of budgets that belong to no limit.
+const severalKey, noLimitKey = 1, 2
+
 func newBudgets(e *env) budgets {
-	return budgets{env: e, byKey: map[uint64]*budget{}, countingUntil: map[uint64]float64{}, inherited: map[uint64]int{}, several: &budget{key: 1}}
+	return budgets{env: e, byKey: map[uint64]*budget{}, countingUntil: map[uint64]float64{}, inherited: map[uint64]int{}, several: &budget{key: severalKey}}
 }
 
 func budgetBytes(by []string) int { return 288 + textBytes(by) }

@@ -13,6 +13,7 @@
 // and a decider carries it out, in admit.go and refuse.go. Most series take the class
 // of one that is alike, and need no plan of their own. Budgets count the
 // places, reservations keep histograms whole, and targets pass places on in a rollout.
+// A dry run has budgets like any limit, and marks the series that it would refuse.
 package admission
 
 import (
@@ -77,6 +78,8 @@ type ruleSet struct {
 	// A decision holds while it has the present epoch. Those from since on were made under these rules.
 	epoch, since uint32
 	limits       []*policy.Rule
+	// twins has one for each limit, while dry runs are tried together.
+	twins map[*policy.Rule]*policy.Rule
 	// digest stands for the rules files, limitsDigest for what their limits cover.
 	digest, limitsDigest uint64
 	// newUntil is the slice until which a scrape may have begun under other rules.
@@ -121,6 +124,7 @@ func (c *Controller) SetRules(planner *policy.Planner, digest uint64) {
 			rules.rollouts = rules.rollouts || rule.Rollouts > 0
 		}
 	}
+	rules.twins = twinsOf(planner.Rules())
 	rules.reads = slices.Compact(slices.Sorted(slices.Values(rules.reads)))
 	rules.selects = slices.Compact(slices.Sorted(slices.Values(rules.selects)))
 	rules.readsDigest = c.env.Hasher.Chain(0, rules.reads)
@@ -131,6 +135,7 @@ func (c *Controller) SetRules(planner *policy.Planner, digest uint64) {
 		c.rules = rules
 		// Where every series has two entries, the memory matters more than a few nanoseconds.
 		c.index.outputs.IDs.Dense = rules.mayCoincide
+		c.index.firstSources.Clear()
 		c.stats.SetRules(planner.Rules())
 		c.budgets.resetRefusedSamples(old.limits, rules.limits)
 		if old.limitsDigest != rules.limitsDigest {

@@ -22,7 +22,8 @@ func (c *Controller) decide(b *Batch, mayAdmit bool) (done bool) {
 	c.change(func() {
 		d := decider{judge: judge{Controller: c, batch: b, surveying: true}, mayAdmit: mayAdmit}
 		d.hasWaited = !b.waitsUntil.IsZero() && !time.Now().Before(b.waitsUntil)
-		if c.histograms.request++; b.Whole {
+		c.histograms.request++
+		if b.partsLeft = nil; b.Whole {
 			d.countParts()
 		}
 		// What depends on the size of a new histogram is decided once the whole request has been seen.

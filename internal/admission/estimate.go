@@ -91,12 +91,12 @@ func (h *histograms) survey(s *shape) {
 // without siblings is a gauge, unless it came nearly alone, from a sender that takes one step at a time.
 func (h *histograms) endWait(cameWithOthers bool) {
 	for _, s := range h.shapes {
-		if len(s.open) > 0 && !s.isCertain() {
+		if len(s.open) > 0 && s.isWorthAWait() {
 			h.survey(s)
 		}
 	}
 	for _, s := range h.surveyed {
-		if s.scattered, s.awaited = false, true; cameWithOthers && s.isOnlyCounts() {
+		if s.scattered, s.hadWait = false, true; cameWithOthers && s.isOnlyCounts() {
 			s.guess = 1
 		}
 	}
@@ -136,7 +136,7 @@ func (h *histograms) estimate() {
 		default:
 			s.guess = min(v.sizeOf(s), maxParts)
 		}
-		if s.awaited && s.isSettled() {
+		if s.hadWait && s.isSettled() {
 			h.shapeIsKnown(s, true)
 		} else if s.size() != before || s.isSettled() {
 			h.fit(s)

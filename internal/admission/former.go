@@ -94,6 +94,9 @@ func (o *offer) hasLostPlace(c Class) bool {
 		return d.Rule.Rollouts > 0 && !d.Rule.DryRun && !hasChargeOf(c.group.charges, d.definition)
 	}
 	return e.open && slices.ContainsFunc(o.demands, cameLater) || slices.ContainsFunc(c.group.charges, func(ch charge) bool {
+		if ch.is(chargeOfTwin) {
+			return false
+		}
 		if ch.is(chargeOfValue) {
 			return ch.budget.values[ch.value].lender().hasLent(ch.budget, false)
 		}

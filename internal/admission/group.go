@@ -83,16 +83,14 @@ func (g *group) notePeaks() {
 	}
 }
 
-// chargeIn returns the group's place in a budget. g may be nil.
-func (g *group) chargeIn(b *budget) (charge, bool) {
-	if g != nil {
-		for _, ch := range g.charges {
-			if ch.budget == b {
-				return ch, true
-			}
-		}
-	}
-	return charge{}, false
+// hasPlaceIn reports whether the group is charged to a budget, and not as one that a dry run would refuse. g may be nil.
+func (g *group) hasPlaceIn(b *budget) bool {
+	return g != nil && slices.ContainsFunc(g.charges, func(ch charge) bool { return ch.budget == b && !ch.is(chargeOver) })
+}
+
+// isOverIn reports whether a dry run would refuse the series for lack of room in a budget.
+func (g *group) isOverIn(b *budget) bool {
+	return slices.ContainsFunc(g.charges, func(ch charge) bool { return ch.budget == b && ch.is(chargeOver) })
 }
 
 type metric struct {

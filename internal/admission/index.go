@@ -56,6 +56,11 @@ type index struct {
 	added    uint64
 	replicas table // values of the replica labels
 
+	// firstSources has, for each series that all dry runs together would make, the forwarded one that holds its places.
+	firstSources table
+	// refusalsTried counts the refused series of this slice that they would change.
+	refusalsTried int
+
 	// inherited has the series that flowed before a guard joined the cluster, by their ids under formerHashers.
 	inherited     table
 	formerHashers []series.Hasher
@@ -68,7 +73,7 @@ func newIndex(e *env) index {
 		env: e, classes: newClasses(e), outputs: e.newTable(outputsTable), sources: e.newTable(sourcesTable), refusals: e.newCache(0),
 		replicas: e.newTable(replicasTable), inherited: e.newTable(inheritedTable), unsent: map[series.ID]unsentChange{},
 	}
-	x.sources.IDs.Dense = true
+	x.sources.IDs.Dense, x.firstSources.Account, x.firstSources.Lifetime = true, e.Cache, idtable.Lifetime
 	return x
 }
 
@@ -113,7 +118,9 @@ func (x *index) remove(t *table, id series.ID) (old idtable.Entry) {
 // forgetRefusal takes a series that is now admitted out of what a rule has saved.
 func (x *index) forgetRefusal(id, output series.ID) {
 	if c := x.classes.of(x.remove(&x.refusals, id)); c.exists() {
-		c.effects[0].CountAdmitted(output)
+		for _, e := range c.effects {
+			e.CountAdmitted(output)
+		}
 	}
 }
 
@@ -122,6 +129,7 @@ func (x *index) expire(shard int) {
 		t.Expire(shard, x.slice, func(e idtable.Entry) { x.classes.count(e, -1) })
 	}
 	x.replicas.Expire(shard, x.slice, nil)
+	x.firstSources.Expire(shard, x.slice, nil)
 	x.inherited.Expire(shard, x.slice, nil)
 }
 
@@ -130,7 +138,7 @@ func (x *index) collect() {
 	x.Cache.Give(x.alike.Len() * idtable.BytesPerEntry)
 	x.alike = idtable.Table{} // slots are about to be used again
 	x.classes.collect()
-	x.returning = [2]int{0, x.returning[0]}
+	x.returning, x.refusalsTried = [2]int{0, x.returning[0]}, 0
 	if x.inherited.Len() == 0 {
 		x.formerHashers = nil
 	}

@@ -52,9 +52,9 @@ type verdict struct {
 	output  series.ID
 	// slot is that of the output's class, if a series that is alike has shown it.
 	slot uint32
-	// held is the output's class if it has its places, and lost if they have passed to a new target.
+	// held is the output's class if it has its places, and lost if it had them until its target ended. Without places
+	// it needs room, unless keepsPlace: it then takes over those of the series' former output.
 	held, lost Class
-	// keepsPlace is true if the output takes over from the series' former one, and so asks no limit for room.
 	keepsPlace bool
 	family     family
 	borrower   *borrower
@@ -223,7 +223,7 @@ func (j *judge) judgeRoom(o *offer) {
 		return
 	}
 	for i := range o.demands {
-		if limit := &o.demands[i]; limit.reserves() && !limit.findRoom(need*j.partsLeft(limit), o.borrower) {
+		if limit := &o.demands[i]; limit.reserves() && !limit.findRoom(need*j.partsLeft(o, limit), o.borrower) {
 			if o.refuse(limit, noRoom); limit.budget.holdsGuess() && j.mayWait() {
 				o.outcome = inDoubt
 			}
@@ -247,7 +247,7 @@ func (j *judge) mustSeeMore(o *offer) bool {
 	case j.surveying && (!s.isSettled() || lacksRoom(len(j.batch.Misses))):
 		return true // the request may show other buckets than those of the flowing families
 	default:
-		return !s.isCertain() && lacksRoom(maxParts) && j.mayWait()
+		return s.isWorthAWait() && lacksRoom(maxParts) && j.mayWait()
 	}
 }
 
@@ -284,31 +284,6 @@ func (j *judge) judgePart(o *offer) int {
 	return f.size
 }
 
-// countParts counts what a Whole batch asks of each limit.
-func (j *judge) countParts() {
-	b, o, outputs := j.batch, j.batch.offer, map[series.ID]bool{}
-	b.partsLeft = map[uint64]int{}
-	for i := range b.Misses {
-		if j.begin(o, &b.Misses[i]); j.readLabels(o) != nil || !j.plan(o) {
-			continue
-		}
-		j.findBudgets(o)
-		if !outputs[o.output] {
-			outputs[o.output] = true
-			for _, limit := range o.demands {
-				b.partsLeft[limit.definition]++
-			}
-		}
-	}
-}
-
-func (j *judge) partsLeft(limit *demand) int {
-	if !j.batch.Whole {
-		return 1
-	}
-	return max(1, j.batch.partsLeft[limit.definition])
-}
-
 // newGroupBytes is about what a group and its classes cost.
 const newGroupBytes = 512
 
@@ -336,20 +311,4 @@ func (j *judge) checkMemory(o *offer) {
 	default:
 		o.refuse(o.firstLiveDemand(), noMemory)
 	}
-}
-
-// wouldRefuse reports whether a dry run, had it been enforced all along, would now have no room for the series.
-func (j *judge) wouldRefuse(o *offer, limit *demand) bool {
-	before := o.held
-	if o.keepsPlace {
-		before = o.former.output
-	}
-	if ch, _ := before.group.chargeIn(limit.budget); (o.held.exists() || o.keepsPlace) && !ch.is(chargeOver) {
-		return false
-	}
-	if limit.findRoom(j.partsLeft(limit), o.borrower) {
-		return false
-	}
-	limit.borrows = 0
-	return true
 }

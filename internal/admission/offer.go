@@ -41,6 +41,7 @@ type buffers struct {
 	decision        Decision
 	group           groupDraft
 	dryRuns         rulestats.Forwarded
+	together        together
 	unknownTarget   target
 }
 
@@ -83,6 +84,17 @@ func (j *judge) timestampOf(o *offer) int64 {
 // difference, since a replica label past the cap is in the id but not in the labels.
 func (j *judge) outputID(o *offer, labels series.Labels) series.ID {
 	return o.id + j.env.Hasher.ID(labels) - j.env.Hasher.ID(o.labels)
+}
+
+// placedIn returns the group in which the output has its places, or whose places it takes over. It is nil for a new one.
+func (o *offer) placedIn() *group {
+	switch {
+	case o.keepsPlace && !o.former.output.exists():
+		return unlisted
+	case o.keepsPlace:
+		return o.former.output.group
+	}
+	return o.held.group
 }
 
 func (o *offer) isPart() bool { return o.family.kind != series.NotAPart }

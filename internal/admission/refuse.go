@@ -34,8 +34,12 @@ func (d *decider) refuse(o *offer, m *Miss) Class {
 	}
 	*draft = groupDraft{charges: draft.charges[:0], dropped: true}
 	lasting := o.outcome == dropped && o.live && !o.isUp
+	servesAlike := !o.former.exists()
 	if o.outcome == refused {
 		lasting = d.noteRefusal(o, refusal)
+		if d.rules.twins != nil && (o.cause == noRoom || o.cause == barred) && !d.waitInTwin(o, refusal) {
+			servesAlike = false
+		}
 		d.groups.name(draft, o.plan.Labels)
 	} else if d.groups.name(draft, o.labels); d.groups.teams[draft.team.Term] == nil || slices.Contains(o.plan.Hidden, d.env.TeamLabel) {
 		draft.team = series.Label{} // no report may learn a value from a series that a rewrite drops
@@ -51,7 +55,7 @@ func (d *decider) refuse(o *offer, m *Miss) Class {
 	}
 	d.groups.noteAltered(c.group)
 	d.countRefusal(m, o.output, c, slot)
-	if lasting && !o.former.exists() && (o.outcome == dropped || o.isRefusedWithAllAlike()) {
+	if lasting && servesAlike && (o.outcome == dropped || o.isRefusedWithAllAlike()) {
 		d.rememberAlike(o, slot)
 	}
 	return c
@@ -64,7 +68,9 @@ func (o *offer) isRefusedWithAllAlike() bool {
 
 func (d *decider) countRefusal(m *Miss, output series.ID, c Class, slot uint32) {
 	x := &d.index
-	c.effects[0].CountDropped(output)
+	for _, e := range c.effects {
+		e.CountDropped(output)
+	}
 	room, mark := minRefusalsCached+max(x.returning[0], x.returning[1]), idtable.Entry(0)
 	if isSample := m.ID%sampleEvery == 0; isSample && m.wasRefused {
 		x.returning[0] += sampleEvery

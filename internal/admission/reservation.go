@@ -139,7 +139,7 @@ const reservationBytes = 160
 
 // isSpent reports whether all parts have come. Until that is sure, their count is kept.
 func (r *reservation) isSpent() bool {
-	return r.left == 0 && (r.shape == nil || r.shape.isSettled() && r.shape.isCertain())
+	return r.left == 0 && (r.shape == nil || r.shape.isSettled() && !r.shape.isWorthAWait())
 }
 
 // admit notes that a part has its places in a group. It reports whether the
@@ -206,7 +206,7 @@ func (h *histograms) setRoom(r *reservation, left int) {
 	for _, ch := range r.group.charges {
 		if b := ch.budget; ch.is(chargeReserves) {
 			b.reserved += left - int(r.left)
-			b.guessed = b.reserved > 0 && (b.guessed || left > int(r.left) && r.shape != nil && !r.shape.isSettled() && !r.shape.isCertain())
+			b.guessed = b.reserved > 0 && (b.guessed || left > int(r.left) && r.shape != nil && !r.shape.isSettled() && r.shape.isWorthAWait())
 			b.changed()
 		}
 	}

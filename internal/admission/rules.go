@@ -91,6 +91,9 @@ func (c *Controller) totals(limits map[uint64]*limitReport) map[string]*rulestat
 	c.mu.RLock()
 	defer c.mu.RUnlock()
 	all := c.stats.Totals()
+	if together := all[rulestats.Together]; together != nil {
+		together.Saved -= c.budgets.admittedByDryRuns()
+	}
 	for definition, r := range limits {
 		if all[r.rule.Name] == nil && r.series > 0 {
 			all[r.rule.Name] = &rulestats.Totals{Name: r.rule.Name, Definition: definition, DryRun: r.rule.DryRun}
@@ -167,7 +170,7 @@ func (c *Controller) Rules(q report.Query, elsewhere []*rulestats.Totals, merged
 		}
 		rules = append(rules, r)
 	}
-	return rules, rulestats.SavedByDryRuns(ofRule, rules)
+	return rules, rulestats.SavedByDryRuns(ofRule, rules, twinsOf(planner.Rules()) != nil)
 }
 
 // SavedByMerging returns the series that each rule saves by merging, given those that are saved under each [Decision.Rule].

@@ -28,13 +28,13 @@ type shape struct {
 	// layouts has the [partSet.sum] of the last few kinds of whole family that lack some of parts.
 	layouts []uint64
 
-	// guess is the size that requests have suggested, or 0. known is true once a whole scrape has been seen.
+	// A shape's size is a guess until it is known, when a whole scrape has been seen. guess is 0 before the first estimate.
 	guess int
 	known bool
 	// scattered is true if its parts have come in several requests, and surveyed while it awaits a guess.
 	scattered, surveyed bool
-	// awaited is true once a request has waited for its parts.
-	awaited bool
+	// hadWait is true once a request has waited for its parts, so that no other need.
+	hadWait bool
 	// run counts the new families in a row that have brought the part last. inOrder is true while
 	// such runs show a sender that goes bucket by bucket, and has yet to come to the end.
 	last    struct{ part, family uint64 }
@@ -70,14 +70,14 @@ func (s *shape) size() int {
 // isSettled reports whether no part is thought to be unseen. s may be nil.
 func (s *shape) isSettled() bool { return s != nil && s.size() == len(s.parts) }
 
-// isCertain reports whether waiting would show nothing more. s may be nil.
-func (s *shape) isCertain() bool {
-	return s != nil && (s.known || s.awaited || s.isOnlyCounts() && len(s.families) == manyFamilies)
+// isWorthAWait reports whether other shards may be about to show more of it.
+func (s *shape) isWorthAWait() bool {
+	return !s.known && !s.hadWait && (!s.isOnlyCounts() || len(s.families) < manyFamilies)
 }
 
 // relearn is for when the families no longer have the parts that they had.
 func (s *shape) relearn() {
-	s.known, s.awaited, s.guess, s.unknownFor, s.probe, s.scrapes = false, false, 0, 0, 0, scrapes{seen: s.scrapes.seen}
+	s.known, s.hadWait, s.guess, s.unknownFor, s.probe, s.scrapes = false, false, 0, 0, 0, scrapes{seen: s.scrapes.seen}
 }
 
 // traits are the kinds of part that every complete histogram has. They are stored.
@@ -158,7 +158,7 @@ func (h *histograms) learn(f *family) {
 	case s.known:
 	case f.key() == s.probe && s.scrapes.hasEnded(f.timestamp, h.request):
 		h.shapeIsKnown(s, !f.flowing)
-	case !s.isSettled() || !s.isCertain() || s.inOrder:
+	case !s.isSettled() || s.isWorthAWait() || s.inOrder:
 		h.survey(s)
 	}
 }

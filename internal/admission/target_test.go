@@ -125,6 +125,16 @@ func TestAMergedSeriesThatKeepsItsPodOrInstanceRolls(t *testing.T) {
 	}
 }
 
+func TestAMergedSeriesKeepsItsPlaceForTheNextPodAtItsAddress(t *testing.T) {
+	at := func(id int) []string { return withLabels(fmt.Sprintf(`pod="%d"`, id), pod(0, 5)) }
+	eachRig(t, limitOf(5)+"rewrites: [{name: w, match: work, drop_labels: [pod]}]", func(r *rig) {
+		r.scrape(at(1))
+		r.scrape(at(2))
+		r.scrape(stale(at(1)))
+		r.want(r.scrape(pod(3, 5)), pod(3, 0))
+	})
+}
+
 func TestATargetEndsWhenEveryReplicaHasDroppedIt(t *testing.T) {
 	from := func(r *rig, replica string, names ...[]string) []string {
 		r.replica = replica

@@ -64,8 +64,7 @@ type Forwarded struct {
 	Effects   []Effect
 	Uncounted bool
 
-	labels [2]series.Labels
-	edit   series.Edit
+	folded series.Labels
 }
 
 // Over is a dry-run limit that has no room, with the counts of its budget if it has any.
@@ -74,48 +73,41 @@ type Over struct {
 	Budget *Dropped
 }
 
-// TryDryRuns fills in what each dry run would do to a series, and all of them together.
+// TryDryRuns fills in what each dry run would do to a series, if it were the only one.
 func (s *Stats) TryDryRuns(f *Forwarded) {
-	plan := f.Plan
-	together, changed, dropped, refused := plan.Labels, false, false, false
-	change := func(rule *policy.Rule, to series.Labels) {
-		s.tryChange(f, rule, to)
-		if changed {
-			f.edit.Diff(plan.Labels, to)
-			to = f.edit.Apply(nil, together)
-		}
-		f.labels[0] = append(f.labels[0][:0], to...)
-		together, changed = f.labels[0], true
-	}
-	for _, dry := range plan.DryRuns {
+	for _, dry := range f.Plan.DryRuns {
 		if dry.Dropped {
-			f.Effects, dropped = append(f.Effects, Effect{Rule: s.Of(dry.Rule), Kind: wouldDrop}), true
+			f.Effects = append(f.Effects, Effect{Rule: s.Of(dry.Rule), Kind: wouldDrop})
 		} else {
-			change(dry.Rule, dry.Labels)
+			s.tryChange(f, dry.Rule, dry.Labels)
 		}
 	}
 	for _, over := range f.Over {
 		if !over.Rule.Fold {
-			f.Effects, refused = append(f.Effects, Effect{s.Of(over.Rule), wouldDrop, over.Budget}), true
+			f.Effects = append(f.Effects, Effect{s.Of(over.Rule), wouldDrop, over.Budget})
 			continue
 		}
-		f.labels[1] = append(f.labels[1][:0], plan.Labels...)
-		for i, l := range f.labels[1] {
+		f.folded = append(f.folded[:0], f.Plan.Labels...)
+		for i, l := range f.folded {
 			if slices.Contains(over.Rule.Labels, l.Name) {
-				f.labels[1][i] = series.Label{Name: l.Name, Value: policy.Overflow}
+				f.folded[i] = series.Label{Name: l.Name, Value: policy.Overflow}
 			}
 		}
-		change(over.Rule, f.labels[1])
-	}
-	// Merging makes room in a limit, so a series that would be changed is not taken for refused.
-	switch {
-	case s.dryRuns < 2:
-	case dropped || refused && !changed:
-		f.Effects = append(f.Effects, Effect{Rule: s.Of(allDryRuns), Kind: wouldDrop})
-	case changed:
-		s.tryChange(f, allDryRuns, together)
+		s.tryChange(f, over.Rule, f.folded)
 	}
 }
+
+// TryTogether fills in that all dry runs together would give a series other labels, or with nil leave it out.
+func (s *Stats) TryTogether(f *Forwarded, labels series.Labels) {
+	if labels == nil {
+		f.Effects = append(f.Effects, Effect{Rule: s.Of(allDryRuns), Kind: wouldDrop})
+	} else {
+		s.tryChange(f, allDryRuns, labels)
+	}
+}
+
+// WaitsIn is the effect on a refused series that a budget would take in, if all dry runs together made room there.
+func (s *Stats) WaitsIn(budget *Dropped) Effect { return Effect{s.Of(allDryRuns), Drops, budget} }
 
 func (s *Stats) tryChange(f *Forwarded, rule *policy.Rule, labels series.Labels) {
 	effect := Effect{Rule: s.Of(rule), Kind: wouldChange}

@@ -31,7 +31,7 @@ type Stats struct {
 }
 
 // allDryRuns is the rule that stands for all dry runs together. No file can give a rule its name.
-var allDryRuns = &policy.Rule{DryRun: true}
+var allDryRuns = &policy.Rule{Name: Together, DryRun: true}
 
 // New returns counts without rules, whose memory comes from account.
 func New(hasher series.Hasher, account *memory.Account) *Stats {

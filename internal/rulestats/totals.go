@@ -76,15 +76,18 @@ func Describe(rule *policy.Rule, definition uint64, all []*Totals) report.Rule {
 	return r
 }
 
-// SavedByDryRuns returns the series that all dry runs would save together. That
-// is less than the sum of their savings where they overlap.
-func SavedByDryRuns(totals map[string][]*Totals, rules []report.Rule) (saved int) {
-	for _, together := range totals[allDryRuns.Name] {
+// Together names the totals of all dry runs together.
+const Together = ""
+
+// SavedByDryRuns returns the series that all dry runs would save together. Unless
+// they were tried together, there is only one, and no limit whose room it could change.
+func SavedByDryRuns(totals map[string][]*Totals, rules []report.Rule, triedTogether bool) (saved int) {
+	for _, together := range totals[Together] {
 		saved = max(saved, together.Saved)
 	}
 	for _, r := range rules {
-		if r.DryRun {
-			saved = max(saved, r.SeriesSaved)
+		if r.DryRun && !triedTogether {
+			return r.SeriesSaved
 		}
 	}
 	return saved
