@@ -219,7 +219,9 @@ func (s *targets) borrow(t *borrower, d *demand) {
 		l.setLent(l.lent + n)
 		s.journal.noteLoan(l)
 		if before := t.recent(l.from.passes); len(before) >= len(t.recent(t.passes)) {
-			t.passes = append(slices.Clone(before), s.slice)
+			if t.passes = append(slices.Clone(before), s.slice); t.kept {
+				s.journal.noteTarget(t.target)
+			}
 		}
 		if left -= n; left == 0 {
 			return

@@ -35,10 +35,8 @@ type shape struct {
 	scattered, surveyed bool
 	// hadWait is true once a request has waited for its parts, so that no other need.
 	hadWait bool
-	// run counts the new families in a row that have brought the part last. inOrder is true while
-	// such runs show a sender that goes bucket by bucket, and has yet to come to the end.
-	last    struct{ part, family uint64 }
-	run     int
+	// inOrder is true while runs show a sender that goes bucket by bucket, and has yet to come to the end.
+	run     run
 	inOrder bool
 	// probe is a family whose next scrape will show that the first is complete.
 	probe      uint64
@@ -152,7 +150,7 @@ func (h *histograms) learn(f *family) {
 		h.journal.part(s, f)
 	}
 	if !f.flowing {
-		s.noteOrder(f)
+		s.noteOrder(f, h.request)
 	}
 	switch {
 	case s.known:
@@ -163,14 +161,20 @@ func (h *histograms) learn(f *family) {
 	}
 }
 
-func (s *shape) noteOrder(f *family) {
-	if f.part != s.last.part {
-		s.run = 1
-	} else if f.key() != s.last.family {
-		s.run++
+// run is new families that bring the same part in a row, in one pass over a request.
+type run struct {
+	part, first, last uint64
+	request, families uint32
+}
+
+func (s *shape) noteOrder(f *family, request uint32) {
+	r, key := &s.run, f.key()
+	if f.part != r.part || request != r.request || key == r.first {
+		*r = run{part: f.part, first: key, last: key, request: request, families: 1}
+	} else if key != r.last {
+		r.last, r.families = key, r.families+1
 	}
-	s.last.part, s.last.family = f.part, f.key()
-	s.inOrder = f.traits == hasBucket && (s.inOrder || s.run >= manyFamilies)
+	s.inOrder = f.traits == hasBucket && (s.inOrder || r.families >= manyFamilies)
 }
 
 // pauseLearning keeps a family's shape from passing for known now that parts go unseen.
