@@ -312,3 +312,20 @@ func TestHistogramsThatComeBucketByBucketStayWithinTheirBudget(t *testing.T) {
 		})
 	}
 }
+
+func TestAHistogramThatTurnsOutLargerHoldsNoRoomForPartsThatItHas(t *testing.T) {
+	var all []string
+	for metric := range 30 {
+		all = append(all, partsOf(fmt.Sprint("m", metric), 1, 1, 8+4*metric)...)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		// Each shard comes only after the one before has had its wait.
+		r, got := newPatientRig(t, 1, limitOf(1000)), 0
+		for range 3 {
+			got = len(r.scrape(spread(all, 4, byHash())...))
+		}
+		if largest := 8 + 4*29; got > 1000 || got <= 1000-largest {
+			t.Errorf("%d series are stored", got)
+		}
+	})
+}

@@ -160,7 +160,9 @@ func (h *histograms) admit(f *family, g *group, t *target, borrowed bool) (wants
 			s = nil
 		}
 		r = h.reserve(key, s, g, t, f.timestamp, f.size)
-		r.borrowed = borrowed
+		if r.borrowed = borrowed; !f.opens && s != nil {
+			r.parts, r.sum = int16(s.formerSize), key // those have their places, and which they are is not known
+		}
 	}
 	if r == nil {
 		return false

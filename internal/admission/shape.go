@@ -31,6 +31,8 @@ type shape struct {
 	// A shape's size is a guess until it is known, when a whole scrape has been seen. guess is 0 before the first estimate.
 	guess int
 	known bool
+	// formerSize is the size that it last seemed to have, before another part came.
+	formerSize int
 	// scattered is true if its parts have come in several requests, and surveyed while it awaits a guess.
 	scattered, surveyed bool
 	// hadWait is true once a request has waited for its parts, so that no other need.
@@ -197,6 +199,7 @@ func (h *histograms) see(s *shape, part uint64, traits traits, family uint64, ti
 	case !has:
 		h.Series.Force(partBytes)
 		if s.scattered = s.scattered || s.guess > 0; s.isSettled() {
+			s.formerSize = len(s.parts)
 			s.relearn()
 		}
 		s.once++
