@@ -56,7 +56,7 @@ func (d *decider) planTogether(o *offer, asks func(*demand) bool) {
 		}
 	}
 	for {
-		if t.output = d.outputID(o, t.plan.Labels); d.hasOtherSource(t.output, o.output) {
+		if t.output = d.outputID(o, t.plan.Labels); d.index.hasOtherSource(t.output, o.output) {
 			return
 		}
 		t.demands = d.budgets.demands(t.demands, &t.plan, d.stats)
@@ -83,9 +83,9 @@ func (d *decider) planTogether(o *offer, asks func(*demand) bool) {
 func fingerprint(id series.ID) uint32 { return 1 + uint32(id.Mixed()%idtable.MaxPayload) }
 
 // hasOtherSource reports whether a forwarded series would be merged into one whose places another holds.
-func (d *decider) hasOtherSource(merged, own series.ID) bool {
-	first := d.index.firstSources.Get(uint64(merged))
-	return merged != own && (first != 0 && first.Payload() != fingerprint(own) || d.index.outputs.Get(uint64(merged)) != 0)
+func (x *index) hasOtherSource(merged, own series.ID) bool {
+	first := x.firstSources.Get(uint64(merged))
+	return merged != own && (first != 0 && first.Payload() != fingerprint(own) || x.outputs.Get(uint64(merged)) != 0)
 }
 
 // chargeTwins adds a forwarded series' places among the twins to its group.
@@ -123,7 +123,7 @@ func (d *decider) waitInTwin(o *offer, refusal *Decision) (servesAlike bool) {
 	if d.planTogether(o, (*demand).countsValues); t.output == 0 {
 		return true
 	}
-	if !d.hasOtherSource(t.output, o.output) && d.env.Series.HasSpareRoom(budgetBytes(nil)) {
+	if !d.index.hasOtherSource(t.output, o.output) && d.env.Series.HasSpareRoom(budgetBytes(nil)) {
 		tightest := &demand{Budget: policy.Budget{Rule: noLimit, Max: math.MaxInt32}, key: noLimitKey}
 		for i := range t.demands {
 			if limit := &t.demands[i]; !limit.countsValues() && limit.room() < tightest.room() {
