@@ -55,7 +55,10 @@ type shard struct {
 // fill returns how full a shard is once it has grown, and when it must grow, in percent.
 // From four million entries in all, three bytes less for each is worth a few nanoseconds more.
 func (s *shard) fill(dense bool) (least, most int) {
-	if !dense && s.used < 4<<20/Shards {
+	switch {
+	case dense:
+		return 86, 92
+	case s.used < 4<<20/Shards:
 		return 64, 85
 	}
 	return 80, 87

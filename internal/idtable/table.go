@@ -20,7 +20,7 @@ const (
 // Table maps well-mixed ids to values other than 0. The zero Table is empty.
 // Reads may run side by side, but not beside a write.
 type Table struct {
-	// Dense makes a table of any size grow as sparingly as a very large one.
+	// Dense makes a table grow more sparingly, and a little slower to read.
 	Dense  bool
 	shards []shard // none, one, or Shards; each has a bucket or more
 	used   int
