@@ -15,8 +15,8 @@ import (
 
 // lazySource gives a tracker its labels on demand, and counts how often it asks.
 type lazySource struct {
-	entries []series.Labels
-	listed  int
+	entries          []series.Labels
+	listed, lastRead int
 }
 
 func (s *lazySource) Labels(dst series.Labels, i int) (series.Labels, error) {
@@ -27,12 +27,18 @@ func (s *lazySource) Labels(dst series.Labels, i int) (series.Labels, error) {
 	return append(dst, s.entries[i]...), nil
 }
 
-// The terms come in reverse, with that of a replica label.
-func (s *lazySource) AllTerms(dst []uint64, i int) (terms []uint64, layout uint64) {
-	for _, l := range slices.Backward(s.entries[i]) {
-		dst, layout = append(dst, l.Term), layout*31+hasher.Text(l.Name)
+func (s *lazySource) LabelTerms(i int) (terms []uint64, layout uint64) {
+	for _, l := range s.entries[i] {
+		terms, layout = append(terms, l.Term), layout*31+hasher.Text(l.Name)
 	}
-	return append(dst, hasher.Term("__replica__", "a")), layout
+	return terms, layout
+}
+
+func (s *lazySource) Label(i, n int) series.Label {
+	if i != s.lastRead {
+		s.listed, s.lastRead = s.listed+1, i
+	}
+	return s.entries[i][n]
 }
 
 // refuse offers the series as refused by a limit, and returns how many had their labels listed.

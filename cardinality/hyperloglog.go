@@ -78,9 +78,17 @@ func (h *HyperLogLog) update(entry uint32) {
 		return
 	}
 	index, rank := register(entry, h.precision)
-	cell, shift := &h.cells[index/registersPerCell], index%registersPerCell*4
+	raise(h.cells, index, rank)
+	h.countUpdates(1)
+}
+
+func raise(cells []uint32, index, rank uint32) {
+	cell, shift := &cells[index/registersPerCell], index%registersPerCell*4
 	*cell = max(*cell, *cell&^(maxRank<<shift)|rank<<shift)
-	if h.untilFloor--; h.untilFloor == 0 {
+}
+
+func (h *HyperLogLog) countUpdates(n int) {
+	if h.untilFloor -= uint16(min(n, int(h.untilFloor))); h.untilFloor == 0 {
 		h.measureFloor()
 	}
 }
@@ -111,12 +119,20 @@ func (h *HyperLogLog) toRegisters() {
 	h.addAll(entries)
 }
 
+// addAll is several times faster than a loop of add.
 func (h *HyperLogLog) addAll(entries []uint32) {
-	if h.cells == nil {
-		h.list.reserve(min(len(entries), h.maxListed()-len(h.list.keys)))
+	// Below this floor, asking it costs more in wrong guesses of the CPU than it saves.
+	const usefulFloor = 3
+	for ; len(entries) > 0 && (h.cells == nil || bits.OnesCount32(h.floor) >= usefulFloor); entries = entries[1:] {
+		h.add(entries[0])
 	}
-	for _, entry := range entries {
-		h.add(entry)
+	if len(entries) > 0 {
+		cells, precision := h.cells, h.precision
+		for _, entry := range entries {
+			index, rank := register(entry, precision)
+			raise(cells, index, rank)
+		}
+		h.countUpdates(len(entries))
 	}
 }
 

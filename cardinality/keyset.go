@@ -15,7 +15,7 @@ func withRoom[T any](s []T, n int) []T {
 }
 
 func grown[T any](s []T, n int) []T {
-	return append(slices.Grow([]T(nil), len(s)+n+max(len(s)/4, min(len(s), 32))), s...)
+	return append(slices.Grow([]T(nil), len(s)+n+max(len(s)/2, min(len(s), 32))), s...)
 }
 
 // keySet is this package's hash table. It numbers up to maxKeys well-mixed keys in order of arrival.
@@ -81,6 +81,24 @@ func (s *keySet) add(key uint32) int {
 		s.place(len(s.keys) - 1)
 	}
 	return len(s.keys) - 1
+}
+
+// placeDistinct is place for keys that were appended unseen. It calls repeat for each that the set had, and leaves that out of the slots.
+func (s *keySet) placeDistinct(from int, repeat func(number, first int)) {
+	all := s.keys
+	if len(all) > keysWithoutSlots && len(all)*4 > len(s.slots)*3 {
+		s.keys = all[:from]
+		s.index(len(all))
+	}
+	for number := from; number < len(all); number++ {
+		s.keys = all[:number]
+		if first := s.find(all[number]); first >= 0 {
+			repeat(number, first)
+		} else if s.keys = all[:number+1]; s.slots != nil {
+			s.place(number)
+		}
+	}
+	s.keys = all
 }
 
 func (s *keySet) index(room int) {

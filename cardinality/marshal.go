@@ -166,6 +166,7 @@ func readTable(r *reader) table {
 		}
 		t.addRow(ids[i], rows[i], cells)
 	}
+	t.check()
 	return t
 }
 

@@ -61,8 +61,8 @@ func (t *Tracker) mergeMetric(other *metric) {
 
 // merge adds a metric that is at the same tick, and takes it apart.
 func (m *metric) merge(other *metric) {
-	if m.isEmpty() {
-		other.charged = m.charged
+	if m.table.check(); m.isEmpty() {
+		other.charged, other.nameTerm = m.charged, m.nameTerm
 		*m = *other
 		return
 	}

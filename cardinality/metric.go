@@ -2,8 +2,6 @@ package cardinality
 
 import (
 	"unsafe"
-
-	"github.com/cardguard/cardguard/series"
 )
 
 // A metric is held whole, and counted exactly, up to these sizes.
@@ -17,6 +15,8 @@ const (
 type metric struct {
 	tick     uint64
 	sketches *sketches
+	// nameTerm is the term of its name.
+	nameTerm uint64
 	// untilMeasured counts down the series to be added before memory is measured again.
 	untilMeasured int
 	// refused counts this slice's refused series. Up to steadilyRefused, which
@@ -47,6 +47,7 @@ type metric struct {
 }
 
 func (m *metric) renew(id uint32) (known bool) {
+	m.table.check()
 	i := m.table.ids.find(id)
 	if i >= 0 {
 		m.table.rows[i].seen = uint8(m.tick / TicksPerSlice)
@@ -54,7 +55,7 @@ func (m *metric) renew(id uint32) (known bool) {
 	return i >= 0
 }
 
-func (m *metric) addRow(id uint32, labels series.Labels, pool *textPool, inFlood bool) {
+func (m *metric) addRow(id uint32, labels *labelList, pool *textPool, inFlood bool) {
 	r := row{born: uint16(m.tick), seen: uint8(m.tick / TicksPerSlice), level: m.level}
 	if levelOf(id) < m.formerLevel {
 		r.born -= MaxAge
@@ -66,7 +67,7 @@ func (m *metric) addRow(id uint32, labels series.Labels, pool *textPool, inFlood
 	m.fit()
 }
 
-func (m *metric) describe(labels series.Labels, pool *textPool) {
+func (m *metric) describe(labels *labelList, pool *textPool) {
 	m.table.describe(labels, pool)
 	m.untilMeasured--
 }
@@ -87,6 +88,7 @@ func (m *metric) noteWhole(whole bool) {
 
 // advance moves to a later tick, and reports whether that began a slice.
 func (m *metric) advance(tick uint64) (newSlice bool) {
+	m.table.check()
 	from := m.tick
 	newSlice = from/TicksPerSlice != tick/TicksPerSlice
 	if s := m.sketches; s != nil {

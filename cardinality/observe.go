@@ -13,7 +13,7 @@ type Observation struct {
 	ID series.ID
 	// Metric is the name to list it under: the new one, if a rewrite renames it.
 	Metric string
-	// Labels are those that were offered. If nil, they are those of Entry in the [Source].
+	// Labels are those that were offered. If nil, they are those of Entry in the source of [Tracker.ObserveFrom].
 	Labels series.Labels
 	Entry  int
 	// Hidden names the labels whose values are counted but not kept.
@@ -23,48 +23,39 @@ type Observation struct {
 	// Refused says that a limit turned it away. Nothing bounds how many such series
 	// come, so they get a fixed budget of work.
 	Refused bool
+	// New says that it has most likely not been observed before. That only saves time.
+	New bool
 }
 
 func (o *Observation) hides(label string) bool {
 	return o.AllHidden || slices.Contains(o.Hidden, label)
 }
 
-// Source reads the labels of a write's entries, for the series that need them.
-type Source interface {
-	// Labels appends the labels of entry i, sorted. If it fails, the series is counted without them.
-	Labels(dst series.Labels, i int) (series.Labels, error)
-	// AllTerms is the quick way: it appends the terms of those labels, and may add others.
-	// Entries with the same layout have the terms of the same names in the same order.
-	AllTerms(dst []uint64, i int) (terms []uint64, layout uint64)
-}
-
 // Observe counts series that have their Labels. Each must be observed at least once
 // in every slice in which it is offered.
 func (t *Tracker) Observe(batch []Observation) { t.ObserveFrom(nil, batch) }
 
-// ObserveFrom is [Tracker.Observe] for series whose labels are still to be read.
-func (t *Tracker) ObserveFrom(source Source, batch []Observation) {
+// ObserveFrom is [Tracker.Observe] for series whose labels are still to be read. It reads the text of few.
+// An invalid series is counted without its labels.
+func (t *Tracker) ObserveFrom(source series.LabelReader, batch []Observation) {
 	o := observers.Get().(*observer)
-	o.Tracker, o.source = t, source
+	o.Tracker, o.labels.source = t, source
 	for chunk := range slices.Chunk(batch, seriesPerLock) {
 		o.countAll(chunk)
 	}
-	clear(o.offered[:cap(o.offered)])
-	clear(o.counted[:cap(o.counted)])
-	o.Tracker, o.source = nil, nil
+	o.labels.clear()
+	o.Tracker = nil
 	observers.Put(o)
 }
 
-const seriesPerLock = 128
+const seriesPerLock = blockSize
 
 // observer is one call of ObserveFrom, with its working space.
 type observer struct {
 	*Tracker
-	source           Source
-	offered, counted series.Labels
-	allTerms         []uint64
-	terms            []uint32
-	texts            textPool
+	labels labelList
+	block  block
+	texts  textPool
 }
 
 var observers = sync.Pool{New: func() any { return new(observer) }}
@@ -96,12 +87,16 @@ func (o *observer) countAll(batch []Observation) {
 			m = o.findOrList(batch[i].Metric)
 		}
 		o.catchUp(m)
-		for first := i; i == first || i < len(batch) && metrics[i] == m; i++ {
-			if m.sketches == nil {
-				o.countExactly(m, &batch[i])
-			} else {
-				o.countInSketches(m, &batch[i])
-			}
+		end := i + 1
+		for end < len(batch) && metrics[end] == m && batch[end].Refused == batch[i].Refused {
+			end++
+		}
+		for ; i < end && m.sketches == nil; i++ {
+			o.countExactly(m, &batch[i])
+		}
+		if i < end {
+			o.countInSketches(m, batch[i:end])
+			i = end
 		}
 		o.settle(m)
 	}
@@ -117,6 +112,8 @@ func prefetch(batch []Observation, metrics *[seriesPerLock]*metric) (unused uint
 		case m.sketches != nil && m.sketches.series.now.cells != nil:
 			index, _ := register(entryOf(spread(id)), DefaultPrecision)
 			unused += m.sketches.series.now.cells[index/registersPerCell]
+		case batch[i].New:
+			unused += m.table.prefetchForAdd()
 		case m.table.ids.slots != nil:
 			unused += uint32(m.table.ids.slots[m.table.ids.home(id)])
 		}
@@ -126,7 +123,7 @@ func prefetch(batch []Observation, metrics *[seriesPerLock]*metric) (unused uint
 
 func (o *observer) countExactly(m *metric, s *Observation) {
 	id := uint32(s.ID)
-	if !m.renew(id) {
+	if s.New || !m.renew(id) {
 		m.addRow(id, o.labelsOf(m, s), &o.texts, s.Refused)
 		if s.Refused {
 			o.budget.spend(m)
@@ -136,31 +133,60 @@ func (o *observer) countExactly(m *metric, s *Observation) {
 	}
 }
 
-// countInSketches reads only the terms of a series, unless it needs a row or some text.
-func (o *observer) countInSketches(m *metric, s *Observation) {
-	id, sketches := uint32(s.ID), m.sketches
+// countInSketches takes series that are all refused, or none.
+func (o *observer) countInSketches(m *metric, run []Observation) {
 	var level uint8
-	if s.Refused {
+	for i := 0; i < len(run) && run[i].Refused; i++ {
 		level = o.budget.spend(m)
 	}
-	m.untilMeasured--
-	if sketches.lean && level > 0 && levelOf(id) < m.level {
-		if sketches.series.now.cells == nil {
-			sketches.series.now.toRegisters() // A list takes longer to update.
-		}
-		sketches.add(id, nil)
-		return
+	m.untilMeasured -= len(run)
+	sketches, b := m.sketches, &o.block
+	if now := &sketches.series.now; sketches.lean && level > 0 && now.cells == nil {
+		now.toRegisters() // A list takes longer to update.
 	}
-	terms := o.termsOf(m, s)
-	sketches.add(id, terms)
-	if !sketches.lean && isSampled(entryOf(spread(id)), labelPrecision, level) {
+	o.fillBlock(m, run)
+	if sketches.add(b); !sketches.lean {
 		sketches.isMet = m.tick-m.met > MeetingTicks
-		if lacksText := sketches.addToTop(id, terms, level, &m.table, s); lacksText {
-			sketches.describeTop(o.labelsOf(m, s))
+		b.sample(level)
+		sketches.addToTop(b, level, &m.table, func(origin int, label string) string {
+			if s := &run[origin]; !s.hides(label) {
+				return o.labelsOf(m, s).valueOf(label)
+			}
+			return ""
+		})
+	}
+	for i := range run {
+		o.sample(m, &run[i], sketches.lean && level > 0)
+	}
+}
+
+func (o *observer) fillBlock(m *metric, run []Observation) {
+	sketches, b := m.sketches, &o.block
+	b.reset(len(sketches.labels))
+	for len(b.ids) < len(run) {
+		s := &run[len(b.ids)]
+		at := b.add(uint32(s.ID))
+		if sketches.lean {
+			continue
+		}
+		labels := o.labelsOf(m, s)
+		places := sketches.placesOf(labels, m.tick)
+		if len(sketches.labels) > len(b.terms) {
+			b.reset(len(sketches.labels))
+			continue
+		}
+		for n, place := range places {
+			if m.noteWhole(place != noPlace); place != noPlace {
+				b.terms[place][at] = termOf(labels.terms[n])
+			}
 		}
 	}
-	switch {
-	case levelOf(id) < m.lowestLevel:
+}
+
+// sample gives a series of a large metric a row, or renews its own. In a hurry it doesn't look for one of a lower level.
+func (o *observer) sample(m *metric, s *Observation, inAHurry bool) {
+	switch id := uint32(s.ID); {
+	case levelOf(id) < m.lowestLevel, inAHurry && levelOf(id) < m.level:
 	case m.renew(id):
 		if m.tick < m.describeUntil {
 			m.describe(o.labelsOf(m, s), &o.texts)
@@ -170,52 +196,7 @@ func (o *observer) countInSketches(m *metric, s *Observation) {
 	}
 }
 
-// termsOf returns a series' terms, as the metric's sketches take them.
-func (o *observer) termsOf(m *metric, s *Observation) []uint32 {
-	sketches, layout, ok := m.sketches, uint64(0), false
-	if sketches.lean {
-		return nil
-	}
-	isLazy := s.Labels == nil && o.source != nil
-	if isLazy {
-		o.allTerms, layout = o.source.AllTerms(o.allTerms[:0], s.Entry)
-		if o.terms, ok = sketches.termsOfLayout(o.terms, o.allTerms, layout); ok {
-			return o.terms
-		}
-	}
-	o.terms, ok = sketches.termsOfLabels(o.terms, o.labelsOf(m, s), m.tick)
-	if m.noteWhole(ok); isLazy && len(o.offered) > 0 {
-		sketches.learnLayout(layout, o.allTerms, o.terms, o.hasher.Term(series.NameLabel, m.name))
-	}
-	return o.terms
-}
-
-// labelsOf returns the labels to count, each with its term, and a hidden one without
-// its value. The name is one of them only if a rewrite changes it.
-func (o *observer) labelsOf(m *metric, s *Observation) series.Labels {
-	offered := s.Labels
-	if offered == nil && o.source != nil {
-		o.offered, _ = o.source.Labels(o.offered[:0], s.Entry)
-		offered = o.offered
-	}
-	isOwnName := func(l *series.Label) bool { return l.Name == series.NameLabel && l.Value == s.Metric }
-	isPlain := m != o.unlisted && !s.AllHidden && len(s.Hidden) == 0 && len(offered) > 0 && isOwnName(&offered[0])
-	if isPlain && !slices.ContainsFunc(s.Labels, func(l series.Label) bool { return l.Term == 0 }) {
-		return offered[1:]
-	}
-	if o.counted = o.counted[:0]; m == o.unlisted && len(offered) > 0 {
-		o.counted = append(o.counted, series.Label{Name: series.NameLabel, Value: s.Metric, Term: o.hasher.Text(s.Metric)})
-	}
-	for i := range offered {
-		l := &offered[i]
-		// Of an unlisted series, just enough to tell which names multiply, and where.
-		if isOwnName(l) || m == o.unlisted && l.Name != "job" && l.Name != "namespace" {
-			continue
-		}
-		o.counted = append(o.counted, series.Label{Name: l.Name, Value: l.Value, Term: o.hasher.TermOf(l)})
-		if s.hides(l.Name) {
-			o.counted[len(o.counted)-1].Value = ""
-		}
-	}
-	return o.counted
+func (o *observer) labelsOf(m *metric, s *Observation) *labelList {
+	o.labels.read(o.hasher, m, s)
+	return &o.labels
 }

@@ -13,8 +13,7 @@ func spread(key uint32) uint64 { return series.ID(key).Mixed() }
 
 const maxLayouts = 16
 
-// sketches estimates the figures of a metric that is too large to be held whole. It
-// takes a series as its id and its terms: one for each of labels, or 0 if it lacks that.
+// sketches estimates the figures of a metric that is too large to be held whole.
 type sketches struct {
 	// lean sketches count only series, for lack of memory or of time.
 	lean bool
@@ -24,9 +23,7 @@ type sketches struct {
 	count   int
 	labels  []labelSketch // in order of name
 	layouts []layout
-	// nameTerm is the term of the metric's own name, once a layout was learnt.
-	nameTerm uint64
-	series   Window
+	series  Window
 	// coarse counts the series at the labels' precision. To a label that turns up
 	// late, they are the series without it.
 	coarse Window
@@ -34,10 +31,10 @@ type sketches struct {
 	offered, expected int
 }
 
-// layout says where a source has the term of each label, or has -1.
+// layout has the place among the sketches of each label in a [labelList].
 type layout struct {
-	key       uint64
-	positions []int16
+	key    uint64
+	places []uint8
 }
 
 // sketchTable returns the sketches that the series of a whole table would have made.
@@ -56,7 +53,13 @@ func sketchTable(t *table, tick uint64, lean bool) *sketches {
 		}
 		l.top.seed(c, at)
 	}
-	terms := make([]uint32, len(columns))
+	var b block
+	b.reset(len(columns))
+	flush := func() {
+		s.add(&b)
+		s.addToTop(&b, 0, nil, nil)
+		b.reset(len(columns))
+	}
 	for done := false; !done; at = min(at+TicksPerSlice, tick) {
 		s.startSlice(at)
 		s.expected, done = len(t.rows), at == tick
@@ -64,12 +67,15 @@ func sketchTable(t *table, tick uint64, lean bool) *sketches {
 			if r.silentSlices(at) != 0 {
 				continue
 			}
+			place := b.add(t.ids.keys[row])
 			for i := range columns {
-				terms[i] = columns[i].terms[columns[i].codes[row]]
+				b.terms[i][place] = columns[i].terms[columns[i].codes[row]]
 			}
-			s.add(t.ids.keys[row], terms)
-			s.addToTop(t.ids.keys[row], terms, 0, nil, nil)
+			if len(b.ids) == blockSize {
+				flush()
+			}
 		}
+		flush()
 	}
 	for i := range columns {
 		l, c := &s.labels[i], &columns[i]
@@ -104,72 +110,50 @@ func (s *sketches) label(name string, tick uint64) int {
 	return at
 }
 
-// termsOfLabels writes a series' terms over dst, and reports whether all its labels had room.
-func (s *sketches) termsOfLabels(dst []uint32, labels series.Labels, tick uint64) (terms []uint32, whole bool) {
-	terms, whole = slices.Grow(dst[:0], len(s.labels))[:len(s.labels)], true
-	clear(terms)
-	at := -1
-	for i := range labels {
-		l := &labels[i]
+// placesOf returns where each of a series' labels is among the sketches, which it adds as needed. noPlace is for one without room.
+func (s *sketches) placesOf(labels *labelList, tick uint64) []uint8 {
+	for i := range s.layouts {
+		if l := &s.layouts[i]; l.key == labels.layout && len(l.places) == len(labels.terms) {
+			return l.places
+		}
+	}
+	// Labels come in order of name, so adding one moves none of those before it.
+	at, places := -1, labels.places[:0]
+	for n, term := range labels.terms {
 		// A term depends on the name, so an equal one saves comparing names.
-		if at++; at == len(terms) || s.labels[at].lastTerm != termOf(l) && s.labels[at].name != l.Name {
-			if at = s.label(l.Name, tick); at < 0 {
-				whole = false
-				continue
-			} else if len(terms) < len(s.labels) {
-				terms = slices.Insert(terms, at, 0)
+		if at++; at == len(s.labels) || s.labels[at].lastTerm != termOf(term) && s.labels[at].name != labels.get(n).Name {
+			at = s.label(labels.get(n).Name, tick)
+		}
+		places = append(places, uint8(at))
+	}
+	if labels.places = places; labels.layout != 0 && len(places) <= MaxLabels {
+		s.layouts = append(s.layouts[max(len(s.layouts)+1-maxLayouts, 0):], layout{labels.layout, slices.Clone(places)})
+	}
+	return places
+}
+
+const noPlace = 0xff
+
+func (s *sketches) add(b *block) {
+	var buffer [blockSize]uint32
+	entries := buffer[:len(b.ids)]
+	for i := range b.terms {
+		l, terms := &s.labels[i], b.terms[i][:len(b.ids)]
+		for at, id := range b.ids {
+			entries[at] = entryOf(spread(id - terms[at]))
+		}
+		l.without.now.addAll(entries)
+		values, last := 0, l.lastTerm
+		for _, term := range terms {
+			if term != last && term != 0 {
+				entries[values], values, last = entryOf(spread(term)), values+1, term
 			}
 		}
-		terms[at] = termOf(l)
+		l.values.now.addAll(entries[:values])
+		l.lastTerm, l.changed = last, l.changed || values > 0
 	}
-	return terms, whole
-}
-
-// layoutKey sets apart the series that were renamed, since their old name counts as a label.
-func (s *sketches) layoutKey(layout uint64, all []uint64) uint64 {
-	return layout + uint64(slices.Index(all, s.nameTerm))
-}
-
-// termsOfLayout is termsOfLabels for what [Source.AllTerms] returns. It is not ok if the layout is still to be learnt.
-func (s *sketches) termsOfLayout(dst []uint32, all []uint64, key uint64) (terms []uint32, ok bool) {
-	key = s.layoutKey(key, all)
-	for at := range s.layouts {
-		if l := &s.layouts[at]; l.key == key {
-			terms = slices.Grow(dst[:0], len(l.positions))[:len(l.positions)]
-			for i, position := range l.positions {
-				if terms[i] = 0; uint(position) < uint(len(all)) {
-					terms[i] = uint32(all[position])
-				}
-			}
-			return terms, true
-		}
-	}
-	return dst, false
-}
-
-// learnLayout matches a series' terms with what [Source.AllTerms] returned for it.
-func (s *sketches) learnLayout(key uint64, all []uint64, terms []uint32, nameTerm uint64) {
-	s.nameTerm = nameTerm
-	l := layout{s.layoutKey(key, all), make([]int16, len(terms))}
-	for i, term := range terms {
-		l.positions[i] = int16(slices.IndexFunc(all, func(whole uint64) bool { return term != 0 && uint32(whole) == term }))
-	}
-	s.layouts = append(s.layouts[max(len(s.layouts)+1-maxLayouts, 0):], l)
-}
-
-func (s *sketches) add(id uint32, terms []uint32) {
-	labels := s.labels[:len(terms)]
-	for i, term := range terms {
-		l := &labels[i]
-		l.without.now.add(entryOf(spread(id - term)))
-		if term != l.lastTerm && term != 0 {
-			l.values.now.add(entryOf(spread(term)))
-			l.lastTerm, l.changed = term, true
-		}
-	}
-	entry := entryOf(spread(id))
-	if s.series.now.add(entry); !s.lean {
-		s.coarse.now.add(entry)
+	if s.series.now.addAll(b.entries[:len(b.ids)]); !s.lean {
+		s.coarse.now.addAll(b.entries[:len(b.ids)])
 	}
 	s.count = 0
 }
@@ -216,7 +200,7 @@ func (s *sketches) makeLean() {
 
 func (s *sketches) bytes() int {
 	bytes := int(unsafe.Sizeof(*s)) + s.series.Bytes() + s.coarse.Bytes()
-	bytes += cap(s.layouts)*(int(unsafe.Sizeof(layout{}))+2*len(s.labels)) + cap(s.labels)*int(unsafe.Sizeof(labelSketch{}))
+	bytes += cap(s.layouts)*(int(unsafe.Sizeof(layout{}))+len(s.labels)) + cap(s.labels)*int(unsafe.Sizeof(labelSketch{}))
 	for i := range s.labels {
 		l := &s.labels[i]
 		bytes += len(l.name) + l.without.Bytes() + l.values.Bytes() + l.top.bytes()

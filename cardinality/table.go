@@ -19,10 +19,6 @@ const (
 	maxLevel      = 24
 )
 
-// termOf returns the half of a label's term that is counted. It is never 0, which stands for none.
-// Within this package every label has its term, and one whose value is hidden has an empty Value.
-func termOf(l *series.Label) uint32 { return max(uint32(l.Term), 1) }
-
 // row is what a table knows of a series besides its labels. Times wrap around,
 // which is harmless since every slice moves those of old rows forward.
 type row struct {
@@ -48,6 +44,8 @@ func (r row) weight() int { return 1 << r.level }
 type table struct {
 	ids  keySet
 	rows []row
+	// unchecked is how many of the newest rows ids can't find yet. They may repeat a series.
+	unchecked int
 	// log has the label values of the rows, by their numbers, as varints. Most are those of the row before, so a
 	// row is a mask of those that differ, and these. The mask's lowest bit says that a new count of labels comes first.
 	log []byte
@@ -65,25 +63,29 @@ type cell struct {
 	number uint16
 }
 
-// add appends a series that the table lacks, and reports whether all its labels had room. In a
+// add appends a series, and reports whether all its labels had room. In a
 // flood most values never come again, so then few keep their text before their second row.
-func (t *table) add(id uint32, r row, labels series.Labels, pool *textPool, inFlood bool) (whole bool) {
+func (t *table) add(id uint32, r row, labels *labelList, pool *textPool, inFlood bool) (whole bool) {
 	const firstValues, examplesOneIn = 256, 16
 	if t.names == nil {
-		room := min(len(labels), MaxLabels)
+		room := min(len(labels.terms), MaxLabels)
 		t.names, t.texts = withRoom(t.names, room), withRoom(t.texts, room)
 		t.reserve(room)
 	}
 	var buffer [usualLabels]cell
 	cells, last := buffer[:0], t.lastRow
-	for i := range labels {
-		l := &labels[i]
-		term := termOf(l)
-		if i < len(last) && last[i].term == term && l.Value != "" {
+	for i, whole := range labels.terms {
+		term, isHidden := termOf(whole), labels.isHidden(i)
+		if i < len(last) && last[i].term == term && !isHidden {
 			cells = append(cells, last[i])
 			continue
 		}
-		number, wantsText := t.terms.find(term), true
+		number := t.terms.find(term)
+		if number >= 0 && t.values[number].text != 0 && !isHidden {
+			cells = append(cells, cell{term, uint16(number)})
+			continue
+		}
+		l, wantsText := labels.get(i), true
 		if number < 0 {
 			if number = t.valueSet.add(term, labelName{name: l.Name}, pool); number < 0 {
 				continue
@@ -100,14 +102,26 @@ func (t *table) add(id uint32, r row, labels series.Labels, pool *textPool, inFl
 		cells = append(cells, cell{term, uint16(number)})
 	}
 	t.addRow(id, r, cells[:min(len(cells), MaxLabels)])
-	return len(cells) == len(labels)
+	return len(cells) == len(labels.terms)
+}
+
+// prefetchForAdd reads the start or the end of each slice that add needs.
+func (t *table) prefetchForAdd() (unused uint32) {
+	if len(t.rows) == 0 || len(t.values) == 0 || len(t.lastRow) == 0 {
+		return 0
+	}
+	if len(t.terms.slots) > 0 {
+		unused = uint32(t.terms.slots[0])
+	}
+	return unused + t.ids.keys[len(t.rows)-1] + uint32(t.rows[len(t.rows)-1].born) + uint32(t.log[len(t.log)-1]) +
+		t.lastRow[0].term + t.terms.keys[0] + uint32(t.values[0].text)
 }
 
 // usualLabels is how many labels of a series fit in working space on the stack.
 const usualLabels = 32
 
 func (t *table) addRow(id uint32, r row, cells []cell) {
-	t.ids.add(id)
+	t.ids.keys, t.unchecked = append(withRoom(t.ids.keys, 1), id), t.unchecked+1
 	t.rows = append(withRoom(t.rows, 1), r)
 	var mask uint64
 	last := t.lastRow
@@ -129,6 +143,20 @@ func (t *table) addRow(id uint32, r row, cells []cell) {
 		log = binary.AppendUvarint(log, uint64(cells[i].number))
 	}
 	t.log, t.lastRow = log, append(t.lastRow[:0], cells...)
+}
+
+// check must follow the adding of rows, before they are read. Entering many ids at once takes a fraction of the time.
+func (t *table) check() {
+	if t.unchecked == 0 {
+		return
+	}
+	repeats := false
+	t.ids.placeDistinct(len(t.rows)-t.unchecked, func(number, first int) {
+		t.rows[first].seen, t.rows[number].level, repeats = t.rows[number].seen, dropped, true
+	})
+	if t.unchecked = 0; repeats {
+		t.keep(func(r row) bool { return r.level != dropped })
+	}
 }
 
 // numbers yields each row with the numbers of its values, which are valid until the next.
@@ -160,10 +188,10 @@ func (t *table) numbers() iter.Seq2[int, []uint16] {
 }
 
 // describe restores the text of a known series' values.
-func (t *table) describe(labels series.Labels, pool *textPool) {
-	for i := range labels {
-		if number := t.terms.find(termOf(&labels[i])); number >= 0 {
-			t.valueSet.describe(number, labels[i].Value, pool)
+func (t *table) describe(labels *labelList, pool *textPool) {
+	for i, term := range labels.terms {
+		if number := t.terms.find(termOf(term)); number >= 0 {
+			t.valueSet.describe(number, labels.get(i).Value, pool)
 		}
 	}
 }
@@ -195,6 +223,7 @@ func (t *table) copyRows(from *table, test func(row int) bool) (whole bool) {
 		}
 		t.addRow(from.ids.keys[row], from.rows[row], cells)
 	}
+	t.check()
 	return whole
 }
 

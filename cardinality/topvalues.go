@@ -7,7 +7,6 @@ import (
 	"unsafe"
 
 	"github.com/cardguard/cardguard/heavyhitters"
-	"github.com/cardguard/cardguard/series"
 )
 
 const (
@@ -34,11 +33,8 @@ func isHeavy(part, all int) bool { return hasShare(part, all, heavyShare) }
 // tell a series that comes again from a new one, so it only decides who gets a
 // place. From then on the value's series are counted in a window of its own.
 type topValues struct {
-	// The last value, and its place or -1. The next series often has it too.
-	lastTerm  uint32
-	lastPlace int32
-	terms     keySet
-	values    []topValue
+	terms  keySet
+	values []topValue
 	// light counts this slice's series by the values without a place, and lightTotal all of them.
 	light      *heavyhitters.CountMin
 	lightTotal int
@@ -63,56 +59,54 @@ type topValue struct {
 	floor int
 }
 
-// addToTop counts a series that stands for 2^level, and reports whether its labels would tell something
-// new of a top value. Without a sample, no value gets a place.
-func (s *sketches) addToTop(id uint32, terms []uint32, level uint8, sample *table, o *Observation) (lacksText bool) {
-	entry, weight := entryOf(spread(id)), 1<<level
-	s.offered += weight
-	for i, term := range terms {
-		if term == 0 {
-			continue
-		}
-		l := &s.labels[i]
-		top := &l.top
-		if term != top.lastTerm {
-			top.lastTerm, top.lastPlace = term, int32(top.terms.find(term))
-		}
-		if top.lastPlace < 0 {
-			if !s.addLight(top, term, weight) || sample == nil {
+// describer returns the text of a label in one series of a block, or "" if that is hidden.
+type describer func(origin int, label string) string
+
+// addToTop counts series that each stand for 2^level. Without a sample, no value gets a place or a text.
+func (s *sketches) addToTop(b *block, level uint8, sample *table, textOf describer) {
+	s.offered += len(b.ids) << level
+	for i := range b.terms {
+		l, terms := &s.labels[i], b.terms[i][:len(b.ids)]
+		for start, end := 0, 0; start < len(terms); start = end {
+			term := terms[start]
+			for end++; end < len(terms) && terms[end] == term; {
+				end++
+			}
+			v := s.placeFor(l, term, (end-start)<<level, 1<<level, sample)
+			if v == nil {
 				continue
 			}
-			if len(top.values) >= min(max(2*MaxTopValues, top.kept*3/2), maxTopValues) {
-				s.trim(l, findColumn(sample.columns(l.name), l.name))
+			v.offered, v.series.now.level = v.offered+(end-start)<<level, max(v.series.now.level, level)
+			v.series.now.addAll(b.entries[start:end])
+			for at := start; at < end && v.text == "" && sample != nil; at++ {
+				v.text = strings.Clone(cutText(textOf(int(b.origins[at]), l.name)))
+				l.hidden = l.hidden || v.text == ""
 			}
-			top.lastTerm, top.lastPlace = term, int32(top.admit(term, s.series.slice, max(top.lightEstimate(term)-weight, 0)))
-		}
-		v := &top.values[top.lastPlace]
-		v.offered, v.series.now.level = v.offered+weight, max(v.series.now.level, level)
-		v.series.now.add(entry)
-		lacksText = lacksText || v.text == "" && (!l.hidden || !o.hides(l.name))
-	}
-	return lacksText
-}
-
-// describeTop gives their text to the top values of the series that was added last.
-func (s *sketches) describeTop(labels series.Labels) {
-	next := 0
-	for i := range labels {
-		for next < len(s.labels) && s.labels[next].name < labels[i].Name {
-			next++
-		}
-		if next == len(s.labels) || s.labels[next].top.lastTerm != termOf(&labels[i]) {
-			continue
-		}
-		l, text := &s.labels[next], labels[i].Value
-		if l.hidden = l.hidden || text == ""; l.top.lastPlace >= 0 && l.top.values[l.top.lastPlace].text == "" {
-			l.top.values[l.top.lastPlace].text = strings.Clone(cutText(text))
 		}
 	}
 }
 
-// addLight counts series of a value without a place, and reports whether it has earned one.
-func (s *sketches) addLight(top *topValues, term uint32, weight int) bool {
+// placeFor returns that of a value which more series have, or nil if it has yet to earn one.
+func (s *sketches) placeFor(l *labelSketch, term uint32, series, weight int, sample *table) *topValue {
+	if term == 0 {
+		return nil
+	}
+	top := &l.top
+	place := top.terms.find(term)
+	if place < 0 {
+		if !s.addLight(top, term, series, weight) || sample == nil {
+			return nil
+		}
+		if len(top.values) >= min(max(2*MaxTopValues, top.kept*3/2), maxTopValues) {
+			s.trim(l, findColumn(sample.columns(l.name), l.name))
+		}
+		place = top.admit(term, s.series.slice, max(top.lightEstimate(term)-series, 0))
+	}
+	return &top.values[place]
+}
+
+// addLight counts series of a value without a place, and reports whether it has earned one. Each that was seen stands for weight.
+func (s *sketches) addLight(top *topValues, term uint32, series, weight int) bool {
 	const minSeen = 8
 	if len(top.values) < MaxTopValues {
 		return true
@@ -124,8 +118,8 @@ func (s *sketches) addLight(top *topValues, term uint32, weight int) bool {
 		}
 		top.light = heavyhitters.NewCountMin(lightAccuracy, 0)
 	}
-	top.lightTotal += weight
-	estimate := float64(top.light.AddHash(spread(term), uint64(weight)))
+	top.lightTotal += series
+	estimate := float64(top.light.AddHash(spread(term), uint64(series)))
 	sure := estimate - lightAccuracy.Epsilon*float64(top.lightTotal) - float64(minSeen*weight)
 	return sure >= top.threshold*float64(all) || s.earnsPlace(top, term, int(estimate)-minSeen*weight/2, all)
 }
@@ -144,7 +138,7 @@ func (top *topValues) lightEstimate(term uint32) int {
 // admit gives a value a place, and returns it.
 func (top *topValues) admit(term uint32, slice uint64, missed int) int {
 	v := topValue{series: NewWindow(labelPrecision, slice*TicksPerSlice), offered: missed, since: slice, missed: missed}
-	top.values, top.lastTerm = append(withRoom(top.values, 1), v), 0
+	top.values = append(withRoom(top.values, 1), v)
 	top.threshold = cmp.Or(top.threshold, admitShare)
 	return top.terms.add(term)
 }
@@ -162,6 +156,8 @@ func (top *topValues) seed(c *column, tick uint64) {
 		}
 		at := top.admit(c.terms[v.code], tick/TicksPerSlice, 0)
 		top.values[at].since, top.values[at].text, top.kept = 0, c.texts[v.code], n+1
+		now := &top.values[at].series.now
+		now.skipsList = v.series >= now.maxListed()
 		top.threshold = min(1.25*float64(v.series)/float64(all), admitShare)
 	}
 }
@@ -224,7 +220,7 @@ func (s *sketches) trim(l *labelSketch, sample *column) {
 	}
 	slices.SortStableFunc(order, func(a, b int) int { return counts[b] - counts[a] })
 	terms, values := top.terms.keys, top.values
-	top.terms, top.values, top.lastTerm = keySet{}, nil, 0
+	top.terms, top.values = keySet{}, nil
 	for n, i := range order {
 		v := &values[i]
 		if n == MaxTopValues-1 {
@@ -301,7 +297,7 @@ func (top *topValues) startSlice(tick uint64) {
 	top.light, top.lightTotal = nil, 0
 	for i := range top.values {
 		v := &top.values[i]
-		isLarge := v.offered >= v.series.now.maxListed()
+		isLarge := v.offered >= v.series.now.maxListed() || v.offered == 0 && v.series.now.skipsList
 		v.series.Advance(tick)
 		v.series.now.skipsList = isLarge
 		v.offered, v.floor, v.missed = 0, 0, v.stillMissed

@@ -109,7 +109,7 @@ func NewTracker(o TrackerOptions) *Tracker {
 }
 
 func (t *Tracker) newMetric(name string) *metric {
-	m := &metric{name: strings.Clone(name), tick: t.tick, met: t.tick, lastBirth: t.tick, maxRows: maxExactRows}
+	m := &metric{name: strings.Clone(name), nameTerm: t.hasher.Term(series.NameLabel, name), tick: t.tick, met: t.tick, lastBirth: t.tick, maxRows: maxExactRows}
 	if name == Unlisted {
 		m.maxRows = unlistedRows
 	}
@@ -209,6 +209,7 @@ func (t *Tracker) visit(m *metric, f func(*metric)) {
 	defer t.mu.Unlock()
 	if m != nil && !m.removed {
 		t.catchUp(m)
+		m.table.check()
 		f(m)
 		t.settle(m)
 	}

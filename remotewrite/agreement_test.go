@@ -80,12 +80,19 @@ func checkIdentity(t failer, r *Request, i int, s modelSeries) {
 	}
 	if !valid {
 		same(t, "labels of an invalid series", got, before)
+		same(t, "an invalid series has terms", hasTerms(r, i), false)
 		if _, _, validAlone := (modelSeries{Labels: slices.DeleteFunc(tidied(s.Labels), isReplica)}).offered(); validAlone && r.Entries[i].ID == hasher.ID(own) {
 			t.Fatalf("entry %d is invalid, but has the id of %s", i, own)
 		}
 		return
 	}
 	same(t, "labels", []series.Label(got), slices.Concat[[]series.Label](before, own))
+	terms, _ := r.LabelTerms(i)
+	same(t, "number of terms", len(terms), len(own))
+	for n, l := range own {
+		same(t, "term", terms[n], l.Term)
+		same(t, "label", r.Label(i, n), l)
+	}
 	same(t, "replica labels", []series.Label(r.ReplicaLabels(nil, i)), replica)
 	same(t, "metric", r.Metric(i), own.Metric())
 	for _, names := range [][]string{{"job"}, {"a", "le", "absent"}, {"b", "ab", "zone"}, nil} {

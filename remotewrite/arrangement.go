@@ -24,6 +24,8 @@ type arrangement struct {
 	// replicas and hidden are the positions of the replica labels, and of those
 	// that the edit removes or replaces. Both go by name.
 	replicas, hidden []uint16
+	// listed has the positions of the labels that are not replica labels, by name. It is nil under an edit.
+	listed []uint16
 	// invalid is what is wrong with the names as offered.
 	invalid error
 	// order lists the labels of the output.
@@ -43,9 +45,8 @@ type pick struct {
 type origin uint8
 
 const (
-	fromSeries  origin = iota // index is a position in the series
-	fromReplica               // the same, for a replica label
-	fromEdit                  // index is a position in Edit.Set
+	fromSeries origin = iota // index is a position in the series
+	fromEdit                 // index is a position in Edit.Set
 )
 
 // extend adds a label to the hash of a layout. Without a value, its nameHash is zero.
@@ -108,6 +109,11 @@ func (c *arrangementCache) workOut(sorted []placedName, count int, edit *series.
 
 	if edit == nil {
 		edit = &series.Edit{}
+		for _, l := range sorted {
+			if !slices.Contains(c.replicaLabels, l.name) {
+				a.listed = append(a.listed, l.position)
+			}
+		}
 	}
 	removed := edit.Remove
 	if !slices.IsSorted(removed) {
@@ -133,7 +139,7 @@ func (c *arrangementCache) workOut(sorted []placedName, count int, edit *series.
 		switch {
 		case slices.Contains(c.replicaLabels, name):
 			a.replicas = append(a.replicas, position)
-			a.order = append(a.order, pick{index: position, from: fromReplica})
+			a.order = append(a.order, pick{index: position, from: fromSeries})
 			if replaced {
 				next++
 			}

@@ -108,7 +108,7 @@ func (d *Decoder) newRequest(b bounds) *Request {
 		r.buffer = make([]byte, b.buffer()+slackBytes)
 		r.labels = labelReader{
 			m: &r.message, hasher: d.hasher, scanner: scanner{hasher: d.hasher.Overreading()}, arrangements: &d.arrangements,
-			kept: make([]plainLabel, 0, b.keptLabels()), keptRefs: make([]uint32, 0, b.keptRefs()),
+			kept: make([]plainLabel, 0, b.keptLabels()), terms: make([]uint64, b.keptLabels()), keptRefs: make([]uint32, 0, b.keptRefs()),
 		}
 	}
 	r.decoder, r.bounds = d, b

@@ -18,24 +18,28 @@ type labelReader struct {
 	// The labels of the entries, as far as there is room, so that they are read once.
 	kept     []plainLabel
 	keptRefs []uint32
+	// terms has one for each label that kept has room for.
+	terms []uint64
 
 	// The labels of the entry that was parsed or loaded last: the first two in 1.0, refs in 2.0.
 	plain []plainLabel
 	stray []strayLabel
 	refs  []uint32
+	first int // the place of plain in kept and terms
 
 	// What was asked for last.
 	arranged *arrangement
 	edit     *series.Edit
 	editKey  uint64
 
-	symbolsChecked, symbolsStorable bool
-	names                           []placedName // working space
+	// Working space.
+	names  []placedName
+	listed []uint64
 }
 
 // forget readies the reader for another message.
 func (r *labelReader) forget() {
-	r.kept, r.keptRefs, r.edit, r.editKey, r.symbolsChecked = r.kept[:0], r.keptRefs[:0], nil, 0, false
+	r.kept, r.keptRefs, r.edit, r.editKey = r.kept[:0], r.keptRefs[:0], nil, 0
 }
 
 // keepV1 keeps the labels that were just scanned, if that leaves room to scan others.
@@ -62,7 +66,7 @@ func (r *labelReader) load(at *location) int {
 	case count == 0:
 		return r.reread(at)
 	case r.m.version == V1:
-		r.plain, r.stray = r.kept[at.firstKept:][:count], r.stray[:0]
+		r.plain, r.stray, r.first = r.kept[at.firstKept:][:count], r.stray[:0], int(at.firstKept)
 	default:
 		r.refs = r.keptRefs[at.firstKept:][:2*count]
 	}
@@ -90,7 +94,7 @@ func (r *labelReader) get(position uint16) (name, value string, term uint64) {
 	switch i := int(position); {
 	case i < len(r.plain):
 		l := &r.plain[i]
-		return m.slice(l.name()), m.slice(l.value()), l.term
+		return m.slice(l.name()), m.slice(l.value()), r.terms[r.first+i]
 	case m.version == V1:
 		l := &r.stray[i-len(r.plain)]
 		return m.slice(l.name), m.slice(l.value), l.term
@@ -103,7 +107,7 @@ func (r *labelReader) get(position uint16) (name, value string, term uint64) {
 func (r *labelReader) term(i int) uint64 {
 	switch {
 	case i < len(r.plain):
-		return r.plain[i].term
+		return r.terms[r.first+i]
 	case r.m.version == V1:
 		return r.stray[i-len(r.plain)].term
 	}
@@ -154,45 +158,14 @@ func (r *labelReader) check(at *location) error {
 	if a.invalid != nil {
 		return a.invalid
 	}
-	if !r.areValuesSurelyStorable(at) {
-		r.load(at)
-		for _, p := range a.order {
-			if name, value, _ := r.get(p.index); !isStorable(value) {
-				return notStorable(fmt.Sprintf("the value of the label %.100q", name), value)
-			}
+	r.load(at)
+	for _, p := range a.order {
+		if name, value, _ := r.get(p.index); !isStorable(value) {
+			return notStorable(fmt.Sprintf("the value of the label %.100q", name), value)
 		}
 	}
 	at.validity = valid
 	return nil
-}
-
-// areValuesSurelyStorable is a quick check. If it fails, each value must be looked at.
-func (r *labelReader) areValuesSurelyStorable(at *location) bool {
-	m := r.m
-	if m.version == V2 {
-		if !r.symbolsChecked {
-			r.symbolsChecked, r.symbolsStorable = true, true
-			for ref := range uint32(len(m.symbols)) {
-				r.symbolsStorable = r.symbolsStorable && isStorable(m.text(ref))
-			}
-		}
-		return r.symbolsStorable
-	}
-	// As few stretches as can be. Each stands between ASCII bytes, and only the
-	// length of a long label is neither text nor ASCII.
-	r.load(at)
-	stretch := span{at.start, at.start}
-	for i := range r.plain {
-		value := r.plain[i].value()
-		if value.end-stretch.end >= utf8.RuneSelf {
-			if !isStorable(m.slice(stretch)) {
-				return false
-			}
-			stretch.start = value.start
-		}
-		stretch.end = value.end
-	}
-	return !at.scattered && isStorable(m.slice(stretch))
 }
 
 func isStorable(s string) bool { return len(s) <= maxStringBytes && utf8.ValidString(s) }

@@ -16,52 +16,68 @@ type reader struct {
 	selections [128]selection
 }
 
-// Check returns the error that Labels would, in less time.
-func (r *reader) Check(i int) error { return r.labels.check(&r.locations[i]) }
-
 // Labels appends the labels of entry i as offered: sorted, with their terms,
 // without replica labels and empty values. If the series is invalid it returns
 // dst as it was, and an error that quotes no label value.
 func (r *reader) Labels(dst series.Labels, i int) (series.Labels, error) {
-	return r.appendLabels(dst, &r.locations[i], fromSeries)
+	at := &r.locations[i]
+	if err := r.labels.check(at); err != nil {
+		return dst, err
+	}
+	return r.appendLabels(dst, at, r.labels.arrange(at, nil).listed), nil
+}
+
+// LabelTerms returns the terms of the labels that Labels lists, or none if it fails. They are
+// void at its next call. Entries with the same layout have the same label names.
+func (r *reader) LabelTerms(i int) (terms []uint64, layout uint64) {
+	at, l := &r.locations[i], &r.labels
+	if at.validity != valid && l.check(at) != nil {
+		return nil, 0
+	}
+	if r.isAsListed(i) && at.keptLabels > 0 && r.version == V1 {
+		return l.terms[at.firstKept:][:at.keptLabels], at.layout
+	}
+	listed := l.arrange(at, nil).listed
+	l.load(at)
+	l.listed = slices.Grow(l.listed[:0], len(listed))
+	terms = l.listed[:len(listed)]
+	for n, position := range listed {
+		terms[n] = l.term(int(position))
+	}
+	return terms, at.layout
+}
+
+// isAsListed reports whether a valid entry has just the labels that Labels lists, in that order.
+func (r *reader) isAsListed(i int) bool { return !r.locations[i].unsorted && r.entries[i].Replica == 0 }
+
+// Label returns the nth of the labels that Labels lists.
+func (r *reader) Label(i, n int) (l series.Label) {
+	at, position := &r.locations[i], uint16(n)
+	if !r.isAsListed(i) {
+		position = r.labels.arrange(at, nil).listed[n]
+	}
+	r.labels.load(at)
+	l.Name, l.Value, l.Term = r.labels.get(position)
+	return l
 }
 
 // ReplicaLabels appends the replica labels of entry i, sorted, if the series is valid.
 func (r *reader) ReplicaLabels(dst series.Labels, i int) series.Labels {
-	if r.entries[i].Replica != 0 {
-		dst, _ = r.appendLabels(dst, &r.locations[i], fromReplica)
+	if at := &r.locations[i]; r.entries[i].Replica != 0 && r.labels.check(at) == nil {
+		return r.appendLabels(dst, at, r.labels.arrange(at, nil).replicas)
 	}
 	return dst
 }
 
-func (r *reader) appendLabels(dst series.Labels, at *location, from origin) (series.Labels, error) {
-	if err := r.labels.check(at); err != nil {
-		return dst, err
-	}
-	a := r.labels.arrange(at, nil)
+func (r *reader) appendLabels(dst series.Labels, at *location, positions []uint16) series.Labels {
 	r.labels.load(at)
 	count := len(dst)
-	dst = slices.Grow(dst, len(a.order))[:count+len(a.order)]
-	data, plain, refs, symbols := r.data, r.labels.plain, r.labels.refs, r.symbols
-	for _, p := range a.order {
-		if p.from != from {
-			continue
-		}
-		// This is labelReader.get, written out since every new series comes here.
-		switch l, i := &dst[count], int(p.index); {
-		case i < len(plain):
-			name, value := plain[i].name(), plain[i].value()
-			l.Name, l.Value, l.Term = data[name.start:name.end], data[value.start:value.end], plain[i].term
-		case 2*i+1 < len(refs):
-			name, value := &symbols[refs[2*i]], &symbols[refs[2*i+1]]
-			l.Name, l.Value = data[name.start:name.start+name.length], data[value.start:value.start+value.length]
-			l.Term = series.Hasher{}.Pair(name.hash, value.hash)
-		default:
-			l.Name, l.Value, l.Term = r.labels.get(p.index)
-		}
-		count++
+	dst = slices.Grow(dst, len(positions))[:count+len(positions)]
+	for n, position := range positions {
+		l := &dst[count+n]
+		l.Name, l.Value, l.Term = r.labels.get(position)
 	}
-	return dst[:count], nil
+	return dst
 }
 
 // Metric returns the metric name of entry i. It checks nothing.
@@ -73,25 +89,6 @@ func (r *reader) Metric(i int) (name string) {
 		}
 	}
 	return name
-}
-
-// AllTerms appends the term of every label of entry i, replica labels too, in the
-// order in which they came. A label without a value has the term 0. Entries with
-// the same layout have the same label names in the same order, so a caller can
-// learn from one call of Labels which term is whose. It checks nothing.
-func (r *reader) AllTerms(dst []uint64, i int) (terms []uint64, layout uint64) {
-	at := &r.locations[i]
-	if at.validity != dangling {
-		count := r.labels.load(at)
-		plain := r.labels.plain
-		for position := range plain {
-			dst = append(dst, plain[position].term)
-		}
-		for position := len(plain); position < count; position++ {
-			dst = append(dst, r.labels.term(position))
-		}
-	}
-	return dst, at.layout
 }
 
 // selection holds the positions of some named labels in a layout.
@@ -113,9 +110,9 @@ func (r *reader) Terms(i int, names []string) (sum uint64) {
 		r.locate(s, at, names)
 	}
 	if at.keptLabels > 0 && r.version == V1 {
-		kept := r.labels.kept[at.firstKept:]
+		terms := r.labels.terms[at.firstKept:]
 		for _, position := range s.positions {
-			sum += kept[position].term
+			sum += terms[position]
 		}
 		return sum
 	}

@@ -85,7 +85,7 @@ func (e *encoder) convert(i int, edit *series.Edit, counts *Counts) bool {
 	if edit != nil {
 		ls = edit.Apply(nil, ls)
 	}
-	ls, _ = in.appendLabels(ls, &in.locations[i], fromReplica)
+	ls = in.ReplicaLabels(ls, i)
 	ls.Sort()
 	native := nhcb.Series{Labels: ls, Samples: in.Samples(nil, i), Exemplars: in.Exemplars(nil, i, edit)}
 	if native.Histograms, err = in.Histograms(nil, i); err != nil {

@@ -26,22 +26,27 @@ type Entry struct {
 	Stale bool
 }
 
-// Reader reads entry i of a batch. The strings that it returns borrow from the
-// write, and are void once that has been answered.
-type Reader interface {
-	// Check says why the entry is no valid series, without quoting a label value.
-	Check(i int) error
-	// Labels appends the labels as offered: sorted, with their terms, and without
-	// replica labels and empty values. It fails as Check does.
+// LabelReader reads the labels of entry i of a batch. The strings that it returns
+// borrow from the write, and are void once that has been answered.
+type LabelReader interface {
+	// Labels appends the labels as offered: sorted, with their terms, and without replica labels
+	// and empty values. An error says why the entry is no valid series, and quotes no label value.
 	Labels(dst Labels, i int) (Labels, error)
+	// LabelTerms is the quick way. It returns the terms of those labels, or none if Labels fails.
+	// They are void at its next call. Entries with the same layout have the same label names.
+	LabelTerms(i int) (terms []uint64, layout uint64)
+	// Label returns the nth of those labels.
+	Label(i, n int) Label
+}
+
+// Reader reads all of entry i, and borrows as a [LabelReader] does.
+type Reader interface {
+	LabelReader
 	// ReplicaLabels appends the replica labels, sorted.
 	ReplicaLabels(dst Labels, i int) Labels
 	// Terms sums the terms of those of the named labels that a valid entry has.
 	// The slice must not change during the write, and it is fastest to pass the same one.
 	Terms(i int, names []string) uint64
-	// AllTerms appends the terms of the labels, in any order, and may add others. Entries with the
-	// same layout have the same label names at the same positions. It checks nothing.
-	AllTerms(dst []uint64, i int) (terms []uint64, layout uint64)
 	// Type is the type that the entry itself states, and else unknown.
 	Type(i int) model.MetricType
 

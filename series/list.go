@@ -24,9 +24,21 @@ type list struct {
 	entries        []Entry
 	sets, replicas []Labels
 	timestamp      int64
+	terms          []uint64
 }
 
 func (l *list) Labels(dst Labels, i int) (Labels, error) { return append(dst, l.sets[i]...), nil }
+
+func (l *list) LabelTerms(i int) (terms []uint64, layout uint64) {
+	l.terms = l.terms[:0]
+	for j := range l.sets[i] {
+		label := &l.sets[i][j]
+		l.terms, layout = append(l.terms, l.hasher.TermOf(label)), Mix(layout, l.hasher.Text(label.Name))
+	}
+	return l.terms, layout
+}
+
+func (l *list) Label(i, n int) Label { return l.sets[i][n] }
 
 func (l *list) ReplicaLabels(dst Labels, i int) Labels {
 	if l.replicas == nil {
@@ -42,14 +54,6 @@ func (l *list) Terms(i int, names []string) (sum uint64) {
 		}
 	}
 	return sum
-}
-
-func (l *list) AllTerms(dst []uint64, i int) (terms []uint64, layout uint64) {
-	for j := range l.sets[i] {
-		label := &l.sets[i][j]
-		dst, layout = append(dst, l.hasher.TermOf(label)), Mix(layout, l.hasher.Text(label.Name))
-	}
-	return dst, layout
 }
 
 func (l *list) Samples(dst []Sample, i int) []Sample {
@@ -68,7 +72,6 @@ func (l *list) Timestamp(int) int64  { return l.timestamp }
 func (l *list) OnlyStale(i int) bool { return l.entries[i].Stale }
 
 func (*list) StartTimestamp(int) int64                               { return 0 }
-func (*list) Check(int) error                                        { return nil }
 func (*list) Type(int) model.MetricType                              { return model.MetricTypeUnknown }
 func (*list) Histograms(dst []Histogram, _ int) ([]Histogram, error) { return dst, nil }
 func (*list) Exemplars(dst []Exemplar, _ int, _ *Edit) []Exemplar    { return dst }

@@ -72,7 +72,7 @@ func (d *decider) updateAlike(o *offer) {
 func (d *decider) joinAlike(o *offer, slot uint32) (joined bool) {
 	d.recallSource(o, slot)
 	joined = o.former.output.exists() && o.former.output.sources == severalSources &&
-		d.env.Series.HasSpareRoom(idtable.BytesPerEntry) && d.batch.Check(o.entry) == nil && d.renew(o).exists()
+		d.env.Series.HasSpareRoom(idtable.BytesPerEntry) && d.renew(o).exists()
 	o.former = former{id: o.id}
 	return joined
 }
@@ -114,7 +114,7 @@ func (d *decider) judgeAlike(o *offer, c Class, slot uint32) bool {
 		}
 	}
 	d.findBorrower(o)
-	if full, _ := d.fullValueLimit(o, false); full >= 0 || !d.env.Series.HasRoom(newGroupBytes) || d.batch.Check(o.entry) != nil {
+	if full, _ := d.fullValueLimit(o, false); full >= 0 || !d.env.Series.HasRoom(newGroupBytes) {
 		return false
 	}
 	d.judgeRoom(o)

@@ -29,10 +29,12 @@ type Batch struct {
 	// Urgent is set by Decide if it journalled something that other guards must know for the rest of this scrape.
 	Urgent bool
 
-	// The entries that LookUp has yet to find.
+	// The entries that LookUp has yet to find, and in the end the misses.
 	ids       []uint64
 	positions []position
 	entries   []uint32
+
+	hasKind [notLive + 1]bool
 
 	undo   []undo
 	raised []*barrier
@@ -59,6 +61,9 @@ type Miss struct {
 	// wasRefused is true if the cache of refusals has a verdict on it that is out of date.
 	wasRefused bool
 }
+
+// IsNew reports whether LookUp found no trace of the series.
+func (m *Miss) IsNew() bool { return m.kind == newSeries && !m.wasRefused }
 
 // missKind orders the work of Decide.
 type missKind uint8
@@ -162,6 +167,7 @@ func (c *Controller) lookUp(b *Batch, offered series.Batch) {
 		} else if !b.hasLiveSample(m.Entry) {
 			m.kind = notLive
 		}
+		b.hasKind[m.kind] = true
 	}
 }
 

@@ -83,9 +83,18 @@ func (d *decider) decideRest() {
 
 func (d *decider) decideAll(kind missKind) {
 	b := d.batch
-	for i := range b.Misses {
-		if m := &b.Misses[i]; m.kind == kind && !b.Classes[m.Entry].exists() {
-			b.Classes[m.Entry] = d.decideMiss(m)
+	const atOnce = 64
+	for start := 0; start < len(b.Misses) && b.hasKind[kind]; start += atOnce {
+		end := min(start+atOnce, len(b.Misses))
+		// While all are refused, the index is not asked.
+		if kind != newSeries || d.index.added != b.addedAtLookUp {
+			d.index.outputs.IDs.Prefetch(b.ids[start:end])
+			d.index.sources.IDs.Prefetch(b.ids[start:end])
+		}
+		for i := start; i < end; i++ {
+			if m := &b.Misses[i]; m.kind == kind && !b.Classes[m.Entry].exists() {
+				b.Classes[m.Entry] = d.decideMiss(m)
+			}
 		}
 	}
 }

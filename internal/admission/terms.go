@@ -70,16 +70,15 @@ type layouts struct {
 	byKey   map[uint64]*layout
 	last    *layout
 	lastKey uint64
-	all     []uint64
 }
 
 const maxLayouts = 2048
 
-// readTerms fills in an offer's terms, and its key among the series that are alike.
+// readTerms fills in an offer's terms, and its key among the series that are alike. It fails if that is no valid series.
 func (j *judge) readTerms(o *offer) error {
 	s := &o.layouts
-	all, key := j.batch.AllTerms(s.all[:0], o.entry)
-	if s.all, key = all, key+j.rules.readsDigest; key != s.lastKey {
+	all, key := j.batch.LabelTerms(o.entry)
+	if key += j.rules.readsDigest; key != s.lastKey {
 		s.last, s.lastKey = s.byKey[key], key
 	}
 	if s.last == nil || s.last.size != len(all) {
@@ -89,7 +88,7 @@ func (j *judge) readTerms(o *offer) error {
 		if s.byKey == nil || len(s.byKey) == maxLayouts {
 			s.byKey = map[uint64]*layout{}
 		}
-		s.last = j.newLayout(o.labels, all)
+		s.last = j.newLayout(o.labels)
 		s.byKey[key] = s.last
 	}
 	read := s.last.bounds
@@ -102,8 +101,8 @@ func (j *judge) readTerms(o *offer) error {
 	return nil
 }
 
-func (j *judge) newLayout(ls series.Labels, all []uint64) *layout {
-	l := &layout{size: len(all)}
+func (j *judge) newLayout(ls series.Labels) *layout {
+	l := &layout{size: len(ls)}
 	for i, label := range ls {
 		r := roleOf(label.Name)
 		if r == boundLabel {
@@ -113,7 +112,7 @@ func (j *judge) newLayout(ls series.Labels, all []uint64) *layout {
 			r += isRead
 		}
 		if r != otherLabel {
-			l.uses = append(l.uses, labelUse{uint16(slices.Index(all, j.env.Hasher.TermOf(&ls[i]))), r})
+			l.uses = append(l.uses, labelUse{uint16(i), r})
 		}
 	}
 	return l

@@ -35,14 +35,14 @@ func (c *counts) observe(w *write, r *redactor) {
 			}
 			o := &buffer[count]
 			o.ID, o.Entry, o.Hidden, o.AllHidden = m.ID, m.Entry, class.Hidden, class.AllHidden
-			o.Refused = class.Refused
+			o.Refused, o.New = class.Refused, m.IsNew() && class.Action != admission.Drop
 			if o.Metric = class.Metric(); o.Metric == "" {
 				o.Metric = w.Request.Metric(m.Entry)
 			}
 			count++
 		}
 		// After a change of rewrites its series are planned again, and observed, at their next sample.
-		r.keep(w.generation, func() { c.tracker.ObserveFrom(w.Request, buffer[:count]) })
+		r.keep(w.generation, func() { c.tracker.ObserveFrom(b.Reader, buffer[:count]) })
 	}
 }
 

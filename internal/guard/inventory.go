@@ -25,27 +25,23 @@ func (t *tenant) newInventory() *inventory.Inventory {
 
 // takeInventory shows the inventory the series that it has not met in this slice, apart from those that a limit refuses.
 func (w *write) takeInventory() {
-	b := &w.Admitted
-	if len(b.Misses) == 0 {
-		return
+	b, offers := &w.Admitted, w.offers[:0]
+	for i := range b.Misses {
+		m := &b.Misses[i]
+		class := b.Classes[m.Entry]
+		if class.Refused || class.Folded || class == admission.Relayed {
+			continue
+		}
+		metric := class.Metric()
+		if class.Action != admission.Forward || metric == "" {
+			metric = w.Request.Metric(m.Entry)
+		}
+		offers = append(offers, inventory.Offer{Metric: metric, ID: m.ID, Entry: m.Entry})
 	}
-	w.tenant.inventory.Observe(len(b.Misses), func(i int) (string, series.ID) {
-		switch m, class := &b.Misses[i], b.Classes[b.Misses[i].Entry]; {
-		case class == admission.Relayed || class.Refused || class.Folded:
-			return "", 0
-		case class.Action == admission.Forward && class.Metric() != "":
-			return class.Metric(), m.ID
-		default:
-			return w.Request.Metric(m.Entry), m.ID
-		}
-	}, func(i int) series.Labels {
-		var err error
-		if w.labels, err = b.Labels(w.labels[:0], b.Misses[i].Entry); err != nil {
-			return nil
-		}
-		return w.labels
-	})
-	clear(w.labels[:cap(w.labels)])
+	if w.offers = offers; len(offers) > 0 {
+		w.tenant.inventory.Observe(b.Reader, offers)
+		clear(offers)
+	}
 }
 
 // Inventory returns what recommendations for a tenant are made from. Its series hold the values that rewrites remove.

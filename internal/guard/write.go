@@ -11,6 +11,7 @@ import (
 	"github.com/cardguard/cardguard/internal/admission"
 	"github.com/cardguard/cardguard/internal/stage"
 	"github.com/cardguard/cardguard/internal/upstream"
+	"github.com/cardguard/cardguard/internal/usage/inventory"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
@@ -22,7 +23,7 @@ type write struct {
 	tenant       *tenant
 	generation   generation
 	observations observations
-	labels       series.Labels
+	offers       []inventory.Offer
 }
 
 var writes = sync.Pool{New: func() any { return new(write) }}

@@ -1,6 +1,9 @@
 package idtable
 
-import "math/bits"
+import (
+	"math/bits"
+	"sync"
+)
 
 const bucketSlots = 5
 
@@ -46,11 +49,16 @@ func only(keep bool, value uint32) uint32 {
 	return value
 }
 
-// shard is an open-addressed table of buckets.
+const pageBuckets = 64
+
+// shard is an open-addressed table of buckets. They lie in pages, of which only the last may be
+// short. It keeps those as it grows, so a first scrape leaves the collector little to do.
 type shard struct {
-	buckets []bucket
-	used    int
+	pages         [][]bucket
+	buckets, used int
 }
+
+func (s *shard) bucket(at int) *bucket { return &s.pages[uint(at)/pageBuckets][uint(at)%pageBuckets] }
 
 // fill returns how full a shard is once it has grown, and when it must grow, in percent.
 // From four million entries in all, three bytes less for each is worth a few nanoseconds more.
@@ -64,20 +72,29 @@ func (s *shard) fill(dense bool) (least, most int) {
 	return 80, 87
 }
 
-func (s *shard) home(id uint64) int { return int(uint64(uint32(id)) * uint64(len(s.buckets)) >> 32) }
+func (s *shard) home(id uint64) int { return int(uint64(uint32(id)) * uint64(s.buckets) >> 32) }
 
 func (s *shard) next(at int) int {
-	if at++; at == len(s.buckets) {
+	if at++; at == s.buckets {
 		return 0
 	}
 	return at
+}
+
+// bucketAfter returns the one that a search for id reaches after some steps.
+func (s *shard) bucketAfter(id uint64, steps int) *bucket {
+	at := s.home(id) + steps
+	if at >= s.buckets {
+		at %= s.buckets
+	}
+	return s.bucket(at)
 }
 
 // find returns the bucket that holds id and its slot there, or -1.
 func (s *shard) find(id uint64) (at, slot int) {
 	at = s.home(id)
 	for range s.buckets {
-		b := &s.buckets[at]
+		b := s.bucket(at)
 		if slot := b.slotOf(id); slot < bucketSlots {
 			return at, slot
 		}
@@ -91,12 +108,12 @@ func (s *shard) find(id uint64) (at, slot int) {
 
 // add takes an id that the shard doesn't have.
 func (s *shard) add(id uint64, value uint32, dense bool) {
-	if _, most := s.fill(dense); s.used*100 >= len(s.buckets)*bucketSlots*most {
+	if _, most := s.fill(dense); s.used*100 >= s.buckets*bucketSlots*most {
 		s.resize(dense)
 	}
 	s.used++
 	for at := s.home(id); ; at = s.next(at) {
-		b := &s.buckets[at]
+		b := s.bucket(at)
 		if slot := bits.TrailingZeros32(b.freeSlots()); slot < bucketSlots {
 			b.ids[slot], b.values[slot] = id, value
 			return
@@ -106,9 +123,9 @@ func (s *shard) add(id uint64, value uint32, dense bool) {
 }
 
 func (s *shard) remove(at, slot int) {
-	b := &s.buckets[at]
+	b := s.bucket(at)
 	for before := s.home(b.ids[slot]); before != at; before = s.next(before) {
-		full := &s.buckets[before]
+		full := s.bucket(before)
 		if full.passed--; full.passed == 0 {
 			full.marks = 0
 		}
@@ -117,24 +134,52 @@ func (s *shard) remove(at, slot int) {
 	s.used--
 }
 
+// rehash is the working space of resize.
+type rehash struct {
+	old []bucket
+	// filled counts the slots in use, which is several times faster than reading back what was just written.
+	filled []uint8
+}
+
+var rehashes = sync.Pool{New: func() any { return new(rehash) }}
+
 func (s *shard) resize(dense bool) {
-	old := s.buckets
+	r := rehashes.Get().(*rehash)
+	defer rehashes.Put(r)
+	r.old = r.old[:0]
+	for _, page := range s.pages {
+		r.old = append(r.old, page...)
+	}
 	least, _ := s.fill(dense)
-	s.buckets = make([]bucket, s.used*100/least/bucketSlots+1)
-	// Counting the slots in use is several times faster than reading back what was just written.
-	filled := make([]uint8, len(s.buckets))
-	for i := range old {
-		for slot, value := range &old[i].values {
+	s.reset(s.used*100/least/bucketSlots + 1)
+	r.filled = append(r.filled[:0], make([]uint8, s.buckets)...)
+	for i := range r.old {
+		for slot, value := range &r.old[i].values {
 			if value == 0 {
 				continue
 			}
-			id := old[i].ids[slot]
+			id := r.old[i].ids[slot]
 			at := s.home(id)
-			for ; filled[at] == bucketSlots; at = s.next(at) {
-				s.buckets[at].pass(id)
+			for ; r.filled[at] == bucketSlots; at = s.next(at) {
+				s.bucket(at).pass(id)
 			}
-			s.buckets[at].ids[filled[at]], s.buckets[at].values[filled[at]] = id, value
-			filled[at]++
+			b := s.bucket(at)
+			b.ids[r.filled[at]], b.values[r.filled[at]] = id, value
+			r.filled[at]++
+		}
+	}
+}
+
+// reset gives the shard so many empty buckets.
+func (s *shard) reset(buckets int) {
+	old := s.pages
+	s.pages, s.buckets = make([][]bucket, (buckets+pageBuckets-1)/pageBuckets), buckets
+	for n := range s.pages {
+		if size := min(buckets-n*pageBuckets, pageBuckets); n < len(old) && len(old[n]) == size {
+			s.pages[n] = old[n]
+			clear(old[n])
+		} else {
+			s.pages[n] = make([]bucket, size)
 		}
 	}
 }

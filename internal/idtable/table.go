@@ -41,7 +41,7 @@ func (t *Table) Get(id uint64) uint32 {
 	s := t.shardOf(id)
 	at := s.home(id)
 	for range s.buckets {
-		b := &s.buckets[at]
+		b := s.bucket(at)
 		if value := b.get(id); value != 0 || b.marks&markOf(id) == 0 {
 			return value
 		}
@@ -80,12 +80,7 @@ func (t *Table) getStride(ids []uint64, values []uint32) {
 	left := len(ids)
 	for round := 0; round < rounds && left > 0; round++ {
 		for n, i := range open[:left] {
-			s := t.shardOf(ids[i])
-			at := s.home(ids[i]) + round
-			if at >= len(s.buckets) {
-				at %= len(s.buckets)
-			}
-			buckets[n] = &s.buckets[at]
+			buckets[n] = t.shardOf(ids[i]).bucketAfter(ids[i], round)
 		}
 		for n, b := range buckets[:left] {
 			marks[n] = b.marks
@@ -103,6 +98,27 @@ func (t *Table) getStride(ids []uint64, values []uint32) {
 	}
 }
 
+// Prefetch reads where up to 64 ids are or would go, so that the CPU waits for all of them at once.
+func (t *Table) Prefetch(ids []uint64) {
+	const rounds = 6
+	if t.used <= splitAt {
+		return
+	}
+	var open [64]uint64
+	var buckets [len(open)]*bucket
+	for round, left := 0, copy(open[:], ids); round < rounds && left > 0; round++ {
+		for n, id := range open[:left] {
+			buckets[n] = t.shardOf(id).bucketAfter(id, round)
+		}
+		still := uint32(0)
+		for n, b := range buckets[:left] {
+			open[still%uint32(len(open))] = open[n]
+			still += only(b.values[bucketSlots-1] != 0, 1) // the last slot is the last to be filled
+		}
+		left = int(still)
+	}
+}
+
 // Put sets the value of id, which must not be 0, and returns the old one, or 0.
 func (t *Table) Put(id uint64, value uint32) (old uint32) {
 	if len(t.shards) == 0 {
@@ -112,7 +128,8 @@ func (t *Table) Put(id uint64, value uint32) (old uint32) {
 	}
 	s := t.shardOf(id)
 	if at, slot := s.find(id); at >= 0 {
-		old, s.buckets[at].values[slot] = s.buckets[at].values[slot], value
+		b := s.bucket(at)
+		old, b.values[slot] = b.values[slot], value
 		return old
 	}
 	s.add(id, value, t.Dense)
@@ -150,7 +167,7 @@ func (t *Table) Shard(n int) iter.Seq2[uint64, uint32] {
 			return
 		}
 		for i := range t.shards[n].buckets {
-			b := &t.shards[n].buckets[i]
+			b := t.shards[n].bucket(i)
 			for slot, value := range b.values {
 				if value != 0 && !yield(b.ids[slot], value) {
 					return
@@ -169,7 +186,7 @@ func (t *Table) DeleteFunc(n int, remove func(id uint64, value uint32) bool) {
 	s := &t.shards[n]
 	before := s.used
 	for at := range s.buckets {
-		b := &s.buckets[at]
+		b := s.bucket(at)
 		for slot := range bucketSlots {
 			if b.values[slot] != 0 && remove(b.ids[slot], b.values[slot]) {
 				s.remove(at, slot)
@@ -178,7 +195,7 @@ func (t *Table) DeleteFunc(n int, remove func(id uint64, value uint32) bool) {
 	}
 	t.used -= before - s.used
 	// After much churn a rehash also brings entries back to their first bucket.
-	if s.used < before && (s.used*2 < (len(s.buckets)-1)*bucketSlots || s.used < before*7/8) {
+	if s.used < before && (s.used*2 < (s.buckets-1)*bucketSlots || s.used < before*7/8) {
 		s.resize(t.Dense)
 	}
 }

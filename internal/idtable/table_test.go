@@ -58,7 +58,7 @@ func TestAnEntryCostsNoMoreThanStated(t *testing.T) {
 		}
 		buckets := 0
 		for _, s := range table.shards {
-			buckets += len(s.buckets)
+			buckets += s.buckets
 		}
 		if buckets*64 > table.Len()*BytesPerEntry+Shards*64 {
 			t.Fatalf("%d entries take %d bytes", table.Len(), buckets*64)
@@ -73,7 +73,7 @@ func TestALargeShardIsKeptFuller(t *testing.T) {
 	for i := range ids {
 		ids[i] = random.Uint64() >> shardBits
 		table.Put(ids[i], uint32(i+1))
-		if bytes := len(table.shards[0].buckets) * 64; i > 25_000 && bytes > 17*table.Len() {
+		if bytes := table.shards[0].buckets * 64; i > 25_000 && bytes > 17*table.Len() {
 			t.Fatalf("%d entries take %d bytes", table.Len(), bytes)
 		}
 	}

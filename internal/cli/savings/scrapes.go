@@ -48,13 +48,10 @@ func (s *Scrapes) Add(body fetch.Body) (err error) {
 			return fmt.Errorf("%s:%d: %w", body.Name, line.Number, err)
 		}
 		ls = slices.DeleteFunc(scrape.WithTargetLabels(ls, s.target), func(l series.Label) bool { return slices.Contains(s.replicaLabels, l.Name) })
-		for i := range ls {
-			ls[i].Term = s.hasher.TermOf(&ls[i])
-		}
 		if ls.Get("job") == "" {
 			s.withoutJob++
 		}
-		s.inventory.Observe(1, func(int) (string, series.ID) { return ls.Metric(), s.hasher.ID(ls) }, func(int) series.Labels { return ls })
+		s.inventory.ObserveLabels(s.hasher, ls)
 	}
 	if ls == nil {
 		return fmt.Errorf("%s: holds no series", body.Name)

@@ -38,7 +38,7 @@ func tenantWith(rules *policy.Rules, all ...series.Labels) recommend.Tenant {
 		for i := range ls {
 			ls[i].Term = hasher.TermOf(&ls[i])
 		}
-		sample.Observe(1, func(int) (string, series.ID) { return ls.Metric(), hasher.ID(ls) }, func(int) series.Labels { return ls })
+		sample.ObserveLabels(hasher, ls)
 	}
 	return recommend.Tenant{Metrics: sample.Snapshot(), Hasher: hasher, Rules: rules, TypeOf: usage.TypesIn(metrictype.NewTable(account))}
 }

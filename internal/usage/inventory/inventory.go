@@ -13,13 +13,11 @@ package inventory
 import (
 	"encoding/binary"
 	"math"
-	"slices"
 	"strings"
 	"sync"
 
 	"github.com/cardguard/cardguard/internal/idtable"
 	"github.com/cardguard/cardguard/internal/memory"
-	"github.com/cardguard/cardguard/internal/window"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -37,21 +35,19 @@ type Inventory struct {
 
 	mu      sync.Mutex
 	metrics map[string]*metric
-	last    *metric
-	// seen gives each sampled series' hash the slice in which it last came.
-	seen   idtable.Table
-	labels dictionary
-	slice  uint32
+	labels  dictionary
+	slice   uint32
 	// bytes is what all this takes, nameBytes the metrics' part of that, and claimed what the account was told.
 	bytes, nameBytes, claimed int
-	row                       []byte
+	// last has the labels of the newest row. The next mostly has the same.
+	last []numbered
+	row  []byte
 }
 
 type metric struct {
 	name string
-	// rows holds for each series its hash, a length, and the numbers of its labels.
-	// It is only appended to or replaced, so that a snapshot can share it.
-	rows []byte
+	// rows gains a [row] whenever a sampled series is observed, and a rebuild keeps the newest of each.
+	rows rowLog
 	// Series up to threshold are taken in. The sample is known to hold all those up to complete,
 	// which lags for a slice or two after the threshold was raised.
 	threshold, complete uint64
@@ -64,47 +60,58 @@ type dictionary struct {
 	texts  labelTexts
 }
 
+type numbered struct {
+	term   uint64
+	number uint32
+}
+
 // New returns an empty inventory that takes at most budget bytes of the account's spare room.
 func New(budget int, account *memory.Account) *Inventory {
 	return &Inventory{budget: budget, account: account, metrics: map[string]*metric{}, slice: 1}
 }
 
-// Observe notes some series, as must happen at least once a slice for each that flows.
-// labels is called only for a series that enters the sample, and must fill in the terms.
-// A series without a name or labels is passed over.
-func (v *Inventory) Observe(n int, identify func(i int) (metric string, id series.ID), labels func(i int) series.Labels) {
+// Offer is an entry of a write.
+type Offer struct {
+	Metric string
+	ID     series.ID
+	Entry  int
+}
+
+// Observe notes some series, as must happen at least once a slice for each that flows. It passes over invalid ones.
+func (v *Inventory) Observe(source series.LabelReader, offers []Offer) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for i := range n {
-		name, id := identify(i)
-		if m, hash := v.metric(name), id.Mixed(); m != nil {
-			if m.lastSeen = v.slice; hash <= m.threshold && v.seen.Put(key(hash), v.slice) == 0 {
-				v.add(m, hash, labels(i))
-			}
+	var m *metric
+	for i := range offers {
+		o := &offers[i]
+		if i == 0 || o.Metric != offers[i-1].Metric {
+			m = v.metric(o.Metric)
+		}
+		if hash := o.ID.Mixed(); m != nil && hash <= m.threshold {
+			v.add(m, hash, source, o.Entry)
 		}
 	}
 }
 
-// key spreads the small hashes of a sample over a table.
-func key(hash uint64) uint64 { return series.ID(hash).Mixed() }
+// ObserveLabels is Observe for one valid series.
+func (v *Inventory) ObserveLabels(h series.Hasher, ls series.Labels) {
+	b := series.BatchOf(h, []series.Labels{ls}, nil, 0)
+	v.Observe(b, []Offer{{Metric: ls.Metric(), ID: b.Entries[0].ID}})
+}
 
 // metric returns nil for no name, or one that there is no room for.
 func (v *Inventory) metric(name string) *metric {
-	if name == "" {
-		return nil
-	}
-	if v.last != nil && v.last.name == name {
-		return v.last
-	}
-	if v.last = v.metrics[name]; v.last != nil {
-		return v.last
-	}
-	if size := metricBytes + len(name); v.nameBytes+size <= v.budget/2 && v.hasRoom() {
-		v.last = &metric{name: strings.Clone(name), threshold: math.MaxUint64, complete: math.MaxUint64}
-		v.metrics[v.last.name] = v.last
+	m := v.metrics[name]
+	if size := metricBytes + len(name); m == nil {
+		if name == "" || v.nameBytes+size > v.budget/2 || !v.hasRoom() {
+			return nil
+		}
+		m = &metric{name: strings.Clone(name), threshold: math.MaxUint64, complete: math.MaxUint64}
+		v.metrics[m.name] = m
 		v.bytes, v.nameBytes = v.bytes+size, v.nameBytes+size
 	}
-	return v.last
+	m.lastSeen = v.slice
+	return m
 }
 
 func (v *Inventory) hasRoom() bool {
@@ -118,16 +125,30 @@ func (v *Inventory) hasRoom() bool {
 	return true
 }
 
-func (v *Inventory) add(m *metric, hash uint64, ls series.Labels) {
-	if len(ls) == 0 {
-		v.seen.Delete(key(hash))
+func (v *Inventory) add(m *metric, hash uint64, source series.LabelReader, entry int) {
+	terms, _ := source.LabelTerms(entry)
+	if len(terms) == 0 {
 		return
 	}
-	v.row = v.row[:0]
-	for i := range ls {
-		v.row = binary.AppendUvarint(v.row, uint64(v.number(&ls[i])))
+	numbers := v.row[:0]
+	for n, term := range terms {
+		if n == len(v.last) {
+			v.last = append(v.last, numbered{})
+		}
+		l := &v.last[n]
+		if l.term != term {
+			if *l = (numbered{term, v.labels.byTerm.Get(term)}); l.number == 0 {
+				label := source.Label(entry, n)
+				label.Term = term
+				l.number = v.addLabel(&label)
+			}
+		}
+		numbers = binary.AppendUvarint(numbers, uint64(l.number))
 	}
-	v.setRows(m, v.appendRow(m.rows, hash))
+	v.row = numbers
+	v.bytes -= m.rows.bytes
+	m.rows.add(row{hash, uint8(v.slice), numbers})
+	v.bytes += m.rows.bytes
 	switch {
 	case v.bytes > v.budget:
 		v.rebuild(v.budget)
@@ -138,25 +159,13 @@ func (v *Inventory) add(m *metric, hash uint64, ls series.Labels) {
 	}
 }
 
-func (v *Inventory) number(l *series.Label) uint32 {
+func (v *Inventory) addLabel(l *series.Label) (number uint32) {
 	d := &v.labels
-	n := d.byTerm.Get(l.Term)
-	if n == 0 {
-		before := d.texts.size()
-		n = d.texts.add(l)
-		d.byTerm.Put(l.Term, n)
-		v.bytes += idtable.BytesPerEntry + d.texts.size() - before
-	}
-	return n
-}
-
-func (v *Inventory) appendRow(rows []byte, hash uint64) []byte {
-	v.bytes += idtable.BytesPerEntry
-	return append(binary.AppendUvarint(binary.LittleEndian.AppendUint64(rows, hash), uint64(len(v.row))), v.row...)
-}
-
-func (v *Inventory) setRows(m *metric, rows []byte) {
-	v.bytes, m.rows = v.bytes+cap(rows)-cap(m.rows), rows
+	before := d.texts.size()
+	number = d.texts.add(l)
+	d.byTerm.Put(l.Term, number)
+	v.bytes += idtable.BytesPerEntry + d.texts.size() - before
+	return number
 }
 
 // NextSlice forgets the series that have been silent for a window, and shares out the room anew.
@@ -164,114 +173,10 @@ func (v *Inventory) NextSlice() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.slice++
-	v.last = nil
-	for name, m := range v.metrics {
+	for _, m := range v.metrics {
 		if v.slice >= m.raised+2 {
 			m.complete = m.threshold
-		}
-		if v.expired(m.lastSeen) {
-			delete(v.metrics, name)
-			v.nameBytes -= metricBytes + len(name)
 		}
 	}
 	v.rebuild(v.budget)
 }
-
-func (v *Inventory) expired(slice uint32) bool { return v.slice-slice > window.SlicesPerWindow }
-
-// rebuild sets the thresholds, and writes all rows anew without the series and labels that are no longer wanted.
-func (v *Inventory) rebuild(budget int) {
-	if !v.setThresholds(budget) {
-		return
-	}
-	seen, old := v.seen, v.labels.texts
-	v.seen, v.labels, v.bytes = idtable.Table{}, dictionary{}, v.nameBytes
-	renumbered := make([]uint32, len(old.starts)+1)
-	var kept []byte
-	for _, m := range v.metrics {
-		rows := m.rows
-		m.rows, kept = nil, kept[:0]
-		for hash, row := range rowsIn(rows, m.threshold) {
-			slice := seen.Get(key(hash))
-			if v.expired(slice) {
-				continue
-			}
-			v.seen.Put(key(hash), slice)
-			v.row = v.row[:0]
-			for n := range numbersIn(row) {
-				if renumbered[n] == 0 {
-					renumbered[n] = v.number(new(old.get(n)))
-				}
-				v.row = binary.AppendUvarint(v.row, uint64(renumbered[n]))
-			}
-			kept = v.appendRow(kept, hash)
-		}
-		v.setRows(m, append([]byte(nil), kept...))
-	}
-	v.account.Force(v.bytes - v.claimed)
-	v.claimed = v.bytes
-}
-
-// setThresholds shares out the room, and reports whether the rows need writing anew.
-func (v *Inventory) setThresholds(budget int) (stale bool) {
-	// A sample that has just filled up is likely to grow on, and gets more room for that.
-	isFull, fill := v.bytes > budget, 0.7
-	if isFull {
-		fill = 0.4
-	}
-	sizes, live := make(map[*metric]float64, len(v.metrics)), 0
-	for _, m := range v.metrics {
-		complete := 0
-		for hash := range rowsIn(m.rows, m.threshold) {
-			// Series expire only between slices.
-			if isFull || !v.expired(v.seen.Get(key(hash))) {
-				if live++; hash <= m.complete {
-					complete++
-				}
-			}
-		}
-		if complete > 0 {
-			sizes[m] = float64(complete) / shareOf(m.complete)
-		}
-	}
-	room := float64(max(budget-v.nameBytes, 0)) * fill * float64(max(v.seen.Len(), 1)) / float64(max(v.bytes-v.nameBytes, 1))
-	all := make([]float64, 0, len(sizes))
-	for _, size := range sizes {
-		all = append(all, size)
-	}
-	factor := rootFactor(all, room)
-	if room == 0 {
-		factor = 0
-	}
-	for _, m := range v.metrics {
-		threshold := uint64(math.MaxUint64)
-		if share := factor / math.Sqrt(max(sizes[m], 1)); share < 1 {
-			threshold = uint64(math.Ldexp(share, 64))
-		}
-		switch {
-		case isFull:
-			m.threshold, m.complete = min(m.threshold, threshold), min(m.complete, threshold)
-		case threshold > m.threshold && (threshold/4*3 > m.threshold || threshold == math.MaxUint64):
-			m.threshold, m.raised = threshold, v.slice
-		}
-	}
-	return isFull || live < v.seen.Len()
-}
-
-// rootFactor returns the c for which keeping c·√size series of each metric, or all if it has fewer, keeps room series in all.
-func rootFactor(sizes []float64, room float64) float64 {
-	slices.Sort(sizes)
-	var roots float64
-	for _, size := range sizes {
-		roots += math.Sqrt(size)
-	}
-	for _, size := range sizes {
-		if c := room / roots; c < math.Sqrt(size) {
-			return c
-		}
-		room, roots = room-size, roots-math.Sqrt(size)
-	}
-	return math.Inf(1)
-}
-
-func shareOf(threshold uint64) float64 { return math.Ldexp(float64(threshold), -64) }

@@ -14,11 +14,7 @@ import (
 func offer(v *Inventory, metric string, n int, padding string) {
 	hasher := series.NewHasher(1)
 	for i := range n {
-		ls := series.FromStrings(series.NameLabel, metric, "id", strconv.Itoa(i)+padding)
-		for k := range ls {
-			ls[k].Term = hasher.TermOf(&ls[k])
-		}
-		v.Observe(1, func(int) (string, series.ID) { return metric, hasher.ID(ls) }, func(int) series.Labels { return ls })
+		v.ObserveLabels(hasher, series.FromStrings(series.NameLabel, metric, "id", strconv.Itoa(i)+padding))
 	}
 }
 

@@ -16,7 +16,7 @@ type Metric struct {
 	// Share is the chance that a series is in the sample. It is 1 if all are.
 	Share float64
 
-	rows      []byte
+	rows      rowLog
 	threshold uint64
 	labels    labelTexts
 }
@@ -37,9 +37,9 @@ func (v *Inventory) Snapshot() []Metric {
 func (m Metric) Series() iter.Seq[series.Labels] {
 	return func(yield func(series.Labels) bool) {
 		var ls series.Labels
-		for _, row := range rowsIn(m.rows, m.threshold) {
+		for _, r := range new(newestRows).of(&m.rows, m.threshold) {
 			ls = ls[:0]
-			for n := range numbersIn(row) {
+			for n := range r.labels() {
 				ls = append(ls, m.labels.get(n))
 			}
 			if !yield(ls) {
@@ -75,29 +75,4 @@ func (t *labelTexts) get(number uint64) series.Label {
 	nameBytes, n := binary.Uvarint(data[8:])
 	text := unsafe.String(unsafe.SliceData(data), len(data))[8+n:]
 	return series.Label{Name: text[:nameBytes], Value: text[nameBytes:], Term: binary.LittleEndian.Uint64(data)}
-}
-
-// rowsIn yields the hash and the labels' numbers of each row up to a threshold.
-func rowsIn(rows []byte, threshold uint64) iter.Seq2[uint64, []byte] {
-	return func(yield func(uint64, []byte) bool) {
-		for rest := rows; len(rest) > 0; {
-			hash := binary.LittleEndian.Uint64(rest)
-			length, n := binary.Uvarint(rest[8:])
-			row := rest[8+n:][:length]
-			if rest = rest[8+n+len(row):]; hash <= threshold && !yield(hash, row) {
-				return
-			}
-		}
-	}
-}
-
-func numbersIn(row []byte) iter.Seq[uint64] {
-	return func(yield func(uint64) bool) {
-		for rest := row; len(rest) > 0; {
-			number, n := binary.Uvarint(rest)
-			if rest = rest[n:]; !yield(number) {
-				return
-			}
-		}
-	}
 }

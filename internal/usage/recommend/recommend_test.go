@@ -78,7 +78,7 @@ func (f *fleet) advise(exprs ...string) report.Recommendations {
 			ls[i].Term = hasher.TermOf(&ls[i])
 		}
 		sizes[ls.Metric()]++
-		sample.Observe(1, func(int) (string, series.ID) { return ls.Metric(), hasher.ID(ls) }, func(int) series.Labels { return ls })
+		sample.ObserveLabels(hasher, ls)
 	}
 	var queries []usage.Query
 	for _, expr := range exprs {

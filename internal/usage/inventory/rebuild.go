@@ -1,0 +1,124 @@
+package inventory
+
+import (
+	"encoding/binary"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/cardguard/cardguard/internal/window"
+)
+
+// Shares of the budget. A sample must leave room for each series to come once more.
+const (
+	usualFill, mostFill = 0.35, 0.5
+	// One that has just filled up is likely to grow on, and gets more room for that.
+	growingFill = 0.25
+)
+
+// rebuild sets the thresholds, and writes all rows anew without those, and the labels, that are no longer wanted.
+func (v *Inventory) rebuild(budget int) {
+	var newest newestRows
+	v.setThresholds(budget, v.census(&newest))
+	old := v.labels.texts
+	v.labels, v.last, v.bytes = dictionary{}, v.last[:0], v.nameBytes
+	renumbered := make([]uint32, len(old.starts)+1)
+	for name, m := range v.metrics {
+		if v.slice-m.lastSeen > window.SlicesPerWindow {
+			delete(v.metrics, name)
+			v.bytes, v.nameBytes = v.bytes-metricBytes-len(name), v.nameBytes-metricBytes-len(name)
+			continue
+		}
+		rows, size := slices.DeleteFunc(newest.of(&m.rows, m.threshold), v.hasExpired), 0
+		for _, r := range rows {
+			size += r.size()
+		}
+		m.rows = rowLog{}
+		m.rows.reserve(size)
+		for _, r := range rows {
+			v.row = v.row[:0]
+			for n := range r.labels() {
+				if renumbered[n] == 0 {
+					renumbered[n] = v.addLabel(new(old.get(n)))
+				}
+				v.row = binary.AppendUvarint(v.row, uint64(renumbered[n]))
+			}
+			m.rows.add(row{r.hash, r.slice, v.row})
+		}
+		v.bytes += m.rows.bytes
+	}
+	v.account.Force(v.bytes - v.claimed)
+	v.claimed = v.bytes
+}
+
+func (v *Inventory) hasExpired(r row) bool { return uint8(v.slice)-r.slice > window.SlicesPerWindow }
+
+// census is what the rows hold.
+type census struct {
+	// sizes has the series of each metric, as its sample tells.
+	sizes map[*metric]float64
+	// rows counts the sampled series, expired ones too, and bytes is what they take with their labels.
+	rows, bytes int
+}
+
+func (v *Inventory) census(newest *newestRows) census {
+	c := census{sizes: make(map[*metric]float64, len(v.metrics)), bytes: v.bytes - v.nameBytes}
+	for _, m := range v.metrics {
+		complete := 0
+		for _, r := range newest.of(&m.rows, m.threshold) {
+			if c.rows, c.bytes = c.rows+1, c.bytes+r.size(); r.hash <= m.complete && !v.hasExpired(r) {
+				complete++
+			}
+		}
+		if c.bytes -= m.rows.bytes; complete > 0 {
+			c.sizes[m] = float64(complete) / shareOf(m.complete)
+		}
+	}
+	return c
+}
+
+// setThresholds shares out the room.
+func (v *Inventory) setThresholds(budget int, c census) {
+	free := float64(max(budget-v.nameBytes, 0))
+	isFull, fill := v.bytes > budget, usualFill
+	if isFull {
+		if float64(c.bytes) < mostFill*free {
+			return
+		}
+		fill = growingFill
+	}
+	factor := 0.0
+	if free > 0 {
+		factor = rootFactor(slices.Collect(maps.Values(c.sizes)), free*fill*float64(max(c.rows, 1))/float64(max(c.bytes, 1)))
+	}
+	for _, m := range v.metrics {
+		threshold := uint64(math.MaxUint64)
+		if share := factor / math.Sqrt(max(c.sizes[m], 1)); share < 1 {
+			threshold = uint64(math.Ldexp(share, 64))
+		}
+		switch {
+		case isFull:
+			m.threshold, m.complete = min(m.threshold, threshold), min(m.complete, threshold)
+		case threshold > m.threshold && (threshold/4*3 > m.threshold || threshold == math.MaxUint64):
+			m.threshold, m.raised = threshold, v.slice
+		}
+	}
+}
+
+// rootFactor returns the c for which keeping c·√size series of each metric, or all if it has fewer, keeps room series in all.
+func rootFactor(sizes []float64, room float64) float64 {
+	slices.Sort(sizes)
+	var roots float64
+	for _, size := range sizes {
+		roots += math.Sqrt(size)
+	}
+	for _, size := range sizes {
+		if c := room / roots; c < math.Sqrt(size) {
+			return c
+		}
+		room, roots = room-size, roots-math.Sqrt(size)
+	}
+	return math.Inf(1)
+}
+
+func shareOf(threshold uint64) float64 { return math.Ldexp(float64(threshold), -64) }
