@@ -11,6 +11,8 @@ const (
 	// Up to maxSketchedFloods all keep their label sketches. Among more, updates would
 	// mostly miss the CPU's cache, so only those with one part in largeFlood do.
 	maxSketchedFloods, largeFlood = 128, 16
+	// leanLevels thins the rows of those further, since each costs many misses too.
+	leanLevels = 2
 	// minTopSample is the fewest series of a flood from which its top values are told.
 	minTopSample = 4096
 )
@@ -32,31 +34,35 @@ func (b *workBudget) levelNeeded() uint8 {
 // startSlice begins at the level that the last slice needed, since a flood mostly goes on.
 func (b *workBudget) startSlice() { *b = workBudget{level: b.levelNeeded()} }
 
-// spend notes a refused series that takes work, and returns the level at which to sample it.
-func (b *workBudget) spend(m *metric) (level uint8) {
-	m.refused++
+// spend notes refused series that take work, and returns the level at which to sample them.
+func (b *workBudget) spend(m *metric, series int) (level uint8) {
+	m.refused += series
 	flood := m.refused - m.steadilyRefused
 	if flood <= 0 {
 		return 0
 	}
-	if b.refused++; b.refused%workPerSlice == 0 {
-		b.level = max(b.level, b.levelNeeded())
-	}
-	if flood == minFlood {
+	series = min(series, flood)
+	b.refused += series
+	b.level = max(b.level, b.levelNeeded())
+	if flood >= minFlood && flood-series < minFlood {
 		b.floods++
 	}
 	if flood*largeFlood < b.refused {
-		b.scattered++
+		b.scattered += series
 		if b.scattered > workPerSlice && b.floods > maxSketchedFloods && flood >= minFlood && !m.isLean() {
 			m.startSampling(true)
 		}
 	}
-	if b.level > m.level && m.sketches != nil {
+	level = b.level
+	if m.isLean() && level > 0 {
+		level += leanLevels
+	}
+	if level > m.level && m.sketches != nil {
 		// Every metric keeps enough rows to show that it grows.
-		m.level = max(m.level, min(b.level, uint8(bits.Len(uint(flood/minFlood)))))
+		m.level = max(m.level, min(level, uint8(bits.Len(uint(flood/minFlood)))))
 	}
 	if m.isLean() {
-		return b.level
+		return level
 	}
 	return min(b.level, uint8(bits.Len(uint(flood/(2*minTopSample)))))
 }

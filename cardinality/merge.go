@@ -61,7 +61,7 @@ func (t *Tracker) mergeMetric(other *metric) {
 
 // merge adds a metric that is at the same tick, and takes it apart.
 func (m *metric) merge(other *metric) {
-	if m.table.check(); m.isEmpty() {
+	if m.flush(); m.isEmpty() {
 		other.charged, other.nameTerm = m.charged, m.nameTerm
 		*m = *other
 		return

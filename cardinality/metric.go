@@ -46,6 +46,13 @@ type metric struct {
 	charged int
 }
 
+// flush must come between the adding of series and any reading.
+func (m *metric) flush() {
+	if m.table.check(); m.sketches != nil {
+		m.sketches.flush()
+	}
+}
+
 func (m *metric) renew(id uint32) (known bool) {
 	m.table.check()
 	i := m.table.ids.find(id)
@@ -88,7 +95,7 @@ func (m *metric) noteWhole(whole bool) {
 
 // advance moves to a later tick, and reports whether that began a slice.
 func (m *metric) advance(tick uint64) (newSlice bool) {
-	m.table.check()
+	m.flush()
 	from := m.tick
 	newSlice = from/TicksPerSlice != tick/TicksPerSlice
 	if s := m.sketches; s != nil {
@@ -120,7 +127,7 @@ func (m *metric) series() int {
 }
 
 func (m *metric) isEmpty() bool {
-	return len(m.table.rows) == 0 && (m.sketches == nil || m.sketches.series.isEmpty())
+	return len(m.table.rows) == 0 && (m.sketches == nil || len(m.sketches.pending) == 0 && m.sketches.series.isEmpty())
 }
 
 func (m *metric) isLean() bool { return m.sketches != nil && m.sketches.lean }

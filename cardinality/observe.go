@@ -107,15 +107,16 @@ func (o *observer) countAll(batch []Observation) {
 //go:noinline
 func prefetch(batch []Observation, metrics *[seriesPerLock]*metric) (unused uint32) {
 	for i := range batch {
-		switch m, id := metrics[i], uint32(batch[i].ID); {
+		switch m := metrics[i]; {
 		case m == nil:
-		case m.sketches != nil && m.sketches.series.now.cells != nil:
-			index, _ := register(entryOf(spread(id)), DefaultPrecision)
-			unused += m.sketches.series.now.cells[index/registersPerCell]
+		case m.sketches != nil:
+			if pending := m.sketches.pending; len(pending) > 0 {
+				unused += pending[len(pending)-1] + uint32(m.sketches.series.now.precision) + uint32(m.level)
+			}
 		case batch[i].New:
 			unused += m.table.prefetchForAdd()
 		case m.table.ids.slots != nil:
-			unused += uint32(m.table.ids.slots[m.table.ids.home(id)])
+			unused += uint32(m.table.ids.slots[m.table.ids.home(uint32(batch[i].ID))])
 		}
 	}
 	return unused
@@ -126,7 +127,7 @@ func (o *observer) countExactly(m *metric, s *Observation) {
 	if s.New || !m.renew(id) {
 		m.addRow(id, o.labelsOf(m, s), &o.texts, s.Refused)
 		if s.Refused {
-			o.budget.spend(m)
+			o.budget.spend(m, 1)
 		}
 	} else if m.tick < m.describeUntil {
 		m.describe(o.labelsOf(m, s), &o.texts)
@@ -136,28 +137,42 @@ func (o *observer) countExactly(m *metric, s *Observation) {
 // countInSketches takes series that are all refused, or none.
 func (o *observer) countInSketches(m *metric, run []Observation) {
 	var level uint8
-	for i := 0; i < len(run) && run[i].Refused; i++ {
-		level = o.budget.spend(m)
+	if run[0].Refused {
+		level = o.budget.spend(m, len(run))
 	}
 	m.untilMeasured -= len(run)
-	sketches, b := m.sketches, &o.block
-	if now := &sketches.series.now; sketches.lean && level > 0 && now.cells == nil {
-		now.toRegisters() // A list takes longer to update.
+	sketches := m.sketches
+	if sketches.lean {
+		// A list takes longer to update.
+		sketches.series.now.skipsList = level > 0
+		sketches.addLean(run)
+	} else {
+		o.countLabels(m, run, level)
 	}
-	o.fillBlock(m, run)
-	if sketches.add(b); !sketches.lean {
-		sketches.isMet = m.tick-m.met > MeetingTicks
-		b.sample(level)
-		sketches.addToTop(b, level, &m.table, func(origin int, label string) string {
-			if s := &run[origin]; !s.hides(label) {
-				return o.labelsOf(m, s).valueOf(label)
-			}
-			return ""
-		})
+	// In a flood over many metrics there is no time to renew the rows of lower levels.
+	lowest := m.lowestLevel
+	if sketches.lean && level > 0 {
+		lowest = max(lowest, m.level)
 	}
 	for i := range run {
-		o.sample(m, &run[i], sketches.lean && level > 0)
+		if levelOf(uint32(run[i].ID)) >= lowest {
+			o.sample(m, &run[i])
+		}
 	}
+}
+
+func (o *observer) countLabels(m *metric, run []Observation, level uint8) {
+	sketches, b := m.sketches, &o.block
+	o.fillBlock(m, run)
+	sketches.add(b)
+	sketches.isMet = m.tick-m.met > MeetingTicks
+	b.sample(level)
+	sketches.addToTop(b, level, &m.table, func(origin int, label string) string {
+		if s := &run[origin]; !s.hides(label) {
+			return o.labelsOf(m, s).valueOf(label)
+		}
+		return ""
+	})
 }
 
 func (o *observer) fillBlock(m *metric, run []Observation) {
@@ -166,9 +181,6 @@ func (o *observer) fillBlock(m *metric, run []Observation) {
 	for len(b.ids) < len(run) {
 		s := &run[len(b.ids)]
 		at := b.add(uint32(s.ID))
-		if sketches.lean {
-			continue
-		}
 		labels := o.labelsOf(m, s)
 		places := sketches.placesOf(labels, m.tick)
 		if len(sketches.labels) > len(b.terms) {
@@ -183,10 +195,9 @@ func (o *observer) fillBlock(m *metric, run []Observation) {
 	}
 }
 
-// sample gives a series of a large metric a row, or renews its own. In a hurry it doesn't look for one of a lower level.
-func (o *observer) sample(m *metric, s *Observation, inAHurry bool) {
+// sample gives a series of a large metric a row, or renews its own.
+func (o *observer) sample(m *metric, s *Observation) {
 	switch id := uint32(s.ID); {
-	case levelOf(id) < m.lowestLevel, inAHurry && levelOf(id) < m.level:
 	case m.renew(id):
 		if m.tick < m.describeUntil {
 			m.describe(o.labelsOf(m, s), &o.texts)

@@ -24,6 +24,8 @@ type sketches struct {
 	labels  []labelSketch // in order of name
 	layouts []layout
 	series  Window
+	// pending has entries for series. A flood over many metrics would else miss the CPU's cache with each.
+	pending []uint32
 	// coarse counts the series at the labels' precision. To a label that turns up
 	// late, they are the series without it.
 	coarse Window
@@ -158,6 +160,25 @@ func (s *sketches) add(b *block) {
 	s.count = 0
 }
 
+// addLean counts series that may be pending until the next flush.
+func (s *sketches) addLean(run []Observation) {
+	const maxPending = 512
+	if len(s.pending)+len(run) > maxPending {
+		s.flush()
+	}
+	s.pending = withRoom(s.pending, len(run))
+	for i := range run {
+		s.pending = append(s.pending, entryOf(spread(uint32(run[i].ID))))
+	}
+}
+
+func (s *sketches) flush() {
+	if len(s.pending) > 0 {
+		s.series.now.addAll(s.pending)
+		s.pending, s.count = s.pending[:0], 0
+	}
+}
+
 func (s *sketches) seriesCount() int {
 	if s.count == 0 {
 		s.count = s.series.Count()
@@ -183,7 +204,7 @@ func (s *sketches) advance(from, to uint64) {
 func (s *sketches) startSlice(tick uint64) {
 	s.series.Advance(tick)
 	s.coarse.Advance(tick)
-	s.layouts, s.offered, s.count = nil, 0, 0
+	s.layouts, s.pending, s.offered, s.count = nil, nil, 0, 0
 	for i := range s.labels {
 		l := &s.labels[i]
 		l.lastTerm = 0
@@ -199,7 +220,7 @@ func (s *sketches) makeLean() {
 }
 
 func (s *sketches) bytes() int {
-	bytes := int(unsafe.Sizeof(*s)) + s.series.Bytes() + s.coarse.Bytes()
+	bytes := int(unsafe.Sizeof(*s)) + s.series.Bytes() + s.coarse.Bytes() + 4*cap(s.pending)
 	bytes += cap(s.layouts)*(int(unsafe.Sizeof(layout{}))+len(s.labels)) + cap(s.labels)*int(unsafe.Sizeof(labelSketch{}))
 	for i := range s.labels {
 		l := &s.labels[i]

@@ -209,7 +209,7 @@ func (t *Tracker) visit(m *metric, f func(*metric)) {
 	defer t.mu.Unlock()
 	if m != nil && !m.removed {
 		t.catchUp(m)
-		m.table.check()
+		m.flush()
 		f(m)
 		t.settle(m)
 	}

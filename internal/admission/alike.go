@@ -15,7 +15,7 @@ const minAlike = 64 << 10
 
 // keyUnderRewrites is [sample.alike] for a series that a rewrite can apply to.
 func (d *decider) keyUnderRewrites(o *offer) uint64 {
-	return series.Mix(o.layouts.lastKey, o.alike+d.batch.Terms(o.entry, d.rules.selects))
+	return series.Mix(o.layout, o.alike+d.batch.Terms(o.entry, d.rules.selects))
 }
 
 // rememberAlike takes the class of a series that has been planned.
@@ -38,11 +38,10 @@ func (d *decider) rememberAlike(o *offer, slot uint32) {
 
 // findAlike returns the slot for the class of the last series that was like this one, or 0.
 func (d *decider) findAlike(o *offer) uint32 {
-	x := &d.index
-	if o.alike != d.lastAlike {
-		d.lastAlike, d.lastSlot = o.alike, x.alike.Get(o.alike)
+	x, slot := &d.index, o.alikeSlot
+	if o.alike == d.lastAlike {
+		slot = d.lastSlot
 	}
-	slot := d.lastSlot
 	if (d.rules.rewrites || d.rules.triesRewrites) && (slot == 0 || x.classes.bySlot[slot].epoch != d.rules.epoch) {
 		slot = x.alike.Get(d.keyUnderRewrites(o))
 	}

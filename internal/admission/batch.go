@@ -29,7 +29,7 @@ type Batch struct {
 	// Urgent is set by Decide if it journalled something that other guards must know for the rest of this scrape.
 	Urgent bool
 
-	// The entries that LookUp has yet to find, and in the end the misses.
+	// The entries that LookUp has yet to find.
 	ids       []uint64
 	positions []position
 	entries   []uint32
@@ -47,6 +47,7 @@ type Batch struct {
 	addedAtLookUp uint64
 	// offer is the miss that is being decided.
 	offer *offer
+	ahead *lookahead
 }
 
 // Miss is an entry that needs more than a look-up.
@@ -111,7 +112,7 @@ func (b *Batch) Clear() {
 	}
 	*b = Batch{
 		Classes: b.Classes[:0], Misses: b.Misses[:0], Changes: b.Changes[:0], undo: b.undo[:0],
-		ids: b.ids[:0], positions: b.positions[:0], entries: b.entries[:0], offer: b.offer,
+		ids: b.ids[:0], positions: b.positions[:0], entries: b.entries[:0], offer: b.offer, ahead: b.ahead,
 	}
 }
 
@@ -150,11 +151,11 @@ func (c *Controller) lookUp(b *Batch, offered series.Batch) {
 	x := &c.index
 	mostlyDropped := x.refusals.Len() > x.sources.Len()+x.outputs.Len()
 	if mostlyDropped {
-		c.find(b, &x.refusals, Drop, false)
+		c.findRefusals(b)
 	}
 	c.find(b, &x.sources, Merge, checkEach)
 	if c.find(b, &x.outputs, Forward, checkEach); !mostlyDropped {
-		c.find(b, &x.refusals, Drop, false)
+		c.findRefusals(b)
 	}
 	c.mu.RUnlock()
 
@@ -168,6 +169,22 @@ func (c *Controller) lookUp(b *Batch, offered series.Batch) {
 			m.kind = notLive
 		}
 		b.hasKind[m.kind] = true
+	}
+}
+
+// findRefusals asks the cache about a sample first. If that finds none, the series are those of an explosion, and never came before.
+func (c *Controller) findRefusals(b *Batch) {
+	const enough = 16
+	var sample [2 * enough]uint64
+	var entries [len(sample)]uint32
+	count := 0
+	for i := 0; i < len(b.ids) && count < len(sample); i++ {
+		sample[count] = b.ids[i]
+		count += int(bit(b.ids[i]%sampleEvery == 0, 1))
+	}
+	c.index.refusals.IDs.GetAll(sample[:count], entries[:])
+	if count < enough || entries != [len(sample)]uint32{} {
+		c.find(b, &c.index.refusals, Drop, false)
 	}
 }
 

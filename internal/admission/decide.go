@@ -16,7 +16,7 @@ func (c *Controller) decide(b *Batch, mayAdmit bool) (done bool) {
 		return true
 	}
 	if b.offer == nil {
-		b.offer = new(offer)
+		b.offer, b.ahead = new(offer), new(lookahead)
 	}
 	onlyRenewed := false
 	c.change(func() {
@@ -67,7 +67,7 @@ type decider struct {
 	mayAdmit, needsPlace bool
 	// renewed counts the misses that only needed a new stamp.
 	renewed int
-	// lastSlot is the class for series that are alike with the key lastAlike.
+	// lastSlot is the newest class for series that are alike, those with the key lastAlike.
 	lastAlike uint64
 	lastSlot  uint32
 	// lastTarget is the last that was found among the known ones, by these terms.
@@ -83,28 +83,21 @@ func (d *decider) decideRest() {
 
 func (d *decider) decideAll(kind missKind) {
 	b := d.batch
-	const atOnce = 64
-	for start := 0; start < len(b.Misses) && b.hasKind[kind]; start += atOnce {
-		end := min(start+atOnce, len(b.Misses))
-		// While all are refused, the index is not asked.
-		if kind != newSeries || d.index.added != b.addedAtLookUp {
-			d.index.outputs.IDs.Prefetch(b.ids[start:end])
-			d.index.sources.IDs.Prefetch(b.ids[start:end])
-		}
-		for i := start; i < end; i++ {
-			if m := &b.Misses[i]; m.kind == kind && !b.Classes[m.Entry].exists() {
-				b.Classes[m.Entry] = d.decideMiss(m)
-			}
+	for rest := b.Misses; len(rest) > 0 && b.hasKind[kind]; {
+		a := b.ahead
+		rest = a.take(b, rest, kind)
+		a.read(&d.judge, kind)
+		for i, m := range a.misses {
+			b.Classes[m.Entry] = d.decideMiss(m, &a.digests[i])
 		}
 	}
 }
 
 // decideMiss returns the zero Class for a miss that must wait.
-func (d *decider) decideMiss(m *Miss) Class {
+func (d *decider) decideMiss(m *Miss, digest *digest) Class {
 	o := d.batch.offer
-	d.begin(o, m)
-	if err := d.readTerms(o); err != nil {
-		return d.reject(m, err)
+	if d.begin(o, m, digest); !o.isValid {
+		return d.reject(m, d.readLabels(o))
 	}
 	var slot uint32
 	// A series whose change is yet to be sent looks new, and must not be taken for another.
@@ -135,9 +128,7 @@ func (d *decider) decideMiss(m *Miss) Class {
 	case alike.Action == Forward && d.judgeAlike(o, alike, slot):
 		return d.carryOut(o, m)
 	}
-	if err := d.readLabels(o); err != nil {
-		return d.reject(m, err)
-	}
+	_ = d.readLabels(o) // which are valid
 	d.findVerdict(o)
 	return d.carryOut(o, m)
 }

@@ -18,8 +18,9 @@ func (c *Controller) verdictOn(b *Batch) rulestats.Verdict {
 	c.mu.Lock() // the planner has buffers
 	defer c.mu.Unlock()
 	j, o := judge{Controller: c, batch: b, explaining: true}, new(offer)
-	j.begin(o, &Miss{ID: b.Entries[0].ID, kind: newSeries})
-	_ = j.readTerms(o) // and with them the labels, which are valid
+	j.begin(o, &Miss{ID: b.Entries[0].ID, kind: newSeries}, new(digest))
+	new(layouts).read(o.digest, &j, 0)
+	_ = j.readLabels(o) // which are valid
 	j.recall(o)
 	if c.rules.rollouts {
 		if t := c.targets.find(&o.sample, &o.unknownTarget); t != nil {

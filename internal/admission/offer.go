@@ -19,9 +19,7 @@ type offer struct {
 type sample struct {
 	id    series.ID
 	entry int
-	terms terms
-	// alike is the same for series that agree in the labels that limits read.
-	alike uint64
+	*digest
 	// live is false if the entry has no sample but stale markers, and stale true if it ends in one.
 	live, stale, isUp bool
 	timestamp         int64
@@ -34,7 +32,6 @@ type sample struct {
 type buffers struct {
 	// labels is empty until it is needed.
 	labels, replica series.Labels
-	layouts         layouts
 	plan            policy.Plan
 	demands, folds  []demand
 	edit            series.Edit
@@ -49,13 +46,14 @@ type buffers struct {
 func (o *offer) clear() {
 	if o != nil {
 		clear(o.labels[:cap(o.labels)])
-		*o = offer{buffers: buffers{labels: o.labels[:0], layouts: o.layouts}}
+		*o = offer{buffers: buffers{labels: o.labels[:0]}}
 	}
 }
 
 // begin makes o the offer of a miss.
-func (j *judge) begin(o *offer, m *Miss) {
+func (j *judge) begin(o *offer, m *Miss, d *digest) {
 	o.sample, o.labels = sample{}, o.labels[:0]
+	o.digest = d
 	o.id, o.former.id, o.entry, o.stale = m.ID, m.ID, m.Entry, j.batch.Entries[m.Entry].Stale
 	o.live = m.kind == newSeries || m.kind == knownSeries && j.batch.hasLiveSample(m.Entry)
 }

@@ -17,10 +17,7 @@ const (
 	podLabel
 	// boundLabel tells the parts of a histogram or summary apart.
 	boundLabel
-
-	roleMask = 7
-	// isRead is added for a label that a limit reads, or that names the metric, the job or the team.
-	isRead = 8
+	roles
 )
 
 func roleOf(name string) role {
@@ -41,7 +38,7 @@ func roleOf(name string) role {
 
 // terms has the sum of a series' terms for each role. The decoder has worked
 // them out already, and they are enough to judge most series.
-type terms [roleMask + 1]uint64
+type terms [roles]uint64
 
 func (t *terms) add(h series.Hasher, ls series.Labels) {
 	for i := range ls {
@@ -51,69 +48,97 @@ func (t *terms) add(h series.Hasher, ls series.Labels) {
 	}
 }
 
-// layout is the label names that many series have, in the same order.
+// digest is what the terms of an entry tell.
+type digest struct {
+	terms terms
+	// alike is the same for series that agree in the labels that limits read, and layout for those with the same label names.
+	alike, layout uint64
+	// alikeSlot is that of the class which such a series was given before, or 0.
+	alikeSlot uint32
+	isValid   bool
+}
+
+// layout says which labels mean something, among those that many series have.
 type layout struct {
-	// uses has the labels that mean something.
-	uses []labelUse
+	key  uint64
 	size int
 	// bounds stands for the names of its bound labels, which decide what part of a histogram a series is.
 	bounds uint64
+	// byRole and read have the usual number of labels, so that reading them takes no branch. The second has those
+	// that a limit reads, or that name the metric, the job or the team. The rest are in moreBounds and moreRead.
+	byRole               [roles]pick
+	read                 [4]pick
+	moreBounds, moreRead []pick
 }
 
-type labelUse struct {
+// pick is a label of a layout. The zero pick is none.
+type pick struct {
 	position uint16
-	role     role
+	mask     int8
+}
+
+func (p pick) of(terms []uint64) uint64 { return terms[p.position] & uint64(p.mask) }
+
+func sumOf(picks []pick, terms []uint64) (sum uint64) {
+	for _, p := range picks {
+		sum += p.of(terms)
+	}
+	return sum
 }
 
 // layouts finds the terms of an entry without listing its labels. It holds nothing of a tenant.
 type layouts struct {
-	byKey   map[uint64]*layout
-	last    *layout
-	lastKey uint64
+	byKey  map[uint64]*layout
+	recent [512]*layout
 }
 
 const maxLayouts = 2048
 
-// readTerms fills in an offer's terms, and its key among the series that are alike. It fails if that is no valid series.
-func (j *judge) readTerms(o *offer) error {
-	s := &o.layouts
-	all, key := j.batch.LabelTerms(o.entry)
-	if key += j.rules.readsDigest; key != s.lastKey {
-		s.last, s.lastKey = s.byKey[key], key
+// read fills in all of a digest but its alikeSlot.
+func (s *layouts) read(d *digest, j *judge, entry int) {
+	all, key := j.batch.LabelTerms(entry)
+	if d.isValid = len(all) > 0; !d.isValid {
+		return
 	}
-	if s.last == nil || s.last.size != len(all) {
-		if err := j.readLabels(o); err != nil {
-			return err
-		}
-		if s.byKey == nil || len(s.byKey) == maxLayouts {
-			s.byKey = map[uint64]*layout{}
-		}
-		s.last = j.newLayout(o.labels)
-		s.byKey[key] = s.last
+	key += j.rules.readsDigest
+	recent := &s.recent[key>>32%uint64(len(s.recent))]
+	l := *recent
+	if l == nil || l.key != key || l.size != len(all) {
+		l = s.find(j, key, entry, len(all))
+		*recent = l
 	}
-	read := s.last.bounds
-	for _, use := range s.last.uses {
-		term := all[use.position]
-		o.terms[use.role&roleMask] += term
-		read += bit(use.role >= isRead, term)
-	}
-	o.alike = series.ID(read).Mixed()
-	return nil
+	t, p := &d.terms, &l.byRole
+	t[nameLabel], t[jobLabel], t[instanceLabel], t[podLabel] = p[nameLabel].of(all), p[jobLabel].of(all), p[instanceLabel].of(all), p[podLabel].of(all)
+	t[boundLabel] = p[boundLabel].of(all) + sumOf(l.moreBounds, all)
+	read := l.read[0].of(all) + l.read[1].of(all) + l.read[2].of(all) + l.read[3].of(all) + sumOf(l.moreRead, all)
+	d.alike, d.layout = series.ID(l.bounds+read).Mixed(), key
 }
 
-func (j *judge) newLayout(ls series.Labels) *layout {
-	l := &layout{size: len(ls)}
-	for i, label := range ls {
-		r := roleOf(label.Name)
+func (s *layouts) find(j *judge, key uint64, entry, size int) *layout {
+	if l := s.byKey[key]; l != nil && l.size == size {
+		return l
+	}
+	if s.byKey == nil || len(s.byKey) == maxLayouts {
+		s.byKey = map[uint64]*layout{}
+	}
+	l := &layout{key: key, size: size}
+	var read []pick
+	for n := range size {
+		name, p := j.batch.Label(entry, n).Name, pick{uint16(n), -1}
+		r := roleOf(name)
 		if r == boundLabel {
-			l.bounds += j.env.Hasher.Text(label.Name)
+			l.bounds += j.env.Hasher.Text(name)
 		}
-		if _, found := slices.BinarySearch(j.rules.reads, label.Name); found {
-			r += isRead
+		if r == boundLabel && l.byRole[r].mask != 0 {
+			l.moreBounds = append(l.moreBounds, p)
+		} else {
+			l.byRole[r] = p
 		}
-		if r != otherLabel {
-			l.uses = append(l.uses, labelUse{uint16(i), r})
+		if _, found := slices.BinarySearch(j.rules.reads, name); found {
+			read = append(read, p)
 		}
 	}
+	l.moreRead = read[copy(l.read[:], read):]
+	s.byKey[key] = l
 	return l
 }

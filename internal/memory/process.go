@@ -24,6 +24,8 @@ const (
 	// usualPointerBytes is how much of the heap may hold pointers before collecting it is costly.
 	usualPointerBytes = 32 << 20
 	minGrowth         = 6 << 20
+	// smallHeap is about that of a million series.
+	smallHeap = 64 << 20
 )
 
 // Process measures the memory of this process, and steers the Go runtime by it.
@@ -34,6 +36,8 @@ type Process struct {
 	// ceiling is GOMEMLIMIT. gcPercent is the one in force, or 0 if GOGC has set it.
 	ceiling   int64
 	gcPercent int
+	// live is what the last collection left, and gained how much more that is than the one before.
+	live, gained int64
 	// last is the first measurement after the last collection, and accounts their sum then.
 	last     measurement
 	accounts int64
@@ -66,7 +70,10 @@ func (p *Process) Calibrate(b *Budget) { p.budget.Store(b) }
 
 func (p *Process) steer(m measurement) {
 	debug.SetMemoryLimit(min(p.ceiling, max(p.limit/100*runtimePercent-m.outside, p.limit/2)))
-	if next := gcPercentFor(m.live, m.pointers); p.gcPercent != 0 && next != p.gcPercent {
+	if m.live != p.live {
+		p.live, p.gained = m.live, m.live-p.live
+	}
+	if next := gcPercentFor(m.live, m.pointers, p.gained); p.gcPercent != 0 && next != p.gcPercent {
 		p.gcPercent = next
 		debug.SetGCPercent(next)
 	}
@@ -75,10 +82,12 @@ func (p *Process) steer(m measurement) {
 // gcPercentFor says how much the heap may grow between collections. It is mostly tables
 // that stay, so a fiftieth will do. But a small heap would then be collected all the
 // time, and one with many pointers, as that of a thousand tenants, takes long to collect.
-func gcPercentFor(liveBytes, pointerBytes int64) int {
+// A small one that is gaining fast, as in a first scrape, will soon need the room anyway.
+func gcPercentFor(liveBytes, pointerBytes, gainedBytes int64) int {
 	live := max(liveBytes, minGrowth)
 	forPointers := (min(pointerBytes, live) - usualPointerBytes) / 2
-	return int(max(2, 100*max(minGrowth, forPointers)/live))
+	forGains := min(8*gainedBytes, smallHeap-live)
+	return int(max(2, 100*max(minGrowth, forPointers, forGains)/live))
 }
 
 // calibrate takes for in use what the last collection left, and what the accounts have

@@ -98,7 +98,11 @@ func (s *sample) keep(stays func(series.ID, entry) bool) {
 
 func (s *sample) raiseTo(level int) {
 	s.level = level
-	s.keep(func(id series.ID, _ entry) bool { return s.takes(id) })
+	for id := range s.ids {
+		if !s.takes(id) {
+			s.remove(id) // and the map keeps its size, since the flood will fill it again
+		}
+	}
 	s.halvedTo = max(1, len(s.ids))
 }
 
