@@ -21,10 +21,14 @@ type lazySource struct {
 
 func (s *lazySource) Labels(dst series.Labels, i int) (series.Labels, error) {
 	s.listed++
+	return append(dst, s.entries[i]...), s.Check(i)
+}
+
+func (s *lazySource) Check(i int) error {
 	if s.entries[i] == nil {
-		return dst, errors.New("invalid")
+		return errors.New("invalid")
 	}
-	return append(dst, s.entries[i]...), nil
+	return nil
 }
 
 func (s *lazySource) LabelTerms(i int) (terms []uint64, layout uint64) {

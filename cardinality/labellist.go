@@ -35,6 +35,14 @@ func (l *labelList) get(n int) series.Label {
 	return l.source.Label(l.entry, n+1)
 }
 
+// checked must come before a value is read. It empties the list of an invalid series.
+func (l *labelList) checked() *labelList {
+	if !l.isListed && l.source.Check(l.entry) != nil {
+		l.terms = nil
+	}
+	return l
+}
+
 func (l *labelList) valueOf(name string) string {
 	for n := range l.terms {
 		if label := l.get(n); label.Name == name {

@@ -125,12 +125,12 @@ func prefetch(batch []Observation, metrics *[seriesPerLock]*metric) (unused uint
 func (o *observer) countExactly(m *metric, s *Observation) {
 	id := uint32(s.ID)
 	if s.New || !m.renew(id) {
-		m.addRow(id, o.labelsOf(m, s), &o.texts, s.Refused)
+		m.addRow(id, o.labelsOf(m, s).checked(), &o.texts, s.Refused)
 		if s.Refused {
 			o.budget.spend(m, 1)
 		}
 	} else if m.tick < m.describeUntil {
-		m.describe(o.labelsOf(m, s), &o.texts)
+		m.describe(o.labelsOf(m, s).checked(), &o.texts)
 	}
 }
 
@@ -169,7 +169,7 @@ func (o *observer) countLabels(m *metric, run []Observation, level uint8) {
 	b.sample(level)
 	sketches.addToTop(b, level, &m.table, func(origin int, label string) string {
 		if s := &run[origin]; !s.hides(label) {
-			return o.labelsOf(m, s).valueOf(label)
+			return o.labelsOf(m, s).checked().valueOf(label)
 		}
 		return ""
 	})
@@ -200,10 +200,10 @@ func (o *observer) sample(m *metric, s *Observation) {
 	switch id := uint32(s.ID); {
 	case m.renew(id):
 		if m.tick < m.describeUntil {
-			m.describe(o.labelsOf(m, s), &o.texts)
+			m.describe(o.labelsOf(m, s).checked(), &o.texts)
 		}
 	case levelOf(id) >= m.level:
-		m.addRow(id, o.labelsOf(m, s), &o.texts, true)
+		m.addRow(id, o.labelsOf(m, s).checked(), &o.texts, true)
 	}
 }
 

@@ -79,7 +79,7 @@ func (p *play) scrape(b *testing.B, number int, refused bool) {
 			}
 			batch = batch[:0]
 			for i := range request.Entries {
-				if terms, _ := request.LabelTerms(i); len(terms) > 0 {
+				if refused || request.Check(i) == nil {
 					batch = append(batch, Observation{ID: request.Entries[i].ID, Metric: request.Metric(i), Entry: i, Refused: refused})
 				}
 			}

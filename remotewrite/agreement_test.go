@@ -80,7 +80,6 @@ func checkIdentity(t failer, r *Request, i int, s modelSeries) {
 	}
 	if !valid {
 		same(t, "labels of an invalid series", got, before)
-		same(t, "an invalid series has terms", hasTerms(r, i), false)
 		if _, _, validAlone := (modelSeries{Labels: slices.DeleteFunc(tidied(s.Labels), isReplica)}).offered(); validAlone && r.Entries[i].ID == hasher.ID(own) {
 			t.Fatalf("entry %d is invalid, but has the id of %s", i, own)
 		}

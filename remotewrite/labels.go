@@ -32,6 +32,9 @@ type labelReader struct {
 	edit     *series.Edit
 	editKey  uint64
 
+	// storable has the terms of recent labels that are, since most come again and again.
+	storable [512]uint64
+
 	// Working space.
 	names  []placedName
 	listed []uint64
@@ -151,18 +154,21 @@ func (r *labelReader) check(at *location) error {
 	switch at.validity {
 	case valid:
 		return nil
+	case badNames:
+		return r.arrange(at, nil).invalid
 	case dangling:
 		return errDangling
 	}
-	a := r.arrange(at, nil)
-	if a.invalid != nil {
-		return a.invalid
-	}
-	r.load(at)
-	for _, p := range a.order {
-		if name, value, _ := r.get(p.index); !isStorable(value) {
+	for position := range r.load(at) {
+		term := r.term(position)
+		known := &r.storable[term%uint64(len(r.storable))]
+		if *known == term {
+			continue
+		}
+		if name, value, _ := r.get(uint16(position)); !isStorable(value) {
 			return notStorable(fmt.Sprintf("the value of the label %.100q", name), value)
 		}
+		*known = term
 	}
 	at.validity = valid
 	return nil

@@ -43,8 +43,9 @@ type location struct {
 type validity uint8
 
 const (
-	unchecked validity = iota
+	unchecked validity = iota // its values are
 	valid
+	badNames
 	dangling // it refers to a symbol that is not there
 )
 

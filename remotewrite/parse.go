@@ -21,8 +21,6 @@ type parser struct {
 	objects   int // histograms, exemplars and exemplar labels
 	textBytes int // of the labels of 2.0, where it can exceed the size of the body
 	dangling  bool
-	// hasOddSymbol is true if one is not storable, so that the values of each series need a look.
-	hasOddSymbol bool
 	// soundMetadata is the field of 2.0 metadata that was checked last.
 	soundMetadata string
 	// trailer is the field of [declarationsField], if the message ends with one.
@@ -67,8 +65,7 @@ func (p *parser) parseV1Series(head, start, end int) error {
 		return err
 	}
 	e, at := p.addEntry(head, start, end)
-	scanned := p.labels.scanPlain(start, end)
-	sum, layout, next, isASCII := scanned.sum, scanned.layout, scanned.at, scanned.inValues.IsASCII()
+	sum, layout, next := p.labels.scanPlain(start, end)
 	at.labelsEnd = uint32(next)
 	for rest := skipPlainSamples(e, p.data[next:end]); rest != ""; rest = skipPlainSamples(e, rest) {
 		f, labels := fields{rest: rest}, p.labels
@@ -88,7 +85,7 @@ func (p *parser) parseV1Series(head, start, end int) error {
 		rest = f.rest
 	}
 	p.labels.keepV1(at)
-	p.identify(e, at, sum, layout, isASCII && !at.scattered)
+	p.identify(e, at, sum, layout)
 	return nil
 }
 
@@ -203,17 +200,16 @@ func (p *parser) malformed(what string) error {
 	return fmt.Errorf("the body is not remote write %s: malformed %s at or after series %d", p.version, what, len(p.entries))
 }
 
-// identify completes the entry whose labels are loaded, given the sum of their terms,
-// and whether their values are known to be storable.
-func (p *parser) identify(e *series.Entry, at *location, sum, layout uint64, storable bool) {
+// identify completes the entry whose labels are loaded, given the sum of their terms.
+func (p *parser) identify(e *series.Entry, at *location, sum, layout uint64) {
 	p.summary.offered = p.summary.offered.Plus(countsOf(e))
 	at.layout = layout
 	a := p.labels.arranged
 	if a == nil || a.key != layout {
 		a = p.labels.arrange(at, nil)
 	}
-	if storable && a.invalid == nil {
-		at.validity = valid
+	if a.invalid != nil {
+		at.validity = badNames
 	}
 	if !a.sorted {
 		at.unsorted, p.summary.unsorted = true, true

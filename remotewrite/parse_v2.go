@@ -60,11 +60,7 @@ func (p *parser) addSymbol(start, end int) error {
 		}
 		p.symbols = append(make([]symbol, 0, room), p.symbols...)
 	}
-	hash, seen := p.labels.scanner.hasher.Text(p.buffer, start, end)
-	p.symbols = append(p.symbols, symbol{hash, uint32(start), uint32(end - start)})
-	if !seen.IsASCII() || end-start > maxStringBytes {
-		p.hasOddSymbol = p.hasOddSymbol || !isStorable(p.data[start:end])
-	}
+	p.symbols = append(p.symbols, symbol{p.labels.scanner.hasher.Text(p.buffer, start, end), uint32(start), uint32(end - start)})
 	return nil
 }
 
@@ -121,7 +117,7 @@ func (p *parser) parseV2Series(e *series.Entry, at *location) error {
 	// A later field may have overridden a reference of the metadata that is out of range.
 	if whole && len(p.symbols) > 0 && (at.validity != dangling || p.inlineMetadata(at).lastRef() < len(p.symbols)) {
 		at.validity = unchecked
-		p.identify(e, at, sum, layout, !p.hasOddSymbol)
+		p.identify(e, at, sum, layout)
 		return nil
 	}
 	// No valid series has this id, and no symbol table can be written for the entry.

@@ -16,6 +16,9 @@ type reader struct {
 	selections [128]selection
 }
 
+// Check returns the error that Labels would, in less time.
+func (r *reader) Check(i int) error { return r.labels.check(&r.locations[i]) }
+
 // Labels appends the labels of entry i as offered: sorted, with their terms,
 // without replica labels and empty values. If the series is invalid it returns
 // dst as it was, and an error that quotes no label value.
@@ -27,11 +30,11 @@ func (r *reader) Labels(dst series.Labels, i int) (series.Labels, error) {
 	return r.appendLabels(dst, at, r.labels.arrange(at, nil).listed), nil
 }
 
-// LabelTerms returns the terms of the labels that Labels lists, or none if it fails. They are
-// void at its next call. Entries with the same layout have the same label names.
+// LabelTerms returns the terms of the labels that Labels lists, or none if their names are invalid. It checks
+// no value. The terms are void at its next call. Entries with the same layout have the same label names.
 func (r *reader) LabelTerms(i int) (terms []uint64, layout uint64) {
 	at, l := &r.locations[i], &r.labels
-	if at.validity != valid && l.check(at) != nil {
+	if at.validity >= badNames {
 		return nil, 0
 	}
 	if r.isAsListed(i) && at.keptLabels > 0 && r.version == V1 {

@@ -28,28 +28,26 @@ type strayLabel struct {
 	field, name, value span
 }
 
-// scanPlain reads and hashes the plain labels between two offsets into r.plain, which
-// it places after r.kept. The scanner then says where it stopped, and what it found. A plain
+// scanPlain reads and hashes the plain labels between two offsets into
+// r.plain, which it places after r.kept, and returns where it stopped. A plain
 // label is a name and then a value, neither of them empty, and nothing else.
-func (r *labelReader) scanPlain(at, limit int) *scanner {
+func (r *labelReader) scanPlain(at, limit int) (sum, layout uint64, next int) {
 	s, buffer, first := &r.scanner, r.m.buffer, len(r.kept)
 	scanned := (*[usualLabels]plainLabel)(r.kept[first:][:usualLabels])
 	s.buffer, s.scanned, s.terms = buffer, scanned, (*[usualLabels]uint64)(r.terms[first:])
-	s.at, s.limit, s.count, s.sum, s.layout, s.inValues = at, limit, 0, 0, 0, 0
+	s.at, s.limit, s.count, s.sum, s.layout = at, limit, 0, 0, 0
 	for s.scanShort(); buffer[s.at] == bytesTag(seriesLabels) && s.at < limit && s.count < usualLabels; s.scanShort() {
 		name, nameEnd, value, end := longLabel(r.m.data, s.at)
 		if end > limit || value >= end || name >= nameEnd {
 			break
 		}
-		nameHash, _ := s.hasher.Text(buffer, name, nameEnd)
-		valueHash, inValue := s.hasher.Text(buffer, value, end)
-		l, term := &scanned[s.count], s.hasher.Pair(nameHash, valueHash)
-		s.terms[s.count], s.inValues = term, s.inValues|inValue
-		l.end, l.valueBytes, l.valueHead, l.nameBytes = uint32(end), uint16(end-value), uint8(value-nameEnd), uint8(nameEnd-name)
+		nameHash := s.hasher.Text(buffer, name, nameEnd)
+		term := s.hasher.Pair(nameHash, s.hasher.Text(buffer, value, end))
+		s.terms[s.count], scanned[s.count] = term, plainLabel{uint32(end), uint16(end - value), uint8(value - nameEnd), uint8(nameEnd - name)}
 		s.at, s.count, s.sum, s.layout = end, s.count+1, s.sum+term, extend(s.layout, nameHash)
 	}
 	r.plain, r.stray, r.first = scanned[:s.count], r.stray[:0], first
-	return s
+	return s.sum, s.layout, s.at
 }
 
 // scanner is the state of scanPlain, which takes more registers than a processor has.
@@ -60,7 +58,6 @@ type scanner struct {
 	terms            *[usualLabels]uint64
 	at, limit, count int
 	sum, layout      uint64
-	inValues         series.Bits
 }
 
 // scanShort goes on with the labels whose lengths take one byte each.
@@ -96,10 +93,9 @@ func (s *scanner) scanShort() {
 
 		state, at = s.hasher.Start(), nameBytes+6
 		for left := valueBytes; left > series.BlockBytes; left -= series.BlockBytes {
-			state, s.inValues, at = s.hasher.Add(state, block(at)), s.inValues|block(at).Bits(), at+series.BlockBytes
+			state, at = s.hasher.Add(state, block(at)), at+series.BlockBytes
 		}
 		term := s.hasher.Pair(nameHash, s.hasher.Finish(state, block(at), valueBytes))
-		s.inValues |= block(at).LastBits(valueBytes)
 		s.terms[uint(s.count)%usualLabels] = term
 		s.sum += term
 	}

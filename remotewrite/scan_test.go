@@ -25,7 +25,7 @@ func TestLabelsOfEveryLength(t *testing.T) {
 			same(t, "id", r.Entries[0].ID, hasher.ID(want))
 			same(t, "labels", must(r.Labels(nil, 0)).String(), want.String())
 			for i := 1; i < len(r.Entries); i++ {
-				if _, err := r.Labels(nil, i); err == nil || hasTerms(r, i) {
+				if _, err := r.Labels(nil, i); err == nil || r.Check(i) == nil {
 					t.Fatalf("with lengths of %d and %d, series %d passes for UTF-8", nameLength, valueLength, i)
 				}
 			}

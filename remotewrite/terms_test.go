@@ -5,11 +5,6 @@ import (
 	"testing"
 )
 
-func hasTerms(r *Request, i int) bool {
-	terms, _ := r.LabelTerms(i)
-	return len(terms) > 0
-}
-
 func TestTermsAndMetricWithoutListingLabels(t *testing.T) {
 	for _, v := range versions {
 		r := decodeSeries(t, v,

@@ -29,13 +29,15 @@ type Entry struct {
 // LabelReader reads the labels of entry i of a batch. The strings that it returns
 // borrow from the write, and are void once that has been answered.
 type LabelReader interface {
-	// Labels appends the labels as offered: sorted, with their terms, and without replica labels
-	// and empty values. An error says why the entry is no valid series, and quotes no label value.
+	// Check says why the entry is no valid series, without quoting a label value.
+	Check(i int) error
+	// Labels appends the labels as offered: sorted, with their terms, and without
+	// replica labels and empty values. It fails as Check does.
 	Labels(dst Labels, i int) (Labels, error)
-	// LabelTerms is the quick way. It returns the terms of those labels, or none if Labels fails.
-	// They are void at its next call. Entries with the same layout have the same label names.
+	// LabelTerms is the quick way, and checks no value. It returns the terms of those labels, or none if their names
+	// are invalid. They are void at its next call. Entries with the same layout have the same label names.
 	LabelTerms(i int) (terms []uint64, layout uint64)
-	// Label returns the nth of those labels.
+	// Label returns the label of the nth of those terms. Its value is valid only if Check says so.
 	Label(i, n int) Label
 }
 

@@ -73,14 +73,12 @@ func (h Hasher) Overreading() Overreader { return Overreader{h.left ^ golden, h.
 
 // Text returns [Hasher.Text] of buffer[start:end]. The buffer must go on for
 // [BlockBytes] after end.
-func (o *Overreader) Text(buffer []byte, start, end int) (hash uint64, seen Bits) {
+func (o *Overreader) Text(buffer []byte, start, end int) uint64 {
 	state, first := o.start, start
 	for ; end-start > BlockBytes; start += BlockBytes {
-		b := (*Block)(buffer[start:])
-		state, seen = o.Add(state, b), seen|b.Bits()
+		state = o.Add(state, (*Block)(buffer[start:]))
 	}
-	b, length := (*Block)(buffer[start:]), uint8(end-start)
-	return finish(o.Finish(state, b, length), start-first), seen | b.LastBits(length)
+	return finish(o.Finish(state, (*Block)(buffer[start:]), uint8(end-start)), start-first)
 }
 
 // Pair is [Hasher.Pair].
@@ -88,23 +86,6 @@ func (*Overreader) Pair(name, value uint64) uint64 { return Hasher{}.Pair(name, 
 
 // Block is the text that is hashed at once.
 type Block [BlockBytes]byte
-
-// Bits has those that are set in any word of some text. Gathering them while the text
-// is hashed is far cheaper than reading it again to validate it.
-type Bits uint64
-
-// IsASCII reports whether the text is.
-func (b Bits) IsASCII() bool { return b&0x8080808080808080 == 0 }
-
-// Bits returns those of a block that is not the last.
-func (b *Block) Bits() Bits {
-	return Bits(binary.LittleEndian.Uint64(b[:8]) | binary.LittleEndian.Uint64(b[8:]))
-}
-
-// LastBits returns those of the last block of a text of some length.
-func (b *Block) LastBits(length uint8) Bits {
-	return Bits(binary.LittleEndian.Uint64(b[:8])&byLength.low[length] | binary.LittleEndian.Uint64(b[8:])&byLength.high[length])
-}
 
 // Start, Add and Finish are the steps of Text for up to 255 bytes, each small enough to be inlined.
 func (o *Overreader) Start() uint64 { return o.start }

@@ -41,12 +41,8 @@ func TestOverreadingAgreesWhateverFollows(t *testing.T) {
 				buffer[i] = byte(random.Uint32())
 			}
 			for start := range end + 1 {
-				hash, seen := overreader.Text(buffer, start, end)
-				if hash != h.Text(string(buffer[start:end])) {
+				if overreader.Text(buffer, start, end) != h.Text(string(buffer[start:end])) {
 					t.Fatalf("they differ on the bytes %d to %d", start, end)
-				}
-				if seen.IsASCII() == slices.ContainsFunc(buffer[start:end], func(b byte) bool { return b >= 0x80 }) {
-					t.Fatalf("IsASCII is %v for %q", seen.IsASCII(), buffer[start:end])
 				}
 			}
 		}

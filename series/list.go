@@ -72,6 +72,7 @@ func (l *list) Timestamp(int) int64  { return l.timestamp }
 func (l *list) OnlyStale(i int) bool { return l.entries[i].Stale }
 
 func (*list) StartTimestamp(int) int64                               { return 0 }
+func (*list) Check(int) error                                        { return nil }
 func (*list) Type(int) model.MetricType                              { return model.MetricTypeUnknown }
 func (*list) Histograms(dst []Histogram, _ int) ([]Histogram, error) { return dst, nil }
 func (*list) Exemplars(dst []Exemplar, _ int, _ *Edit) []Exemplar    { return dst }

@@ -13,9 +13,9 @@ import (
 // minAlike is how many classes are remembered so, unless the tenant has more.
 const minAlike = 64 << 10
 
-// keyUnderRewrites is [sample.alike] for a series that a rewrite can apply to.
-func (d *decider) keyUnderRewrites(o *offer) uint64 {
-	return series.Mix(o.layout, o.alike+d.batch.Terms(o.entry, d.rules.selects))
+// keyUnderRewrites is [digest.alike] for a series that a rewrite can apply to.
+func (d *decider) keyUnderRewrites(entry int, of *digest) uint64 {
+	return series.Mix(of.layout, of.alike+d.batch.Terms(entry, d.rules.selects))
 }
 
 // rememberAlike takes the class of a series that has been planned.
@@ -29,7 +29,7 @@ func (d *decider) rememberAlike(o *offer, slot uint32) {
 	case d.rules.MayRelabel(&o.plan):
 		return
 	default:
-		key = d.keyUnderRewrites(o)
+		key = d.keyUnderRewrites(o.entry, o.digest)
 	}
 	if x.alike.Len() < max(minAlike, len(x.classes.bySlot)) && d.env.Cache.HasSpareRoom(idtable.BytesPerEntry) && x.alike.Put(key, slot) == 0 {
 		d.env.Cache.Force(idtable.BytesPerEntry)
@@ -37,13 +37,13 @@ func (d *decider) rememberAlike(o *offer, slot uint32) {
 }
 
 // findAlike returns the slot for the class of the last series that was like this one, or 0.
-func (d *decider) findAlike(o *offer) uint32 {
-	x, slot := &d.index, o.alikeSlot
-	if o.alike == d.lastAlike {
+func (d *decider) findAlike(entry int, of *digest) uint32 {
+	x, slot := &d.index, of.alikeSlot
+	if of.alike == d.lastAlike {
 		slot = d.lastSlot
 	}
 	if (d.rules.rewrites || d.rules.triesRewrites) && (slot == 0 || x.classes.bySlot[slot].epoch != d.rules.epoch) {
-		slot = x.alike.Get(d.keyUnderRewrites(o))
+		slot = x.alike.Get(d.keyUnderRewrites(entry, of))
 	}
 	if slot == 0 || !d.rules.holds(x.classes.bySlot[slot].Decision) {
 		return 0
@@ -54,13 +54,18 @@ func (d *decider) findAlike(o *offer) uint32 {
 // isStillNew is false for a series that has been admitted since LookUp, or been given other series to join.
 func (d *decider) isStillNew(m *Miss) bool {
 	x, id := &d.index, uint64(m.ID)
+	if len(x.unsent) > 0 {
+		if _, hasChanged := x.unsent[m.ID]; hasChanged {
+			return false // it only looks new, and must not be taken for another
+		}
+	}
 	return m.kind == newSeries && (x.added == d.batch.addedAtLookUp || x.outputs.Get(id)|x.sources.Get(id) == 0)
 }
 
 // updateAlike spares an untouched series its plan after a reload or restart, if one that is alike has kept its places.
 func (d *decider) updateAlike(o *offer) {
 	if f := &o.former; !f.source.exists() && f.output.exists() && f.output.Action == Forward && !d.rules.holds(f.output.Decision) {
-		slot := d.findAlike(o)
+		slot := d.findAlike(o.entry, o.digest)
 		if c := d.index.classes.bySlot[slot]; c.group == f.output.group && c.Action == Forward {
 			f.output, f.outputSlot = c, slot
 		}
@@ -71,7 +76,7 @@ func (d *decider) updateAlike(o *offer) {
 func (d *decider) joinAlike(o *offer, slot uint32) (joined bool) {
 	d.recallSource(o, slot)
 	joined = o.former.output.exists() && o.former.output.sources == severalSources &&
-		d.env.Series.HasSpareRoom(idtable.BytesPerEntry) && d.renew(o).exists()
+		d.env.Series.HasSpareRoom(idtable.BytesPerEntry) && d.batch.Check(o.entry) == nil && d.renew(o).exists()
 	o.former = former{id: o.id}
 	return joined
 }
@@ -83,14 +88,10 @@ func (d *decider) isUsual(c Class) bool {
 		!d.rules.triesRewrites && len(d.budgets.countingUntil) == 0 && d.env.slice >= d.groups.inexactUntil
 }
 
-// refusesAlike reports whether a refusal holds for a series that is alike.
-func (d *decider) refusesAlike(o *offer, refusal Class) bool {
+// opensFamily reports whether the refusal of a histogram's part holds for one that is alike. Its family may have room already.
+func (d *decider) opensFamily(m *Miss, of *digest, refusal Class) bool {
 	s := refusal.shape
-	if s == nil {
-		return true
-	}
-	// It may be a part of a family that has room already.
-	f := family{id: familyID(o.id, &o.terms, s.name), budgetsKey: s.budgetsKey, timestamp: d.timestampOf(o)}
+	f := family{id: familyID(m.ID, &of.terms, s.name), budgetsKey: s.budgetsKey, timestamp: d.batch.Timestamp(m.Entry)}
 	if d.histograms.place(&f, &d.rules); f.opens {
 		d.batch.raise(refusal.barrier, f.timestamp)
 	}
@@ -113,7 +114,7 @@ func (d *decider) judgeAlike(o *offer, c Class, slot uint32) bool {
 		}
 	}
 	d.findBorrower(o)
-	if full, _ := d.fullValueLimit(o, false); full >= 0 || !d.env.Series.HasRoom(newGroupBytes) {
+	if full, _ := d.fullValueLimit(o, false); full >= 0 || !d.env.Series.HasRoom(newGroupBytes) || d.batch.Check(o.entry) != nil {
 		return false
 	}
 	d.judgeRoom(o)

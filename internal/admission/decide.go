@@ -95,22 +95,26 @@ func (d *decider) decideAll(kind missKind) {
 
 // decideMiss returns the zero Class for a miss that must wait.
 func (d *decider) decideMiss(m *Miss, digest *digest) Class {
-	o := d.batch.offer
-	if d.begin(o, m, digest); !o.isValid {
-		return d.reject(m, d.readLabels(o))
+	if !digest.hasNames {
+		return d.reject(m, d.batch.Check(m.Entry))
 	}
 	var slot uint32
-	// A series whose change is yet to be sent looks new, and must not be taken for another.
-	if _, hasChanged := d.index.unsent[m.ID]; !hasChanged && d.isStillNew(m) {
-		slot = d.findAlike(o)
+	if d.isStillNew(m) {
+		slot = d.findAlike(m.Entry, digest)
 	}
-	alike := d.index.classes.bySlot[slot]
-	if slot == 0 {
-		d.recall(o)
-		d.updateAlike(o)
-	} else if alike.Action == Drop && d.refusesAlike(o, alike) {
+	if alike := d.index.classes.bySlot[slot]; slot != 0 && alike.Action == Drop && (alike.shape == nil || d.opensFamily(m, digest, alike)) {
 		d.countRefusal(m, m.ID, alike, slot)
 		return alike
+	}
+	return d.decideOffer(m, digest, slot)
+}
+
+// decideOffer takes the slot for the class of a series that is alike, or 0.
+func (d *decider) decideOffer(m *Miss, digest *digest, slot uint32) Class {
+	o, alike := d.batch.offer, d.index.classes.bySlot[slot]
+	if d.begin(o, m, digest); slot == 0 {
+		d.recall(o)
+		d.updateAlike(o)
 	}
 	// A limit that is added later must know which targets have ended.
 	if o.isUp = o.terms[nameLabel] == d.targets.up; d.rules.rollouts || o.isUp || o.stale {
@@ -128,7 +132,9 @@ func (d *decider) decideMiss(m *Miss, digest *digest) Class {
 	case alike.Action == Forward && d.judgeAlike(o, alike, slot):
 		return d.carryOut(o, m)
 	}
-	_ = d.readLabels(o) // which are valid
+	if err := d.readLabels(o); err != nil {
+		return d.reject(m, err)
+	}
 	d.findVerdict(o)
 	return d.carryOut(o, m)
 }

@@ -24,17 +24,17 @@ func (a *lookahead) take(b *Batch, rest []Miss, kind missKind) []Miss {
 }
 
 func (a *lookahead) read(j *judge, kind missKind) {
-	var ids, keys [missesAhead]uint64
-	var slots [missesAhead]uint32
+	var ids [missesAhead]uint64
 	x, count := &j.index, len(a.misses)
 	for i, m := range a.misses {
 		a.layouts.read(&a.digests[i], j, m.Entry)
-		ids[i], keys[i] = uint64(m.ID), a.digests[i].alike
+		ids[i] = uint64(m.ID)
 	}
-	x.alike.GetAll(keys[:count], slots[:])
-	for i, slot := range slots[:count] {
-		if a.digests[i].alikeSlot = slot; slot != 0 {
-			c := x.classes.bySlot[slot]
+	for i := range a.digests[:count] {
+		a.digests[i].alikeSlot = x.alike.Get(a.digests[i].alike)
+	}
+	for i := range a.digests[:count] {
+		if c := x.classes.bySlot[a.digests[i].alikeSlot]; c.exists() {
 			a.unused += c.epoch + c.group.id
 		}
 	}

@@ -55,7 +55,8 @@ type digest struct {
 	alike, layout uint64
 	// alikeSlot is that of the class which such a series was given before, or 0.
 	alikeSlot uint32
-	isValid   bool
+	// hasNames is false if those of its labels are invalid, and the rest is void then.
+	hasNames bool
 }
 
 // layout says which labels mean something, among those that many series have.
@@ -97,7 +98,7 @@ const maxLayouts = 2048
 // read fills in all of a digest but its alikeSlot.
 func (s *layouts) read(d *digest, j *judge, entry int) {
 	all, key := j.batch.LabelTerms(entry)
-	if d.isValid = len(all) > 0; !d.isValid {
+	if d.hasNames = len(all) > 0; !d.hasNames {
 		return
 	}
 	key += j.rules.readsDigest

@@ -126,10 +126,10 @@ func (v *Inventory) hasRoom() bool {
 }
 
 func (v *Inventory) add(m *metric, hash uint64, source series.LabelReader, entry int) {
-	terms, _ := source.LabelTerms(entry)
-	if len(terms) == 0 {
+	if source.Check(entry) != nil {
 		return
 	}
+	terms, _ := source.LabelTerms(entry)
 	numbers := v.row[:0]
 	for n, term := range terms {
 		if n == len(v.last) {
