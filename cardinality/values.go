@@ -11,7 +11,7 @@ type valueSet struct {
 	values []value
 	names  []labelName
 	// texts has those that were kept, and textBytes their size unless they are shared.
-	texts     []*string
+	texts     []keptText
 	textBytes int
 }
 
@@ -42,7 +42,7 @@ func (s *valueSet) addName(n labelName, pool *textPool) int {
 	}
 	if pool != nil {
 		kept, _ := pool.copy(n.name)
-		n.name = *kept
+		n.name = kept.String()
 	}
 	s.names, s.textBytes = append(withRoom(s.names, 1), n), s.textBytes+len(n.name)
 	return len(s.names) - 1
@@ -68,7 +68,7 @@ func (s *valueSet) reserve(values int) {
 
 func (s *valueSet) text(number int) string {
 	if at := s.values[number].text; at > 0 {
-		return *s.texts[at-1]
+		return s.texts[at-1].String()
 	}
 	return ""
 }
@@ -83,10 +83,10 @@ func (s *valueSet) describe(number int, text string, pool *textPool) {
 	}
 }
 
-func (s *valueSet) keepText(v *value, text *string, shared bool) {
+func (s *valueSet) keepText(v *value, text keptText, shared bool) {
 	s.texts = append(withRoom(s.texts, 1), text)
 	if v.text, v.shared = uint16(len(s.texts)), shared; !shared {
-		s.textBytes += int(unsafe.Sizeof(*text)) + len(*text)
+		s.textBytes += 8 + len(text.String())
 	}
 }
 

@@ -3,6 +3,7 @@ package remotewrite
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/cardguard/cardguard/series"
@@ -33,11 +34,11 @@ type labelReader struct {
 	editKey  uint64
 
 	// storable has the terms of recent labels that are, since most come again and again.
-	storable [512]uint64
+	storable [1024]uint64
 
 	// Working space.
-	names  []placedName
-	listed []uint64
+	names       []placedName
+	all, listed []uint64
 }
 
 // forget readies the reader for another message.
@@ -124,6 +125,23 @@ func (r *labelReader) termV2(i int) uint64 {
 	return 0
 }
 
+// allTerms returns those of an entry, by position. They are void at its next call.
+func (r *labelReader) allTerms(at *location) []uint64 {
+	if at.keptLabels > 0 && r.m.version == V1 {
+		return r.terms[at.firstKept:][:at.keptLabels]
+	}
+	return r.gatherTerms(at)
+}
+
+func (r *labelReader) gatherTerms(at *location) []uint64 {
+	count := r.load(at)
+	r.all = slices.Grow(r.all[:0], count)[:count]
+	for position := range r.all {
+		r.all[position] = r.term(position)
+	}
+	return r.all
+}
+
 // fieldsOf returns the fields of a run of labels of the loaded 1.0 entry.
 func (r *labelReader) fieldsOf(at *location, run pick) string {
 	switch first := int(run.index); {
@@ -159,8 +177,8 @@ func (r *labelReader) check(at *location) error {
 	case dangling:
 		return errDangling
 	}
-	for position := range r.load(at) {
-		term := r.term(position)
+	r.load(at)
+	for position, term := range r.allTerms(at) {
 		known := &r.storable[term%uint64(len(r.storable))]
 		if *known == term {
 			continue

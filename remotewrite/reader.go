@@ -37,15 +37,15 @@ func (r *reader) LabelTerms(i int) (terms []uint64, layout uint64) {
 	if at.validity >= badNames {
 		return nil, 0
 	}
-	if r.isAsListed(i) && at.keptLabels > 0 && r.version == V1 {
-		return l.terms[at.firstKept:][:at.keptLabels], at.layout
+	if r.isAsListed(i) {
+		return l.allTerms(at), at.layout
 	}
 	listed := l.arrange(at, nil).listed
-	l.load(at)
+	all := l.allTerms(at)
 	l.listed = slices.Grow(l.listed[:0], len(listed))
 	terms = l.listed[:len(listed)]
 	for n, position := range listed {
-		terms[n] = l.term(int(position))
+		terms[n] = all[position]
 	}
 	return terms, at.layout
 }

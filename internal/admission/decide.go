@@ -82,12 +82,12 @@ func (d *decider) decideRest() {
 }
 
 func (d *decider) decideAll(kind missKind) {
-	b := d.batch
-	for rest := b.Misses; len(rest) > 0 && b.hasKind[kind]; {
-		a := b.ahead
-		rest = a.take(b, rest, kind)
+	b, a := d.batch, d.batch.ahead
+	for next := 0; next < len(b.Misses) && b.hasKind[kind]; {
+		next = a.take(b, next, kind)
 		a.read(&d.judge, kind)
-		for i, m := range a.misses {
+		for i, at := range a.misses {
+			m := &b.Misses[at]
 			b.Classes[m.Entry] = d.decideMiss(m, &a.digests[i])
 		}
 	}
