@@ -13,6 +13,8 @@ type Observation struct {
 	ID series.ID
 	// Metric is the name to list it under: the new one, if a rewrite renames it.
 	Metric string
+	// MetricTerm, unless 0, is the term of that name. It only saves time.
+	MetricTerm uint64
 	// Labels are those that were offered. If nil, they are those of Entry in the source of [Tracker.ObserveFrom].
 	Labels series.Labels
 	Entry  int
@@ -74,10 +76,13 @@ func (o *observer) countAll(batch []Observation) {
 	// Looking all names up first lets the CPU wait for several at once.
 	var metrics [seriesPerLock]*metric
 	for i := range batch {
-		if i > 0 && batch[i].Metric == batch[i-1].Metric {
+		switch term := batch[i].MetricTerm; {
+		case term == 0:
+			metrics[i] = o.metrics[o.termOf(batch[i].Metric)]
+		case i > 0 && term == batch[i-1].MetricTerm:
 			metrics[i] = metrics[i-1]
-		} else {
-			metrics[i] = o.metrics[batch[i].Metric]
+		default:
+			metrics[i] = o.metrics[term]
 		}
 	}
 	prefetch(batch, &metrics)

@@ -85,7 +85,8 @@ type Tracker struct {
 	// totalCount is total.Count(), or 0 if that may have changed.
 	totalCount, totalCharged int
 
-	metrics map[string]*metric
+	// metrics is by the term of the name.
+	metrics map[uint64]*metric
 	// removed counts the deletions from metrics, which never shrinks by itself.
 	removed int
 	// unlisted samples the series whose names found no room.
@@ -96,7 +97,7 @@ type Tracker struct {
 
 // NewTracker returns an empty tracker at tick 0.
 func NewTracker(o TrackerOptions) *Tracker {
-	t := &Tracker{hasher: o.Hasher, memory: allowance{o.Memory}, yield: o.Yield, metrics: map[string]*metric{}}
+	t := &Tracker{hasher: o.Hasher, memory: allowance{o.Memory}, yield: o.Yield, metrics: map[uint64]*metric{}}
 	if o.Memory == nil {
 		t.memory.Allowance = unlimited{}
 	}
@@ -108,8 +109,10 @@ func NewTracker(o TrackerOptions) *Tracker {
 	return t
 }
 
+func (t *Tracker) termOf(name string) uint64 { return t.hasher.Term(series.NameLabel, name) }
+
 func (t *Tracker) newMetric(name string) *metric {
-	m := &metric{name: strings.Clone(name), nameTerm: t.hasher.Term(series.NameLabel, name), tick: t.tick, met: t.tick, lastBirth: t.tick, maxRows: maxExactRows}
+	m := &metric{name: strings.Clone(name), nameTerm: t.termOf(name), tick: t.tick, met: t.tick, lastBirth: t.tick, maxRows: maxExactRows}
 	if name == Unlisted {
 		m.maxRows = unlistedRows
 	}
@@ -118,7 +121,7 @@ func (t *Tracker) newMetric(name string) *metric {
 
 // findOrList returns the metric of a name, or the unlisted ones if there is no room for it.
 func (t *Tracker) findOrList(name string) *metric {
-	if m := t.metrics[name]; m != nil {
+	if m := t.metrics[t.termOf(name)]; m != nil {
 		return m
 	}
 	// Some room stays free, so that a flood of names leaves the known metrics able to grow.
@@ -131,7 +134,7 @@ func (t *Tracker) findOrList(name string) *metric {
 		return t.unlisted
 	}
 	m := t.newMetric(name)
-	t.metrics[m.name] = m
+	t.metrics[m.nameTerm] = m
 	return m
 }
 
@@ -176,7 +179,7 @@ func (t *Tracker) remove(m *metric) {
 		return
 	}
 	m.removed = true
-	delete(t.metrics, m.name)
+	delete(t.metrics, m.nameTerm)
 	if t.removed++; t.removed > len(t.metrics) {
 		t.metrics, t.removed = maps.Collect(maps.All(t.metrics)), 0
 	}
@@ -200,7 +203,7 @@ func (t *Tracker) named(name string) *metric {
 	if name == Unlisted {
 		return t.unlisted
 	}
-	return t.metrics[name]
+	return t.metrics[t.termOf(name)]
 }
 
 // visit calls f under the lock, with the metric up to date, unless it is nil or was removed.

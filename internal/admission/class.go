@@ -165,6 +165,9 @@ var (
 // Metric returns the name that the series are forwarded under, or "" if that is not kept.
 func (c Class) Metric() string { return c.group.metric.name }
 
+// MetricTerm returns the term of that name, or 0.
+func (c Class) MetricTerm() uint64 { return c.group.metric.term }
+
 // Team returns the team of the series.
 func (c Class) Team() string { return *c.group.team.name.Load() }
 

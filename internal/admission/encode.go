@@ -311,12 +311,21 @@ func (e *encoder) complete(now float64) bool {
 	if e.clockMoved {
 		e.start()
 	}
-	*e = (encoder{page: e.page, valuesSince: e.valuesSince, hasher: e.hasher, off: e.off})
+	e.reservations, e.targets, e.loans, e.surges = emptied(e.reservations), emptied(e.targets), emptied(e.loans), emptied(e.surges)
+	e.clockMoved, e.urgent = false, false
 	if e.page == nil || e.Len() == 0 {
 		return false
 	}
 	binary.LittleEndian.PutUint64(e.Data(), math.Float64bits(now))
 	return true
+}
+
+// emptied returns a list for reuse, unless it is unusually long.
+func emptied[T any](list []T) []T {
+	if clear(list); cap(list) > 2048 {
+		return nil
+	}
+	return list[:0]
 }
 
 // finish passes on the record, if it holds anything, and makes the next stand alone.

@@ -95,8 +95,8 @@ func (g *group) isOverIn(b *budget) bool {
 
 type metric struct {
 	name string
-	// family is the term of the name that all parts of a histogram or summary would share.
-	family            uint64
+	// term is that of the name, and family that of the name which all parts of a histogram or summary would share.
+	term, family      uint64
 	forwarded, groups int
 	since             float64
 	// alteredUntil is the slice until which some offered series are not forwarded as they are.
@@ -110,7 +110,7 @@ type metric struct {
 	lastCharges []charge
 }
 
-func metricBytes(name string) int { return 144 + len(name) }
+func metricBytes(name string) int { return 152 + len(name) }
 
 type team struct {
 	key uint64
@@ -237,7 +237,7 @@ func (s *groups) hold(g *group, change int) {
 func (s *groups) metricFor(name series.Label, account *memory.Account) *metric {
 	m := s.metrics[name.Term]
 	if m == nil {
-		m = &metric{name: strings.Clone(name.Value), account: account, since: s.now, untrackedUntil: s.all.metric.untrackedUntil}
+		m = &metric{name: strings.Clone(name.Value), term: name.Term, account: account, since: s.now, untrackedUntil: s.all.metric.untrackedUntil}
 		m.family, s.metrics[name.Term] = s.Hasher.Term(series.NameLabel, series.PartOfName(m.name).Family), m
 		account.Force(metricBytes(m.name))
 	}

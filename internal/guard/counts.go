@@ -36,7 +36,7 @@ func (c *counts) observe(w *write, r *redactor) {
 			o := &buffer[count]
 			o.ID, o.Entry, o.Hidden, o.AllHidden = m.ID, m.Entry, class.Hidden, class.AllHidden
 			o.Refused, o.New = class.Refused, m.IsNew() && class.Action != admission.Drop
-			if o.Metric = class.Metric(); o.Metric == "" {
+			if o.Metric, o.MetricTerm = class.Metric(), class.MetricTerm(); o.Metric == "" {
 				o.Metric = w.Request.Metric(m.Entry)
 			}
 			count++

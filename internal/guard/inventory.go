@@ -23,6 +23,8 @@ func (t *tenant) newInventory() *inventory.Inventory {
 	return inventory.New(int(budget), t.newAccount(memory.Cache))
 }
 
+var nameLabel = []string{series.NameLabel}
+
 // takeInventory shows the inventory the series that it has not met in this slice, apart from those that a limit refuses.
 func (w *write) takeInventory() {
 	b, offers := &w.Admitted, w.offers[:0]
@@ -32,15 +34,14 @@ func (w *write) takeInventory() {
 		if class.Refused || class.Folded || class == admission.Relayed {
 			continue
 		}
-		metric := class.Metric()
-		if class.Action != admission.Forward || metric == "" {
-			metric = w.Request.Metric(m.Entry)
+		term := class.MetricTerm()
+		if class.Action != admission.Forward || term == 0 {
+			term = b.Terms(m.Entry, nameLabel)
 		}
-		offers = append(offers, inventory.Offer{Metric: metric, ID: m.ID, Entry: m.Entry})
+		offers = append(offers, inventory.Offer{MetricTerm: term, ID: m.ID, Entry: m.Entry})
 	}
 	if w.offers = offers; len(offers) > 0 {
 		w.tenant.inventory.Observe(b.Reader, offers)
-		clear(offers)
 	}
 }
 

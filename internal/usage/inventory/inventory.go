@@ -23,7 +23,7 @@ import (
 
 // What things cost, besides their text.
 const (
-	metricBytes = 160
+	metricBytes = 192
 	// reserveBytes is how much is claimed from the account at a time.
 	reserveBytes = 4 << 10
 )
@@ -34,7 +34,7 @@ type Inventory struct {
 	account *memory.Account
 
 	mu      sync.Mutex
-	metrics map[string]*metric
+	metrics map[uint64]*metric // by the term of the name
 	labels  dictionary
 	slice   uint32
 	// bytes is what all this takes, nameBytes the metrics' part of that, and claimed what the account was told.
@@ -67,14 +67,15 @@ type numbered struct {
 
 // New returns an empty inventory that takes at most budget bytes of the account's spare room.
 func New(budget int, account *memory.Account) *Inventory {
-	return &Inventory{budget: budget, account: account, metrics: map[string]*metric{}, slice: 1}
+	return &Inventory{budget: budget, account: account, metrics: map[uint64]*metric{}, slice: 1}
 }
 
 // Offer is an entry of a write.
 type Offer struct {
-	Metric string
-	ID     series.ID
-	Entry  int
+	// MetricTerm is the term of its name.
+	MetricTerm uint64
+	ID         series.ID
+	Entry      int
 }
 
 // Observe notes some series, as must happen at least once a slice for each that flows. It passes over invalid ones.
@@ -84,8 +85,8 @@ func (v *Inventory) Observe(source series.LabelReader, offers []Offer) {
 	var m *metric
 	for i := range offers {
 		o := &offers[i]
-		if i == 0 || o.Metric != offers[i-1].Metric {
-			m = v.metric(o.Metric)
+		if i == 0 || o.MetricTerm != offers[i-1].MetricTerm || m == nil {
+			m = v.metric(source, o)
 		}
 		if hash := o.ID.Mixed(); m != nil && hash <= m.threshold {
 			v.add(m, hash, source, o.Entry)
@@ -96,19 +97,23 @@ func (v *Inventory) Observe(source series.LabelReader, offers []Offer) {
 // ObserveLabels is Observe for one valid series.
 func (v *Inventory) ObserveLabels(h series.Hasher, ls series.Labels) {
 	b := series.BatchOf(h, []series.Labels{ls}, nil, 0)
-	v.Observe(b, []Offer{{Metric: ls.Metric(), ID: b.Entries[0].ID}})
+	v.Observe(b, []Offer{{MetricTerm: h.Term(series.NameLabel, ls.Metric()), ID: b.Entries[0].ID}})
 }
 
-// metric returns nil for no name, or one that there is no room for.
-func (v *Inventory) metric(name string) *metric {
-	m := v.metrics[name]
-	if size := metricBytes + len(name); m == nil {
-		if name == "" || v.nameBytes+size > v.budget/2 || !v.hasRoom() {
+// metric returns nil for an invalid series, or a name that there is no room for.
+func (v *Inventory) metric(source series.LabelReader, o *Offer) *metric {
+	m := v.metrics[o.MetricTerm]
+	if m == nil {
+		if v.nameBytes >= v.budget/2 || !v.hasRoom() {
 			return nil
 		}
-		m = &metric{name: strings.Clone(name), threshold: math.MaxUint64, complete: math.MaxUint64}
-		v.metrics[m.name] = m
-		v.bytes, v.nameBytes = v.bytes+size, v.nameBytes+size
+		ls, err := source.Labels(nil, o.Entry)
+		size := metricBytes + len(ls.Metric())
+		if err != nil || size > v.budget/8 {
+			return nil
+		}
+		m = &metric{name: strings.Clone(ls.Metric()), threshold: math.MaxUint64, complete: math.MaxUint64}
+		v.metrics[o.MetricTerm], v.bytes, v.nameBytes = m, v.bytes+size, v.nameBytes+size
 	}
 	m.lastSeen = v.slice
 	return m

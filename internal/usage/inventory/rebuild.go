@@ -23,10 +23,10 @@ func (v *Inventory) rebuild(budget int) {
 	old := v.labels.texts
 	v.labels, v.last, v.bytes = dictionary{}, v.last[:0], v.nameBytes
 	renumbered := make([]uint32, len(old.starts)+1)
-	for name, m := range v.metrics {
+	for term, m := range v.metrics {
 		if v.slice-m.lastSeen > window.SlicesPerWindow {
-			delete(v.metrics, name)
-			v.bytes, v.nameBytes = v.bytes-metricBytes-len(name), v.nameBytes-metricBytes-len(name)
+			delete(v.metrics, term)
+			v.bytes, v.nameBytes = v.bytes-metricBytes-len(m.name), v.nameBytes-metricBytes-len(m.name)
 			continue
 		}
 		rows, size := slices.DeleteFunc(newest.of(&m.rows, m.threshold), v.hasExpired), 0
