@@ -12,7 +12,7 @@ const (
 	// mostly miss the CPU's cache, so only those with one part in largeFlood do.
 	maxSketchedFloods, largeFlood = 128, 16
 	// leanLevels thins the rows of those further, since each costs many misses too.
-	leanLevels = 2
+	leanLevels = 3
 	// minTopSample is the fewest series of a flood from which its top values are told.
 	minTopSample = 4096
 )
@@ -53,13 +53,13 @@ func (b *workBudget) spend(m *metric, series int) (level uint8) {
 			m.startSampling(true)
 		}
 	}
-	level = b.level
+	// Every metric keeps enough rows to show that it grows.
+	level, most := b.level, uint8(bits.Len(uint(flood/minFlood)))
 	if m.isLean() && level > 0 {
-		level += leanLevels
+		level, most = level+leanLevels, most+min(most/2, 1)
 	}
 	if level > m.level && m.sketches != nil {
-		// Every metric keeps enough rows to show that it grows.
-		m.level = max(m.level, min(level, uint8(bits.Len(uint(flood/minFlood)))))
+		m.level = max(m.level, min(level, most))
 	}
 	if m.isLean() {
 		return level

@@ -18,6 +18,14 @@ func grown[T any](s []T, n int) []T {
 	return append(slices.Grow([]T(nil), len(s)+n+max(len(s)/2, min(len(s), 32))), s...)
 }
 
+// trimmed returns s without much room to spare. The allocator adds up to an eighth.
+func trimmed[T any](s []T) []T {
+	if cap(s)-len(s) <= 16+len(s)/7 {
+		return s
+	}
+	return slices.Clone(s)
+}
+
 // keySet is this package's hash table. It numbers up to maxKeys well-mixed keys in order of arrival.
 type keySet struct {
 	keys []uint32

@@ -22,10 +22,6 @@ type metric struct {
 	// refused counts this slice's refused series. Up to steadilyRefused, which
 	// follows the series that keep coming back, they are no flood.
 	refused, steadilyRefused int
-	// describeUntil is the tick up to which known rows may lack their text.
-	describeUntil uint64
-	// incompleteUntil is the tick up to which some label figures leave something out.
-	incompleteUntil uint64
 	// One in 2^level unknown series gets a row. Rows made at a lower level stay, so a
 	// flood doesn't wash out the series that came before it.
 	level uint8
@@ -35,9 +31,13 @@ type metric struct {
 	// would have turned away is not known to be new.
 	formerLevel uint8
 	removed     bool
-	table       table
-	maxRows     int
-	name        string
+	// describeUntil is the tick up to which known rows may lack their text.
+	describeUntil uint64
+	// incompleteUntil is the tick up to which some label figures leave something out.
+	incompleteUntil uint64
+	table           table
+	maxRows         int
+	name            string
 	// met is the tick of the first series, and lastBirth that of the newest row.
 	met, lastBirth uint64
 	// wholeAt, unless 0, is the tick from which table will again have every series.
@@ -103,6 +103,9 @@ func (m *metric) advance(tick uint64) (newSlice bool) {
 			s.reviewTop(&m.table, tick)
 		}
 		s.advance(from, tick)
+	}
+	if m.lastBirth < from {
+		m.table.trim()
 	}
 	if from-m.met <= MeetingTicks {
 		m.eachUnranked(func(string, int) {})

@@ -69,9 +69,11 @@ func (o *observer) countAll(batch []Observation) {
 		return
 	}
 	o.started = cmp.Or(o.started, o.tick+1)
+	var entries [seriesPerLock]uint32
 	for i := range batch {
-		o.total.Add(batch[i].ID.Mixed())
+		entries[i] = entryOf(batch[i].ID.Mixed())
 	}
+	o.total.now.addAll(entries[:len(batch)])
 	o.totalChanged()
 	// Looking all names up first lets the CPU wait for several at once.
 	var metrics [seriesPerLock]*metric
@@ -88,6 +90,10 @@ func (o *observer) countAll(batch []Observation) {
 	prefetch(batch, &metrics)
 	for i := 0; i < len(batch); {
 		m := metrics[i]
+		if m != nil && batch[i].Refused && o.countInFlood(m, uint32(batch[i].ID)) {
+			i++
+			continue
+		}
 		if m == nil || m.removed {
 			m = o.findOrList(batch[i].Metric)
 		}
@@ -116,7 +122,7 @@ func prefetch(batch []Observation, metrics *[seriesPerLock]*metric) (unused uint
 		case m == nil:
 		case m.sketches != nil:
 			if pending := m.sketches.pending; len(pending) > 0 {
-				unused += pending[len(pending)-1] + uint32(m.sketches.series.now.precision) + uint32(m.level)
+				unused += pending[len(pending)-1] + uint32(m.level)
 			}
 		case batch[i].New:
 			unused += m.table.prefetchForAdd()
@@ -125,6 +131,18 @@ func prefetch(batch []Observation, metrics *[seriesPerLock]*metric) (unused uint
 		}
 	}
 	return unused
+}
+
+// countInFlood takes a refused series of a lean metric, unless that needs more than a place among the pending.
+func (o *observer) countInFlood(m *metric, id uint32) (counted bool) {
+	s := m.sketches
+	if s == nil || len(s.pending) == cap(s.pending) || !s.isFlooded || m.tick != o.tick || levelOf(id) >= m.level {
+		return false
+	}
+	s.pending = append(s.pending, entryOf(spread(id)))
+	m.refused++
+	o.budget.refused++
+	return true
 }
 
 func (o *observer) countExactly(m *metric, s *Observation) {
@@ -149,7 +167,7 @@ func (o *observer) countInSketches(m *metric, run []Observation) {
 	sketches := m.sketches
 	if sketches.lean {
 		// A list takes longer to update.
-		sketches.series.now.skipsList = level > 0
+		sketches.series.now.skipsList, sketches.isFlooded = level > 0, level > 0
 		sketches.addLean(run)
 	} else {
 		o.countLabels(m, run, level)

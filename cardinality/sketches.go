@@ -17,6 +17,10 @@ const maxLayouts = 16
 type sketches struct {
 	// lean sketches count only series, for lack of memory or of time.
 	lean bool
+	// isFlooded is true while a lean metric's refused series are beyond the budget of work.
+	isFlooded bool
+	// pending has entries for series. A flood over many metrics would else miss the CPU's cache with each.
+	pending []uint32
 	// isMet is false for [MeetingTicks], in which every value is taken to be steady.
 	isMet bool
 	// count is series.Count(), or 0 if that may have changed.
@@ -24,8 +28,6 @@ type sketches struct {
 	labels  []labelSketch // in order of name
 	layouts []layout
 	series  Window
-	// pending has entries for series. A flood over many metrics would else miss the CPU's cache with each.
-	pending []uint32
 	// coarse counts the series at the labels' precision. To a label that turns up
 	// late, they are the series without it.
 	coarse Window

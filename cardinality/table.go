@@ -244,6 +244,11 @@ func (t *table) keep(test func(row) bool) {
 	}
 }
 
+// trim gives back the room that the table was left to grow in.
+func (t *table) trim() {
+	t.ids.keys, t.rows, t.log = trimmed(t.ids.keys), trimmed(t.rows), trimmed(t.log)
+}
+
 // weight returns the series that the rows which pass a test stand for.
 func (t *table) weight(test func(row) bool) (series int) {
 	for _, r := range t.rows {

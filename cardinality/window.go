@@ -30,6 +30,9 @@ func NewWindow(precision uint8, tick uint64) Window {
 // Add counts a hash in the current slice.
 func (w *Window) Add(hash uint64) { w.now.add(entryOf(hash)) }
 
+// Ignores is true for most hashes once the slice has had very many: those that Add would pass over.
+func (w *Window) Ignores(hash uint64) bool { return entryOf(hash)&w.now.floor != 0 }
+
 // Advance moves the window to a tick. It never moves back.
 func (w *Window) Advance(tick uint64) {
 	slice := tick / TicksPerSlice

@@ -15,7 +15,7 @@ const minAlike = 64 << 10
 
 // keyUnderRewrites is [digest.alike] for a series that a rewrite can apply to.
 func (d *decider) keyUnderRewrites(entry int, of *digest) uint64 {
-	return series.Mix(of.layout, of.alike+d.batch.Terms(entry, d.rules.selects))
+	return series.Mix(of.layout, series.Mix(of.alike, d.batch.Terms(entry, d.rules.selects)))
 }
 
 // rememberAlike takes the class of a series that has been planned.

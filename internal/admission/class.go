@@ -171,6 +171,9 @@ func (c Class) MetricTerm() uint64 { return c.group.metric.term }
 // Team returns the team of the series.
 func (c Class) Team() string { return *c.group.team.name.Load() }
 
+// TeamKey is the same for classes of one team.
+func (c Class) TeamKey() uint64 { return c.group.team.key }
+
 // CountMerged credits the class's rule with samples that the aggregator took in, and that it had to drop.
 func (c Class) CountMerged(merged, dropped int) {
 	if c.counts != nil {

@@ -131,7 +131,7 @@ func (c *Controller) SetRules(planner *policy.Planner, digest uint64) {
 
 	c.change(func() {
 		old, counted := c.rules, c.budgets.countedLimits(&c.rules)
-		rules.epoch, rules.since, rules.newUntil = old.epoch+1, old.epoch+1, c.env.slice+idtable.ShortLifetime
+		rules.epoch, rules.since, rules.newUntil = old.epoch+1, old.epoch+1, c.histograms.birthsUntil()
 		c.rules = rules
 		// Where every series has two entries, the memory matters more than a few nanoseconds.
 		c.index.outputs.IDs.Dense = rules.mayCoincide

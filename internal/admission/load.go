@@ -30,7 +30,7 @@ func (c *Controller) Load(data []byte) error { return c.load(&c.loader, data) }
 // The journal is called in order, and under no lock that known series need. It must not keep the record.
 func (c *Controller) Loaded(journal func(record []byte)) {
 	c.change(func() {
-		c.records.write, c.env.journal.off, c.rules.newUntil = journal, journal == nil, c.env.slice+idtable.ShortLifetime
+		c.records.write, c.env.journal.off, c.rules.newUntil = journal, journal == nil, c.histograms.birthsUntil()
 		c.groups.readAt = [...]float64{c.env.now, c.env.now, c.env.now, c.env.now}
 		c.startCounting(c.loader.counted)
 		c.loader = loader{}

@@ -100,6 +100,11 @@ func bornUnder(rules *ruleSet, timestamp int64) uint32 {
 	return bornAt(timestamp<<8) | uint32(rules.digest)&digestMask
 }
 
+// birthsUntil returns the slice in which the last of the present births has expired.
+func (h *histograms) birthsUntil() uint64 {
+	return bit(h.births.Len() > 0, h.slice+idtable.ShortLifetime)
+}
+
 // place works out whether a new part is promised room, joins a flowing family, or opens a new one.
 func (h *histograms) place(f *family, rules *ruleSet) {
 	var r *reservation

@@ -112,7 +112,7 @@ func (s *layouts) read(d *digest, j *judge, entry int) {
 	t[nameLabel], t[jobLabel], t[instanceLabel], t[podLabel] = p[nameLabel].of(all), p[jobLabel].of(all), p[instanceLabel].of(all), p[podLabel].of(all)
 	t[boundLabel] = p[boundLabel].of(all) + sumOf(l.moreBounds, all)
 	read := l.read[0].of(all) + l.read[1].of(all) + l.read[2].of(all) + l.read[3].of(all) + sumOf(l.moreRead, all)
-	d.alike, d.layout = series.ID(l.bounds+read).Mixed(), key
+	d.alike, d.layout = l.bounds+read, key
 }
 
 func (s *layouts) find(j *judge, key uint64, entry, size int) *layout {

@@ -16,7 +16,9 @@ type bucket struct {
 	passed, marks uint16
 }
 
-func markOf(id uint64) uint16 { return 1 << (id >> 32 & 15) }
+func markBit(id uint64) uint64 { return id >> 32 & 15 }
+
+func markOf(id uint64) uint16 { return 1 << markBit(id) }
 
 func (b *bucket) pass(id uint64) { b.passed, b.marks = b.passed+1, b.marks|markOf(id) }
 

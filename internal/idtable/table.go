@@ -69,33 +69,45 @@ const stride = 256
 // that need one, and so on. Within a round no load waits for another.
 func (t *Table) getStride(ids []uint64, values []uint32) {
 	const rounds = 4
-	var (
-		open    [stride]uint8
-		buckets [stride]*bucket
-		marks   [stride]uint16
-	)
-	for i := range ids {
-		open[i] = uint8(i)
+	var buckets [stride]*bucket
+	open := inOrder
+	for i, id := range ids {
+		s := t.shardOf(id)
+		buckets[uint8(i)] = s.bucket(s.home(id))
 	}
-	left := len(ids)
-	for round := 0; round < rounds && left > 0; round++ {
+	left := getFrom(buckets[:len(ids)], &open, ids, values)
+	for round := 1; round < rounds && left > 0; round++ {
 		for n, i := range open[:left] {
 			buckets[n] = t.shardOf(ids[i]).bucketAfter(ids[i], round)
 		}
-		for n, b := range buckets[:left] {
-			marks[n] = b.marks
-		}
-		still := 0
-		for n, i := range open[:left] {
-			value := buckets[n].get(ids[i])
-			values[i], open[uint8(still)] = value, i
-			still += int(min(only(value == 0, uint32(marks[n]&markOf(ids[i]))), 1))
-		}
-		left = still
+		left = getFrom(buckets[:left], &open, ids, values)
 	}
 	for _, i := range open[:left] {
 		values[i] = t.Get(ids[i])
 	}
+}
+
+var inOrder = func() (indexes [stride]uint8) {
+	for i := range indexes {
+		indexes[i] = uint8(i)
+	}
+	return indexes
+}()
+
+// getFrom looks in one bucket for each of the open ids, and leaves open those that may be in the next.
+func getFrom(buckets []*bucket, open *[stride]uint8, ids []uint64, values []uint32) (left int) {
+	var marks [stride]uint16
+	for n, b := range buckets {
+		marks[uint8(n)] = b.marks
+	}
+	for n, b := range buckets {
+		i := open[uint8(n)]
+		id := ids[i]
+		value := b.get(id)
+		values[i], open[uint8(left)] = value, i
+		left += int(only(value == 0, uint32(marks[uint8(n)])>>markBit(id)&1))
+	}
+	return left
 }
 
 // Prefetch reads where up to 64 ids are or would go, so that the CPU waits for all of them at once.

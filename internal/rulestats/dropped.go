@@ -22,11 +22,17 @@ func (s *Stats) newSketch() sketch {
 
 // add leaves out a series that would start a sketch for which there is no memory.
 func (s *sketch) add(id series.ID) {
+	if hash := id.Mixed(); !s.window.Ignores(hash) {
+		s.update(hash)
+	}
+}
+
+func (s *sketch) update(hash uint64) {
 	const addsPerPayment, firstBytes = 16, 1 << 10
 	if s.paid == 0 && !s.stats.account.HasRoom(firstBytes) {
 		return
 	}
-	s.window.Add(id.Mixed())
+	s.window.Add(hash)
 	if s.added%addsPerPayment == 0 {
 		s.pay()
 	}

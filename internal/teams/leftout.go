@@ -69,6 +69,11 @@ type Notes struct {
 	l     *LeftOut
 	cause Cause
 	team  *team
+	// byKey has recent teams by a key that admission gives, which spares comparing and hashing names.
+	byKey [64]struct {
+		key  uint64
+		team *team
+	}
 }
 
 // Notes begins a write.

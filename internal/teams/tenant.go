@@ -30,7 +30,15 @@ func (l *LeftOut) Observe(b *admission.Batch) {
 	for i := range b.Misses[first:] {
 		m := &b.Misses[first+i]
 		class := b.Classes[m.Entry]
-		if !isLeftOut(m) || notes.teamOf(class.Team()).passesOver(m.ID) {
+		if !isLeftOut(m) {
+			continue
+		}
+		key := class.TeamKey()
+		recent := &notes.byKey[key%uint64(len(notes.byKey))]
+		if recent.key != key || recent.team == nil {
+			recent.key, recent.team = key, notes.teamOf(class.Team())
+		}
+		if recent.team.passesOver(m.ID) {
 			continue
 		}
 		cause := Cause{Team: class.Team(), Metric: class.Metric(), Rule: class.Rule, Refused: class.Refused}
