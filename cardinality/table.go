@@ -63,46 +63,50 @@ type cell struct {
 	number uint16
 }
 
-// add appends a series, and reports whether all its labels had room. In a
-// flood most values never come again, so then few keep their text before their second row.
+// add appends a series, and reports whether all its labels had room.
 func (t *table) add(id uint32, r row, labels *labelList, pool *textPool, inFlood bool) (whole bool) {
-	const firstValues, examplesOneIn = 256, 16
 	if t.names == nil {
 		room := min(len(labels.terms), MaxLabels)
 		t.names, t.texts = withRoom(t.names, room), withRoom(t.texts, room)
 		t.reserve(room)
 	}
-	var buffer [usualLabels]cell
-	cells, last := buffer[:0], t.lastRow
-	for i, whole := range labels.terms {
-		term, isHidden := termOf(whole), labels.isHidden(i)
-		if i < len(last) && last[i].term == term && !isHidden {
-			cells = append(cells, last[i])
-			continue
+	before, count, changed := len(t.lastRow), 0, uint64(0)
+	for i, term := range labels.terms {
+		if count < before && t.lastRow[count].term == termOf(term) && !labels.isHidden(i) {
+			count++
+		} else if c, ok := t.cellFor(labels, i, pool, inFlood); ok && count < MaxLabels {
+			changed |= t.setCell(count, c)
+			count++
 		}
-		number := t.terms.find(term)
-		if number >= 0 && t.values[number].text != 0 && !isHidden {
-			cells = append(cells, cell{term, uint16(number)})
-			continue
-		}
-		l, wantsText := labels.get(i), true
-		if number < 0 {
-			if number = t.valueSet.add(term, labelName{name: l.Name}, pool); number < 0 {
-				continue
-			}
-			t.names[t.values[number].name].unranked++
-			wantsText = !inFlood || number < firstValues || term%examplesOneIn == 0 || l.Name == series.NameLabel
-		}
-		if wantsText || l.Value == "" {
-			t.valueSet.describe(number, l.Value, pool)
-		}
-		if !wantsText || l.Value == "" {
-			term = 0
-		}
-		cells = append(cells, cell{term, uint16(number)})
 	}
-	t.addRow(id, r, cells[:min(len(cells), MaxLabels)])
-	return len(cells) == len(labels.terms)
+	t.endRow(id, r, before, count, changed)
+	return count == len(labels.terms)
+}
+
+// cellFor numbers a label's value, unless there is no room for it. In a flood most
+// values never come again, so then few keep their text before their second row.
+func (t *table) cellFor(labels *labelList, i int, pool *textPool, inFlood bool) (c cell, ok bool) {
+	const firstValues, examplesOneIn = 256, 16
+	term := termOf(labels.terms[i])
+	number := t.terms.find(term)
+	if number >= 0 && t.values[number].text != 0 && !labels.isHidden(i) {
+		return cell{term, uint16(number)}, true
+	}
+	l, wantsText := labels.get(i), true
+	if number < 0 {
+		if number = t.valueSet.add(term, labelName{name: l.Name}, pool); number < 0 {
+			return cell{}, false
+		}
+		t.names[t.values[number].name].unranked++
+		wantsText = !inFlood || number < firstValues || term%examplesOneIn == 0 || l.Name == series.NameLabel
+	}
+	if wantsText || l.Value == "" {
+		t.valueSet.describe(number, l.Value, pool)
+	}
+	if !wantsText || l.Value == "" {
+		term = 0
+	}
+	return cell{term, uint16(number)}, true
 }
 
 // prefetchForAdd reads the start or the end of each slice that add needs.
@@ -117,32 +121,48 @@ func (t *table) prefetchForAdd() (unused uint32) {
 		t.lastRow[0].term + t.terms.keys[0] + uint32(t.values[0].text)
 }
 
-// usualLabels is how many labels of a series fit in working space on the stack.
-const usualLabels = 32
-
 func (t *table) addRow(id uint32, r row, cells []cell) {
-	t.ids.keys, t.unchecked = append(withRoom(t.ids.keys, 1), id), t.unchecked+1
-	t.rows = append(withRoom(t.rows, 1), r)
-	var mask uint64
-	last := t.lastRow
-	for i, c := range cells[:min(len(cells), maskedLabels)] {
-		if i >= len(last) || last[i].number != c.number {
-			mask |= 1 << i
-		}
+	before, changed := len(t.lastRow), uint64(0)
+	for at, c := range cells {
+		changed |= t.setCell(at, c)
 	}
-	log := withRoom(t.log, 4+len(cells))
-	if len(cells) == len(last) {
-		log = binary.AppendUvarint(log, mask<<1)
+	t.endRow(id, r, before, len(cells), changed)
+}
+
+// setCell writes a row over the last, label by label. It returns the label's bit if its value differs.
+func (t *table) setCell(at int, c cell) (changed uint64) {
+	if at == len(t.lastRow) {
+		t.lastRow = append(t.lastRow, cell{number: ^c.number})
+	}
+	if t.lastRow[at].number != c.number && at < maskedLabels {
+		changed = 1 << at
+	}
+	t.lastRow[at] = c
+	return changed
+}
+
+// endRow appends the row whose labels have been set, of which the one before had so many.
+func (t *table) endRow(id uint32, r row, before, count int, changed uint64) {
+	if len(t.rows) == cap(t.rows) || len(t.ids.keys) == cap(t.ids.keys) || cap(t.log)-len(t.log) < 4+count {
+		t.ids.keys, t.rows, t.log = withRoom(t.ids.keys, 1), withRoom(t.rows, 1), withRoom(t.log, 4+count)
+	}
+	t.ids.keys = append(t.ids.keys, id)
+	t.rows = append(t.rows, r)
+	t.lastRow = t.lastRow[:count]
+	t.unchecked++
+	log := t.log
+	if count == before {
+		log = binary.AppendUvarint(log, changed<<1)
 	} else {
-		log = binary.AppendUvarint(binary.AppendUvarint(log, mask<<1|1), uint64(len(cells)))
+		log = binary.AppendUvarint(binary.AppendUvarint(log, changed<<1|1), uint64(count))
 	}
-	for ; mask != 0; mask &= mask - 1 {
-		log = binary.AppendUvarint(log, uint64(cells[bits.TrailingZeros64(mask)].number))
+	for ; changed != 0; changed &= changed - 1 {
+		log = binary.AppendUvarint(log, uint64(t.lastRow[bits.TrailingZeros64(changed)].number))
 	}
-	for i := maskedLabels; i < len(cells); i++ {
-		log = binary.AppendUvarint(log, uint64(cells[i].number))
+	for at := maskedLabels; at < count; at++ {
+		log = binary.AppendUvarint(log, uint64(t.lastRow[at].number))
 	}
-	t.log, t.lastRow = log, append(t.lastRow[:0], cells...)
+	t.log = log
 }
 
 // check must follow the adding of rows, before they are read. Entering many ids at once takes a fraction of the time.

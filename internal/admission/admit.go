@@ -11,6 +11,8 @@ import (
 
 // assign is index.assign for a change that Withdraw can take back.
 func (d *decider) assign(t *table, id series.ID, slot uint32, mark idtable.Entry, borrowed bool) {
+	word, bit := d.batch.ahead.bitOf(id)
+	*word |= bit
 	if old := d.index.assign(t, id, slot, mark); old.Payload() != slot {
 		d.batch.undo = append(d.batch.undo, undo{t, id, old, d.index.classes.of(old), borrowed})
 	}

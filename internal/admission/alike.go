@@ -59,7 +59,8 @@ func (d *decider) isStillNew(m *Miss) bool {
 			return false // it only looks new, and must not be taken for another
 		}
 	}
-	return m.kind == newSeries && (x.added == d.batch.addedAtLookUp || x.outputs.Get(id)|x.sources.Get(id) == 0)
+	word, bit := d.batch.ahead.bitOf(m.ID)
+	return m.kind == newSeries && (*word&bit == 0 && !d.othersHaveAdded || x.outputs.Get(id)|x.sources.Get(id) == 0)
 }
 
 // updateAlike spares an untouched series its plan after a reload or restart, if one that is alike has kept its places.

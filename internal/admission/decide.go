@@ -20,7 +20,8 @@ func (c *Controller) decide(b *Batch, mayAdmit bool) (done bool) {
 	}
 	onlyRenewed := false
 	c.change(func() {
-		d := decider{judge: judge{Controller: c, batch: b, surveying: true}, mayAdmit: mayAdmit}
+		d := decider{judge: judge{Controller: c, batch: b, surveying: true}, mayAdmit: mayAdmit, othersHaveAdded: c.index.added != b.addedAtLookUp}
+		clear(b.ahead.added[:])
 		d.hasWaited = !b.waitsUntil.IsZero() && !time.Now().Before(b.waitsUntil)
 		c.histograms.request++
 		if b.partsLeft = nil; b.Whole {
@@ -65,6 +66,8 @@ type decider struct {
 	judge
 	// mayAdmit is false while a new place in a budget must wait. needsPlace is set if one does.
 	mayAdmit, needsPlace bool
+	// othersHaveAdded is true if the index gained a series between LookUp and this call.
+	othersHaveAdded bool
 	// renewed counts the misses that only needed a new stamp.
 	renewed int
 	// lastSlot is the newest class for series that are alike, those with the key lastAlike.

@@ -1,6 +1,10 @@
 package admission
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/cardguard/cardguard/series"
+)
 
 const missesAhead = 64
 
@@ -11,6 +15,14 @@ type lookahead struct {
 	misses  []int32
 	digests [missesAhead]digest
 	layouts layouts
+	// added has a bit for each id that this call of Decide has put in the index, and for a few others.
+	added [512]uint64
+	// unused keeps the compiler from leaving out the reads that only warm the CPU's cache.
+	unused int
+}
+
+func (a *lookahead) bitOf(id series.ID) (word *uint64, bit uint64) {
+	return &a.added[uint64(id)/64%uint64(len(a.added))], 1 << (id % 64)
 }
 
 // take picks undecided misses of a kind from a place on, and returns where it stopped.
@@ -40,5 +52,10 @@ func (a *lookahead) read(j *judge, kind missKind) {
 	if kind != newSeries || x.added != j.batch.addedAtLookUp {
 		x.outputs.IDs.Prefetch(ids[:count])
 		x.sources.IDs.Prefetch(ids[:count])
+		for i := range a.digests[:count] {
+			if g := x.classes.bySlot[a.digests[i].alikeSlot].group; g != nil && len(g.charges) > 0 {
+				a.unused += g.metric.forwarded + g.charges[0].budget.series
+			}
+		}
 	}
 }
