@@ -11,8 +11,8 @@ const (
 	// Up to maxSketchedFloods all keep their label sketches. Among more, updates would
 	// mostly miss the CPU's cache, so only those with one part in largeFlood do.
 	maxSketchedFloods, largeFlood = 128, 16
-	// leanLevels thins the rows of those further, since each costs many misses too.
-	leanLevels = 3
+	// Adding a row misses it too, so past leanLevel the level of the lean ones rises twice as fast.
+	leanLevel = 3
 	// minTopSample is the fewest series of a flood from which its top values are told.
 	minTopSample = 4096
 )
@@ -53,13 +53,12 @@ func (b *workBudget) spend(m *metric, series int) (level uint8) {
 			m.startSampling(true)
 		}
 	}
-	// Every metric keeps enough rows to show that it grows.
-	level, most := b.level, uint8(bits.Len(uint(flood/minFlood)))
-	if m.isLean() && level > 0 {
-		level, most = level+leanLevels, most+min(most/2, 1)
+	if level = b.level; m.isLean() && level > leanLevel {
+		level += level - leanLevel
 	}
 	if level > m.level && m.sketches != nil {
-		m.level = max(m.level, min(level, most))
+		// Every metric keeps enough rows to show that it grows.
+		m.level = max(m.level, min(level, uint8(bits.Len(uint(flood/minFlood)))))
 	}
 	if m.isLean() {
 		return level

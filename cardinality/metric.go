@@ -69,7 +69,14 @@ func (m *metric) addRow(id uint32, labels *labelList, pool *textPool, inFlood bo
 	} else {
 		m.lastBirth = m.tick
 	}
-	m.noteWhole(m.table.add(id, r, labels, pool, inFlood))
+	// In a flood most values never come again.
+	withText := maxKeys
+	if m.isLean() && m.sketches.isFlooded {
+		withText = 16
+	} else if inFlood {
+		withText = 256
+	}
+	m.noteWhole(m.table.add(id, r, labels, pool, withText))
 	m.untilMeasured--
 	m.fit()
 }

@@ -64,7 +64,7 @@ type cell struct {
 }
 
 // add appends a series, and reports whether all its labels had room.
-func (t *table) add(id uint32, r row, labels *labelList, pool *textPool, inFlood bool) (whole bool) {
+func (t *table) add(id uint32, r row, labels *labelList, pool *textPool, withText int) (whole bool) {
 	if t.names == nil {
 		room := min(len(labels.terms), MaxLabels)
 		t.names, t.texts = withRoom(t.names, room), withRoom(t.texts, room)
@@ -74,7 +74,7 @@ func (t *table) add(id uint32, r row, labels *labelList, pool *textPool, inFlood
 	for i, term := range labels.terms {
 		if count < before && t.lastRow[count].term == termOf(term) && !labels.isHidden(i) {
 			count++
-		} else if c, ok := t.cellFor(labels, i, pool, inFlood); ok && count < MaxLabels {
+		} else if c, ok := t.cellFor(labels, i, pool, withText); ok && count < MaxLabels {
 			changed |= t.setCell(count, c)
 			count++
 		}
@@ -83,10 +83,10 @@ func (t *table) add(id uint32, r row, labels *labelList, pool *textPool, inFlood
 	return count == len(labels.terms)
 }
 
-// cellFor numbers a label's value, unless there is no room for it. In a flood most
-// values never come again, so then few keep their text before their second row.
-func (t *table) cellFor(labels *labelList, i int, pool *textPool, inFlood bool) (c cell, ok bool) {
-	const firstValues, examplesOneIn = 256, 16
+// cellFor numbers a label's value, unless there is no room for it. Past the table's first
+// withText values, few keep their text before their second row.
+func (t *table) cellFor(labels *labelList, i int, pool *textPool, withText int) (c cell, ok bool) {
+	const examplesOneIn = 16
 	term := termOf(labels.terms[i])
 	number := t.terms.find(term)
 	if number >= 0 && t.values[number].text != 0 && !labels.isHidden(i) {
@@ -98,7 +98,7 @@ func (t *table) cellFor(labels *labelList, i int, pool *textPool, inFlood bool) 
 			return cell{}, false
 		}
 		t.names[t.values[number].name].unranked++
-		wantsText = !inFlood || number < firstValues || term%examplesOneIn == 0 || l.Name == series.NameLabel
+		wantsText = number < withText || term%examplesOneIn == 0 || l.Name == series.NameLabel
 	}
 	if wantsText || l.Value == "" {
 		t.valueSet.describe(number, l.Value, pool)

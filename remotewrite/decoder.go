@@ -107,7 +107,7 @@ func (d *Decoder) newRequest(b bounds) *Request {
 		r = &Request{Version: b.version, output: output{outsize: &d.outsize}}
 		r.buffer = make([]byte, b.buffer()+slackBytes)
 		r.labels = labelReader{
-			m: &r.message, hasher: d.hasher, scanner: scanner{hasher: d.hasher.Overreading()}, arrangements: &d.arrangements,
+			m: &r.message, hasher: d.hasher, scanner: scanner{hasher: d.hasher.Overreading(), buffer: r.buffer}, arrangements: &d.arrangements,
 			kept: make([]plainLabel, 0, b.keptLabels()), terms: make([]uint64, b.keptLabels()), keptRefs: make([]uint32, 0, b.keptRefs()),
 		}
 	}

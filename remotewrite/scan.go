@@ -32,9 +32,9 @@ type strayLabel struct {
 // r.plain, which it places after r.kept, and returns where it stopped. A plain
 // label is a name and then a value, neither of them empty, and nothing else.
 func (r *labelReader) scanPlain(at, limit int) (sum, layout uint64, next int) {
-	s, buffer, first := &r.scanner, r.m.buffer, len(r.kept)
+	s, buffer, first := &r.scanner, r.scanner.buffer, len(r.kept)
 	scanned := (*[usualLabels]plainLabel)(r.kept[first:][:usualLabels])
-	s.buffer, s.scanned, s.terms = buffer, scanned, (*[usualLabels]uint64)(r.terms[first:])
+	s.scanned, s.terms = scanned, (*[usualLabels]uint64)(r.terms[first:])
 	s.at, s.limit, s.count, s.sum, s.layout = at, limit, 0, 0, 0
 	for s.scanShort(); buffer[s.at] == bytesTag(seriesLabels) && s.at < limit && s.count < usualLabels; s.scanShort() {
 		name, nameEnd, value, end := longLabel(r.m.data, s.at)
@@ -46,7 +46,8 @@ func (r *labelReader) scanPlain(at, limit int) (sum, layout uint64, next int) {
 		s.terms[s.count], scanned[s.count] = term, plainLabel{uint32(end), uint16(end - value), uint8(value - nameEnd), uint8(nameEnd - name)}
 		s.at, s.count, s.sum, s.layout = end, s.count+1, s.sum+term, extend(s.layout, nameHash)
 	}
-	r.plain, r.stray, r.first = scanned[:s.count], r.stray[:0], first
+	r.plain, r.first = scanned[:s.count], first
+	r.stray = r.stray[:0]
 	return s.sum, s.layout, s.at
 }
 
