@@ -87,7 +87,6 @@ func (o *observer) countAll(batch []Observation) {
 			metrics[i] = o.metrics[term]
 		}
 	}
-	prefetch(batch, &metrics)
 	for i := 0; i < len(batch); {
 		m := metrics[i]
 		if m != nil && batch[i].Refused && o.countInFlood(m, uint32(batch[i].ID)) {
@@ -111,26 +110,6 @@ func (o *observer) countAll(batch []Observation) {
 		}
 		o.settle(m)
 	}
-}
-
-// prefetch reads what each series will need first, so that the CPU waits for all of them at once.
-//
-//go:noinline
-func prefetch(batch []Observation, metrics *[seriesPerLock]*metric) (unused uint32) {
-	for i := range batch {
-		switch m := metrics[i]; {
-		case m == nil:
-		case m.sketches != nil:
-			if pending := m.sketches.pending; len(pending) > 0 {
-				unused += pending[len(pending)-1] + uint32(m.level)
-			}
-		case batch[i].New:
-			unused += m.table.prefetchForAdd()
-		case m.table.ids.slots != nil:
-			unused += uint32(m.table.ids.slots[m.table.ids.home(uint32(batch[i].ID))])
-		}
-	}
-	return unused
 }
 
 // countInFlood takes a refused series of a lean metric, unless that needs more than a place among the pending.

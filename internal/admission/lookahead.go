@@ -17,8 +17,6 @@ type lookahead struct {
 	layouts layouts
 	// added has a bit for each id that this call of Decide has put in the index, and for a few others.
 	added [512]uint64
-	// unused keeps the compiler from leaving out the reads that only warm the CPU's cache.
-	unused int
 }
 
 func (a *lookahead) bitOf(id series.ID) (word *uint64, bit uint64) {
@@ -37,25 +35,12 @@ func (a *lookahead) take(b *Batch, from int, kind missKind) int {
 	return from
 }
 
-func (a *lookahead) read(j *judge, kind missKind) {
-	var ids [missesAhead]uint64
+func (a *lookahead) read(j *judge) {
 	x, count := &j.index, len(a.misses)
 	for i, at := range a.misses {
-		m := &j.batch.Misses[at]
-		a.layouts.read(&a.digests[i], j, m.Entry)
-		ids[i] = uint64(m.ID)
+		a.layouts.read(&a.digests[i], j, j.batch.Misses[at].Entry)
 	}
 	for i := range a.digests[:count] {
 		a.digests[i].alikeSlot = x.alike.Get(a.digests[i].alike)
-	}
-	// While all are refused, the index is not asked.
-	if kind != newSeries || x.added != j.batch.addedAtLookUp {
-		x.outputs.IDs.Prefetch(ids[:count])
-		x.sources.IDs.Prefetch(ids[:count])
-		for i := range a.digests[:count] {
-			if g := x.classes.bySlot[a.digests[i].alikeSlot].group; g != nil && len(g.charges) > 0 {
-				a.unused += g.metric.forwarded + g.charges[0].budget.series
-			}
-		}
 	}
 }
