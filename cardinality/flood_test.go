@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/cardguard/cardguard/series"
 )
@@ -20,12 +21,14 @@ type lazySource struct {
 }
 
 func (s *lazySource) Labels(dst series.Labels, i int) (series.Labels, error) {
-	s.listed++
-	return append(dst, s.entries[i]...), s.Check(i)
+	if s.listed++; s.Check(i) != nil {
+		return dst, s.Check(i)
+	}
+	return append(dst, s.entries[i]...), nil
 }
 
 func (s *lazySource) Check(i int) error {
-	if s.entries[i] == nil {
+	if s.entries[i] == nil || slices.ContainsFunc(s.entries[i], func(l series.Label) bool { return !utf8.ValidString(l.Value) }) {
 		return errors.New("invalid")
 	}
 	return nil
@@ -351,6 +354,18 @@ func TestAnInvalidSeriesLeavesNoText(t *testing.T) {
 	tracker.ObserveFrom(&lazySource{entries: []series.Labels{nil}}, []Observation{{ID: 1, Metric: "bad\xff", Refused: true}, {ID: 2, Refused: true}})
 	if len(tracker.Metrics()) > 0 || len(tracker.Sample(Unlisted).Labels) > 0 || !tracker.Complete() {
 		t.Errorf("lists %v and %v", tracker.Metrics(), tracker.Sample(Unlisted).Labels)
+	}
+}
+
+func TestAnInvalidValueIsNeverListed(t *testing.T) {
+	for _, size := range []int{100, 2 * maxExactRows} {
+		tracker := newTracker(nil)
+		numbered(0, size, "__name__", "m", "id", "#", "path", "/good").refuse(tracker)
+		numbered(0, size, "__name__", "m", "id", "#", "path", "/bad\xff").refuse(tracker)
+		wantAbout(t, "series", tracker.Series("m"), 2*size, 0.03)
+		if top := labelNamed(t, tracker, "m", "path").TopValues; len(top) != 1 || top[0].Value != "/good" {
+			t.Errorf("of %d series, lists %+v", 2*size, top)
+		}
 	}
 }
 

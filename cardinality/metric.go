@@ -1,8 +1,6 @@
 package cardinality
 
-import (
-	"unsafe"
-)
+import "unsafe"
 
 // A metric is held whole, and counted exactly, up to these sizes.
 const (

@@ -115,7 +115,7 @@ func (o *observer) countAll(batch []Observation) {
 // countInFlood takes a refused series of a lean metric, unless that needs more than a place among the pending.
 func (o *observer) countInFlood(m *metric, id uint32) (counted bool) {
 	s := m.sketches
-	if s == nil || len(s.pending) == cap(s.pending) || !s.isFlooded || m.tick != o.tick || levelOf(id) >= m.level {
+	if s == nil || len(s.pending) == cap(s.pending) || !s.isFlooded || m.removed || m.tick != o.tick || levelOf(id) >= m.level {
 		return false
 	}
 	s.pending = append(s.pending, entryOf(spread(id)))

@@ -28,6 +28,28 @@ func seriesIn(s Sample) map[string]bool {
 	return all
 }
 
+// withAnyHint may call a series new that is not.
+func withAnyHint(rt *rapid.T, o Observation) Observation {
+	o.New = rapid.Bool().Draw(rt, "new")
+	return o
+}
+
+func TestSeriesThatAreWronglyCalledNewCountOnce(t *testing.T) {
+	for _, size := range []int{10, 300, maxExactRows - 1} {
+		tracker := newTracker(nil)
+		for range 3 {
+			numbered(0, size, "__name__", "m", "id", "#").batches(nil, func(batch []Observation) {
+				for i := range batch {
+					batch[i].New = true
+				}
+				tracker.Observe(batch)
+			})
+		}
+		wantAbout(t, "series", tracker.Series("m"), size, 0)
+		wantAbout(t, "values", labelNamed(t, tracker, "m", "id").Values, size, 0)
+	}
+}
+
 func TestATableGivesBackTheSeriesThatItWasGiven(t *testing.T) {
 	rapid.Check(t, func(rt *rapid.T) {
 		tracker, lastSlice := newTracker(nil), map[string]uint64{}
@@ -44,7 +66,7 @@ func TestATableGivesBackTheSeriesThatItWasGiven(t *testing.T) {
 			tick += rapid.Uint64Range(0, 8).Draw(rt, "ticks")
 			tracker.Advance(tick)
 			ls := series.FromStrings(pairs...)
-			tracker.Observe([]Observation{observation(ls)})
+			tracker.Observe([]Observation{withAnyHint(rt, observation(ls))})
 			lastSlice[ls.String()] = tick / TicksPerSlice
 		}
 		maps.DeleteFunc(lastSlice, func(_ string, slice uint64) bool { return tick/TicksPerSlice-slice >= liveSlices })

@@ -68,7 +68,7 @@ func TestSmallMetricsAreCountedExactly(t *testing.T) {
 			ls := series.FromStrings("__name__", "m", "a", value.Draw(rt, "a"), "b", value.Draw(rt, "b"))
 			guard := rapid.SampledFrom(guards).Draw(rt, "guard")
 			guard.Advance(tick)
-			guard.Observe([]Observation{observation(ls)})
+			guard.Observe([]Observation{withAnyHint(rt, observation(ls))})
 			if _, known := lastSlice[ls.String()]; !known {
 				all = append(all, ls)
 			}

@@ -68,6 +68,18 @@ func TestASampleFollowsAFloodAndRecovers(t *testing.T) {
 	expect("a window later", "steady", 2000, true)
 }
 
+func TestSeriesThatComeOftenInASliceAreHeldOnce(t *testing.T) {
+	const budget = 256 << 10
+	account := memory.NewBudget(1 << 30).NewAccount(memory.Cache)
+	v := New(budget, account)
+	for range 50 {
+		offer(v, "steady", 1000, "")
+	}
+	if size, share := sizeOf(v, "steady"); size != 1000 || share != 1 || account.Used() > budget+2*reserveBytes {
+		t.Errorf("%.0f series from a share of %.2f, in %d bytes", size, share, account.Used())
+	}
+}
+
 func TestLongValuesManyNamesAndScarceMemoryStayWithinBounds(t *testing.T) {
 	account := memory.NewBudget(1 << 30).NewAccount(memory.Cache)
 	v := New(1<<20, account)
