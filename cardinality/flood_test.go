@@ -363,8 +363,10 @@ func TestAnInvalidValueIsNeverListed(t *testing.T) {
 		numbered(0, size, "__name__", "m", "id", "#", "path", "/good").refuse(tracker)
 		numbered(0, size, "__name__", "m", "id", "#", "path", "/bad\xff").refuse(tracker)
 		wantAbout(t, "series", tracker.Series("m"), 2*size, 0.03)
-		if top := labelNamed(t, tracker, "m", "path").TopValues; len(top) != 1 || top[0].Value != "/good" {
-			t.Errorf("of %d series, lists %+v", 2*size, top)
+		numbered(0, 1, "__name__", "m", "extra", "x", "path", "/bad\xff").refuse(tracker)
+		_, labels := tracker.Labels("m", 0)
+		if path := labelNamed(t, tracker, "m", "path"); len(labels) != 2 || path.Hidden || len(path.TopValues) != 1 || path.TopValues[0].Value != "/good" {
+			t.Errorf("of %d series, lists %+v among %+v", 2*size, path, labels)
 		}
 	}
 }

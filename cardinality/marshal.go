@@ -166,7 +166,7 @@ func readTable(r *reader) table {
 		}
 		t.addRow(ids[i], rows[i], cells)
 	}
-	t.check()
+	t.indexNewRows()
 	return t
 }
 

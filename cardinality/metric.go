@@ -46,13 +46,13 @@ type metric struct {
 
 // flush must come between the adding of series and any reading.
 func (m *metric) flush() {
-	if m.table.check(); m.sketches != nil {
+	if m.table.indexNewRows(); m.sketches != nil {
 		m.sketches.flush()
 	}
 }
 
 func (m *metric) renew(id uint32) (known bool) {
-	m.table.check()
+	m.table.indexNewRows()
 	i := m.table.ids.find(id)
 	if i >= 0 {
 		m.table.rows[i].seen = uint8(m.tick / TicksPerSlice)
@@ -123,7 +123,7 @@ func (m *metric) advance(tick uint64) (newSlice bool) {
 		r := &m.table.rows[i]
 		r.born = uint16(tick) - uint16(r.age(tick))
 	}
-	m.formerLevel, m.untilMeasured = 0, 0
+	m.formerLevel, m.untilMeasured, m.table.hadRepeats = 0, 0, false
 	return true
 }
 

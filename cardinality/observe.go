@@ -38,7 +38,7 @@ func (o *Observation) hides(label string) bool {
 func (t *Tracker) Observe(batch []Observation) { t.ObserveFrom(nil, batch) }
 
 // ObserveFrom is [Tracker.Observe] for series whose labels are still to be read. It reads the text of few.
-// An invalid series is counted without its labels.
+// Nothing of an invalid series is listed.
 func (t *Tracker) ObserveFrom(source series.LabelReader, batch []Observation) {
 	o := observers.Get().(*observer)
 	o.Tracker, o.labels.source = t, source
@@ -126,7 +126,7 @@ func (o *observer) countInFlood(m *metric, id uint32) (counted bool) {
 
 func (o *observer) countExactly(m *metric, s *Observation) {
 	id := uint32(s.ID)
-	if s.New || !m.renew(id) {
+	if s.New && !m.table.hadRepeats || !m.renew(id) {
 		m.addRow(id, o.labelsOf(m, s).checked(), &o.texts, s.Refused)
 		if s.Refused {
 			o.budget.spend(m, 1)
@@ -169,11 +169,11 @@ func (o *observer) countLabels(m *metric, run []Observation, level uint8) {
 	sketches.add(b)
 	sketches.isMet = m.tick-m.met > MeetingTicks
 	b.sample(level)
-	sketches.addToTop(b, level, &m.table, func(origin int, label string) string {
+	sketches.addToTop(b, level, &m.table, func(origin int, label string) (text string, isHidden bool) {
 		if s := &run[origin]; !s.hides(label) {
-			return o.labelsOf(m, s).checked().valueOf(label)
+			return o.labelsOf(m, s).checked().valueOf(label), false
 		}
-		return ""
+		return "", true
 	})
 }
 

@@ -16,7 +16,7 @@ func levelOf(id uint32) uint8 { return uint8(bits.TrailingZeros64(spread(id) | 1
 // fit starts sampling, or thins the sample, if the table has grown too large.
 func (m *metric) fit() {
 	if len(m.table.rows) > m.maxRows {
-		m.table.check()
+		m.table.indexNewRows()
 	}
 	if len(m.table.values) > maxExactValues {
 		m.maxRows = max(min(m.maxRows, len(m.table.rows)), minSampleRows)
@@ -28,7 +28,7 @@ func (m *metric) fit() {
 
 // sketch gives the metric sketches, if it has none, and makes them lean if asked to.
 func (m *metric) sketch(lean bool) {
-	m.table.check()
+	m.table.indexNewRows()
 	if m.sketches == nil {
 		m.sketches, m.untilMeasured = sketchTable(&m.table, m.tick, lean || m.name == Unlisted), 0
 	} else if lean {

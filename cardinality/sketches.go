@@ -123,14 +123,14 @@ func (s *sketches) placesOf(labels *labelList, tick uint64) []uint8 {
 	}
 	// Labels come in order of name, so adding one moves none of those before it.
 	at, places := -1, labels.places[:0]
-	for n, term := range labels.terms {
+	for n, term := range labels.checked().terms {
 		// A term depends on the name, so an equal one saves comparing names.
 		if at++; at == len(s.labels) || s.labels[at].lastTerm != termOf(term) && s.labels[at].name != labels.get(n).Name {
 			at = s.label(labels.get(n).Name, tick)
 		}
 		places = append(places, uint8(at))
 	}
-	if labels.places = places; labels.layout != 0 && len(places) <= MaxLabels {
+	if labels.places = places; labels.layout != 0 && len(places) > 0 && len(places) <= MaxLabels {
 		s.layouts = append(s.layouts[max(len(s.layouts)+1-maxLayouts, 0):], layout{labels.layout, slices.Clone(places)})
 	}
 	return places

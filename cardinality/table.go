@@ -44,8 +44,10 @@ func (r row) weight() int { return 1 << r.level }
 type table struct {
 	ids  keySet
 	rows []row
-	// unchecked is how many of the newest rows ids can't find yet. They may repeat a series.
-	unchecked int
+	// unindexed is how many of the newest rows ids can't find yet. They may repeat a series.
+	unindexed int
+	// hadRepeats is true if some did in this slice. Removing them takes a copy of the table.
+	hadRepeats bool
 	// log has the label values of the rows, by their numbers, as varints. Most are those of the row before, so a
 	// row is a mask of those that differ, and these. The mask's lowest bit says that a new count of labels comes first.
 	log []byte
@@ -137,7 +139,7 @@ func (t *table) endRow(id uint32, r row, before, count int, changed uint64) {
 	t.ids.keys = append(t.ids.keys, id)
 	t.rows = append(t.rows, r)
 	t.lastRow = t.lastRow[:count]
-	t.unchecked++
+	t.unindexed++
 	log := t.log
 	if count == before {
 		log = binary.AppendUvarint(log, changed<<1)
@@ -153,17 +155,18 @@ func (t *table) endRow(id uint32, r row, before, count int, changed uint64) {
 	t.log = log
 }
 
-// check must follow the adding of rows, before they are read. Entering many ids at once takes a fraction of the time.
-func (t *table) check() {
-	if t.unchecked == 0 {
+// indexNewRows must come before they are read, and removes those that repeat a series. Entering many ids at once takes a fraction of the time.
+func (t *table) indexNewRows() {
+	if t.unindexed == 0 {
 		return
 	}
 	repeats := false
-	t.ids.placeDistinct(len(t.rows)-t.unchecked, func(number, first int) {
+	t.ids.placeDistinct(len(t.rows)-t.unindexed, func(number, first int) {
 		t.rows[first].seen, t.rows[number].level, repeats = t.rows[number].seen, dropped, true
 	})
-	if t.unchecked = 0; repeats {
+	if t.unindexed = 0; repeats {
 		t.keep(func(r row) bool { return r.level != dropped })
+		t.hadRepeats = true
 	}
 }
 
@@ -231,7 +234,7 @@ func (t *table) copyRows(from *table, test func(row int) bool) (whole bool) {
 		}
 		t.addRow(from.ids.keys[row], from.rows[row], cells)
 	}
-	t.check()
+	t.indexNewRows()
 	return whole
 }
 

@@ -46,6 +46,11 @@ func TestSeriesThatAreWronglyCalledNewCountOnce(t *testing.T) {
 			})
 		}
 		wantAbout(t, "series", tracker.Series("m"), size, 0)
+		again := observation(series.FromStrings("__name__", "m", "id", "0"))
+		again.New = true
+		if allocs := testing.AllocsPerRun(20, func() { tracker.Observe([]Observation{again}); tracker.Series("m") }); allocs > 5 {
+			t.Errorf("each further repeat takes %.0f allocations", allocs)
+		}
 		wantAbout(t, "values", labelNamed(t, tracker, "m", "id").Values, size, 0)
 	}
 }

@@ -59,8 +59,8 @@ type topValue struct {
 	floor int
 }
 
-// describer returns the text of a label in one series of a block, or "" if that is hidden.
-type describer func(origin int, label string) string
+// describer returns the text of a label in one series of a block, unless that is hidden or the series invalid.
+type describer func(origin int, label string) (text string, isHidden bool)
 
 // addToTop counts series that each stand for 2^level. Without a sample, no value gets a place or a text.
 func (s *sketches) addToTop(b *block, level uint8, sample *table, textOf describer) {
@@ -79,34 +79,34 @@ func (s *sketches) addToTop(b *block, level uint8, sample *table, textOf describ
 			v.offered, v.series.now.level = v.offered+(end-start)<<level, max(v.series.now.level, level)
 			v.series.now.addAll(b.entries[start:end])
 			for at := start; at < end && v.text == "" && sample != nil; at++ {
-				v.text = strings.Clone(cutText(textOf(int(b.origins[at]), l.name)))
-				l.hidden = l.hidden || v.text == ""
+				text, isHidden := textOf(int(b.origins[at]), l.name)
+				v.text, l.hidden = strings.Clone(cutText(text)), l.hidden || isHidden
 			}
 		}
 	}
 }
 
-// placeFor returns that of a value which more series have, or nil if it has yet to earn one.
-func (s *sketches) placeFor(l *labelSketch, term uint32, series, weight int, sample *table) *topValue {
+// placeFor takes a value that count more series have. It returns its place among the top values, or nil if it has yet to earn one.
+func (s *sketches) placeFor(l *labelSketch, term uint32, count, weight int, sample *table) *topValue {
 	if term == 0 {
 		return nil
 	}
 	top := &l.top
 	place := top.terms.find(term)
 	if place < 0 {
-		if !s.addLight(top, term, series, weight) || sample == nil {
+		if !s.addLight(top, term, count, weight) || sample == nil {
 			return nil
 		}
 		if len(top.values) >= min(max(2*MaxTopValues, top.kept*3/2), maxTopValues) {
 			s.trim(l, findColumn(sample.columns(l.name), l.name))
 		}
-		place = top.admit(term, s.series.slice, max(top.lightEstimate(term)-series, 0))
+		place = top.admit(term, s.series.slice, max(top.lightEstimate(term)-count, 0))
 	}
 	return &top.values[place]
 }
 
 // addLight counts series of a value without a place, and reports whether it has earned one. Each that was seen stands for weight.
-func (s *sketches) addLight(top *topValues, term uint32, series, weight int) bool {
+func (s *sketches) addLight(top *topValues, term uint32, count, weight int) bool {
 	const minSeen = 8
 	if len(top.values) < MaxTopValues {
 		return true
@@ -118,8 +118,8 @@ func (s *sketches) addLight(top *topValues, term uint32, series, weight int) boo
 		}
 		top.light = heavyhitters.NewCountMin(lightAccuracy, 0)
 	}
-	top.lightTotal += series
-	estimate := float64(top.light.AddHash(spread(term), uint64(series)))
+	top.lightTotal += count
+	estimate := float64(top.light.AddHash(spread(term), uint64(count)))
 	sure := estimate - lightAccuracy.Epsilon*float64(top.lightTotal) - float64(minSeen*weight)
 	return sure >= top.threshold*float64(all) || s.earnsPlace(top, term, int(estimate)-minSeen*weight/2, all)
 }

@@ -33,7 +33,7 @@ type labelReader struct {
 	edit     *series.Edit
 	editKey  uint64
 
-	// storable has the terms of recent labels that are, since most come again and again.
+	// storable has the terms of labels whose values were found valid lately. Most come again and again.
 	storable [1024]uint64
 
 	// Working space.

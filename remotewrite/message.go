@@ -43,7 +43,7 @@ type location struct {
 type validity uint8
 
 const (
-	unchecked validity = iota // its values are
+	unchecked validity = iota // its names are valid, and its values yet to be checked
 	valid
 	badNames
 	dangling // it refers to a symbol that is not there

@@ -13,8 +13,8 @@ import (
 // minAlike is how many classes are remembered so, unless the tenant has more.
 const minAlike = 64 << 10
 
-// keyUnderRewrites is [digest.alike] for a series that a rewrite can apply to.
-func (d *decider) keyUnderRewrites(entry int, of *digest) uint64 {
+// keyUnderRewrites is [labelTerms.alike] for a series that a rewrite can apply to.
+func (d *decider) keyUnderRewrites(entry int, of *labelTerms) uint64 {
 	return series.Mix(of.layout, series.Mix(of.alike, d.batch.Terms(entry, d.rules.selects)))
 }
 
@@ -29,7 +29,7 @@ func (d *decider) rememberAlike(o *offer, slot uint32) {
 	case d.rules.MayRelabel(&o.plan):
 		return
 	default:
-		key = d.keyUnderRewrites(o.entry, o.digest)
+		key = d.keyUnderRewrites(o.entry, o.labelTerms)
 	}
 	if x.alike.Len() < max(minAlike, len(x.classes.bySlot)) && d.env.Cache.HasSpareRoom(idtable.BytesPerEntry) && x.alike.Put(key, slot) == 0 {
 		d.env.Cache.Force(idtable.BytesPerEntry)
@@ -37,7 +37,7 @@ func (d *decider) rememberAlike(o *offer, slot uint32) {
 }
 
 // findAlike returns the slot for the class of the last series that was like this one, or 0.
-func (d *decider) findAlike(entry int, of *digest) uint32 {
+func (d *decider) findAlike(entry int, of *labelTerms) uint32 {
 	x, slot := &d.index, of.alikeSlot
 	if of.alike == d.lastAlike {
 		slot = d.lastSlot
@@ -66,7 +66,7 @@ func (d *decider) isStillNew(m *Miss) bool {
 // updateAlike spares an untouched series its plan after a reload or restart, if one that is alike has kept its places.
 func (d *decider) updateAlike(o *offer) {
 	if f := &o.former; !f.source.exists() && f.output.exists() && f.output.Action == Forward && !d.rules.holds(f.output.Decision) {
-		slot := d.findAlike(o.entry, o.digest)
+		slot := d.findAlike(o.entry, o.labelTerms)
 		if c := d.index.classes.bySlot[slot]; c.group == f.output.group && c.Action == Forward {
 			f.output, f.outputSlot = c, slot
 		}
@@ -90,7 +90,7 @@ func (d *decider) isUsual(c Class) bool {
 }
 
 // opensFamily reports whether the refusal of a histogram's part holds for one that is alike. Its family may have room already.
-func (d *decider) opensFamily(m *Miss, of *digest, refusal Class) bool {
+func (d *decider) opensFamily(m *Miss, of *labelTerms, refusal Class) bool {
 	s := refusal.shape
 	f := family{id: familyID(m.ID, &of.terms, s.name), budgetsKey: s.budgetsKey, timestamp: d.batch.Timestamp(m.Entry)}
 	if d.histograms.place(&f, &d.rules); f.opens {

@@ -91,31 +91,31 @@ func (d *decider) decideAll(kind missKind) {
 		a.read(&d.judge)
 		for i, at := range a.misses {
 			m := &b.Misses[at]
-			b.Classes[m.Entry] = d.decideMiss(m, &a.digests[i])
+			b.Classes[m.Entry] = d.decideMiss(m, &a.terms[i])
 		}
 	}
 }
 
 // decideMiss returns the zero Class for a miss that must wait.
-func (d *decider) decideMiss(m *Miss, digest *digest) Class {
-	if !digest.hasNames {
+func (d *decider) decideMiss(m *Miss, terms *labelTerms) Class {
+	if !terms.hasNames {
 		return d.reject(m, d.batch.Check(m.Entry))
 	}
 	var slot uint32
 	if d.isStillNew(m) {
-		slot = d.findAlike(m.Entry, digest)
+		slot = d.findAlike(m.Entry, terms)
 	}
-	if alike := d.index.classes.bySlot[slot]; slot != 0 && alike.Action == Drop && (alike.shape == nil || d.opensFamily(m, digest, alike)) {
+	if alike := d.index.classes.bySlot[slot]; slot != 0 && alike.Action == Drop && (alike.shape == nil || d.opensFamily(m, terms, alike)) {
 		d.countRefusal(m, m.ID, alike, slot)
 		return alike
 	}
-	return d.decideOffer(m, digest, slot)
+	return d.decideOffer(m, terms, slot)
 }
 
 // decideOffer takes the slot for the class of a series that is alike, or 0.
-func (d *decider) decideOffer(m *Miss, digest *digest, slot uint32) Class {
+func (d *decider) decideOffer(m *Miss, terms *labelTerms, slot uint32) Class {
 	o, alike := d.batch.offer, d.index.classes.bySlot[slot]
-	if d.begin(o, m, digest); slot == 0 {
+	if d.begin(o, m, terms); slot == 0 {
 		d.recall(o)
 		d.updateAlike(o)
 	}

@@ -28,7 +28,7 @@ func (j *judge) countParts() {
 	b, o, outputs := j.batch, new(offer), map[series.ID]bool{}
 	b.partsLeft = map[uint64]int{}
 	for i := range b.Misses {
-		if j.begin(o, &b.Misses[i], nil); j.readLabels(o) != nil || !j.plan(o) {
+		if j.begin(o, &b.Misses[i], new(labelTerms)); j.readLabels(o) != nil || !j.plan(o) {
 			continue
 		}
 		if j.findBudgets(o); outputs[o.output] || !o.isPart() && !b.Whole {

@@ -18,8 +18,8 @@ func (c *Controller) verdictOn(b *Batch) rulestats.Verdict {
 	c.mu.Lock() // the planner has buffers
 	defer c.mu.Unlock()
 	j, o := judge{Controller: c, batch: b, explaining: true}, new(offer)
-	j.begin(o, &Miss{ID: b.Entries[0].ID, kind: newSeries}, new(digest))
-	new(layouts).read(o.digest, &j, 0)
+	j.begin(o, &Miss{ID: b.Entries[0].ID, kind: newSeries}, new(labelTerms))
+	new(layouts).read(o.labelTerms, &j, 0)
 	_ = j.readLabels(o) // which are valid
 	j.recall(o)
 	if c.rules.rollouts {

@@ -13,7 +13,7 @@ const missesAhead = 64
 type lookahead struct {
 	// misses has their places in the batch's.
 	misses  []int32
-	digests [missesAhead]digest
+	terms   [missesAhead]labelTerms
 	layouts layouts
 	// added has a bit for each id that this call of Decide has put in the index, and for a few others.
 	added [512]uint64
@@ -38,9 +38,9 @@ func (a *lookahead) take(b *Batch, from int, kind missKind) int {
 func (a *lookahead) read(j *judge) {
 	x, count := &j.index, len(a.misses)
 	for i, at := range a.misses {
-		a.layouts.read(&a.digests[i], j, j.batch.Misses[at].Entry)
+		a.layouts.read(&a.terms[i], j, j.batch.Misses[at].Entry)
 	}
-	for i := range a.digests[:count] {
-		a.digests[i].alikeSlot = x.alike.Get(a.digests[i].alike)
+	for i := range a.terms[:count] {
+		a.terms[i].alikeSlot = x.alike.Get(a.terms[i].alike)
 	}
 }

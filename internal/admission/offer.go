@@ -19,7 +19,7 @@ type offer struct {
 type sample struct {
 	id    series.ID
 	entry int
-	*digest
+	*labelTerms
 	// live is false if the entry has no sample but stale markers, and stale true if it ends in one.
 	live, stale, isUp bool
 	timestamp         int64
@@ -51,9 +51,9 @@ func (o *offer) clear() {
 }
 
 // begin makes o the offer of a miss.
-func (j *judge) begin(o *offer, m *Miss, d *digest) {
+func (j *judge) begin(o *offer, m *Miss, d *labelTerms) {
 	o.sample, o.labels = sample{}, o.labels[:0]
-	o.digest = d
+	o.labelTerms = d
 	o.id, o.former.id, o.entry, o.stale = m.ID, m.ID, m.Entry, j.batch.Entries[m.Entry].Stale
 	o.live = m.kind == newSeries || m.kind == knownSeries && j.batch.hasLiveSample(m.Entry)
 }

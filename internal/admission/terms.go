@@ -48,8 +48,8 @@ func (t *terms) add(h series.Hasher, ls series.Labels) {
 	}
 }
 
-// digest is what the terms of an entry tell.
-type digest struct {
+// labelTerms is what the terms of an entry's labels tell.
+type labelTerms struct {
 	terms terms
 	// alike is the same for series that agree in the labels that limits read, and layout for those with the same label names.
 	alike, layout uint64
@@ -95,8 +95,8 @@ type layouts struct {
 
 const maxLayouts = 2048
 
-// read fills in all of a digest but its alikeSlot.
-func (s *layouts) read(d *digest, j *judge, entry int) {
+// read fills in all but alikeSlot.
+func (s *layouts) read(d *labelTerms, j *judge, entry int) {
 	all, key := j.batch.LabelTerms(entry)
 	if d.hasNames = len(all) > 0; !d.hasNames {
 		return

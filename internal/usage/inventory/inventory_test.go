@@ -80,6 +80,18 @@ func TestSeriesThatComeOftenInASliceAreHeldOnce(t *testing.T) {
 	}
 }
 
+func TestASampleOfUniqueValuesFillsItsBudget(t *testing.T) {
+	const budget = 1 << 20
+	v := New(budget, memory.NewBudget(1<<30).NewAccount(memory.Cache))
+	for range 2 * window.SlicesPerWindow {
+		offer(v, "ids", 20_000, strings.Repeat("x", 32))
+		v.NextSlice()
+	}
+	if size, share := sizeOf(v, "ids"); math.Abs(size-20_000) > 1000 || share < 0.25 {
+		t.Errorf("%.0f series from a share of %.2f", size, share)
+	}
+}
+
 func TestLongValuesManyNamesAndScarceMemoryStayWithinBounds(t *testing.T) {
 	account := memory.NewBudget(1 << 30).NewAccount(memory.Cache)
 	v := New(1<<20, account)

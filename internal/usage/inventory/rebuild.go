@@ -9,11 +9,11 @@ import (
 	"github.com/cardguard/cardguard/internal/window"
 )
 
-// Shares of the budget. A sample must leave room for each series to come once more.
+// Shares of the budget for a sample.
 const (
-	usualFill, mostFill = 0.35, 0.5
+	usualFill, mostFill = 0.7, 0.9
 	// One that has just filled up is likely to grow on, and gets more room for that.
-	growingFill = 0.25
+	growingFill = 0.45
 )
 
 // rebuild sets the thresholds, and writes all rows anew without those, and the labels, that are no longer wanted.
@@ -29,13 +29,13 @@ func (v *Inventory) rebuild(budget int) {
 			v.bytes, v.nameBytes = v.bytes-metricBytes-len(m.name), v.nameBytes-metricBytes-len(m.name)
 			continue
 		}
-		rows, size := slices.DeleteFunc(newest.of(&m.rows, m.threshold), v.hasExpired), 0
-		for _, r := range rows {
-			size += r.size()
-		}
+		rows, size := newest.of(m.rows, m.threshold)
 		m.rows = rowLog{}
 		m.rows.reserve(size)
-		for _, r := range rows {
+		for r := range rows {
+			if v.hasExpired(r) {
+				continue
+			}
 			v.row = v.row[:0]
 			for n := range r.labels() {
 				if renumbered[n] == 0 {
@@ -57,20 +57,21 @@ func (v *Inventory) hasExpired(r row) bool { return uint8(v.slice)-r.slice > win
 type census struct {
 	// sizes has the series of each metric, as its sample tells.
 	sizes map[*metric]float64
-	// rows counts the sampled series, expired ones too, and bytes is what they take with their labels.
+	// rows counts the sampled series, expired ones too, and bytes is what they take with their labels once each has come again.
 	rows, bytes int
 }
 
 func (v *Inventory) census(newest *newestRows) census {
 	c := census{sizes: make(map[*metric]float64, len(v.metrics)), bytes: v.bytes - v.nameBytes}
 	for _, m := range v.metrics {
+		rows, bytes := newest.of(m.rows, m.threshold)
 		complete := 0
-		for _, r := range newest.of(&m.rows, m.threshold) {
-			if c.rows, c.bytes = c.rows+1, c.bytes+r.size(); r.hash <= m.complete && !v.hasExpired(r) {
+		for r := range rows {
+			if c.rows++; r.hash <= m.complete && !v.hasExpired(r) {
 				complete++
 			}
 		}
-		if c.bytes -= m.rows.bytes; complete > 0 {
+		if c.bytes += 2*bytes - m.rows.bytes; complete > 0 {
 			c.sizes[m] = float64(complete) / shareOf(m.complete)
 		}
 	}

@@ -75,29 +75,47 @@ func (l *rowLog) upTo(threshold uint64) iter.Seq[row] {
 	}
 }
 
-// newestRows is working space for finding the newest row of each series.
-type newestRows struct {
-	rows []row
-	// places is a hash table of indexes into rows, plus one.
-	places []uint32
-}
+// newestRows is working space for finding the newest row of each series: a hash table in which
+// an entry is most of a series' hash, a mark that it is yet to be yielded, and its newest slice.
+type newestRows []uint64
 
-// of returns the rows up to a threshold, in the order in which their series first came. They are void at the next call.
-func (s *newestRows) of(log *rowLog, threshold uint64) []row {
-	s.rows = slices.Grow(s.rows[:0], log.rows)
-	s.places = append(s.places[:0], make([]uint32, 1<<bits.Len(uint(log.rows*3/2)))...)
-	mask := uint64(len(s.places) - 1)
-	for r := range log.upTo(threshold) {
-		at := r.hash & mask
-		for s.places[at] != 0 && s.rows[s.places[at]-1].hash != r.hash {
-			at = (at + 1) & mask
-		}
-		if s.places[at] == 0 {
-			s.rows = append(s.rows, r)
-			s.places[at] = uint32(len(s.rows))
-		} else {
-			s.rows[s.places[at]-1].slice = r.slice
+const (
+	sliceBits = 0xff
+	toYield   = 1 << 8
+	hashShift = 9
+)
+
+func (n *newestRows) find(hash uint64) *uint64 {
+	s := *n
+	at := uint64(uint32(hash)) * uint64(len(s)) >> 32
+	for s[at] != 0 && s[at]>>hashShift != keyOf(hash) {
+		if at++; at == uint64(len(s)) {
+			at = 0
 		}
 	}
-	return s.rows
+	return &s[at]
+}
+
+func keyOf(hash uint64) uint64 { return hash<<hashShift>>hashShift | 1 }
+
+// of yields one row for each series up to a threshold, with its newest slice. That works once, before the
+// next call. It also returns the size of those rows.
+func (n *newestRows) of(log rowLog, threshold uint64) (rows iter.Seq[row], bytes int) {
+	*n = append((*n)[:0], make([]uint64, log.rows*4/3+1)...)
+	for r := range log.upTo(threshold) {
+		entry := n.find(r.hash)
+		if *entry == 0 {
+			bytes += r.size()
+		}
+		*entry = keyOf(r.hash)<<hashShift | toYield | uint64(r.slice)
+	}
+	return func(yield func(row) bool) {
+		for r := range log.upTo(threshold) {
+			entry := n.find(r.hash)
+			isFirst := *entry&toYield != 0
+			if *entry, r.slice = *entry&^toYield, uint8(*entry&sliceBits); isFirst && !yield(r) {
+				return
+			}
+		}
+	}, bytes
 }

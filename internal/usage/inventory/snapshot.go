@@ -37,7 +37,8 @@ func (v *Inventory) Snapshot() []Metric {
 func (m Metric) Series() iter.Seq[series.Labels] {
 	return func(yield func(series.Labels) bool) {
 		var ls series.Labels
-		for _, r := range new(newestRows).of(&m.rows, m.threshold) {
+		rows, _ := new(newestRows).of(m.rows, m.threshold)
+		for r := range rows {
 			ls = ls[:0]
 			for n := range r.labels() {
 				ls = append(ls, m.labels.get(n))
