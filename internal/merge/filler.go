@@ -55,6 +55,9 @@ func (f *filler) take(b *Batch, s *Source) Route {
 		col.reloads, col.series.Rewrites = f.reloads, f.rewrites
 	}
 	isTaken := f.takeSamples(b, s, r, at)
+	if r.is(rowNew) && r.first == r.tail && s.hasSample && (col.kind != series.Sum || len(g.columns.list) == 1) {
+		g.family.firstValues.note(s.last.Value, targetOf(&b.Batch, s.Entry), s.last.Timestamp, g.width(c), c.ticks)
+	}
 	r.heard, g.heard = c.now, c.now
 	f.index.wait(g, c)
 	if !isTaken || col.isCrowded() {

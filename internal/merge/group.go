@@ -338,25 +338,3 @@ func (g *group) mayHaveCounted(id scrapeID) bool {
 	scrape := g.rows.at(id)
 	return scrape.timestamp <= g.floor && (int32(scrape.arrived-g.born) <= sendDeadline || g.rows.isDelta())
 }
-
-// countsFirstValues reports whether a source is new, so that its first values are a rise.
-func (g *group) countsFirstValues(r *row, values []float64, timestamp int64, c *clock) bool {
-	var largest float64
-	for i, v := range values {
-		if isFinite(v) && (g.columns.list[i].kind != series.Sum || len(values) == 1) {
-			largest = max(largest, v)
-		}
-	}
-	_, exponent := math.Frexp(largest)
-	size := uint8(min(max(exponent, 0), 200) + 1)
-	// One that comes in a backlog may have been in the storage, through a group that is lost.
-	isBacklog := timestamp < g.cursor-max(4*g.width(c), sendDeadline) || g.floor != never && !g.is(groupStarted) && timestamp < g.bornAt-sendDeadline
-	if isBacklog && !r.is(rowDelta) {
-		return false
-	}
-	if r.is(rowNew) {
-		g.output.firstValues = max(g.output.firstValues, size)
-	}
-	// After a restart, a source that the first scrapes lacked is new if it looks as new ones did.
-	return r.is(rowNew|rowDelta) || r.is(rowMaybeNew) && size <= g.output.firstValues && timestamp > max(g.bornAt, g.cursor)
-}

@@ -142,8 +142,9 @@ func (x *index) expireOutputs(c *clock) {
 
 // metric is what the groups of one metric name, or of one family, have in common.
 type metric struct {
-	name     string
-	evidence metrictype.Evidence
+	name        string
+	evidence    metrictype.Evidence
+	firstValues firstValues
 	// behaviour is what the table of types was last told.
 	behaviour metrictype.Behaviour
 	// watched is true once a group has waited to see what its values do.
@@ -159,7 +160,7 @@ type metric struct {
 	lateDeltasUntil uint32
 }
 
-const metricBytes = 192 + mapEntryBytes
+const metricBytes = 224 + mapEntryBytes
 
 // metrics decides which metric goes without when memory is short: the one that holds most.
 type metrics struct {

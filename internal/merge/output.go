@@ -92,7 +92,7 @@ type output struct {
 	floor int64
 	// idleSince is the tick at which its last group went.
 	idleSince uint32
-	// firstValues is 1 plus the binary logarithm of the largest first value that was counted, or 0.
+	// firstValues is the [sizeOf] of the largest usual first value, or 0.
 	// Under a [groupKey.numberKey] it holds a sender's number instead.
 	firstValues uint8
 	spelling    spelling

@@ -14,9 +14,9 @@ var (
 	minimumWords = strings.Fields("min minimum lowest")
 	// Sums of these mean nothing. The largest is at least a value that a source had.
 	maximumWords = strings.Fields(`max maximum peak highest longest
-		age ago uptime lag timestamp epoch unixtime expiry expiration since behind oldest
+		age ago uptime lag timestamp timestamps epoch unixtime expiry expiration since behind oldest
 		percent percentage perc pct ratio fraction util utilization utilisation
-		celsius fahrenheit kelvin degrees temp temp1 temp2 temperature
+		celsius fahrenheit kelvin degrees temp temperature temperatures
 		avg average mean median percentile p50 p75 p90 p95 p98 p99 p999 stddev`)
 	// These rule out a counter, however long the values only rise.
 	levelWords = strings.Fields(`used usage free available capacity size length depth queue
@@ -31,7 +31,11 @@ type hints struct{ minimum, maximum, level, flow, bytes bool }
 func hintsOf(name string) hints {
 	words := wordsOf(name)
 	has := func(wanted ...string) bool {
-		return slices.ContainsFunc(words, func(word string) bool { return slices.Contains(wanted, word) })
+		return slices.ContainsFunc(words, func(word string) bool {
+			// As in temp3 and 99thpercentile.
+			stem := strings.TrimPrefix(strings.TrimFunc(word, unicode.IsDigit), "th")
+			return slices.Contains(wanted, word) || stem != word && slices.Contains(wanted, stem)
+		})
 	}
 	return hints{has(minimumWords...), has(maximumWords...), has(levelWords...), has(flowWords...), has("bytes")}
 }
@@ -40,8 +44,9 @@ func hintsOf(name string) hints {
 func wordsOf(name string) []string {
 	var spaced strings.Builder
 	var last rune
-	for _, r := range name {
-		if unicode.IsUpper(r) && !unicode.IsUpper(last) {
+	for i, r := range name {
+		followsAcronym := i+2 < len(name) && unicode.IsLower(rune(name[i+1])) // and is not its plural
+		if unicode.IsUpper(r) && (!unicode.IsUpper(last) || followsAcronym) {
 			spaced.WriteByte(' ')
 		}
 		spaced.WriteRune(unicode.ToLower(r))
@@ -59,9 +64,9 @@ func (e *entry) gaugeAs(name string, part series.Part) policy.MergeAs {
 	switch {
 	case part.Kind == series.Bucket, hasSuffix(name, "_count", "_sum", "_gcount", "_gsum") && !hasSuffix(name, "_min_count", "_max_count", "_peak_count"):
 		return policy.AsSum
-	case name == "up", hasSuffix(name, "_created", "Min"), e.hints.minimum:
+	case name == "up", hasSuffix(name, "Min"), e.hints.minimum, hasSuffix(name, "_created") && (e.values == Timestamps || e.values <= Constant):
 		return policy.AsMin
-	case hasSuffix(name, "_info", "_time_seconds", "_boot_time", "_start_time", "_not_after", "_not_before", "Max"), e.hints.maximum, e.values == Timestamps && !e.hints.bytes:
+	case hasSuffix(name, "_info", "_time_seconds", "_boot_time", "_start_time", "_not_after", "_not_before", "Max"), e.hints.maximum, e.values == Timestamps && !e.hints.bytes && !e.hints.level:
 		return policy.AsMax
 	}
 	return policy.AsSum

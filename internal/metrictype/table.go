@@ -19,7 +19,7 @@ import (
 
 const (
 	// entryBytes is what an entry costs, besides its name.
-	entryBytes = 112
+	entryBytes = 144
 	// lifetime is how many ticks an entry lasts when it is neither stated again nor asked for.
 	lifetime = 2 * window.TicksPerWindow
 )
@@ -52,6 +52,11 @@ type entry struct {
 	values   Behaviour
 	hints    hints
 	used     uint64 // a tick
+	// statedUntil is the tick up to which the declared type is fresh. Another that comes by then is that of another
+	// job's metric of this name, such as a gauge x beside the counter x_total, and disputes it up to disputedUntil.
+	statedUntil, disputedUntil uint64
+	// isOfFamily is set in a copy whose declared type is that of its family.
+	isOfFamily bool
 }
 
 // NewTable returns an empty table.
@@ -70,11 +75,22 @@ func (t *Table) Learn(family string, typ model.MetricType) (change []byte) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	e := t.ensure(family, t.memory.HasSpareRoom)
-	if e == nil || e.declared == typ {
+	if e == nil {
 		return nil
+	}
+	isFresh, isCounterAndGauge := t.tick < e.statedUntil, isCounterOrGauge(typ) && isCounterOrGauge(e.declared)
+	if e.statedUntil = t.tick + window.TicksPerSlice; e.declared == typ {
+		return nil
+	}
+	if isFresh && isCounterAndGauge {
+		e.disputedUntil = e.statedUntil
 	}
 	e.declared = model.MetricType(strings.Clone(string(typ)))
 	return t.changed(family, e)
+}
+
+func isCounterOrGauge(typ model.MetricType) bool {
+	return typ == model.MetricTypeCounter || typ == model.MetricTypeGauge
 }
 
 // LearnValues is Learn for what a metric's values have shown. It also holds the
@@ -132,7 +148,7 @@ func (t *Table) Of(rules *policy.Rules, ls series.Labels) Type {
 	case declared == model.MetricTypeInfo:
 		typ.As = policy.AsMax
 	case declared == model.MetricTypeGauge, declared == model.MetricTypeGaugeHistogram, declared == model.MetricTypeStateset,
-		declared == model.MetricTypeSummary && !hasSuffix(name, "_sum", "_count"), hasSuffix(name, "_created"):
+		declared == model.MetricTypeSummary && !hasSuffix(name, "_sum", "_count"), hasSuffix(name, "_created") && (e.isOfFamily || e.values == Timestamps):
 		typ.As = e.gaugeAs(name, part)
 	}
 	// A label called quantile is a summary's, unless metadata says that the metric is a gauge.
@@ -153,9 +169,12 @@ func (t *Table) lookUp(metric string) (found entry, isListed bool) {
 	if e := t.use(metric); e != nil {
 		found, isListed = *e, true
 	}
+	if found.disputedUntil != 0 {
+		found.declared = ""
+	}
 	if at := strings.LastIndexByte(metric, '_'); found.declared == "" && at >= 0 {
 		if e := t.use(metric[:at]); e != nil && slices.Contains(suffixesOf[e.declared], metric[at:]) {
-			found.declared = e.declared
+			found.declared, found.isOfFamily = e.declared, true
 		}
 	}
 	return found, isListed
@@ -173,6 +192,10 @@ func (t *Table) Advance(tick uint64) {
 	for name, e := range t.entries {
 		if e.used == 0 {
 			e.used = tick // it was loaded before the clock was
+		}
+		if e.disputedUntil != 0 && tick >= e.disputedUntil {
+			e.disputedUntil = 0
+			t.version.Add(1)
 		}
 		if tick-e.used > lifetime {
 			delete(t.entries, name)

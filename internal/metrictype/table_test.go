@@ -59,6 +59,8 @@ func TestMergesComeBeforeMetadataAndMetadataBeforeNames(t *testing.T) {
 		"keys_total": "sum metadata", "disk_ratio": "max metadata", "odd": "sum name?", "up": "min name?",
 		"boot_time_seconds": "max name?", `x_bucket{le="1"}`: "counter name", `x_bucket{vmrange="1...2"}`: "counter name",
 		"cpu_celsius": "max name?", "client_seconds_max": "max metadata", "pool_min_idle": "min name?",
+		"CPUUtilization": "max name?", "JVMUptime": "max name?", "IDs": "sum name?", "node_hwmon_temp3": "max name?",
+		"ipmi_temperatures": "max name?", "request_99thpercentile": "max name?",
 		"oldestMessageAge": "max name?", "cpu_usage_percent": "max name?", "room_temperature": "max name?",
 		"storage_bytes": "sum name?", "worker_inputBytes_Count": "counter name?", "node_memory_MemTotal": "sum name?",
 		"pgfault": "counter values?", "max_retries_total": "counter name",

@@ -1,0 +1,111 @@
+package timelines
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/prometheus/common/model"
+)
+
+const keepJob = "rewrites: [{name: a, match: hits_total, keep_labels: [job]}]"
+
+// pod makes a scrape of a target with so many counters of one value.
+func (r *rig) pod(instance int, role string, counters int, value float64) (points []point) {
+	for user := range counters {
+		points = append(points, r.at(value, `hits_total{job="j",instance="%d",role=%q,user="%d"}`, instance, role, user))
+	}
+	return append(points, r.at(1, `up{job="j",instance="%d",role=%q}`, instance, role))
+}
+
+func TestAnOldCounterThatOnlyLooksNewIsNoRise(t *testing.T) {
+	for name, each := range map[string]func(r *rig, counters int, i, value float64) []point{
+		"a target's label changes": func(r *rig, counters int, i, value float64) []point {
+			return r.pod(2, map[bool]string{true: "canary", false: "stable"}[i < 40], counters, value)
+		},
+		"that of one target after another": func(r *rig, counters int, i, value float64) (points []point) {
+			for n := 2; n < 6; n++ {
+				points = append(points, r.pod(n, map[bool]string{true: "canary", false: "stable"}[i < float64(34+3*n)], counters, value)...)
+			}
+			return points
+		},
+		"a target begins to send the metric": func(r *rig, counters int, i, value float64) []point {
+			if i < 40 {
+				counters = 0
+			}
+			return r.pod(2, "stable", counters, value)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for _, size := range []struct {
+				counters     int
+				value, slack float64
+			}{{2, 1e6, 20}, {100, 300, 1500}} {
+				c := newCompared(t, keepJob)
+				c.scrapes(0, 70, func(i float64) []point {
+					return slices.Concat(c.pod(1, "stable", 1, 1e6+i), each(c.rig, size.counters, i, size.value+i))
+				})
+				c.wantSameIncrease("hits_total", size.slack)
+			}
+		})
+	}
+}
+
+func TestLargeFirstValuesCountOnceTheyKeepComing(t *testing.T) {
+	r := newRig(t, keepJob)
+	r.scrapes(0, 70, func(i float64) []point {
+		points := slices.Concat(r.pod(1, "stable", 1, 0), r.pod(2, "stable", 1, 0))
+		if i >= 30 && i < 60 {
+			points = append(points, r.at(50_000, `hits_total{job="j",instance="1",request="%v"}`, i), r.at(200_000, `hits_total{job="j",instance="2",request="%v"}`, i))
+		}
+		return points
+	})
+	r.wantIncrease("hits_total", 28*250_000, 30*250_000)
+}
+
+func TestOneLargeFirstValueLetsNoOldCounterIn(t *testing.T) {
+	c := newCompared(t, keepJob)
+	c.scrapes(0, 70, func(i float64) []point {
+		points := c.pod(1, "stable", 2, 1e6)
+		if i >= 30 {
+			points = append(points, c.at(500, `hits_total{job="j",instance="1",user="new"}`))
+		}
+		if i >= 50 {
+			points = append(points, c.pod(2, "stable", 2, 400)...)
+		}
+		return points
+	})
+	c.wantIncrease("hits_total", 500, 500)
+}
+
+func TestACounterThatIsNamedLikeATimestampAddsUp(t *testing.T) {
+	const name = "mysql_global_status_threads_created"
+	for _, typ := range []model.MetricType{model.MetricTypeCounter, model.MetricTypeUnknown} {
+		r := newRig(t, dropUser)
+		r.declare(r.from, map[string]model.MetricType{name: typ})
+		r.scrapes(0, 16, func(i float64) []point { return r.users(name, 100+i, 5000+100*i) })
+		if values := r.values(name); values[len(values)-1]-values[len(values)-2] != 101 || values[1]-values[0] != 101 {
+			t.Errorf("as %s: got %v, want a rise of 101 in each scrape", typ, values)
+		}
+	}
+}
+
+func TestMemoryOfAboutAsManyBytesAsTheClockHasSecondsAddsUp(t *testing.T) {
+	r, size := newRig(t, dropUser), float64(epoch.Unix())
+	r.declare(r.from, map[string]model.MetricType{"container_memory_rss": model.MetricTypeGauge})
+	r.scrapes(0, 12, func(i float64) []point { return r.users("container_memory_rss", size+i, size-i) })
+	r.wantBetween("container_memory_rss", 4*interval, 2*size, 2*size)
+}
+
+func TestAGaugeBesideACounterFamilyOfItsNameStaysAGauge(t *testing.T) {
+	const name = "jvm_classes_loaded"
+	r := newRig(t, dropUser)
+	r.scrapes(0, 60, func(i float64) []point {
+		if typ, ok := map[int]model.MetricType{0: model.MetricTypeGauge, 1: model.MetricTypeCounter}[int(i)%4]; ok {
+			r.declare(r.from, map[string]model.MetricType{name: typ})
+		}
+		loaded := 9000 + 10*float64(int(i)%2)
+		return append(r.users(name, loaded, loaded), r.users(name+"_total", 100+i, 100+i)...)
+	})
+	r.wantBetween(name, 8*interval, 18_000, 18_020)
+	r.wantIncrease(name+"_total", 114, 118)
+}
