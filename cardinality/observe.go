@@ -87,6 +87,7 @@ func (o *observer) countAll(batch []Observation) {
 			metrics[i] = o.metrics[term]
 		}
 	}
+	prefetch(batch, &metrics)
 	for i := 0; i < len(batch); {
 		m := metrics[i]
 		if m != nil && batch[i].Refused && o.countInFlood(m, uint32(batch[i].ID)) {
@@ -110,6 +111,18 @@ func (o *observer) countAll(batch []Observation) {
 		}
 		o.settle(m)
 	}
+}
+
+// prefetch reads what each new series of a small metric will need, so that the CPU waits for all of them at once.
+//
+//go:noinline
+func prefetch(batch []Observation, metrics *[seriesPerLock]*metric) (unused uint32) {
+	for i := range batch {
+		if m := metrics[i]; batch[i].New && m != nil && m.sketches == nil && (i == 0 || m != metrics[i-1]) {
+			unused += m.table.prefetchForAdd()
+		}
+	}
+	return unused
 }
 
 // countInFlood takes a refused series of a lean metric, unless that needs more than a place among the pending.
@@ -144,16 +157,15 @@ func (o *observer) countInSketches(m *metric, run []Observation) {
 	}
 	m.untilMeasured -= len(run)
 	sketches := m.sketches
-	if sketches.lean {
-		// A list takes longer to update.
-		sketches.series.now.skipsList, sketches.isFlooded = level > 0, level > 0
+	if sketches.isFlooded = sketches.lean && level > 0; sketches.lean {
+		sketches.series.now.skipsList = sketches.isFlooded // a list takes longer to update
 		sketches.addLean(run)
 	} else {
 		o.countLabels(m, run, level)
 	}
 	// In a flood over many metrics there is no time to renew the rows of lower levels.
 	lowest := m.lowestLevel
-	if sketches.lean && level > 0 {
+	if sketches.isFlooded {
 		lowest = max(lowest, m.level)
 	}
 	for i := range run {
@@ -197,10 +209,10 @@ func (o *observer) fillBlock(m *metric, run []Observation) {
 	}
 }
 
-// sample gives a series of a large metric a row, or renews its own.
+// sample gives a series of a large metric a row, or renews its own. In a flood it is taken to be new.
 func (o *observer) sample(m *metric, s *Observation) {
 	switch id := uint32(s.ID); {
-	case m.renew(id):
+	case (!m.sketches.isFlooded || m.table.hadRepeats) && m.renew(id):
 		if m.tick < m.describeUntil {
 			m.describe(o.labelsOf(m, s).checked(), &o.texts)
 		}

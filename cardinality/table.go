@@ -111,6 +111,18 @@ func (t *table) cellFor(labels *labelList, i int, pool *textPool, withText int) 
 	return cell{term, uint16(number)}, true
 }
 
+// prefetchForAdd reads the start or the end of each slice that add needs.
+func (t *table) prefetchForAdd() (unused uint32) {
+	if len(t.rows) == 0 || len(t.values) == 0 || len(t.lastRow) == 0 {
+		return 0
+	}
+	if len(t.terms.slots) > 0 {
+		unused = uint32(t.terms.slots[0])
+	}
+	return unused + t.ids.keys[len(t.rows)-1] + uint32(t.rows[len(t.rows)-1].born) + uint32(t.log[len(t.log)-1]) +
+		t.lastRow[0].term + t.terms.keys[0] + uint32(t.values[0].text)
+}
+
 func (t *table) addRow(id uint32, r row, cells []cell) {
 	before, changed := len(t.lastRow), uint64(0)
 	for at, c := range cells {

@@ -33,6 +33,8 @@ type labelReader struct {
 	edit     *series.Edit
 	editKey  uint64
 
+	// usualLayouts has recent ones whose names are valid, sorted and no replica labels, with the lowest bit set.
+	usualLayouts [512]uint64
 	// storable has the terms of labels whose values were found valid lately. Most come again and again.
 	storable [1024]uint64
 

@@ -203,13 +203,16 @@ func (p *parser) malformed(what string) error {
 // identify completes the entry whose labels are loaded, given the sum of their terms.
 func (p *parser) identify(e *series.Entry, at *location, sum, layout uint64) {
 	p.summary.offered = p.summary.offered.Plus(countsOf(e))
-	at.layout = layout
-	a := p.labels.arranged
-	if a == nil || a.key != layout {
-		a = p.labels.arrange(at, nil)
+	at.layout, e.ID = layout, series.ID(sum)
+	usual := &p.labels.usualLayouts[layout>>32%uint64(len(p.labels.usualLayouts))]
+	if *usual == layout|1 {
+		return
 	}
+	a := p.labels.arrange(at, nil)
 	if a.invalid != nil {
 		at.validity = badNames
+	} else if a.sorted && len(a.replicas) == 0 {
+		*usual = layout | 1
 	}
 	if !a.sorted {
 		at.unsorted, p.summary.unsorted = true, true
@@ -220,5 +223,5 @@ func (p *parser) identify(e *series.Entry, at *location, sum, layout uint64) {
 			e.Replica += term
 		}
 	}
-	e.ID = series.ID(sum - e.Replica)
+	e.ID -= series.ID(e.Replica)
 }

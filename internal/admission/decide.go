@@ -88,7 +88,7 @@ func (d *decider) decideAll(kind missKind) {
 	b, a := d.batch, d.batch.ahead
 	for next := 0; next < len(b.Misses) && b.hasKind[kind]; {
 		next = a.take(b, next, kind)
-		a.read(&d.judge)
+		a.read(&d.judge, kind)
 		for i, at := range a.misses {
 			m := &b.Misses[at]
 			b.Classes[m.Entry] = d.decideMiss(m, &a.terms[i])

@@ -35,12 +35,21 @@ func (a *lookahead) take(b *Batch, from int, kind missKind) int {
 	return from
 }
 
-func (a *lookahead) read(j *judge) {
+func (a *lookahead) read(j *judge, kind missKind) {
 	x, count := &j.index, len(a.misses)
 	for i, at := range a.misses {
 		a.layouts.read(&a.terms[i], j, j.batch.Misses[at].Entry)
 	}
 	for i := range a.terms[:count] {
 		a.terms[i].alikeSlot = x.alike.Get(a.terms[i].alike)
+	}
+	// While all are refused, the index is not asked.
+	if kind != newSeries || x.added != j.batch.addedAtLookUp {
+		var ids [missesAhead]uint64
+		for i, at := range a.misses {
+			ids[i] = uint64(j.batch.Misses[at].ID)
+		}
+		x.outputs.IDs.Prefetch(ids[:count])
+		x.sources.IDs.Prefetch(ids[:count])
 	}
 }

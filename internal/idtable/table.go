@@ -68,7 +68,7 @@ const stride = 256
 // getStride goes in rounds: every id's first bucket, then the second of those
 // that need one, and so on. Within a round no load waits for another.
 func (t *Table) getStride(ids []uint64, values []uint32) {
-	const rounds = 12
+	const rounds = 4
 	var buckets [stride]*bucket
 	open := inOrder
 	for i, id := range ids {
@@ -108,6 +108,27 @@ func getFrom(buckets []*bucket, open *[stride]uint8, ids []uint64, values []uint
 		left += int(only(value == 0, uint32(marks[uint8(n)])>>markBit(id)&1))
 	}
 	return left
+}
+
+// Prefetch reads where up to 64 ids are or would go, so that the CPU waits for all of them at once.
+func (t *Table) Prefetch(ids []uint64) {
+	const rounds = 6
+	if t.used <= splitAt {
+		return
+	}
+	var open [64]uint64
+	var buckets [len(open)]*bucket
+	for round, left := 0, copy(open[:], ids); round < rounds && left > 0; round++ {
+		for n, id := range open[:left] {
+			buckets[n] = t.shardOf(id).bucketAfter(id, round)
+		}
+		still := uint32(0)
+		for n, b := range buckets[:left] {
+			open[still%uint32(len(open))] = open[n]
+			still += only(b.values[bucketSlots-1] != 0, 1) // the last slot is the last to be filled
+		}
+		left = int(still)
+	}
 }
 
 // Put sets the value of id, which must not be 0, and returns the old one, or 0.

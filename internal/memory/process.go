@@ -25,7 +25,7 @@ const (
 	usualPointerBytes = 32 << 20
 	minGrowth         = 6 << 20
 	// smallHeap is about that of a million series.
-	smallHeap = 68 << 20
+	smallHeap = 66 << 20
 )
 
 // Process measures the memory of this process, and steers the Go runtime by it.

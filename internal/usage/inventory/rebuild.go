@@ -19,7 +19,7 @@ const (
 // rebuild sets the thresholds, and writes all rows anew without those, and the labels, that are no longer wanted.
 func (v *Inventory) rebuild(budget int) {
 	var newest newestRows
-	v.setThresholds(budget, v.census(&newest))
+	v.setThresholds(budget, v.census(&newest, v.bytes > budget))
 	old := v.labels.texts
 	v.labels, v.last, v.bytes = dictionary{}, v.last[:0], v.nameBytes
 	renumbered := make([]uint32, len(old.starts)+1)
@@ -29,7 +29,8 @@ func (v *Inventory) rebuild(budget int) {
 			v.bytes, v.nameBytes = v.bytes-metricBytes-len(m.name), v.nameBytes-metricBytes-len(m.name)
 			continue
 		}
-		rows, size := newest.of(m.rows, m.threshold)
+		_, size := newest.fill(&m.rows, m.threshold)
+		rows := newest.take(m.rows, m.threshold)
 		m.rows = rowLog{}
 		m.rows.reserve(size)
 		for r := range rows {
@@ -61,17 +62,21 @@ type census struct {
 	rows, bytes int
 }
 
-func (v *Inventory) census(newest *newestRows) census {
+func (v *Inventory) census(newest *newestRows, isFull bool) census {
 	c := census{sizes: make(map[*metric]float64, len(v.metrics)), bytes: v.bytes - v.nameBytes}
 	for _, m := range v.metrics {
-		rows, bytes := newest.of(m.rows, m.threshold)
-		complete := 0
-		for r := range rows {
-			if c.rows++; r.hash <= m.complete && !v.hasExpired(r) {
-				complete++
+		series, bytes := newest.fill(&m.rows, m.threshold)
+		complete := series
+		// Series expire between slices, and a sample fills up within one.
+		if !isFull || m.complete < m.threshold {
+			complete = 0
+			for r := range newest.take(m.rows, m.complete) {
+				if !v.hasExpired(r) {
+					complete++
+				}
 			}
 		}
-		if c.bytes += 2*bytes - m.rows.bytes; complete > 0 {
+		if c.rows, c.bytes = c.rows+series, c.bytes+2*bytes-m.rows.bytes; complete > 0 {
 			c.sizes[m] = float64(complete) / shareOf(m.complete)
 		}
 	}

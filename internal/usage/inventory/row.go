@@ -98,17 +98,21 @@ func (n *newestRows) find(hash uint64) *uint64 {
 
 func keyOf(hash uint64) uint64 { return hash<<hashShift>>hashShift | 1 }
 
-// of yields one row for each series up to a threshold, with its newest slice. That works once, before the
-// next call. It also returns the size of those rows.
-func (n *newestRows) of(log rowLog, threshold uint64) (rows iter.Seq[row], bytes int) {
+// fill enters the rows up to a threshold. It returns how many series they are, and the size of one row of each.
+func (n *newestRows) fill(log *rowLog, threshold uint64) (series, bytes int) {
 	*n = append((*n)[:0], make([]uint64, log.rows*4/3+1)...)
 	for r := range log.upTo(threshold) {
 		entry := n.find(r.hash)
 		if *entry == 0 {
-			bytes += r.size()
+			series, bytes = series+1, bytes+r.size()
 		}
 		*entry = keyOf(r.hash)<<hashShift | toYield | uint64(r.slice)
 	}
+	return series, bytes
+}
+
+// take yields one row for each series that was filled in, with its newest slice.
+func (n *newestRows) take(log rowLog, threshold uint64) iter.Seq[row] {
 	return func(yield func(row) bool) {
 		for r := range log.upTo(threshold) {
 			entry := n.find(r.hash)
@@ -117,5 +121,5 @@ func (n *newestRows) of(log rowLog, threshold uint64) (rows iter.Seq[row], bytes
 				return
 			}
 		}
-	}, bytes
+	}
 }

@@ -37,8 +37,9 @@ func (v *Inventory) Snapshot() []Metric {
 func (m Metric) Series() iter.Seq[series.Labels] {
 	return func(yield func(series.Labels) bool) {
 		var ls series.Labels
-		rows, _ := new(newestRows).of(m.rows, m.threshold)
-		for r := range rows {
+		var newest newestRows
+		newest.fill(&m.rows, m.threshold)
+		for r := range newest.take(m.rows, m.threshold) {
 			ls = ls[:0]
 			for n := range r.labels() {
 				ls = append(ls, m.labels.get(n))
