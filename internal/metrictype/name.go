@@ -20,24 +20,41 @@ var (
 		avg average mean median percentile p50 p75 p90 p95 p98 p99 p999 stddev`)
 	// These rule out a counter, however long the values only rise.
 	levelWords = strings.Fields(`used usage free available capacity size length depth queue
-		current active inflight pending open memory heap thread threads`)
+		current active inflight pending open memory heap thread threads keys items entries objects documents series`)
+	// A name that ends in one of these counts events, even while none happens.
+	eventWords = strings.Fields(`errors errs failures failcnt faults drops timeouts overflows retries attempts successes
+		opens evictions exceptions rejections segs rsts datagrams octets`)
+	// A count that has one of these is itself a limit, or an extreme.
+	extremeWords = strings.Fields("min minimum lowest max maximum peak highest")
 	// Without one of these, a number of bytes is a size.
 	flowWords = strings.Fields("read written write sent received receive transmit transferred in out rx tx")
 )
 
 // hints say which kinds of word a name has.
-type hints struct{ minimum, maximum, level, flow, bytes bool }
+type hints struct{ minimum, maximum, extreme, level, flow, bytes, events bool }
 
 func hintsOf(name string) hints {
 	words := wordsOf(name)
 	has := func(wanted ...string) bool {
 		return slices.ContainsFunc(words, func(word string) bool {
 			// As in temp3 and 99thpercentile.
-			stem := strings.TrimPrefix(strings.TrimFunc(word, unicode.IsDigit), "th")
-			return slices.Contains(wanted, word) || stem != word && slices.Contains(wanted, stem)
+			stem := strings.TrimLeftFunc(word, unicode.IsDigit)
+			if stem != word {
+				stem = strings.TrimPrefix(stem, "th")
+			}
+			return slices.Contains(wanted, word) || slices.Contains(wanted, strings.TrimRightFunc(stem, unicode.IsDigit))
 		})
 	}
-	return hints{has(minimumWords...), has(maximumWords...), has(levelWords...), has(flowWords...), has("bytes")}
+	h := hints{
+		minimum: has(minimumWords...), maximum: has(maximumWords...), extreme: has(extremeWords...),
+		level: has(levelWords...), flow: has(flowWords...), bytes: has("bytes"),
+	}
+	if n := len(words) - 1; n > 0 && words[n] == "count" {
+		words = words[:n]
+	}
+	words = words[max(len(words)-1, 0):]
+	h.events = has(eventWords...)
+	return h
 }
 
 // wordsOf splits a name at punctuation and at capitals, in lower case.
@@ -62,7 +79,7 @@ func hasSuffix(name string, suffixes ...string) bool {
 // gaugeAs says how a metric that is a gauge is merged.
 func (e *entry) gaugeAs(name string, part series.Part) policy.MergeAs {
 	switch {
-	case part.Kind == series.Bucket, hasSuffix(name, "_count", "_sum", "_gcount", "_gsum") && !hasSuffix(name, "_min_count", "_max_count", "_peak_count"):
+	case part.Kind == series.Bucket, hasSuffix(name, "_count", "_sum", "_gcount", "_gsum") && (!e.hints.extreme || e.isOfFamily || hasSuffix(name, "_sum", "_gcount", "_gsum")):
 		return policy.AsSum
 	case name == "up", hasSuffix(name, "Min"), e.hints.minimum, hasSuffix(name, "_created") && (e.values == Timestamps || e.values <= Constant):
 		return policy.AsMin
@@ -85,7 +102,11 @@ func (e *entry) guess(name string, part series.Part) Type {
 	namedAsCounter := hasSuffix(strings.ToLower(name), "_total", "_count", "_sum", "_bucket", ".count", ".sum", ".total")
 	isLevel := e.hints.level || strings.HasSuffix(name, "_bytes") && !e.hints.flow
 	switch {
-	case values == Falls, values == KeepsFalling, values == Timestamps, values == Constant && namedAsCounter:
+	case values == Falls, values == KeepsFalling, values == Timestamps:
+		return gauge
+	case e.hints.events && gauge.As == policy.AsSum:
+		return Type{As: policy.AsCounter, Source: FromName}
+	case values == Constant && namedAsCounter:
 		return gauge
 	case namedAsCounter && !isLevel:
 		return Type{As: policy.AsCounter, Source: FromName}

@@ -63,6 +63,7 @@ func TestMergesComeBeforeMetadataAndMetadataBeforeNames(t *testing.T) {
 		"ipmi_temperatures": "max name?", "request_99thpercentile": "max name?",
 		"oldestMessageAge": "max name?", "cpu_usage_percent": "max name?", "room_temperature": "max name?",
 		"storage_bytes": "sum name?", "worker_inputBytes_Count": "counter name?", "node_memory_MemTotal": "sum name?",
+		"node_netstat_Tcp_ActiveOpens": "counter name?", "max_retries": "max name?", "errors_rate": "sum name?",
 		"pgfault": "counter values?", "max_retries_total": "counter name",
 	} {
 		if got := describe(t, table, rules, selector); got != want {
@@ -80,6 +81,11 @@ func TestValuesCorrectTheName(t *testing.T) {
 	}{
 		{"jvm_thread_count", []float64{10, 14, 10}, "sum values?"},
 		{"cpu_count", []float64{8, 8, 8}, "sum values?"},
+		{"errors_count", []float64{8, 8, 8}, "counter name?"},
+		{"consecutive_failures", []float64{1, 2, 0, 1, 0}, "sum values?"},
+		{"cluster_max_shard_count", []float64{8, 8, 8}, "max values?"},
+		{"replication_lag_count", []float64{8, 8, 8}, "sum values?"},
+		{"thin_pool_bytes", []float64{1e6, 1e6 + 10, 1e6 + 20, 5}, "sum name?"},
 		{"calls_count", []float64{8, 9, 10}, "counter name?"},
 		{"requests_count", []float64{1, 0, 1, 0}, "sum values?"},
 		{"keys_total", []float64{100, 104, 100, 103}, "sum values?"},
