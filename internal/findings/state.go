@@ -17,11 +17,12 @@ func (c counts) savesSome() bool { return c.saved() > 0 && c.saved()*25 >= c.off
 // trail holds the counts of the last ticks, oldest first.
 type trail []counts
 
-// gains adds up the rises over some ticks. The falls are series that expire, and say nothing of new ones.
+// gains adds up the rises over some ticks. The falls are series that expire or that a new rule takes, and can hide new ones.
 func (t trail) gains(ticks int) (sum counts) {
 	for i := max(len(t)-ticks, 1); i < len(t); i++ {
-		sum.offered += max(t[i].offered-t[i-1].offered, 0)
-		sum.forwarded += max(t[i].forwarded-t[i-1].forwarded, 0)
+		if rise := t[i].forwarded - t[i-1].forwarded; rise >= 0 {
+			sum = counts{sum.offered + max(t[i].offered-t[i-1].offered, 0), sum.forwarded + rise}
+		}
 	}
 	return sum
 }
@@ -93,7 +94,7 @@ func (f *finding) judge(now counts, p Pipeline, at moment) {
 	// Series that pass untracked look saved, so then a rule has to be found as well.
 	case f.State == report.Open && f.trail.isHeld(before, f.stoppedFor) && (p.IsExact() || len(f.heldBy(p)) > 0):
 		f.State, f.Ceiling, f.trail = report.Contained, now.forwarded, trail{now}
-	case calm < window/2 || calm < 2*window && now.offered > 2*before:
+	case calm < f.calmToResolve() || calm < 2*window && now.offered > 2*before:
 	case ticksSince(f.saving, at.tick) < recheckEvery:
 	case f.isSaving(now, p, at):
 		f.saving = at.tick
@@ -112,6 +113,14 @@ func (f *finding) judge(now counts, p Pipeline, at moment) {
 	if rules := f.heldBy(p); len(rules) > 0 {
 		f.HeldBy = rules
 	}
+}
+
+// calmToResolve is longer for targets, since a crash loop backs off, and its finding can't be resumed.
+func (f *finding) calmToResolve() int {
+	if f.OfTargets {
+		return window/2 + slice
+	}
+	return window / 2
 }
 
 // resume takes up a resolved finding whose rule saves the explosion again, as when a job was

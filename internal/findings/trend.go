@@ -228,6 +228,7 @@ func (t *trend) add(other *trend) {
 	t.leadIn = max(t.onset()+t.leadIn, other.onset()+other.leadIn) - max(t.onset(), other.onset())
 	t.births = t.births.plus(other.births)
 	t.before, t.now, t.older = t.before+other.before, t.now+other.now, t.older+other.older
+	t.leadInSeries += other.leadInSeries
 	t.rising = t.rising || other.rising
 }
 
@@ -268,7 +269,7 @@ func (t *trend) keepsGrowing() bool {
 }
 
 func (t *trend) isExplosion() bool {
-	return t.keepsGrowing() && (t.hasDoubled() && t.earlier()-t.before >= minAdded || t.leaks() && t.added() >= minLeakAdded)
+	return t.keepsGrowing() && (t.hasDoubled() && t.earlier()-t.before+t.leadInSeries >= minAdded || t.leaks() && t.added() >= minLeakAdded)
 }
 
 // baseline returns the series that there were, or would have been, without the run.
