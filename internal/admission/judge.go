@@ -300,6 +300,9 @@ func (j *judge) checkMemory(o *offer) {
 	if m := j.groups.metricNamed(o.plan.Labels.Metric()); m != nil {
 		inUse = !slices.ContainsFunc(o.demands, func(d demand) bool { return d.budget == nil })
 		held = m.groups*newGroupBytes + 2*m.forwarded*idtable.BytesPerEntry
+	} else if rewritten {
+		// In a flood of names each is small, so those under one rule claim together.
+		held = min(len(j.groups.metrics), j.stats.Of(o.plan.Rewrites[0]).Changed()) * newGroupBytes
 	}
 	switch {
 	case (limited || rewritten) && account.HasRoomFor(held, newGroupBytes):

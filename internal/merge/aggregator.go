@@ -43,7 +43,7 @@ type Aggregator struct {
 	closer  closer
 	status  Status
 	sweptAt uint32
-	// collected holds the last [Output.Journal].
+	// collected holds the last record of outputs that Collect returned.
 	collected record.Writer
 }
 
@@ -87,10 +87,10 @@ func New(opts Options) *Aggregator {
 		index:        index{memory: account, byKey: map[uint64]*group{}, outputs: map[uint64]*output{}},
 		passthroughs: passthroughs{memory: account},
 		senders:      senders{memory: account, byCredentials: map[uint64]*sender{}},
-		metrics:      metrics{memory: account, byName: map[string]*metric{}},
+		metrics:      metrics{memory: account, byName: map[string]*metric{}, claims: map[string]int{}},
 		rules:        ruleTable{list: []ruleEntry{{}}, numbers: map[string]ruleNumber{"": 0}},
 		seenJobs:     map[uint32]bool{},
-		newSources:   newSources{targets: map[uint64]watch{}},
+		newSources:   newSources{watches: map[uint64]watch{}},
 	}
 	t.clock.set(opts.Clock.Now(), opts.Now())
 	t.startedAt, t.deltas = t.clock.wall, deltas{since: t.clock.wall, currentSince: t.clock.wall}
@@ -207,25 +207,6 @@ func (t *tables) endBatch(b *Batch) {
 	}
 }
 
-// Watch tells the aggregator of entries that are no sources, or are seen for the first time in a slice,
-// so that it can tell which sources are new. Those in known are not new should they become sources.
-func (a *Aggregator) Watch(b *series.Batch, entries, known []int) {
-	var targets []uint64
-	for _, i := range entries {
-		if target := targetOf(b, i); len(targets) == 0 || target != targets[len(targets)-1] {
-			targets = append(targets, target)
-		}
-	}
-	a.lock()
-	defer a.unlock()
-	for _, target := range targets {
-		a.newSources.noteTarget(target, a.clock.ticks, a.memory)
-	}
-	for _, i := range known {
-		a.newSources.remember(uint64(b.Entries[i].ID), a.clock.ticks, a.memory)
-	}
-}
-
 // Flush closes the slots that have waited long enough. Call it at least every second.
 func (a *Aggregator) Flush() { a.flush(false) }
 
@@ -295,9 +276,12 @@ func (a *Aggregator) Collect() Output {
 	out := a.out.Output
 	out.Series = max(len(a.index.byKey), a.status.Series)
 	if a.out.Output = (Output{Released: out.Released}); a.out.journal.Len() > 0 {
-		out.Journal = a.out.journal.Data()
+		out.Journal = append(out.Journal, a.out.journal.Data())
 		a.collected.Reset()
 		a.collected, a.out.journal = a.out.journal.Writer, outputWriter{Writer: a.collected}
+	}
+	if a.out.alone.Len() > 0 {
+		out.Journal, a.out.alone = append(out.Journal, a.out.alone.Data()), record.Writer{}
 	}
 	return out
 }

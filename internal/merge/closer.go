@@ -62,6 +62,9 @@ func (k *closer) closeSlot(g *group, s *slot) {
 	if isFirst && g.rows.isDelta() {
 		k.emitZero(g, s)
 	}
+	if s.hasNewSource {
+		k.doubtNewSources(g)
+	}
 	g.addSlot(s, c)
 	if g.key.replica != 0 && g.output.groups.sibling != nil {
 		g.followReplicas(s, isFirst, c)
@@ -73,6 +76,16 @@ func (k *closer) closeSlot(g *group, s *slot) {
 	// A first slot of nothing but scrapes from before the floor only gives values to rise from.
 	if !s.isOvertaken && (s.start != noScrape || g.cursor > g.floor || !isFirst) {
 		g.emit(s.timestamp, c, &k.out)
+	}
+}
+
+// doubtNewSources is for those in a target's first scrape. Only its `up` shows that, which may have come after them.
+func (k *closer) doubtNewSources(g *group) {
+	for i := range g.rows.list {
+		r := &g.rows.list[i]
+		if r.is(rowNew|rowMaybeNew) && r.first != 0 && k.newSources.isFirstScrape(r.address, g.rows.at(r.first).timestamp, g.width(&k.clock)) {
+			r.flags &^= rowNew | rowMaybeNew
+		}
 	}
 }
 
@@ -139,6 +152,7 @@ func (k *closer) release(g *group) bool {
 	if p == nil {
 		p = k.passthroughs.add(key, source, &k.clock)
 	}
+	k.out.noteAlone(p)
 	last, isFloat := g.release(&k.out)
 	p.note(last, isFloat && len(g.columns.list) == 1 && (&identity{part: g.columns.list[0].part}).mayStandAlone(), k.senders.note(g.key.credentials, &k.clock).number, &k.clock)
 	// From now on the journal would know of a merged output, so a crash calls for no holding.

@@ -24,8 +24,8 @@ func TestPassthroughSourcePassesAtOnce(t *testing.T) {
 		}
 		r.wait(scrape)
 	}
-	if !r.IsEmpty() || len(r.journal) > 0 {
-		t.Error("a passthrough source is merged or journalled")
+	if !r.IsEmpty() || len(r.journal) != 1 {
+		t.Errorf("a passthrough source is merged, or has %d records in the journal and not one", len(r.journal))
 	}
 }
 

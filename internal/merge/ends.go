@@ -39,7 +39,7 @@ func (f *filler) end(b *Batch, s *Source, g *group) {
 		}
 		return
 	}
-	if p := f.passthroughs.get(b.keyOf(s).passthroughKey()); p != nil {
+	if p := f.passthroughs.get(b.keyOf(s).passthroughKey()); p != nil && !p.isFromBeforeACrash() {
 		if p.fingerprint() != b.keyOf(s).fingerprint(s.member) {
 			return // another series has those labels now
 		}

@@ -136,29 +136,43 @@ func (f *filler) leaveSiblings(s *Source) (had bool) {
 
 // addRow returns nil if there is no memory for a source that has not been flowing.
 func (f *filler) addRow(b *Batch, s *Source, isOld bool) *row {
-	g, c, id := s.group, &f.clock, uint64(b.Entries[s.Entry].ID)
+	g, c := s.group, &f.clock
 	if len(g.rows.list) > 0 && !s.Moved && !f.metrics.hasRoom(g.family, g.rows.growth(), c) {
 		return nil
 	}
 	r := row{member: s.member, heard: c.now}
-	// A source that found no memory before is not new when it does.
-	mayHaveBeenDropped := g.family.dropped > 0 && c.ticks-g.family.droppedAt <= sourceTicks
-	if from := f.senders.byCredentials[b.Credentials]; !s.Moved && !isOld && !mayHaveBeenDropped && !f.newSources.isKnown(id) && !f.newSources.isKnown(g.key.sourceKey(s.member)) {
-		// Renewed credentials bring old sources.
-		if from != nil && c.since(from.since)+c.step() >= c.slice || len(f.senders.byCredentials) == 1 {
-			if f.newSources.hasWatched(s.Rule, targetOf(&b.Batch, s.Entry), c.ticks) {
-				r.flags = rowNew
-			}
-		}
-		if g.is(groupStarted) {
-			r.flags |= rowMaybeNew
-		}
+	if !s.Moved && !isOld {
+		r.address = addressOf(&b.Batch, s.Entry)
+		r.flags = f.newness(b, s, r.address+g.key.replica)
 	}
 	if len(g.rows.list) == 1 {
 		f.rules.list[f.rules.number(s.Rule)].hasMerged = true
 		f.stopHolding(g)
 	}
 	return g.rows.add(r)
+}
+
+// newness returns the flags that say whether the first values of a source count.
+func (f *filler) newness(b *Batch, s *Source, target uint64) (flags rowFlags) {
+	g, c, n := s.group, &f.clock, &f.newSources
+	switch {
+	case g.family.dropped > 0 && c.ticks-g.family.droppedAt <= sourceTicks: // it may have found no memory before
+		return 0
+	case n.isKnown(uint64(b.Entries[s.Entry].ID)), n.isKnown(g.key.sourceKey(s.member)):
+		return 0
+	case n.isFirstScrape(target+s.MetricTerm, b.firstTimestamp(s), g.width(c)):
+		return 0
+	}
+	// Renewed credentials bring old sources.
+	from := f.senders.byCredentials[b.Credentials]
+	isOldSender := from != nil && c.since(from.since)+c.step() >= c.slice || len(f.senders.byCredentials) == 1
+	if isOldSender && n.hasWatched(s.Rule, target, c.ticks) {
+		flags = rowNew
+	}
+	if g.is(groupStarted) {
+		flags |= rowMaybeNew
+	}
+	return flags
 }
 
 func (t *tables) stopHolding(g *group) {
@@ -188,7 +202,7 @@ func (t *tables) addColumn(b *Batch, s *Source, needsRoom bool) (at int, ok bool
 		}
 	}
 	if c := &g.columns.list[at]; c.series == nil {
-		c.metric, c.observed, c.unmergeable = t.metrics.get(labels.Metric(), &t.clock), true, part.Kind == series.Quantile
+		c.metric, c.observed, c.unmergeable = t.metrics.get(labels.Metric(), s.Rule, &t.clock), true, part.Kind == series.Quantile
 		g.columns.setSeries(c, t.newSeries(b, s))
 		g.flags, g.typed = g.flags|groupUnsettled, 0
 		for i := range g.rows.list {

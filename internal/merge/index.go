@@ -142,7 +142,8 @@ func (x *index) expireOutputs(c *clock) {
 
 // metric is what the groups of one metric name, or of one family, have in common.
 type metric struct {
-	name        string
+	// rule is that of its first source.
+	name, rule  string
 	evidence    metrictype.Evidence
 	firstValues firstValues
 	// behaviour is what the table of types was last told.
@@ -160,7 +161,7 @@ type metric struct {
 	lateDeltasUntil uint32
 }
 
-const metricBytes = 224 + mapEntryBytes
+const metricBytes = 240 + mapEntryBytes
 
 // metrics decides which metric goes without when memory is short: the one that holds most.
 type metrics struct {
@@ -168,20 +169,22 @@ type metrics struct {
 	byName map[string]*metric
 	// unlisted stands for loaded groups, and for the names that there is no room for.
 	unlisted metric
-	bytes    int
+	// claims is what the names under each rule would hold with a group each. In a flood each is small, so they claim together.
+	claims map[string]int
 }
 
-func (t *metrics) get(name string, c *clock) *metric {
+func (m *metric) claim() int { return metricBytes + len(m.name) + newGroupBytes }
+
+func (t *metrics) get(name, rule string, c *clock) *metric {
 	m := t.byName[name]
 	if m == nil {
-		// In a flood of names each is small, so they claim together.
-		if held := t.bytes + len(t.byName)*newGroupBytes; !t.memory.HasRoomFor(held, metricBytes+len(name)) {
+		if held := t.claims[rule]; !t.memory.HasRoomFor(held, metricBytes+len(name)) {
 			t.unlisted.passthroughBytes[0] = max(t.unlisted.passthroughBytes[0], held)
 			return &t.unlisted
 		}
-		m = &metric{name: strings.Clone(name)}
+		m = &metric{name: strings.Clone(name), rule: rule}
 		t.byName[m.name] = m
-		t.bytes += metricBytes + len(name)
+		t.claims[rule] += m.claim()
 		t.memory.Force(metricBytes + len(name))
 	}
 	m.usedAt = c.ticks
@@ -205,7 +208,9 @@ func (t *metrics) expire(c *clock, newWindow bool) {
 		}
 		if m.bytes == 0 && c.ticks-m.usedAt > 2*window.TicksPerWindow {
 			delete(t.byName, name)
-			t.bytes -= metricBytes + len(name)
+			if t.claims[m.rule] -= m.claim(); t.claims[m.rule] == 0 {
+				delete(t.claims, m.rule)
+			}
 			t.memory.Give(metricBytes + len(name))
 		}
 	}

@@ -16,7 +16,8 @@ import (
 type newSources struct {
 	// ruleSince holds the tick from which each rule has been watched. Untouched series have the name "".
 	ruleSince map[string]uint32
-	targets   map[uint64]watch
+	// watches has the targets, and each metric of each.
+	watches map[uint64]watch
 	// known remembers the series that have been here and are no sources now, and the outputs
 	// of those that passed. The oldest filter comes first.
 	known []filter
@@ -24,8 +25,12 @@ type newSources struct {
 	forgot uint32
 }
 
-// watch is the ticks between which a target has been heard of.
-type watch struct{ since, last uint32 }
+// watch is the ticks between which a target, or one of its metrics, has been heard of.
+type watch struct {
+	since, last uint32
+	// firstScrape is the timestamp at which the metric came first, or the target under new labels. It is never if that was missed.
+	firstScrape int64
+}
 
 type filter struct {
 	*cardinality.Bloom
@@ -39,14 +44,17 @@ const (
 
 	firstFilter, largestFilter = 1 << 10, 1 << 19
 	maxFilters                 = 5
+	watchBytes                 = mapEntryBytes + 8
 	// A false positive costs one source its first value.
 	filterError = 1e-4
 )
 
 var targetLabels = []string{"instance", "job"}
 
+// addressOf is the same in all replicas, and targetOf is not.
+func addressOf(b *series.Batch, entry int) uint64 { return b.Terms(entry, targetLabels) }
 func targetOf(b *series.Batch, entry int) uint64 {
-	return b.Terms(entry, targetLabels) + b.Entries[entry].Replica
+	return addressOf(b, entry) + b.Entries[entry].Replica
 }
 
 // sourceKey stands for a source, and can be made from a row and from a [passthrough] alike.
@@ -59,7 +67,7 @@ func (k groupKey) sourceKey(member uint64) uint64 {
 }
 
 func (n *newSources) size() int {
-	size := len(n.targets) * mapEntryBytes
+	size := len(n.watches) * watchBytes
 	for _, f := range n.known {
 		size += f.Bytes()
 	}
@@ -79,25 +87,33 @@ func (n *newSources) setRules(names []string, rewritesChanged bool, tick uint32)
 	n.ruleSince = since
 }
 
-func (n *newSources) noteTarget(target uint64, tick uint32, account *memory.Account) {
-	w, known := n.targets[target]
-	if known && tick <= w.last || !known && !account.HasSpareRoom(mapEntryBytes) {
+// note takes the key of a watch, and the timestamp of the scrape that it was heard of in.
+func (n *newSources) note(key uint64, timestamp int64, tick uint32, account *memory.Account) {
+	w, known := n.watches[key]
+	if known && tick <= w.last || !known && !account.HasSpareRoom(watchBytes) {
 		return
 	}
 	if !known || tick-w.last > targetTicks {
-		w.since = tick
+		w.since, w.firstScrape = tick, timestamp
 	}
-	n.targets[target] = watch{w.since, tick}
+	w.last = tick
+	n.watches[key] = w
+}
+
+// isFirstScrape reports whether a sample came with all the counters that the target had by then, however old.
+func (n *newSources) isFirstScrape(key uint64, timestamp, interval int64) bool {
+	w, known := n.watches[key]
+	return known && timestamp < w.firstScrape+interval-interval/10
 }
 
 func (n *newSources) expire(tick uint32) {
-	maps.DeleteFunc(n.targets, func(_ uint64, w watch) bool { return tick-w.last > targetTicks })
+	maps.DeleteFunc(n.watches, func(_ uint64, w watch) bool { return tick-w.last > targetTicks })
 }
 
 // hasWatched reports whether an old source under that rule and target would have come by now.
 func (n *newSources) hasWatched(rule string, target uint64, tick uint32) bool {
 	ruleSince, ruleKnown := n.ruleSince[rule]
-	w, targetKnown := n.targets[target]
+	w, targetKnown := n.watches[target]
 	return ruleKnown && targetKnown && tick-max(ruleSince, w.since, n.forgot) >= window.TicksPerSlice
 }
 

@@ -56,9 +56,9 @@ type Extra struct {
 
 // Output is what the aggregator has emitted since it was last asked.
 type Output struct {
-	// Journal is a record for [Aggregator.Load], or nil. It must be written before the samples are sent,
-	// and is valid until the next Collect.
-	Journal []byte
+	// Journal has records for [Aggregator.Load]. They must be written before the samples are sent,
+	// and are valid until the next Collect.
+	Journal [][]byte
 	// Types are records for the table of types.
 	Types [][]byte
 	// Samples are in order for each series.
@@ -77,6 +77,13 @@ type Output struct {
 type outbox struct {
 	Output
 	journal outputWriter
+	alone   record.Writer
+}
+
+// noteAlone lets the source of a passthrough series be known after a crash.
+func (o *outbox) noteAlone(p *passthrough) {
+	p.flags |= lostLabels
+	writeAlone(&o.alone, p)
 }
 
 func (o *outbox) add(s *Series, timestamp int64, v float64, extra *Extra) {

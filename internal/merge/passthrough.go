@@ -28,16 +28,20 @@ type passthroughFlags uint8
 
 // Their values are stored.
 const (
-	hasPassed passthroughFlags = 1 << iota
-	hasEnded                   // the last sample was a stale marker
-	hasValue                   // value is that of the last other sample
-	isAhead                    // its clock is fast
-	seenShift = 4
+	hasPassed  passthroughFlags = 1 << iota
+	hasEnded                    // the last sample was a stale marker
+	hasValue                    // value is that of the last other sample
+	isAhead                     // its clock is fast
+	lostLabels                  // another source could have its output
+	seenShift  = 5
 )
 
 func (p *passthrough) id() uint64                     { return binary.LittleEndian.Uint64(p.key[:]) }
 func (p *passthrough) is(flags passthroughFlags) bool { return p.flags&flags != 0 }
 func (p *passthrough) fingerprint() uint32            { return binary.LittleEndian.Uint32(p.member[:]) }
+
+// isFromBeforeACrash reports whether nothing is known of it but its source. No other has ended without having passed.
+func (p *passthrough) isFromBeforeACrash() bool { return p.flags&(hasPassed|hasEnded) == hasEnded }
 
 func (p *passthrough) lastValue() float64 {
 	return math.Float64frombits(binary.LittleEndian.Uint64(p.value[:]))
@@ -54,7 +58,7 @@ func (p *passthrough) note(s series.Sample, keepValue bool, sender uint8, c *clo
 	if p.is(hasPassed) && p.sender == sender && s.Timestamp < p.lastTimestamp(s.Timestamp) && !p.is(isAhead) {
 		return
 	}
-	flags := hasPassed | p.flags&hasValue
+	flags := hasPassed | p.flags&(hasValue|lostLabels)
 	switch {
 	case isStale(s.Value):
 		flags |= hasEnded

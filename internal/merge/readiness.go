@@ -22,6 +22,8 @@ func (s *slot) isReady(g *group, c *clock) bool {
 		return false
 	case s.hasSilentSource && s.span > 2*g.width(c) && s.waited < min(sendDeadline, grace):
 		return false // a sender is back with its backlog, and its other shards are about to be
+	case s.hasNewSource && s.waited < min(sendDeadline, g.width(c)/2) && !g.columns.isGauge():
+		return false // the target's `up` may be in another shard
 	case s.start != noScrape && !s.lacksSource && !s.lacksLaggard:
 		return true
 	default:

@@ -57,6 +57,10 @@ func (r *router) route(b *Batch, s *Source, from *sender) (changed bool) {
 	}
 	p := r.passthroughs.get(key.passthroughKey())
 	isOwn := p != nil && p.fingerprint() == key.fingerprint(s.member)
+	if p != nil && p.isFromBeforeACrash() && (isOwn || s.isLive()) {
+		r.passthroughs.remove(p)
+		s.isSuccessor, p, isOwn = !isOwn, nil, false
+	}
 	if isOwn && !s.isSharedPart() && !b.Entries[s.Entry].Delta && !r.jumpsAhead(s, p) && !r.isMergedInAReplica(key) {
 		distinct, added := r.claimPart(b, s)
 		if distinct {
@@ -67,6 +71,8 @@ func (r *router) route(b *Batch, s *Source, from *sender) (changed bool) {
 	}
 	return r.routeNew(b, s, p, isOwn, from)
 }
+
+func (s *Source) isLive() bool { return s.hasSample && !isStale(s.last.Value) }
 
 // isSharedPart is true for a part that may not pass, even if the source's other parts have.
 func (s *Source) isSharedPart() bool { return s.Shared && s.isPart() }
@@ -108,7 +114,7 @@ func (r *router) findGroup(b *Batch, s *Source) *group {
 		return g
 	}
 	if o := r.index.outputs[s.output.Mixed()]; o != nil && o.groups != nil {
-		return r.index.adopt(o, key, s.member, r.metrics.get(b.familyOf(s), &r.clock), &r.clock)
+		return r.index.adopt(o, key, s.member, r.metrics.get(b.familyOf(s), s.Rule, &r.clock), &r.clock)
 	}
 	return nil
 }
@@ -119,13 +125,13 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 		return true
 	}
 	key, o := b.keyOf(s), r.index.outputs[s.output.Mixed()]
-	wasMerged, isLive := o != nil && o.merged, s.hasSample && !isStale(s.last.Value)
+	wasMerged, isLive := o != nil && o.merged, s.isLive()
 	if p != nil && !isOwn && !isLive {
 		s.Route = Drop // the end of a series that never flowed is no reason to merge one that does
 		return false
 	}
-	family, rule := r.metrics.get(b.familyOf(s), &r.clock), r.rules.number(s.Rule)
-	isSuccessor := p == nil && !wasMerged && r.followsAnother(key, s)
+	family, rule := r.metrics.get(b.familyOf(s), s.Rule, &r.clock), r.rules.number(s.Rule)
+	isSuccessor := p == nil && !wasMerged && (s.isSuccessor || r.followsAnother(key, s))
 	isAlone := !wasMerged && !isSuccessor && !b.Entries[s.Entry].Delta && (isOwn && !s.isSharedPart() || p == nil && !s.Shared)
 	holds := isAlone && isLive && (r.jumpsAhead(s, p) || s.removes && (s.WasMerged || r.mayHaveBeenMerged(b, s, rule))) && r.memory.HasSpareRoom(newGroupBytes)
 
@@ -148,6 +154,9 @@ func (r *router) routeNew(b *Batch, s *Source, p *passthrough, isOwn bool, from 
 		p.sender = from.number
 		if r.jumpsAhead(s, p) {
 			p.flags |= isAhead
+		}
+		if s.removes {
+			r.out.noteAlone(p)
 		}
 		return true
 	}

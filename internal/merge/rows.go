@@ -10,6 +10,8 @@ import (
 // row is one source, or all the parts of one source histogram.
 type row struct {
 	member uint64
+	// address is that of its target, while it may be new.
+	address uint64
 	// last is the scrape that was last added to the columns. Those from first to tail wait, in order.
 	last, first, tail scrapeID
 	heard             instant
@@ -80,7 +82,7 @@ type rows struct {
 
 const (
 	fewRows          = 16
-	rowBytes         = 40
+	rowBytes         = 48
 	indexBytesPerRow = 10
 	scrapeBytes      = 16
 	mapEntryBytes    = 32

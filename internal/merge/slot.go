@@ -24,6 +24,8 @@ type slot struct {
 	isEmpty, lacksSource, lacksLaggard bool
 	// hasSilentSource says that one is no longer waited for, though it has not ended.
 	hasSilentSource bool
+	// hasNewSource says that it has first values that may count.
+	hasNewSource bool
 	// isOvertaken says that the storage has a timestamp far in the future. It would
 	// refuse the sources' own samples too, so nothing counts until that time has come.
 	isOvertaken        bool
@@ -166,6 +168,7 @@ func (g *group) survey(r *row, s *slot, c *clock) (newestLate int64) {
 			break
 		}
 		s.isEmpty, s.waited = false, max(s.waited, c.since(scrape.arrived))
+		s.hasNewSource = s.hasNewSource || r.is(rowNew|rowMaybeNew) && !r.is(rowDelta)
 		if reached <= g.cursor {
 			newestLate = reached
 		} else if !s.isAhead(scrape, c) {

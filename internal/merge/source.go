@@ -29,7 +29,8 @@ type Class struct {
 	Edit   *series.Edit
 	EditID uint64
 	// Metric is the name that they are forwarded under, or "" if that is not known.
-	Metric string
+	Metric     string
+	MetricTerm uint64
 	// Rule gets the credit if merging saves a series.
 	Rule string
 	// Shared says that another series may have been flowing under the output's labels, unseen by the aggregator.
@@ -48,6 +49,8 @@ type Source struct {
 	// last is its newest sample, if it has one.
 	hasSample bool
 	last      series.Sample
+	// isSuccessor says that another source had its output before a crash.
+	isSuccessor bool
 	identity
 	group       *group
 	passthrough *passthrough

@@ -28,12 +28,15 @@ const (
 	recordPassthroughs
 	// recordKnown is one filter of [newSources].
 	recordKnown
+	// recordAlone has the key and the fingerprint of each passthrough series that has lost labels.
+	recordAlone
 )
 
 // recordBytes is the size at which a record that lists many things is ended.
 const recordBytes = 256 << 10
 
-// SaveOutputs emits the records that outlive a crash: which outputs are merged, up to when, and which series have been here.
+// SaveOutputs emits the records that outlive a crash: which outputs are merged, up to when,
+// which source has had the others to itself, and which series have been here.
 func (a *Aggregator) SaveOutputs(emit func(data []byte)) {
 	a.lock()
 	keys, known := slices.Collect(maps.Keys(a.index.outputs)), a.newSources.records()
@@ -62,6 +65,35 @@ func (a *Aggregator) SaveOutputs(emit func(data []byte)) {
 			w = outputWriter{}
 		}
 	})
+	a.saveAlone(emit)
+}
+
+// saveAlone begins at the end, since a compaction between its steps moves entries towards the start.
+func (a *Aggregator) saveAlone(emit func(data []byte)) {
+	var w record.Writer
+	next := math.MaxInt
+	a.inSteps(func() (work int) {
+		if next = min(next, a.passthroughs.length) - 1; next < 0 {
+			return 0
+		}
+		if p := a.passthroughs.at(next); p.is(lostLabels) {
+			writeAlone(&w, p)
+		}
+		return 1
+	}, func() {
+		if w.Len() > 0 {
+			emit(w.Data())
+			w.Reset()
+		}
+	})
+}
+
+func writeAlone(w *record.Writer, p *passthrough) {
+	if w.Len() == 0 {
+		w.Byte(recordAlone)
+	}
+	w.Word(p.id())
+	w.Number(uint64(p.fingerprint()))
 }
 
 // SaveTotals emits the records with which the next aggregator goes on exactly. They
@@ -202,6 +234,8 @@ func (a *Aggregator) Load(records [][]byte) (skipped error) {
 			l.readRows()
 		case recordPassthroughs:
 			l.readPassthroughs()
+		case recordAlone:
+			l.readAlone()
 		case recordKnown:
 			l.newSources.read(l.Reader)
 		default:
@@ -303,11 +337,22 @@ func (l *loader) readPassthroughs() {
 	}
 }
 
+func (l *loader) readAlone() {
+	for l.More() {
+		key, fingerprint := l.Word(), l.Number()
+		l.addPassthrough(key, uint32(fingerprint), 0, 0, lostLabels|hasEnded)
+	}
+}
+
+// addPassthrough replaces an entry of which only the source is known.
 func (l *loader) addPassthrough(key uint64, fingerprint, timestamp uint32, valueBits uint64, flags passthroughFlags) {
-	if key |= 1; l.Err() == nil && l.passthroughs.get(key) == nil {
-		p := l.passthroughs.add(key, fingerprint, &l.clock)
+	if p := l.passthroughs.get(key | 1); l.Err() == nil && (p == nil || p.isFromBeforeACrash()) {
+		if p == nil {
+			p = l.passthroughs.add(key|1, fingerprint, &l.clock)
+		}
+		binary.LittleEndian.PutUint32(p.member[:], fingerprint)
 		binary.LittleEndian.PutUint64(p.value[:], valueBits)
 		binary.LittleEndian.PutUint32(p.time[:], timestamp)
-		p.sender, p.flags = unknownSender, p.flags|flags&(1<<seenShift-1)
+		p.sender, p.flags = unknownSender, seenStamp(&l.clock)|flags&(1<<seenShift-1)
 	}
 }

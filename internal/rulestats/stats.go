@@ -200,6 +200,9 @@ func (e Effect) CountSeries(areForwarded bool, change int) {
 	}
 }
 
+// Changed returns how many series the rule changes.
+func (r *Rule) Changed() int { return r.changed }
+
 // CountSamples counts samples of series with this effect.
 func (e Effect) CountSamples(n uint64) {
 	switch e.Kind {

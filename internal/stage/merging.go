@@ -62,8 +62,8 @@ type routing struct {
 	classes []merge.Class
 	merger  *merger
 	// Working space. labels borrows from the request.
-	labels         series.Labels
-	watched, known []int
+	labels series.Labels
+	seen   []merge.Sighting
 }
 
 func (r *routing) clear() {
@@ -187,7 +187,7 @@ func (m *Merging) Route(ctx context.Context, w *Write) (failure remotewrite.Answ
 	for n, i := range w.Sources {
 		if class := w.Admitted.Classes[i]; class != last {
 			last, w.routing.classes = class, append(w.routing.classes, merge.Class{
-				Edit: class.Edit, EditID: class.EditID, Metric: class.Metric(), Rule: class.Rule, Shared: class.Shared,
+				Edit: class.Edit, EditID: class.EditID, Metric: class.Metric(), MetricTerm: class.MetricTerm(), Rule: class.Rule, Shared: class.Shared,
 			})
 		}
 		b.Sources[n].Entry, b.Sources[n].Class = i, &w.routing.classes[len(w.routing.classes)-1]
@@ -289,27 +289,44 @@ func (m *Merging) endFormerLabels(w *Write) {
 // EndSources applies another guard's record of the kind [state.EndedSources].
 func (m *Merging) EndSources(data []byte) error { return m.current.Load().ApplyEnds(data) }
 
+// NoteNewTargets applies a record of the kind [state.NewTargets].
+func (m *Merging) NoteNewTargets(data []byte) error { return m.current.Load().ApplyNewTargets(data) }
+
 // watch tells the aggregator, once a slice, of the targets that send and of the series that may become sources.
 func (m *Merging) watch(w *Write) {
 	b, r := &w.Admitted, &w.routing
-	if !m.mayMerge.Load() || m.standby.Load() || len(b.Misses) == 0 {
+	if !m.mayMerge.Load() || len(b.Misses) == 0 {
 		return
 	}
-	r.watched, r.known = r.watched[:0], r.known[:0]
+	var newUps []int
+	r.seen = r.seen[:0]
 	for i := range b.Misses {
 		miss := &b.Misses[i]
 		class := b.Classes[miss.Entry]
-		if miss.Counted || class == admission.Relayed {
+		if miss.Counted {
 			continue
 		}
-		if class.Foldable || class.Refused {
-			r.known = append(r.known, miss.Entry)
+		if name := class.Metric(); miss.IsNew() && (name == "up" || name == "" && w.Request.Metric(miss.Entry) == "up") {
+			newUps = append(newUps, miss.Entry)
 		}
-		if class.Action != admission.Drop {
-			r.watched = append(r.watched, miss.Entry)
+		s := merge.Sighting{Entry: miss.Entry, IsOld: class.Foldable || class.Refused, IsDropped: class.Action == admission.Drop}
+		if class.Action == admission.Merge {
+			s.Metric = class.MetricTerm()
+		}
+		if s.IsOld || !s.IsDropped {
+			r.seen = append(r.seen, s)
 		}
 	}
-	m.current.Load().Watch(new(w.Request.Batch()), r.watched, r.known)
+	if m.standby.Load() {
+		if len(newUps) > 0 {
+			m.opts.Journal(state.NewTargets, merge.RecordNewTargets(&b.Batch, newUps))
+		}
+		return
+	}
+	m.current.Load().Watch(&b.Batch, r.seen)
+	if len(newUps) > 0 {
+		_ = m.NoteNewTargets(merge.RecordNewTargets(&b.Batch, newUps)) // it is whole
+	}
 }
 
 func (m *Merging) collect(r *merger) {
@@ -324,8 +341,8 @@ func (m *Merging) collectLocked(r *merger) {
 	for _, data := range out.Types {
 		m.opts.Journal(state.Types, data)
 	}
-	if out.Journal != nil {
-		m.opts.Journal(state.Merge, out.Journal)
+	for _, data := range out.Journal {
+		m.opts.Journal(state.Merge, data)
 	}
 	if out.Incomplete > 0 {
 		m.warn("Left out the first scrape or a late rise of some merged series, at a stop or a change of credentials", "series", out.Incomplete)

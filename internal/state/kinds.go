@@ -20,6 +20,7 @@ const (
 	UnsentSamples
 	EndedSources
 	LeftOut // the teams' dropped and refused series
+	NewTargets
 )
 
 // Trait says how long a kind of record holds, or where it goes in a cluster.
@@ -53,6 +54,7 @@ var traits = [256]Trait{
 	ClockLead:     OutlivesCrash | EachPublishes,
 	UnsentSamples: HandedOver | OfAggregator,
 	EndedSources:  Replicated,
+	NewTargets:    Replicated,
 	Sketches:      EachPublishes,
 	LeftOut:       EachPublishes,
 	RuleTotals:    0,

@@ -3,6 +3,7 @@ package timelines
 import (
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/prometheus/common/model"
 )
@@ -38,16 +39,44 @@ func TestAnOldCounterThatOnlyLooksNewIsNoRise(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			for _, size := range []struct {
 				counters     int
-				value, slack float64
-			}{{2, 1e6, 20}, {100, 300, 1500}} {
+				value, slope float64
+			}{{2, 1e6, 1}, {100, 300, 1}, {100, 1, 0}} {
 				c := newCompared(t, keepJob)
 				c.scrapes(0, 70, func(i float64) []point {
-					return slices.Concat(c.pod(1, "stable", 1, 1e6+i), each(c.rig, size.counters, i, size.value+i))
+					return slices.Concat(c.pod(1, "stable", 1, 1e6+i), each(c.rig, size.counters, i, size.value+size.slope*i))
 				})
-				c.wantSameIncrease("hits_total", size.slack)
+				c.wait(time.Minute)
+				c.wantSameIncrease("hits_total", 0)
 			}
 		})
 	}
+}
+
+func TestOldCountersAmongNewOnesAreNoRiseThoughTheirUpComesLater(t *testing.T) {
+	r := newRig(t, "rewrites: [{name: a, match: hits_total, keep_labels: [role]}]")
+	for i := range 70 {
+		points := slices.Concat(r.pod(1, "stable", 1, 0), r.pod(2, map[bool]string{true: "canary", false: "stable"}[i < 50], 500, 1))
+		if i >= 30 && i < 60 {
+			points = slices.Insert(points, 0, r.at(1, `hits_total{job="j",instance="1",role="stable",user="new%d"}`, i), r.at(stale, `hits_total{job="j",instance="1",role="stable",user="new%d"}`, i-1))
+		}
+		if i >= 55 {
+			points = slices.Concat(r.pod(3, "stable", 500, 1), points) // it has run for long, and is scraped from now on
+		}
+		last := len(points) - 1
+		r.write(points[:last]...)
+		r.wait(5 * time.Second)
+		r.write(points[last:]...)
+		r.wait(interval - 5*time.Second)
+	}
+	r.wantIncrease(`hits_total{role="stable"}`, 30, 30)
+}
+
+func TestWithoutUpOldCountersAddLittle(t *testing.T) {
+	c := newCompared(t, keepJob)
+	c.scrapes(0, 70, func(i float64) []point {
+		return slices.Concat(c.pod(1, "stable", 1, 1e6+i), c.pod(2, map[bool]string{true: "canary", false: "stable"}[i < 40], 100, 300+i)[:100])
+	})
+	c.wantSameIncrease("hits_total", 1000)
 }
 
 func TestLargeFirstValuesCountOnceTheyKeepComing(t *testing.T) {

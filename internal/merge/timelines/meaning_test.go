@@ -67,6 +67,27 @@ func TestARestartShowsACounterWhateverItsNameOrItsNewValue(t *testing.T) {
 	}
 }
 
+func TestACounterOfEventsDoesNotDipAtAFailedScrape(t *testing.T) {
+	for name, slope := range map[string]float64{"node_netstat_Tcp_ActiveOpens": 10, "node_netstat_Tcp_InErrs": 0, "errors_count": 0} {
+		c := newCompared(t, dropUser)
+		c.scrapes(0, 40, func(i float64) []point {
+			return c.users(name, 1e6+slope*i, map[bool]float64{true: stale, false: 1e6 + slope*i}[i == 20])
+		})
+		c.wantSameIncrease(name, 0)
+	}
+}
+
+func TestAGaugeThatCreepsUpIsAddedUp(t *testing.T) {
+	r := newRig(t, dropUser)
+	r.scrapes(0, 20, func(i float64) []point { return r.users("redis_db_keys", 10_000+i, 10_000+i) })
+	r.wantBetween("redis_db_keys", 0, 20_000, 20_040)
+
+	// This name says nothing, so it takes one fall.
+	r.scrapes(0, 80, func(i float64) []point { return r.users("accounts", 10_000+i, 10_000+i) })
+	r.scrapes(80, 90, func(i float64) []point { return r.users("accounts", 10_000+i, 9_990+i) })
+	r.wantBetween("accounts", 101*interval, 20_150, 20_170)
+}
+
 func TestAFewOddValuesAmongTimestampsAreNotAddedUp(t *testing.T) {
 	r, now := newRig(t, dropUser), float64(epoch.Unix())
 	r.scrapes(0, 3, func(float64) []point { return r.users("backup_finished", now-60, now-3600, now-1e8, -1) })

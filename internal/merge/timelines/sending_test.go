@@ -258,6 +258,23 @@ func TestASmallMetricMergesBesideOneWhoseOutputsFillTheMemory(t *testing.T) {
 	r.wantIncrease("hits_total", 50*6, 50*6)
 }
 
+func TestAFloodOfNamesLeavesRoomForANewMetricUnderAnotherRule(t *testing.T) {
+	r := newRigWithin(t, `rewrites: [{name: a, match: '{job="flood"}', drop_labels: [user]}, {name: b, match: hits_total, drop_labels: [user]}]`, 16<<20)
+	r.scrapes(0, 24, func(i float64) (points []point) {
+		for n := range 4000 {
+			points = append(points, r.at(1, `flood_%v_%d_total{job="flood",user="%d"}`, i, n/2, n%2))
+		}
+		if i < 20 {
+			return points
+		}
+		return append(points, r.outputs(50, i)...)
+	})
+	r.wantIncrease("hits_total", 50*6, 50*6)
+	if stored := r.stored.Select(t, "flood_19_1999_total"); len(stored) > 0 {
+		t.Error("the flood has not filled the memory")
+	}
+}
+
 func TestValuesThatALaterRuleRemovesAreNotSaved(t *testing.T) {
 	r := newRig(t, "rewrites: [{name: a, drop_labels: [pod]}]")
 	scrape := func(i float64) []point {

@@ -56,6 +56,22 @@ func TestASourceThatFollowsAnotherAfterAWindowIsNoJump(t *testing.T) {
 	}
 }
 
+func TestASourceThatFollowsAnotherDuringACrashIsNoJump(t *testing.T) {
+	for _, before := range []float64{4, 50} {
+		c := newCompared(t, "rewrites: [{name: a, drop_labels: [instance]}]")
+		scrape := func(instance string, from float64) func(float64) []point {
+			return func(i float64) []point {
+				return []point{c.at(from+i, `hits_total{instance=%q}`, instance), c.at(7, `healthy_total{instance="a"}`)}
+			}
+		}
+		c.scrapes(0, before, scrape("a", 0))
+		c.crash()
+		c.scrapes(0, 30, scrape("b", 1e6))
+		c.wantSameIncrease("hits_total", 0)
+		c.wantValues("healthy_total", slices.Repeat([]float64{7}, int(before)+30)...)
+	}
+}
+
 func TestSourcesThatHaveEndedHoldBackNoSamplesThatComeEarly(t *testing.T) {
 	c := newCompared(t, dropUser)
 	for i := range 30 {
