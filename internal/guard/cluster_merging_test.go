@@ -28,3 +28,24 @@ func TestFirstValuesStillCountWhenTheOwnerChanges(t *testing.T) {
 		t.Errorf("16 events in the first quarter window of a new owner add %v", rise)
 	}
 }
+
+func TestOldCountersUnderNewLabelsAreNoRiseWhicheverGuardGetsTheirUp(t *testing.T) {
+	r := newClusterRig(t, "rewrites: [{name: a, match: downloads_total, keep_labels: [job]}]")
+	for i := range 60 {
+		// The labels change three times, and the guards take the requests in turn.
+		target := fmt.Sprintf(`job="j",instance="a",role="%d"`, max(i-25, 0)/10)
+		var points []point
+		for user := range 20 {
+			points = append(points, point{fmt.Sprintf(`downloads_total{%s,user="%d"}`, target, user), 1})
+		}
+		for _, request := range [][]point{points, {{"up{" + target + "}", 1}}} {
+			if answer := r.write(request...); !answer.OK() {
+				r.Fatalf("write got %d: %s", answer.Status, answer.Body)
+			}
+		}
+		r.wait(15 * time.Second)
+	}
+	if rise := increaseOf(r.storedValues(`downloads_total{job="j"}`)); rise != 0 {
+		t.Errorf("counters that stand still rose by %v", rise)
+	}
+}

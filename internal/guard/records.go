@@ -42,8 +42,8 @@ var codecs = []codec{{
 	kind: state.EndedSources, // they matter only for a moment
 	load: func(t *tenant, data []byte) error { return t.merging.EndSources(data) },
 }, {
-	kind: state.NewTargets, // likewise
-	load: func(t *tenant, data []byte) error { return t.merging.NoteNewTargets(data) },
+	kind: state.FirstScrapes, // likewise
+	load: func(t *tenant, data []byte) error { return t.merging.NoteFirstScrapes(data) },
 }, {
 	kind:  state.Findings,
 	save:  single(func(t *tenant) ([]byte, error) { return t.detection.detector.MarshalBinary() }),

@@ -90,7 +90,7 @@ func New(opts Options) *Aggregator {
 		metrics:      metrics{memory: account, byName: map[string]*metric{}, claims: map[string]int{}},
 		rules:        ruleTable{list: []ruleEntry{{}}, numbers: map[string]ruleNumber{"": 0}},
 		seenJobs:     map[uint32]bool{},
-		newSources:   newSources{watches: map[uint64]watch{}},
+		newSources:   newSources{targets: map[uint64]watch{}},
 	}
 	t.clock.set(opts.Clock.Now(), opts.Now())
 	t.startedAt, t.deltas = t.clock.wall, deltas{since: t.clock.wall, currentSince: t.clock.wall}

@@ -83,7 +83,7 @@ func (k *closer) closeSlot(g *group, s *slot) {
 func (k *closer) doubtNewSources(g *group) {
 	for i := range g.rows.list {
 		r := &g.rows.list[i]
-		if r.is(rowNew|rowMaybeNew) && r.first != 0 && k.newSources.isFirstScrape(r.address, g.rows.at(r.first).timestamp, g.width(&k.clock)) {
+		if r.is(rowNew|rowMaybeNew) && r.first != 0 && k.newSources.isFirstScrape(r.address, g.rows.at(r.first).timestamp, g.width(&k.clock), &k.clock) {
 			r.flags &^= rowNew | rowMaybeNew
 		}
 	}

@@ -160,7 +160,7 @@ func (f *filler) newness(b *Batch, s *Source, target uint64) (flags rowFlags) {
 		return 0
 	case n.isKnown(uint64(b.Entries[s.Entry].ID)), n.isKnown(g.key.sourceKey(s.member)):
 		return 0
-	case n.isFirstScrape(target+s.MetricTerm, b.firstTimestamp(s), g.width(c)):
+	case n.isFirstScrape(target, b.firstTimestamp(s), g.width(c), c):
 		return 0
 	}
 	// Renewed credentials bring old sources.

@@ -16,8 +16,7 @@ import (
 type newSources struct {
 	// ruleSince holds the tick from which each rule has been watched. Untouched series have the name "".
 	ruleSince map[string]uint32
-	// watches has the targets, and each metric of each.
-	watches map[uint64]watch
+	targets   map[uint64]watch
 	// known remembers the series that have been here and are no sources now, and the outputs
 	// of those that passed. The oldest filter comes first.
 	known []filter
@@ -25,11 +24,13 @@ type newSources struct {
 	forgot uint32
 }
 
-// watch is the ticks between which a target, or one of its metrics, has been heard of.
+// watch is the ticks between which a target has been heard of.
 type watch struct {
 	since, last uint32
-	// firstScrape is the timestamp at which the metric came first, or the target under new labels. It is never if that was missed.
+	// firstScrape is the timestamp at which it came first, or under new labels. It is never if that was missed.
 	firstScrape int64
+	// hasFailed says that this scrape failed, so that the next to bring a source takes its place. That is noted again in each slice.
+	hasFailed bool
 }
 
 type filter struct {
@@ -44,7 +45,7 @@ const (
 
 	firstFilter, largestFilter = 1 << 10, 1 << 19
 	maxFilters                 = 5
-	watchBytes                 = mapEntryBytes + 8
+	watchBytes                 = mapEntryBytes + 16
 	// A false positive costs one source its first value.
 	filterError = 1e-4
 )
@@ -67,7 +68,7 @@ func (k groupKey) sourceKey(member uint64) uint64 {
 }
 
 func (n *newSources) size() int {
-	size := len(n.watches) * watchBytes
+	size := len(n.targets) * watchBytes
 	for _, f := range n.known {
 		size += f.Bytes()
 	}
@@ -87,9 +88,8 @@ func (n *newSources) setRules(names []string, rewritesChanged bool, tick uint32)
 	n.ruleSince = since
 }
 
-// note takes the key of a watch, and the timestamp of the scrape that it was heard of in.
-func (n *newSources) note(key uint64, timestamp int64, tick uint32, account *memory.Account) {
-	w, known := n.watches[key]
+func (n *newSources) noteTarget(key uint64, timestamp int64, tick uint32, account *memory.Account) {
+	w, known := n.targets[key]
 	if known && tick <= w.last || !known && !account.HasSpareRoom(watchBytes) {
 		return
 	}
@@ -97,23 +97,28 @@ func (n *newSources) note(key uint64, timestamp int64, tick uint32, account *mem
 		w.since, w.firstScrape = tick, timestamp
 	}
 	w.last = tick
-	n.watches[key] = w
+	n.targets[key] = w
 }
 
 // isFirstScrape reports whether a sample came with all the counters that the target had by then, however old.
-func (n *newSources) isFirstScrape(key uint64, timestamp, interval int64) bool {
-	w, known := n.watches[key]
-	return known && timestamp < w.firstScrape+interval-interval/10
+// Exporters that stamp their own samples are up to a minute behind.
+func (n *newSources) isFirstScrape(target uint64, timestamp, interval int64, c *clock) bool {
+	w, known := n.targets[target]
+	if w.hasFailed && timestamp > w.firstScrape && timestamp < w.firstScrape+2*c.slice {
+		w.firstScrape, w.hasFailed = timestamp, false
+		n.targets[target] = w
+	}
+	return known && timestamp > w.firstScrape-aheadTolerance && timestamp < w.firstScrape+interval-interval/10
 }
 
 func (n *newSources) expire(tick uint32) {
-	maps.DeleteFunc(n.watches, func(_ uint64, w watch) bool { return tick-w.last > targetTicks })
+	maps.DeleteFunc(n.targets, func(_ uint64, w watch) bool { return tick-w.last > targetTicks })
 }
 
 // hasWatched reports whether an old source under that rule and target would have come by now.
 func (n *newSources) hasWatched(rule string, target uint64, tick uint32) bool {
 	ruleSince, ruleKnown := n.ruleSince[rule]
-	w, targetKnown := n.watches[target]
+	w, targetKnown := n.targets[target]
 	return ruleKnown && targetKnown && tick-max(ruleSince, w.since, n.forgot) >= window.TicksPerSlice
 }
 

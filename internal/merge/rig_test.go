@@ -253,8 +253,12 @@ func (r *rig) wait(d time.Duration) {
 
 // watch tells the aggregator of a series that is no source.
 func (r *rig) watch(selector string, isKnown bool) {
-	request := requestOf(r.t, []entry{r.at(1, "%s", selector)})
-	r.Watch(new(request.Batch()), []merge.Sighting{{IsOld: isKnown, IsDropped: isKnown}})
+	request, entries := requestOf(r.t, []entry{r.at(1, "%s", selector)}), []int{0}
+	if isKnown {
+		r.Watch(new(request.Batch()), nil, entries)
+	} else {
+		r.Watch(new(request.Batch()), entries, nil)
+	}
 }
 
 func labelsOf(selector string) series.Labels {
@@ -340,15 +344,15 @@ func (r *rig) forward(w *write) bool {
 		return false
 	}
 	defer w.request.Release()
-	var all []merge.Sighting
+	var all []int
 	for _, source := range w.Sources {
-		if all = append(all, merge.Sighting{Entry: source.Entry}); source.Route != merge.Pass {
+		if all = append(all, source.Entry); source.Route != merge.Pass {
 			w.request.Drop(source.Entry)
 		} else if source.Edit != nil {
 			w.request.Edit(source.Entry, source.Edit)
 		}
 	}
-	r.Watch(&w.Batch.Batch, all)
+	r.Watch(&w.Batch.Batch, all, nil)
 	if !w.request.IsEmpty() {
 		if answer := r.storage.Send(context.Background(), w.request, w.from); answer.Retryable() || answer.Unauthorized() {
 			r.Abort(&w.Batch)

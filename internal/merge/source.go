@@ -29,8 +29,7 @@ type Class struct {
 	Edit   *series.Edit
 	EditID uint64
 	// Metric is the name that they are forwarded under, or "" if that is not known.
-	Metric     string
-	MetricTerm uint64
+	Metric string
 	// Rule gets the credit if merging saves a series.
 	Rule string
 	// Shared says that another series may have been flowing under the output's labels, unseen by the aggregator.

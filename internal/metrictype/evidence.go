@@ -29,7 +29,7 @@ type Evidence struct {
 	// A restart is from a thousand times that, to where a few would have led.
 	falls, resets, steepResets, restarts int
 	largestRise, largest                 float64
-	// hasDipped is true after a fall to where no counter that had started again could be so soon.
+	// hasDipped is true after a slight fall from far above all rises, which is no restart.
 	hasDipped bool
 	// churn is true once a source has come or gone. Until then, or a reset, the
 	// sum of the values is right for a counter and a gauge alike.
@@ -60,7 +60,7 @@ func (e *Evidence) AddStep(timestamp int64, before, v float64) {
 		return
 	case v < 0 || v > before/2 || v > before/10 && v > 2*e.largestRise && !e.hasLongRisen():
 		e.falls++ // a counter that had started again could not have come this far
-		e.hasDipped = e.hasDipped || e.rises >= e.fewSteps() && v > before/2 && v > 50*e.largestRise
+		e.hasDipped = e.hasDipped || v > 1000*e.largestRise && before-v <= 20*e.largestRise
 	case before > 20*e.largestRise:
 		e.resets, e.steepResets = e.resets+1, e.steepResets+1
 		if before > 1000*e.largestRise && v <= 20*e.largestRise {

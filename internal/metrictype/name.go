@@ -20,10 +20,16 @@ var (
 		avg average mean median percentile p50 p75 p90 p95 p98 p99 p999 stddev`)
 	// These rule out a counter, however long the values only rise.
 	levelWords = strings.Fields(`used usage free available capacity size length depth queue
-		current active inflight pending open memory heap thread threads keys items entries objects documents series`)
+		current active inflight pending open memory heap thread threads`)
+	// So do these at its end, unless the name says what was done to them, as in evicted_keys.
+	stockWords = strings.Fields("keys items entries objects documents series")
 	// A name that ends in one of these counts events, even while none happens.
 	eventWords = strings.Fields(`errors errs failures failcnt faults drops timeouts overflows retries attempts successes
 		opens evictions exceptions rejections segs rsts datagrams octets`)
+	// These make it a gauge of the events of late.
+	recentWords = strings.Fields("pending current inflight last consecutive recent")
+	// What follows one of these is a threshold, as in under_min_isr_partitions.
+	thresholdWords = strings.Fields("at under over below above")
 	// A count that has one of these is itself a limit, or an extreme.
 	extremeWords = strings.Fields("min minimum lowest max maximum peak highest")
 	// Without one of these, a number of bytes is a size.
@@ -35,6 +41,11 @@ type hints struct{ minimum, maximum, extreme, level, flow, bytes, events bool }
 
 func hintsOf(name string) hints {
 	words := wordsOf(name)
+	for i := 1; i < len(words); i++ {
+		if slices.Contains(thresholdWords, words[i-1]) && slices.Contains(extremeWords, words[i]) {
+			words[i] = ""
+		}
+	}
 	has := func(wanted ...string) bool {
 		return slices.ContainsFunc(words, func(word string) bool {
 			// As in temp3 and 99thpercentile.
@@ -49,11 +60,13 @@ func hintsOf(name string) hints {
 		minimum: has(minimumWords...), maximum: has(maximumWords...), extreme: has(extremeWords...),
 		level: has(levelWords...), flow: has(flowWords...), bytes: has("bytes"),
 	}
+	isRecent := has(recentWords...)
+	isDone := h.flow || has("total") || slices.ContainsFunc(words, func(word string) bool { return strings.HasSuffix(word, "ed") })
 	if n := len(words) - 1; n > 0 && words[n] == "count" {
 		words = words[:n]
 	}
-	words = words[max(len(words)-1, 0):]
-	h.events = has(eventWords...)
+	words = words[max(len(words)-1, 0):] // only the last counts from here on
+	h.events, h.level = has(eventWords...) && !isRecent, h.level || has(stockWords...) && !isDone && !strings.HasSuffix(name, "_count")
 	return h
 }
 

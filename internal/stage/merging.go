@@ -13,6 +13,7 @@ import (
 	"github.com/cardguard/cardguard/internal/metrictype"
 	"github.com/cardguard/cardguard/internal/sendqueue"
 	"github.com/cardguard/cardguard/internal/state"
+	"github.com/cardguard/cardguard/internal/util/record"
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/remotewrite"
 	"github.com/cardguard/cardguard/series"
@@ -62,8 +63,8 @@ type routing struct {
 	classes []merge.Class
 	merger  *merger
 	// Working space. labels borrows from the request.
-	labels series.Labels
-	seen   []merge.Sighting
+	labels         series.Labels
+	watched, known []int
 }
 
 func (r *routing) clear() {
@@ -187,7 +188,7 @@ func (m *Merging) Route(ctx context.Context, w *Write) (failure remotewrite.Answ
 	for n, i := range w.Sources {
 		if class := w.Admitted.Classes[i]; class != last {
 			last, w.routing.classes = class, append(w.routing.classes, merge.Class{
-				Edit: class.Edit, EditID: class.EditID, Metric: class.Metric(), MetricTerm: class.MetricTerm(), Rule: class.Rule, Shared: class.Shared,
+				Edit: class.Edit, EditID: class.EditID, Metric: class.Metric(), Rule: class.Rule, Shared: class.Shared,
 			})
 		}
 		b.Sources[n].Entry, b.Sources[n].Class = i, &w.routing.classes[len(w.routing.classes)-1]
@@ -289,8 +290,10 @@ func (m *Merging) endFormerLabels(w *Write) {
 // EndSources applies another guard's record of the kind [state.EndedSources].
 func (m *Merging) EndSources(data []byte) error { return m.current.Load().ApplyEnds(data) }
 
-// NoteNewTargets applies a record of the kind [state.NewTargets].
-func (m *Merging) NoteNewTargets(data []byte) error { return m.current.Load().ApplyNewTargets(data) }
+// NoteFirstScrapes applies a record of the kind [state.FirstScrapes].
+func (m *Merging) NoteFirstScrapes(data []byte) error {
+	return m.current.Load().ApplyFirstScrapes(data)
+}
 
 // watch tells the aggregator, once a slice, of the targets that send and of the series that may become sources.
 func (m *Merging) watch(w *Write) {
@@ -298,34 +301,30 @@ func (m *Merging) watch(w *Write) {
 	if !m.mayMerge.Load() || len(b.Misses) == 0 {
 		return
 	}
-	var newUps []int
-	r.seen = r.seen[:0]
+	var firstScrapes record.Writer
+	r.watched, r.known = r.watched[:0], r.known[:0]
 	for i := range b.Misses {
 		miss := &b.Misses[i]
 		class := b.Classes[miss.Entry]
 		if miss.Counted {
 			continue
 		}
-		if name := class.Metric(); miss.IsNew() && (name == "up" || name == "" && w.Request.Metric(miss.Entry) == "up") {
-			newUps = append(newUps, miss.Entry)
+		if name := class.Metric(); name == "up" || name == "" && w.Request.Metric(miss.Entry) == "up" {
+			merge.RecordFirstScrape(&firstScrapes, &b.Batch, miss.Entry, miss.IsNew())
 		}
-		s := merge.Sighting{Entry: miss.Entry, IsOld: class.Foldable || class.Refused, IsDropped: class.Action == admission.Drop}
-		if class.Action == admission.Merge {
-			s.Metric = class.MetricTerm()
+		if class.Foldable || class.Refused {
+			r.known = append(r.known, miss.Entry)
 		}
-		if s.IsOld || !s.IsDropped {
-			r.seen = append(r.seen, s)
+		if class.Action != admission.Drop {
+			r.watched = append(r.watched, miss.Entry)
 		}
 	}
-	if m.standby.Load() {
-		if len(newUps) > 0 {
-			m.opts.Journal(state.NewTargets, merge.RecordNewTargets(&b.Batch, newUps))
-		}
-		return
-	}
-	m.current.Load().Watch(&b.Batch, r.seen)
-	if len(newUps) > 0 {
-		_ = m.NoteNewTargets(merge.RecordNewTargets(&b.Batch, newUps)) // it is whole
+	switch data := firstScrapes.Data(); {
+	case !m.standby.Load():
+		m.current.Load().Watch(&b.Batch, r.watched, r.known)
+		_ = m.NoteFirstScrapes(data) // it is whole
+	case len(data) > 0:
+		m.opts.Journal(state.FirstScrapes, data)
 	}
 }
 

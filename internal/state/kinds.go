@@ -20,7 +20,7 @@ const (
 	UnsentSamples
 	EndedSources
 	LeftOut // the teams' dropped and refused series
-	NewTargets
+	FirstScrapes
 )
 
 // Trait says how long a kind of record holds, or where it goes in a cluster.
@@ -54,7 +54,7 @@ var traits = [256]Trait{
 	ClockLead:     OutlivesCrash | EachPublishes,
 	UnsentSamples: HandedOver | OfAggregator,
 	EndedSources:  Replicated,
-	NewTargets:    Replicated,
+	FirstScrapes:  Replicated,
 	Sketches:      EachPublishes,
 	LeftOut:       EachPublishes,
 	RuleTotals:    0,

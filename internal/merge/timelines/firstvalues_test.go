@@ -29,11 +29,17 @@ func TestAnOldCounterThatOnlyLooksNewIsNoRise(t *testing.T) {
 			}
 			return points
 		},
-		"a target begins to send the metric": func(r *rig, counters int, i, value float64) []point {
+		"a target can't be scraped at first": func(r *rig, counters int, i, value float64) []point {
 			if i < 40 {
-				counters = 0
+				return []point{r.at(0, `up{job="j",instance="2",role="stable"}`)}
 			}
 			return r.pod(2, "stable", counters, value)
+		},
+		"the first scrapes under new labels fail": func(r *rig, counters int, i, value float64) []point {
+			if i >= 40 && i < 43 {
+				return []point{r.at(0, `up{job="j",instance="2",role="stable"}`)}
+			}
+			return r.pod(2, map[bool]string{true: "canary", false: "stable"}[i < 40], counters, value)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -71,12 +77,43 @@ func TestOldCountersAmongNewOnesAreNoRiseThoughTheirUpComesLater(t *testing.T) {
 	r.wantIncrease(`hits_total{role="stable"}`, 30, 30)
 }
 
-func TestWithoutUpOldCountersAddLittle(t *testing.T) {
-	c := newCompared(t, keepJob)
-	c.scrapes(0, 70, func(i float64) []point {
-		return slices.Concat(c.pod(1, "stable", 1, 1e6+i), c.pod(2, map[bool]string{true: "canary", false: "stable"}[i < 40], 100, 300+i)[:100])
+func TestOldCountersThatNoUpGivesAwayAddLittle(t *testing.T) {
+	for name, each := range map[string]func(r *rig, counters int, i, value float64) []point{
+		"the label of a target without up changes": func(r *rig, counters int, i, value float64) []point {
+			return r.pod(2, map[bool]string{true: "canary", false: "stable"}[i < 40], counters, value)[:counters]
+		},
+		"a target begins to send the metric": func(r *rig, counters int, i, value float64) []point {
+			if i < 40 {
+				counters = 0
+			}
+			return r.pod(2, "stable", counters, value)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for _, size := range []struct {
+				counters     int
+				value, slack float64
+			}{{2, 1e6, 20}, {100, 300, 1000}} {
+				c := newCompared(t, keepJob)
+				c.scrapes(0, 70, func(i float64) []point {
+					return slices.Concat(c.pod(1, "stable", 1, 1e6+i), each(c.rig, size.counters, i, size.value+i))
+				})
+				c.wantSameIncrease("hits_total", size.slack)
+			}
+		})
+	}
+}
+
+func TestTheFirstEventsOfWatchedTargetsCount(t *testing.T) {
+	r := newRig(t, keepJob)
+	r.scrapes(0, 70, func(i float64) []point {
+		points := r.pod(0, "stable", 2, 0)
+		for n := 1; n <= 20; n++ {
+			points = append(points, r.pod(n, "stable", map[bool]int{true: 3}[i > float64(30+n)], 1)...)
+		}
+		return points
 	})
-	c.wantSameIncrease("hits_total", 1000)
+	r.wantIncrease("hits_total", 60, 60)
 }
 
 func TestLargeFirstValuesCountOnceTheyKeepComing(t *testing.T) {

@@ -77,6 +77,14 @@ func TestACounterOfEventsDoesNotDipAtAFailedScrape(t *testing.T) {
 	}
 }
 
+func TestACounterThatRestartsFromWhatItsStartCountsStaysOne(t *testing.T) {
+	c := newCompared(t, dropUser)
+	c.scrapes(0, 100, func(i float64) []point {
+		return c.users("request_seconds_sum", 5e7+100*i, 20_000+100*float64(int(i)%70))
+	})
+	c.wantSameIncrease("request_seconds_sum", 0)
+}
+
 func TestAGaugeThatCreepsUpIsAddedUp(t *testing.T) {
 	r := newRig(t, dropUser)
 	r.scrapes(0, 20, func(i float64) []point { return r.users("redis_db_keys", 10_000+i, 10_000+i) })
