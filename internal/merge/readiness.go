@@ -50,7 +50,8 @@ func (s *slot) hasSeenEnough(g *group, c *clock) bool {
 		return true // deltas add up in any order
 	}
 	intervals, waited := int64(2), s.waited
-	if !g.is(groupHeld) && g.columns.mayBeEither() {
+	// A counter that the storage has already was watched before.
+	if !g.is(groupHeld) && g.columns.mayBeEither() && (g.floor == never || g.columns.isGauge()) {
 		intervals, waited = guessScrapes, c.since(g.heard)
 	}
 	if waited >= g.grace(c) {

@@ -34,7 +34,7 @@ const (
 	simulated    = 48 * time.Minute
 )
 
-// target is a source of a counter, a counter whose name doesn't say so, a gauge and a histogram.
+// target is a source of a counter, two counters whose names say little or nothing, a gauge and a histogram.
 type target struct {
 	user         string
 	offset, skew time.Duration
@@ -236,7 +236,7 @@ func (s *simulation) run() {
 			happen()
 		}
 		if s.hasMetadata && elapsed%time.Minute == 0 && elapsed < sourcesUntil {
-			s.declare(s.senders[1].from, map[string]model.MetricType{"hits": "counter", "faults": "counter", "thread_count": "gauge", "work": "histogram"})
+			s.declare(s.senders[1].from, map[string]model.MetricType{"hits": "counter", "faults": "counter", "pgpgin": "counter", "thread_count": "gauge", "work": "histogram"})
 		}
 		for _, target := range s.targets {
 			if elapsed%interval == target.offset && elapsed < sourcesUntil {
@@ -265,6 +265,7 @@ func (s *simulation) scrape(t *target) {
 	}
 	add(t.count, "hits_total")
 	add(t.count, "faults")
+	add(t.count, "pgpgin")
 	add(t.level+float64(s.random.IntN(10)), "thread_count")
 	add(1, "unwelcome")
 	for i, share := range []float64{1, 4, 8, 10} {
@@ -302,10 +303,10 @@ func (s *simulation) judgeCounters() {
 	for _, target := range s.targets {
 		perScrape += target.perScrape
 	}
-	for metric, scale := range map[string]float64{"hits_total": 1, "faults": 1, "work_count": 10, `work_bucket{le="+Inf"}`: 10} {
+	for metric, scale := range map[string]float64{"hits_total": 1, "faults": 1, "pgpgin": 1, "work_count": 10, `work_bucket{le="+Inf"}`: 10} {
 		got, want := increaseOf(s, &s.stored, metric), increaseOf(s, &s.direct, metric)
 		lostScrapes := s.lostScrapes
-		if metric == "faults" && !s.hasMetadata {
+		if metric == "pgpgin" && !s.hasMetadata {
 			lostScrapes += 2 // it passes for a gauge until a source comes or goes
 		}
 		if got > want*(1+1e-9) || got < want*(1-1e-9)-lostScrapes*perScrape*scale {
