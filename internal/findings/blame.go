@@ -43,6 +43,26 @@ type suspect struct {
 // keepsGaining is false for a label that has only filled up.
 func (s *suspect) keepsGaining() bool { return s.lately*6 >= s.gained }
 
+// isFillingUp is true for a few values that come ever more slowly and look like no ids, as the routes of a new service do.
+func (s *suspect) isFillingUp() bool {
+	const few, fewNumbers = 500, 16
+	if s.gained > few || s.lately*5 >= s.gained*2 {
+		return false
+	}
+	var texts []string
+	for code, text := range s.Texts {
+		if s.isNew[code] && text != "" {
+			texts = append(texts, text)
+		}
+	}
+	return s.gained <= fewNumbers || 2*len(texts) >= s.gained && formsOf(texts) == nil
+}
+
+// isFillingUp is true if every culprit is. Their series may be many all the same, one for each target and bucket.
+func (d *diagnosis) isFillingUp() bool {
+	return len(d.culprits) > 0 && !slices.ContainsFunc(d.culprits, func(s *suspect) bool { return !s.isFillingUp() })
+}
+
 // multiplies is true if the label has gained more than a rolling deploy would give it.
 func (s *suspect) multiplies() bool { return ratio(s.gained, s.Values-s.gained) >= 1.15 }
 

@@ -205,6 +205,7 @@ func (d *Detector) watchLocked(t *cardinality.Tracker, p Pipeline, at moment) {
 	}
 	for _, f := range d.Open {
 		if f.Names == nil {
+			f.predictAgain(at)
 			f.judge(f.count(t, p, at), p, at)
 		}
 		if f.State == report.Resolved {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"hash/fnv"
 	"maps"
-	"math"
 	"slices"
 	"time"
 
@@ -58,6 +57,8 @@ type finding struct {
 	// LastGrowth the last tick at which it gained a tenth of that.
 	Pace       int
 	LastGrowth uint64
+	// LastValue is the last tick at which a blamed label is known to have gained a value.
+	LastValue uint64 `json:",omitempty"`
 
 	// Kept is read from format 1, which spared the values of one label.
 	Kept *matcher `json:",omitempty"`
@@ -91,6 +92,8 @@ type member struct {
 	// Checked is the tick of the last diagnosis, and Acquitted is true if that blamed only other labels.
 	Checked   uint64
 	Acquitted bool `json:",omitempty"`
+	// predicted is the tick at which After was worked out.
+	predicted uint64
 }
 
 func newFinding(t *trend, at moment, about ...string) *finding {
@@ -155,8 +158,10 @@ func (f *finding) covers(d *diagnosis) bool {
 	return mayShareJob(valuesOf(f.Scope, jobLabel), jobs)
 }
 
-// mayShareJob takes an empty list for unknown jobs, or many.
-func mayShareJob(a, b []string) bool { return len(a) == 0 || len(b) == 0 || overlap(a, b) }
+// mayShareJob takes an empty list for unknown jobs. A cause that is in many may be in any other.
+func mayShareJob(a, b []string) bool {
+	return min(len(a), len(b)) == 0 || max(len(a), len(b)) > maxMatcherValues || overlap(a, b)
+}
 
 // update takes in a later diagnosis of a metric, and of the part of it that the finding covers. It reports
 // false, and changes nothing, if the rule can't reach that far and still spare what flowed before. The
@@ -248,8 +253,12 @@ func (f *finding) include(d *diagnosis) {
 		m.Before += m.Others + d.beside
 		f.Members[d.metric] = m
 	}
-	m.Untouched = m.Others + d.beside + untouched
-	m.After = m.Untouched + merged
+	m.setAfter(d.beside+untouched, merged, d.at.tick)
+	for _, s := range d.culprits {
+		if ages := births(s.Gains).ages(); len(ages) > 0 && slices.Contains(f.Labels, s.Name) {
+			f.LastValue = max(f.LastValue, d.at.tick-min(uint64(ages[0]), d.at.tick))
+		}
+	}
 	m.Checked, m.Acquitted, m.Shared = d.at.tick, false, m.Shared || d.isPart
 	inScope := d.selects(f.Scope...)
 	m.Ending, m.Values = ratio(d.endings(inScope)), max(m.Values, d.combinations(f.Labels, rowsOf(inScope)))
@@ -278,37 +287,6 @@ func (f *finding) describe(whole *diagnosis) {
 }
 
 func isBucket(metric string) bool { return series.PartOfName(metric).Kind == series.Bucket }
-
-// seriesAfter estimates the live series that the rule doesn't match, and those that it merges the others into.
-func (f *finding) seriesAfter(d *diagnosis, before int) (untouched, merged int) {
-	touched := d.selects(f.Scope...)
-	var ended, usual, usualRows, spared int
-	for i, isEstablished := range f.established(d) {
-		weight, isOld, inScope := d.sample.Series[i].Weight, !d.isYoung(i), touched[i]
-		touched[i] = inScope && !isEstablished && (!isOld || !d.hasEnded(i))
-		if !touched[i] && d.hasEnded(i) {
-			ended += weight
-			continue
-		}
-		if !touched[i] {
-			untouched += weight
-		}
-		if !touched[i] || isOld {
-			usual, usualRows = usual+weight, usualRows+1
-		}
-		if inScope && isEstablished && isOld {
-			spared += weight
-		}
-	}
-	if len(f.Labels) > 0 {
-		merged = d.seriesWithout(f.Labels, touched) - untouched - ended
-	}
-	// The history knows the number of the usual series better than a sample of them does.
-	if scale := ratio(before, usual); usualRows < usual && math.Abs(scale-1) < 3/math.Sqrt(float64(usualRows)) {
-		untouched = int(math.Round(float64(untouched) * scale))
-	}
-	return max(untouched-min(spared, d.beingReplaced()), 0), merged
-}
 
 // count returns the series of the finding's metrics. Those of other teams count as what they were before.
 func (f *finding) count(t *cardinality.Tracker, p Pipeline, at moment) (now counts) {
@@ -349,7 +327,7 @@ func (f *finding) before() (series int) {
 // mayBeTwoDeploys is true while the new targets are no more than a deploy and its rollback would bring.
 // Until then they look like a crash loop, and a limit would fold healthy pods.
 func (f *finding) mayBeTwoDeploys() bool {
-	return f.OfTargets && ratio(f.Peak, f.before()) <= beyondDeploy+1 && ticksSince(f.Began, f.LastGrowth) < window
+	return f.OfTargets && ratio(f.Peak, f.before()) <= beyondDeploy+1 && ticksSince(f.Began, min(f.LastGrowth, f.LastValue)) < window
 }
 
 func (f *finding) noteGrowth(recent births, tick uint64) {

@@ -106,7 +106,7 @@ func (d *Detector) watchLabels(candidates []candidate, at moment) {
 	for _, found := range loose {
 		d.passedOver[found.metric] = at.tick
 	}
-	loose = slices.DeleteFunc(withoutNewSenders(loose), (*diagnosis).isFleetGrowth)
+	loose = slices.DeleteFunc(withoutNewSenders(loose), func(found *diagnosis) bool { return found.isFleetGrowth() || found.isFillingUp() })
 	small := slices.DeleteFunc(byCause(loose), func(group []*diagnosis) bool { return d.open(group, at) })
 	// The same culprits in this many jobs are no chance.
 	const minJobs = 3

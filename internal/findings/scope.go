@@ -16,7 +16,8 @@ const (
 	jobLabel       = "job"
 	namespaceLabel = "namespace"
 
-	maxMatcherValues = 3
+	// A scope names up to maxSources jobs, namespaces or teams, and maxMatcherValues values of any other label.
+	maxMatcherValues, maxSources = 3, 24
 	// minSpread is how many values a further job must gain to be part of an explosion. A new service has fewer routes.
 	minSpread = 50
 )
@@ -39,6 +40,13 @@ func overlap(a, b []string) bool {
 	return slices.ContainsFunc(a, func(s string) bool { return slices.Contains(b, s) })
 }
 
+func (at moment) maxValuesOf(label string) int {
+	if slices.Contains(at.sourceLabels(), label) {
+		return maxSources
+	}
+	return maxMatcherValues
+}
+
 // isUsable reports whether a value can stand in a selector: it is neither hidden nor cut short.
 func isUsable(text string) bool { return text != "" && len(text) <= cardinality.MaxText }
 
@@ -50,7 +58,7 @@ func (d *diagnosis) sharedValues(name string) (values []string, known bool) {
 	if l == nil {
 		return nil, true
 	}
-	top, rest := heavyhitters.NewTopK(maxMatcherValues, heavyhitters.Accuracy{Epsilon: 0.005, Delta: 0.02}, 0), 0
+	top, rest := heavyhitters.NewTopK(d.at.maxValuesOf(name), heavyhitters.Accuracy{Epsilon: 0.005, Delta: 0.02}, 0), 0
 	isHealthy := d.healthyValues(l)
 	for i, s := range d.sample.Series {
 		if code := l.Codes[i]; d.guilty[i] && !isHealthy[code] {
@@ -206,7 +214,7 @@ func widen(scope []matcher, d *diagnosis) (wider []matcher) {
 		}
 		values, known := d.sharedValues(m.Label)
 		m.Values = union(m.Values, values)
-		if !known || values != nil && len(m.Values) <= maxMatcherValues {
+		if !known || values != nil && len(m.Values) <= d.at.maxValuesOf(m.Label) {
 			wider = append(wider, m)
 		}
 	}

@@ -96,7 +96,8 @@ func (f *finding) judge(now counts, p Pipeline, at moment) {
 		f.State, f.Ceiling, f.trail = report.Contained, now.forwarded, trail{now}
 	case calm < f.calmToResolve() || calm < 2*window && now.offered > 2*before:
 	case ticksSince(f.saving, at.tick) < recheckEvery:
-	case f.isSaving(now, p, at):
+	// A limit on targets also folds the healthy ones that follow a crash loop, which must not keep it in force.
+	case (!f.OfTargets || now.offered > 2*before) && f.isSaving(now, p, at):
 		f.saving = at.tick
 	case now.offered <= 2*before:
 		f.State, f.Reason = report.Resolved, "The growth has stopped, and the series are back within twice their old number."

@@ -1,6 +1,7 @@
 package findings
 
 import (
+	"math"
 	"regexp"
 	"slices"
 	"strings"
@@ -136,7 +137,7 @@ func (d *diagnosis) isReplacement() bool {
 			oldEnded -= s.Weight
 		}
 	}
-	if d.tellsTargetsApart(d.culprits[0]) && d.trend.isFewDeploys() {
+	if target := d.culprits[0]; d.tellsTargetsApart(target) && (d.trend.isFewDeploys() || d.targetsCameInDeploys(target)) {
 		return true
 	}
 	if d.share(d.hasEnded) >= 0.02 {
@@ -150,15 +151,39 @@ func (d *diagnosis) isReplacement() bool {
 		3*oldEnded > d.trend.births.sum(d.at.silenceLag()+scrapeGap, d.trend.onset())-d.trend.births.step()
 }
 
-// isFewDeploys is true for two or three rollouts with a pause after each, as with a deploy and its rollback,
-// and for any number with long pauses. A crash loop replaces its targets without a pause, sooner or more often.
-func (t *trend) isFewDeploys() bool {
-	var ages []int
-	for age, n := range t.births {
+// targetsCameInDeploys goes by when the targets came. Their series may take long to follow, since a
+// client library exports one only after its first use, and that fills the pauses between deploys.
+func (d *diagnosis) targetsCameInDeploys(target *suspect) bool {
+	span := min(d.trend.onset(), len(target.Gains)-1)
+	// The run may be so long that its past is gone. Then the series that have been replaced tell the size of a deploy.
+	ended, _ := d.endings(d.selects())
+	t, each := trend{before: max(d.trend.before, min(ended, d.trend.now-ended))}, ratio(d.trend.births.sum(0, span), target.gained)
+	for _, gained := range target.Gains[:span+1] {
+		t.births = append(t.births, int(math.Ceil(float64(gained)*each)))
+	}
+	ages := t.births.ages()
+	if len(ages) == 0 || t.isFewDeploys() {
+		return true
+	}
+	isOver := ages[0] > max(2*usualPause(ages), scrapeGap)+1
+	isOne := len(splitAtPauses(ages, scrapeGap)) == 1
+	return isOne && (isOver || span-slices.Max(ages) > longestGap && ratio(t.births.sum(0, span), t.before) < 1.5)
+}
+
+// ages returns those at which there are any, youngest first.
+func (b births) ages() (ages []int) {
+	for age, n := range b {
 		if n > 0 {
 			ages = append(ages, age)
 		}
 	}
+	return ages
+}
+
+// isFewDeploys is true for two or three rollouts with a pause after each, as with a deploy and its rollback,
+// and for any number with long pauses. A crash loop replaces its targets without a pause, sooner or more often.
+func (t *trend) isFewDeploys() bool {
+	ages := t.births.ages()
 	if usualPause(ages) > longestGap {
 		return true
 	}
