@@ -71,7 +71,7 @@ func TestWordsThatKeepComingAreAnExplosionInANewService(t *testing.T) {
 }
 
 func TestTheHistogramsOfHealthyPodsAreNotFoldedForGoodAfterACrashLoop(t *testing.T) {
-	tl := newTimeline(t, withDrops, func(s *scene) { s.startUp(num(s.rising(0, 16, 1))+"-", 3, 20, -500, 1) })
+	tl := newTimeline(t, withDrops, func(s *scene) { s.startUp(num(s.rising(0, 16, 1))+"-", 10+s.rising(15, 16, 8), 6, -500, 1) })
 	if tl.until(15); !tl.only().Autopilot {
 		t.Fatalf("got %+v", tl.only())
 	}
