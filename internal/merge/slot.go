@@ -15,6 +15,8 @@ type slot struct {
 	start, end, aheadOf int64
 	// timestamp is that of the merged sample.
 	timestamp int64
+	// began is when the scrape at start arrived.
+	began instant
 	// waited is the time since its first scrape arrived.
 	waited int64
 	// span is the most sample time that one source has waiting.
@@ -39,8 +41,12 @@ func (s *slot) isAhead(scrape *scrape, c *clock) bool {
 	return scrape.timestamp+c.since(scrape.arrived) > s.aheadOf
 }
 
+// takes places a scrape from the future among those that arrived with it, or all that have waited would fall into one slot.
 func (s *slot) takes(scrape *scrape, c *clock) bool {
-	return scrape.timestamp < s.end || s.isAhead(scrape, c)
+	if scrape.timestamp < s.end {
+		return true
+	}
+	return s.isAhead(scrape, c) && (s.start == noScrape || s.isMoving || int64(int32(scrape.arrived-s.began)) <= s.end-s.start+c.step())
 }
 
 // oldestSlot begins at the first scrape that is on time, and is a little narrower than
@@ -55,7 +61,7 @@ func (g *group) oldestSlot(c *clock, draining bool) slot {
 				timestamp = g.cursor + 1
 			}
 			if timestamp > g.cursor && g.isWhole(r, id, c, draining) {
-				s.start = timestamp
+				s.start, s.began = timestamp, g.rows.at(id).arrived
 			}
 		}
 	}

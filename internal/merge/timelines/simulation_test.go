@@ -306,8 +306,8 @@ func (s *simulation) judgeCounters() {
 	for metric, scale := range map[string]float64{"hits_total": 1, "faults": 1, "pgpgin": 1, "work_count": 10, `work_bucket{le="+Inf"}`: 10} {
 		got, want := increaseOf(s, &s.stored, metric), increaseOf(s, &s.direct, metric)
 		lostScrapes := s.lostScrapes
-		if metric == "pgpgin" && !s.hasMetadata {
-			lostScrapes += 2 // it passes for a gauge until a source comes or goes
+		if (metric == "faults" || metric == "pgpgin") && !s.hasMetadata {
+			lostScrapes += 2 // its type is a guess, so it starts later, or passes for a gauge until a source comes or goes
 		}
 		if got > want*(1+1e-9) || got < want*(1-1e-9)-lostScrapes*perScrape*scale {
 			s.Errorf("%s rose by %v, want %v: %.1f scrapes less", metric, got, want, (want-got)/perScrape/scale)

@@ -58,6 +58,16 @@ func TestAGroupFollowsMostOfItsSources(t *testing.T) {
 	}
 }
 
+func TestAFastClocksRisesCountWhileTheTypeIsWatched(t *testing.T) {
+	r := newRig(t, dropUser)
+	r.scrapes(0, 40, func(i float64) []point {
+		points := r.users("errors", 10*i, 10*i, 10*i)
+		shifted(5*time.Minute, points[2:]...)
+		return points
+	})
+	r.wantIncrease("errors", 39*30, 39*30)
+}
+
 func TestAfterACrashNoJobWaitsForAnothersClock(t *testing.T) {
 	r := newRig(t, dropUser)
 	both := func(i float64) []point {
