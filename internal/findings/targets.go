@@ -21,7 +21,9 @@ func (d *diagnosis) tellsTargetsApart(s *suspect) bool {
 	}
 	namesPods := targetLabel.MatchString(s.Name) && (strings.Contains(s.Name, "pod") || s.Name == "service_instance_id")
 	isOnUp := slices.ContainsFunc(up, func(l cardinality.SampledLabel) bool { return l.Name == s.Name })
-	return namesPods && (len(up) == 0 || isOnUp || s.Values > s.gained || !slices.Contains(s.Codes, 0))
+	// The first few ids may have come in the scrape before the run.
+	wasThere := s.Values > births(s.Gains).sum(0, d.trend.onset()+scrapeGap)
+	return namesPods && (len(up) == 0 || isOnUp || wasThere || !slices.Contains(s.Codes, 0))
 }
 
 // isFleetGrowth is true if the new series are those of new targets, which last and bring the usual series.

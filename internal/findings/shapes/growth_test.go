@@ -72,9 +72,14 @@ func TestExplosionsThatLookLikeGrowthAreFound(t *testing.T) {
 		label   string
 		due     float64
 	}{
-		"an id in instance_id":             {idIn("instance_id", 0), "instance_id", 11},
-		"an id in exported_instance":       {idIn("exported_instance", 50), "exported_instance", 11},
-		"an id in exported_pod":            {idIn("exported_pod", 0), "exported_pod", 11},
+		"an id in instance_id":       {idIn("instance_id", 0), "instance_id", 11},
+		"an id in exported_instance": {idIn("exported_instance", 50), "exported_instance", 11},
+		"an id in exported_pod":      {idIn("exported_pod", 0), "exported_pod", 11},
+		"an id in exported_pod that begins with a few": {func(s *scene) {
+			if idIn("exported_pod", 0)(s); s.minute() >= -1 {
+				s.inside("http_total", "namespace", "shop", "job", "api", "instance", "api-0:80", "exported_pod", hex(0))
+			}
+		}, "exported_pod", 11},
 		"an id in host":                    {idIn("host", 50), "host", 11},
 		"users who bring the usual series": {senders("user", 20, 40, 1, 10), "user", 9},
 		"a new service beside a large target": {func(s *scene) {
