@@ -16,18 +16,18 @@ type block struct {
 	origins [blockSize]uint8
 }
 
-// reset empties the block.
-func (b *block) reset(labels int) {
+// reset empties the block, for up to size series.
+func (b *block) reset(labels, size int) {
 	b.ids, b.terms = b.ids[:0], slices.Grow(b.terms[:0], labels)[:labels]
+	for i := range b.terms {
+		clear(b.terms[i][:size])
+	}
 }
 
 // add appends a series without labels, and returns its place.
-func (b *block) add(id uint32) int {
-	at := len(b.ids)
+func (b *block) add(id uint32) uint {
+	at := uint(len(b.ids))
 	b.ids, b.entries[at], b.origins[at] = append(b.ids, id), entryOf(spread(id)), uint8(at)
-	for i := range b.terms {
-		b.terms[i][at] = 0
-	}
 	return at
 }
 

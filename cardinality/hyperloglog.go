@@ -123,16 +123,22 @@ func (h *HyperLogLog) toRegisters() {
 func (h *HyperLogLog) addAll(entries []uint32) {
 	// Below this floor, asking it costs more in wrong guesses of the CPU than it saves.
 	const usefulFloor = 3
-	for ; len(entries) > 0 && (h.cells == nil || bits.OnesCount32(h.floor) >= usefulFloor); entries = entries[1:] {
-		h.add(entries[0])
+	for ; len(entries) > 0 && h.cells == nil; entries = entries[1:] {
+		h.update(entries[0])
 	}
-	if len(entries) > 0 {
-		cells, precision := h.cells, h.precision
-		for _, entry := range entries {
+	cells, precision, floor, updates := h.cells, h.precision, h.floor, 0
+	if bits.OnesCount32(floor) < usefulFloor {
+		floor = 0
+	}
+	for _, entry := range entries {
+		if entry&floor == 0 {
 			index, rank := register(entry, precision)
 			raise(cells, index, rank)
+			updates++
 		}
-		h.countUpdates(len(entries))
+	}
+	if updates > 0 {
+		h.countUpdates(updates)
 	}
 }
 

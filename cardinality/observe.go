@@ -191,19 +191,22 @@ func (o *observer) countLabels(m *metric, run []Observation, level uint8) {
 
 func (o *observer) fillBlock(m *metric, run []Observation) {
 	sketches, b := m.sketches, &o.block
-	b.reset(len(sketches.labels))
+	b.reset(len(sketches.labels), len(run))
 	for len(b.ids) < len(run) {
 		s := &run[len(b.ids)]
 		at := b.add(uint32(s.ID))
 		labels := o.labelsOf(m, s)
 		places := sketches.placesOf(labels, m.tick)
 		if len(sketches.labels) > len(b.terms) {
-			b.reset(len(sketches.labels))
+			b.reset(len(sketches.labels), len(run))
 			continue
 		}
+		columns, terms := b.terms, labels.terms[:len(places)]
 		for n, place := range places {
-			if m.noteWhole(place != noPlace); place != noPlace {
-				b.terms[place][at] = termOf(labels.terms[n])
+			if int(place) < len(columns) {
+				columns[place][at%blockSize] = termOf(terms[n])
+			} else {
+				m.noteWhole(false)
 			}
 		}
 	}

@@ -58,11 +58,11 @@ func sketchTable(t *table, tick uint64, lean bool) *sketches {
 		l.top.seed(c, at)
 	}
 	var b block
-	b.reset(len(columns))
+	b.reset(len(columns), blockSize)
 	flush := func() {
 		s.add(&b)
 		s.addToTop(&b, 0, nil, nil)
-		b.reset(len(columns))
+		b.reset(len(columns), blockSize)
 	}
 	for done := false; !done; at = min(at+TicksPerSlice, tick) {
 		s.startSlice(at)

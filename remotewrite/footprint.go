@@ -64,6 +64,6 @@ func (b bounds) bytesOf(h held) int {
 	if h.encodes {
 		h.outputBytes = encoderBytes + h.symbols*tableBytes + b.outputWithGrowth()
 	}
-	return fixed + b.buffer() + b.keptLabels()*int(unsafe.Sizeof(plainLabel{})+8) + b.keptRefs()*4 +
+	return fixed + b.buffer() + b.keptLabels()*int(unsafe.Sizeof(plainLabel(0))+8) + b.keptRefs()*4 +
 		h.labels*labelBytes + h.entries*entryBytes + h.symbols*int(unsafe.Sizeof(symbol{})) + h.outputBytes
 }

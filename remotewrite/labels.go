@@ -99,7 +99,7 @@ func (r *labelReader) get(position uint16) (name, value string, term uint64) {
 	m := r.m
 	switch i := int(position); {
 	case i < len(r.plain):
-		l := &r.plain[i]
+		l := r.plain[i]
 		return m.slice(l.name()), m.slice(l.value()), r.terms[r.first+i]
 	case m.version == V1:
 		l := &r.stray[i-len(r.plain)]
@@ -150,9 +150,9 @@ func (r *labelReader) fieldsOf(at *location, run pick) string {
 	case first >= len(r.plain):
 		return r.m.slice(r.stray[first-len(r.plain)].field)
 	case first == 0:
-		return r.m.data[at.start:r.plain[run.last()].end]
+		return r.m.data[at.start:r.plain[run.last()].end()]
 	default:
-		return r.m.data[r.plain[first-1].end:r.plain[run.last()].end]
+		return r.m.data[r.plain[first-1].end():r.plain[run.last()].end()]
 	}
 }
 

@@ -140,7 +140,8 @@ func (p *parser) addEntry(head, start, end int) (*series.Entry, *location) {
 	n := len(p.entries)
 	p.entries, p.locations = p.entries[:n+1], p.locations[:n+1]
 	e, at := &p.entries[n], &p.locations[n]
-	*e, *at = series.Entry{}, location{}
+	*e = series.Entry{}
+	*at = location{}
 	at.start, at.end, at.headBytes = uint32(start), uint32(end), uint8(start-head)
 	return e, at
 }

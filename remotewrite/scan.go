@@ -8,18 +8,20 @@ import (
 )
 
 // plainLabel says where a plain 1.0 label is in the request, counting back from its
-// end. It has no pointer, so writing one never involves the collector.
-type plainLabel struct {
-	end                  uint32
-	valueBytes           uint16
-	valueHead, nameBytes uint8
+// end. It is one word, so that it is written at once.
+type plainLabel uint64
+
+func newPlainLabel(end, valueBytes, valueHead, nameBytes int) plainLabel {
+	return plainLabel(end | valueBytes<<32 | valueHead<<48 | nameBytes<<56)
 }
 
-func (l *plainLabel) value() span { return span{l.end - uint32(l.valueBytes), l.end} }
+func (l plainLabel) end() uint32 { return uint32(l) }
 
-func (l *plainLabel) name() span {
-	end := l.value().start - uint32(l.valueHead)
-	return span{end - uint32(l.nameBytes), end}
+func (l plainLabel) value() span { return span{l.end() - uint32(uint16(l>>32)), l.end()} }
+
+func (l plainLabel) name() span {
+	end := l.value().start - uint32(uint8(l>>48))
+	return span{end - uint32(l>>56), end}
 }
 
 // strayLabel is a 1.0 label in another spelling or place, or past the usual number.
@@ -33,8 +35,8 @@ type strayLabel struct {
 // label is a name and then a value, neither of them empty, and nothing else.
 func (r *labelReader) scanPlain(at, limit int) (sum, layout uint64, next int) {
 	s, buffer, first := &r.scanner, r.scanner.buffer, len(r.kept)
-	scanned := (*[usualLabels]plainLabel)(r.kept[first:][:usualLabels])
-	s.scanned, s.terms = scanned, (*[usualLabels]uint64)(r.terms[first:])
+	scanned := r.kept[first:][:usualLabels]
+	s.scanned, s.terms = scanned, r.terms[first:][:usualLabels]
 	s.at, s.limit, s.count, s.sum, s.layout = at, limit, 0, 0, 0
 	for s.scanShort(); buffer[s.at] == bytesTag(seriesLabels) && s.at < limit && s.count < usualLabels; s.scanShort() {
 		name, nameEnd, value, end := longLabel(r.m.data, s.at)
@@ -43,7 +45,7 @@ func (r *labelReader) scanPlain(at, limit int) (sum, layout uint64, next int) {
 		}
 		nameHash := s.hasher.Text(buffer, name, nameEnd)
 		term := s.hasher.Pair(nameHash, s.hasher.Text(buffer, value, end))
-		s.terms[s.count], scanned[s.count] = term, plainLabel{uint32(end), uint16(end - value), uint8(value - nameEnd), uint8(nameEnd - name)}
+		s.terms[s.count], scanned[s.count] = term, newPlainLabel(end, end-value, value-nameEnd, nameEnd-name)
 		s.at, s.count, s.sum, s.layout = end, s.count+1, s.sum+term, extend(s.layout, nameHash)
 	}
 	r.plain, r.first = scanned[:s.count], first
@@ -55,8 +57,8 @@ func (r *labelReader) scanPlain(at, limit int) (sum, layout uint64, next int) {
 type scanner struct {
 	hasher           series.Overreader
 	buffer           []byte
-	scanned          *[usualLabels]plainLabel
-	terms            *[usualLabels]uint64
+	scanned          []plainLabel
+	terms            []uint64
 	at, limit, count int
 	sum, layout      uint64
 }
@@ -71,7 +73,7 @@ type scanner struct {
 func (s *scanner) scanShort() {
 	// The first four bytes of such a label, without its two lengths.
 	const headMask, shortHead = 0x80_ff_80_ff, 0x00_0a_00_0a
-	for ; uint(s.count) < usualLabels; s.count++ {
+	for ; uint(s.count) < uint(len(s.scanned)); s.count++ {
 		window := (*[slackBytes]byte)(s.buffer[s.at : s.at+slackBytes : s.at+slackBytes])
 		if binary.LittleEndian.Uint32(window[:])&headMask != shortHead {
 			return
@@ -82,8 +84,7 @@ func (s *scanner) scanShort() {
 		if window[int(nameBytes)+4] != bytesTag(labelValue) || int(valueBytes)+int(nameBytes)+4 != size || valueBytes == 0 || nameBytes == 0 || end > s.limit {
 			return
 		}
-		l := &s.scanned[s.count]
-		l.end, l.valueBytes, l.valueHead, l.nameBytes, s.at = uint32(end), uint16(valueBytes), 2, nameBytes, end
+		s.scanned[s.count], s.at = newPlainLabel(end, int(valueBytes), 2, int(nameBytes)), end
 
 		state, at := s.hasher.Start(), uint8(4)
 		for left := nameBytes; left > series.BlockBytes; left -= series.BlockBytes {
@@ -97,7 +98,7 @@ func (s *scanner) scanShort() {
 			state, at = s.hasher.Add(state, block(at)), at+series.BlockBytes
 		}
 		term := s.hasher.Pair(nameHash, s.hasher.Finish(state, block(at), valueBytes))
-		s.terms[uint(s.count)%usualLabels] = term
+		s.terms[s.count] = term
 		s.sum += term
 	}
 }
