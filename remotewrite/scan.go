@@ -12,7 +12,7 @@ import (
 type plainLabel uint64
 
 func newPlainLabel(end, valueBytes, valueHead, nameBytes int) plainLabel {
-	return plainLabel(end | valueBytes<<32 | valueHead<<48 | nameBytes<<56)
+	return plainLabel(end) | plainLabel(valueBytes)<<32 | plainLabel(valueHead)<<48 | plainLabel(nameBytes)<<56
 }
 
 func (l plainLabel) end() uint32 { return uint32(l) }
