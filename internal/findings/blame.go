@@ -58,9 +58,9 @@ func (s *suspect) isFillingUp() bool {
 	return s.gained <= fewNumbers || 2*len(texts) >= s.gained && formsOf(texts) == nil
 }
 
-// isFillingUp is true if every culprit is. Their series may be many all the same, one for each target and bucket.
+// isFillingUp is true if every culprit is. Their series may be many all the same, one for each target and bucket. Targets are judged apart.
 func (d *diagnosis) isFillingUp() bool {
-	return len(d.culprits) > 0 && !slices.ContainsFunc(d.culprits, func(s *suspect) bool { return !s.isFillingUp() })
+	return len(d.culprits) > 0 && !slices.ContainsFunc(d.culprits, func(s *suspect) bool { return !s.isFillingUp() || d.tellsTargetsApart(s) })
 }
 
 // multiplies is true if the label has gained more than a rolling deploy would give it.

@@ -194,3 +194,15 @@ func TestScenarios(t *testing.T) {
 		})
 	}
 }
+
+// Scraped every two minutes, these crash loops have pauses, and few pods.
+func TestACrashLoopIsNoDeployAndDoesNotFillUp(t *testing.T) {
+	for _, seed := range []int{75, 110} {
+		w := newWorld(seed)
+		crashLoop(w)
+		w.addBackground(t)
+		if v := w.judge(w.play(w.newGuard())); v.blame != nil || v.other != nil {
+			t.Errorf("seed %d: %v", seed, errors.Join(v.blame, v.other))
+		}
+	}
+}

@@ -157,9 +157,11 @@ func (d *diagnosis) isReplacement() bool {
 // client library exports one only after its first use, and that fills the pauses between deploys.
 func (d *diagnosis) targetsCameInDeploys(target *suspect) bool {
 	span := min(d.trend.onset(), len(target.Gains)-1)
+	t, each := trend{before: d.trend.before}, ratio(d.trend.births.sum(0, span), target.gained)
 	// The run may be so long that its past is gone. Then the series that have been replaced tell the size of a deploy.
-	ended, _ := d.endings(d.selects())
-	t, each := trend{before: max(d.trend.before, min(ended, d.trend.now-ended))}, ratio(d.trend.births.sum(0, span), target.gained)
+	if ended, _ := d.endings(d.selects()); d.trend.onset() >= window {
+		t.before = max(t.before, min(ended, d.trend.now-ended))
+	}
 	for _, gained := range target.Gains[:span+1] {
 		t.births = append(t.births, int(math.Ceil(float64(gained)*each)))
 	}
