@@ -203,7 +203,7 @@ func (o *observer) fillBlock(m *metric, run []Observation) {
 		}
 		columns, terms := b.terms, labels.terms[:len(places)]
 		for n, place := range places {
-			if int(place) < len(columns) {
+			if place != noPlace {
 				columns[place][at%blockSize] = termOf(terms[n])
 			} else {
 				m.noteWhole(false)
