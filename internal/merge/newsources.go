@@ -31,6 +31,8 @@ type watch struct {
 	firstScrape int64
 	// hasFailed says that this scrape failed, so that the next to bring a source takes its place. That is noted again in each slice.
 	hasFailed bool
+	// lastFailure is the tick of the last failed scrape that was noted.
+	lastFailure uint32
 }
 
 type filter struct {
@@ -120,6 +122,16 @@ func (n *newSources) hasWatched(rule string, target uint64, tick uint32) bool {
 	ruleSince, ruleKnown := n.ruleSince[rule]
 	w, targetKnown := n.targets[target]
 	return ruleKnown && targetKnown && tick-max(ruleSince, w.since, n.forgot) >= window.TicksPerSlice
+}
+
+// wasSteady reports whether all rules have seen a slice of good scrapes of a target, so that a failed one hides no old source.
+// A failure is noted up to a slice late.
+func (n *newSources) wasSteady(w watch, tick uint32) bool {
+	since := max(w.since, w.lastFailure, n.forgot)
+	for _, ruleSince := range n.ruleSince {
+		since = max(since, ruleSince)
+	}
+	return tick-since >= 2*window.TicksPerSlice
 }
 
 func (n *newSources) isKnown(key uint64) bool {

@@ -32,17 +32,27 @@ func (a *Aggregator) Watch(b *series.Batch, entries, known []int) {
 	}
 }
 
+// What an `up` shows of its scrape.
+const (
+	scrapeIsFirst = 1 << iota
+	scrapeFailed
+)
+
 // RecordFirstScrape takes an entry of `up`, and whether that series is new. If it shows the first scrape under a target's
-// labels, or a failed one, it writes a record for [Aggregator.ApplyFirstScrapes]: its address and timestamp, and 1 if it failed.
+// labels, or a failed one, it writes a record for [Aggregator.ApplyFirstScrapes]: its address and timestamp, and which it shows.
 func RecordFirstScrape(w *record.Writer, b *series.Batch, entry int, isNew bool) {
-	if up, ok := b.Last(entry); ok && (isNew || up.Value == 0) {
+	up, ok := b.Last(entry)
+	var shows byte
+	if isNew {
+		shows |= scrapeIsFirst
+	}
+	if up.Value == 0 {
+		shows |= scrapeFailed
+	}
+	if ok && shows != 0 {
 		w.Word(addressOf(b, entry))
 		w.Word(uint64(up.Timestamp))
-		if up.Value == 0 {
-			w.Byte(1)
-		} else {
-			w.Byte(0)
-		}
+		w.Byte(shows)
 	}
 }
 
@@ -52,12 +62,20 @@ func (a *Aggregator) ApplyFirstScrapes(data []byte) error {
 	defer a.unlock()
 	n, r := &a.newSources, record.NewReader(data)
 	for r.More() {
-		address, timestamp, hasFailed := r.Word(), int64(r.Word()), r.Byte() == 1
+		address, timestamp, shows := r.Word(), int64(r.Word()), r.Byte()
 		n.noteTarget(address, never, a.clock.ticks, a.memory)
-		if w, known := n.targets[address]; known {
-			w.firstScrape, w.hasFailed = timestamp, hasFailed
-			n.targets[address] = w
+		w, known := n.targets[address]
+		if !known {
+			continue
 		}
+		hasFailed := shows&scrapeFailed != 0
+		if shows&scrapeIsFirst != 0 || !n.wasSteady(w, a.clock.ticks) {
+			w.firstScrape, w.hasFailed = timestamp, hasFailed
+		}
+		if hasFailed {
+			w.lastFailure = a.clock.ticks
+		}
+		n.targets[address] = w
 	}
 	return r.Err()
 }

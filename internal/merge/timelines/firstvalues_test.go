@@ -116,6 +116,39 @@ func TestTheFirstEventsOfWatchedTargetsCount(t *testing.T) {
 	r.wantIncrease("hits_total", 60, 60)
 }
 
+func TestTheFirstEventsAfterAFailedScrapeCount(t *testing.T) {
+	for failed := 50.0; failed < 70; failed++ { // each place in a slice
+		r := newRig(t, keepJob)
+		r.scrapes(0, 80, func(i float64) []point {
+			other := r.pod(1, "stable", 2, 0)
+			if i == failed {
+				return append(other, r.at(0, `up{job="j",instance="2",role="stable"}`))
+			}
+			return append(other, r.pod(2, "stable", map[bool]int{true: 3}[i > failed], 1)...)
+		})
+		r.wantIncrease("hits_total", 3, 3)
+	}
+}
+
+func TestARuleThatBeginsWhileATargetIsDownTakesNoOldCounterForNew(t *testing.T) {
+	for _, down := range []float64{22, 30, 38, 60} {
+		for from := 50.0; from < 70; from += 4 {
+			r := newRig(t, "rewrites: [{name: other, match: other, drop_labels: [user]}]")
+			r.scrapes(0, from+down+10, func(i float64) []point {
+				if i == from+1 {
+					r.reload(keepJob)
+				}
+				other := r.pod(1, "stable", 2, 0)
+				if i >= from && i < from+down {
+					return append(other, r.at(0, `up{job="j",instance="2",role="stable"}`))
+				}
+				return append(other, r.pod(2, "stable", 100, 1)...)
+			})
+			r.wantIncrease(`hits_total{instance=""}`, 0, 0)
+		}
+	}
+}
+
 func TestLargeFirstValuesCountOnceTheyKeepComing(t *testing.T) {
 	r := newRig(t, keepJob)
 	r.scrapes(0, 70, func(i float64) []point {
