@@ -106,7 +106,7 @@ func (n *newSources) noteTarget(key uint64, timestamp int64, tick uint32, accoun
 // Exporters that stamp their own samples are up to a minute behind.
 func (n *newSources) isFirstScrape(target uint64, timestamp, interval int64, c *clock) bool {
 	w, known := n.targets[target]
-	if w.hasFailed && timestamp > w.firstScrape && timestamp < w.firstScrape+2*c.slice {
+	if w.hasFailed && timestamp > w.firstScrape && timestamp < w.firstScrape+(targetTicks+1)*c.tick {
 		w.firstScrape, w.hasFailed = timestamp, false
 		n.targets[target] = w
 	}

@@ -32,6 +32,8 @@ type slot struct {
 	// refuse the sources' own samples too, so nothing counts until that time has come.
 	isOvertaken        bool
 	isMoving, draining bool
+	// isGauge is for a value that is wrong without each of its sources, where a rise could wait.
+	isGauge bool
 }
 
 const noScrape = math.MaxInt64
@@ -46,13 +48,14 @@ func (s *slot) takes(scrape *scrape, c *clock) bool {
 	if scrape.timestamp < s.end {
 		return true
 	}
-	return s.isAhead(scrape, c) && (s.start == noScrape || s.isMoving || int64(int32(scrape.arrived-s.began)) <= s.end-s.start+c.step())
+	return s.isAhead(scrape, c) && (s.start == noScrape || s.isMoving || s.isGauge || int64(int32(scrape.arrived-s.began)) <= s.end-s.start+c.step())
 }
 
 // oldestSlot begins at the first scrape that is on time, and is a little narrower than
 // a scrape interval, so that jitter never puts two scrapes of a source into it.
 func (g *group) oldestSlot(c *clock, draining bool) slot {
 	s := slot{start: noScrape, aheadOf: g.followMostSources(c), timestamp: never, isEmpty: true, draining: draining}
+	s.isGauge = g.columns.isGauge() && !g.columns.mayBeEither()
 	for i := range g.rows.list {
 		r := &g.rows.list[i]
 		for id := r.first; id != 0 && g.rows.at(id).timestamp < s.start && !s.isAhead(g.rows.at(id), c); id = g.rows.at(id).next {

@@ -69,7 +69,7 @@ func (a *Aggregator) ApplyFirstScrapes(data []byte) error {
 			continue
 		}
 		hasFailed := shows&scrapeFailed != 0
-		if shows&scrapeIsFirst != 0 || !n.wasSteady(w, a.clock.ticks) {
+		if shows&scrapeIsFirst != 0 || w.hasFailed || !n.wasSteady(w, a.clock.ticks) {
 			w.firstScrape, w.hasFailed = timestamp, hasFailed
 		}
 		if hasFailed {

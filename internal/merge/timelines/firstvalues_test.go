@@ -121,12 +121,43 @@ func TestTheFirstEventsAfterAFailedScrapeCount(t *testing.T) {
 		r := newRig(t, keepJob)
 		r.scrapes(0, 80, func(i float64) []point {
 			other := r.pod(1, "stable", 2, 0)
-			if i == failed {
+			if i == failed || i < 2 {
 				return append(other, r.at(0, `up{job="j",instance="2",role="stable"}`))
 			}
-			return append(other, r.pod(2, "stable", map[bool]int{true: 3}[i > failed], 1)...)
+			return append(other, r.pod(2, "stable", map[bool]int{false: 1, true: 4}[i > failed], 1)...)
 		})
 		r.wantIncrease("hits_total", 3, 3)
+	}
+}
+
+func TestATargetThatWasNeverUpHasOldCountersThoughItsSenderPaused(t *testing.T) {
+	for _, pause := range []time.Duration{6 * time.Minute, 10 * time.Minute, 12 * time.Minute, 14 * time.Minute, 17 * time.Minute} {
+		for before := 42.0; before < 60; before += 4 {
+			r := newRig(t, keepJob)
+			down := func(float64) []point {
+				return append(r.pod(1, "stable", 2, 0), r.at(0, `up{job="j",instance="2",role="stable"}`))
+			}
+			r.scrapes(0, before, down)
+			r.wait(pause)
+			r.scrapes(0, max(before-50, 0), down)
+			r.scrapes(0, 10, func(float64) []point { return append(r.pod(1, "stable", 2, 0), r.pod(2, "stable", 100, 10)...) })
+			r.wantIncrease("hits_total", 0, 0)
+		}
+	}
+}
+
+func TestATargetThatWasNeverUpHasOldCountersAtSlowScrapes(t *testing.T) {
+	for failures := 4; failures < 9; failures++ {
+		r := newRig(t, keepJob)
+		for i := range failures + 5 {
+			target := r.pod(2, "stable", 100, 10)
+			if i < failures {
+				target = []point{r.at(0, `up{job="j",instance="2",role="stable"}`)}
+			}
+			r.write(append(target, r.pod(1, "stable", 2, 0)...)...)
+			r.wait(5 * time.Minute)
+		}
+		r.wantIncrease("hits_total", 0, 0)
 	}
 }
 

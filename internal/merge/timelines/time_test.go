@@ -5,6 +5,8 @@ import (
 	"slices"
 	"testing"
 	"time"
+
+	"github.com/prometheus/common/model"
 )
 
 const rate = "sum(rate(hits_total[1m]))"
@@ -66,6 +68,39 @@ func TestAFastClocksRisesCountWhileTheTypeIsWatched(t *testing.T) {
 		return points
 	})
 	r.wantIncrease("errors", 39*30, 39*30)
+}
+
+func TestAGaugesFirstSumHasTheSourceWithAFastClock(t *testing.T) {
+	for _, declared := range []map[string]model.MetricType{{"queue_depth": model.MetricTypeGauge}, nil} {
+		// In seconds. The fast source's first scrape, and its first after the crash, come late.
+		for _, c := range []struct{ every, offset, late int }{{15, 12, 5}, {15, 14, 2}, {60, 57, 0}} {
+			r, due := newRig(t, dropUser), map[int][]point{}
+			for second := range 20 * c.every {
+				if second == 10*c.every {
+					r.crash()
+				}
+				if second%(10*c.every) == 0 && declared != nil {
+					r.declare(r.from, declared)
+				}
+				switch at := second; second % c.every {
+				case 0:
+					due[at] = append(due[at], r.users("queue_depth", 10, 10)...)
+				case c.offset:
+					if second/c.every%10 == 0 {
+						at += c.late
+					}
+					due[at] = append(due[at], shifted(5*time.Minute, r.at(10, `queue_depth{user="fast"}`))...)
+				}
+				if len(due[second]) > 0 {
+					r.write(due[second]...)
+				}
+				r.wait(time.Second)
+			}
+			if values := r.values("queue_depth"); slices.Min(values) != 30 || slices.Max(values) != 30 {
+				t.Errorf("%+v, metadata %v: got %v, want 30 throughout", c, declared, values)
+			}
+		}
+	}
 }
 
 func TestAfterACrashNoJobWaitsForAnothersClock(t *testing.T) {
