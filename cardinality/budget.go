@@ -11,6 +11,8 @@ const (
 	// Up to maxSketchedFloods all keep their label sketches. Among more, updates would
 	// mostly miss the CPU's cache, so only those with one part in largeFlood do.
 	maxSketchedFloods, largeFlood = 128, 16
+	// Up to maxSampledFloods all keep a full sample of rows.
+	maxSampledFloods = 512
 	// Adding a row misses it too, so past leanLevel the level of the lean ones rises twice as fast.
 	leanLevel = 3
 	// minTopSample is the fewest series of a flood from which its top values are told.
@@ -33,6 +35,14 @@ func (b *workBudget) levelNeeded() uint8 {
 
 // startSlice begins at the level that the last slice needed, since a flood mostly goes on.
 func (b *workBudget) startSlice() { *b = workBudget{level: b.levelNeeded()} }
+
+// rowsPerFlood is enough to show a value with 2%, or among very many floods only that the metric grows.
+func (b *workBudget) rowsPerFlood() int {
+	if b.floods > maxSampledFloods {
+		return minFlood
+	}
+	return maxSampleRows * 3 / 4
+}
 
 // spend notes refused series that take work, and returns the level at which to sample them.
 func (b *workBudget) spend(m *metric, series int) (level uint8) {
@@ -57,8 +67,7 @@ func (b *workBudget) spend(m *metric, series int) (level uint8) {
 		level += level - leanLevel
 	}
 	if level > m.level && m.sketches != nil {
-		// Every metric keeps enough rows to show that it grows.
-		m.level = max(m.level, min(level, uint8(bits.Len(uint(flood/minFlood)))))
+		m.level = max(m.level, min(level, uint8(bits.Len(uint(flood/b.rowsPerFlood())))))
 	}
 	if m.isLean() {
 		return level

@@ -252,10 +252,40 @@ func TestDozensOfSmallFloodsBesideAHugeOneKeepTheirFigures(t *testing.T) {
 	}
 }
 
+func TestALateValueWithTwoPercentIsListedAmongHundredsOfFloods(t *testing.T) {
+	const metrics, perTick, ticks = 20, 1400, 9
+	tracker := spentTracker(5)
+	tracker.budget.scattered, tracker.budget.floods = workPerSlice, maxSampledFloods-metrics
+	listed := 0
+	flood := func(first, size int, path func(int) string) {
+		for m := range metrics {
+			name, w := fmt.Sprint("m", m), routes(first, size, path)
+			listed += workload{size, func(buf series.Labels, i int) series.Labels {
+				labels := w.series(buf, i)
+				labels[0].Value = name
+				return labels
+			}}.refuse(tracker)
+		}
+	}
+	for tick := range ticks {
+		tracker.Advance(uint64(tick))
+		flood(tick*perTick, perTick, oneOf(200))
+	}
+	flood(ticks*perTick, ticks*perTick/49+1, always("/hot"))
+	if listed > metrics*2*maxSampleRows {
+		t.Errorf("listed the labels of %d series for each metric", listed/metrics)
+	}
+	for m := range metrics {
+		if path := labelNamed(t, tracker, fmt.Sprint("m", m), "path"); path.seriesOf("/hot") == 0 {
+			t.Errorf("m%d lists %v", m, path.TopValues)
+		}
+	}
+}
+
 func TestManyFloodsAreCountedFromSamples(t *testing.T) {
 	const metrics, perTick, ticks = 40, 600, 12
 	tracker := spentTracker(3)
-	tracker.budget.scattered, tracker.budget.floods = workPerSlice, maxSketchedFloods
+	tracker.budget.scattered, tracker.budget.floods = workPerSlice, maxSampledFloods
 	steady := numbered(0, 20, "__name__", "steady", "pod", "#")
 	listed := 0
 	for tick := range ticks {
