@@ -94,6 +94,24 @@ groups:
           summary: 'Senders keep getting {{ $labels.code }}, and may be dropping those batches.'
           runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardwritesrefused
 
+      - alert: CardguardMergedSamplesRefused
+        expr: rate(cardguard_merged_samples_refused_total[5m]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: 'The storage keeps refusing merged samples of {{ $labels.instance }}, and they are lost.'
+          runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardmergedsamplesrefused
+
+      - alert: CardguardOTLPPointsRejected
+        expr: rate(cardguard_otlp_rejected_points_total[5m]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: '{{ $labels.instance }} keeps getting invalid OTLP points, and leaves them out.'
+          runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardotlppointsrejected
+
       - alert: CardguardReloadFailed
         expr: cardguard_config_last_reload_successful == 0
         for: 2m

@@ -162,6 +162,32 @@ tests:
               summary: Senders keep getting 400, and may be dropping those batches.
               runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardwritesrefused
 
+  - name: one lost sample or point is quiet, and a stream of them is not
+    input_series:
+      - series: 'cardguard_merged_samples_refused_total{job="cardguard",instance="a"}'
+        values: 0x4 1x24 2+1x30
+      - series: 'cardguard_otlp_rejected_points_total{job="cardguard",instance="a"}'
+        values: 0x4 1x24 2+1x30
+    alert_rule_test:
+      - eval_time: 21m
+        alertname: CardguardMergedSamplesRefused
+      - eval_time: 50m
+        alertname: CardguardMergedSamplesRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, job: cardguard, instance: a}
+            exp_annotations:
+              summary: The storage keeps refusing merged samples of a, and they are lost.
+              runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardmergedsamplesrefused
+      - eval_time: 21m
+        alertname: CardguardOTLPPointsRejected
+      - eval_time: 50m
+        alertname: CardguardOTLPPointsRejected
+        exp_alerts:
+          - exp_labels: {severity: warning, job: cardguard, instance: a}
+            exp_annotations:
+              summary: a keeps getting invalid OTLP points, and leaves them out.
+              runbook_url: https://github.com/cardguard/cardguard/blob/main/docs/alerts.md#cardguardotlppointsrejected
+
   - name: a rule breaks queries, and a source of them fails, at 15m
     input_series:
       - series: 'cardguard_broken_queries{job="cardguard",instance="a",tenant="shop"}'

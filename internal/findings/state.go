@@ -102,7 +102,7 @@ func (f *finding) judge(now counts, p Pipeline, at moment) {
 	case now.offered <= 2*before:
 		f.State, f.Reason = report.Resolved, "The growth has stopped, and the series are back within twice their old number."
 	default:
-		f.State, f.Reason = report.Resolved, "The growth stopped two windows ago. Its series are still forwarded, and now count as normal."
+		f.State, f.Reason = report.Resolved, "The growth stopped a while ago. Its series are still forwarded, and now count as normal."
 	}
 	if f.State != report.Contained {
 		return

@@ -184,7 +184,7 @@ type Notes struct {
 // MetricDetail is one metric with its labels.
 type MetricDetail struct {
 	Metric
-	// Type is how the metric would be merged, and TypeSource is "merges", "metadata" or "name".
+	// Type is how the metric would be merged, and TypeSource is "merges", "metadata", "values" or "name".
 	Type       string   `json:"type,omitempty"`
 	TypeSource string   `json:"type_source,omitempty"`
 	Warnings   []string `json:"warnings,omitempty"`
