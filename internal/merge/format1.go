@@ -8,6 +8,7 @@ import (
 
 	"github.com/prometheus/prometheus/model/histogram"
 
+	"github.com/cardguard/cardguard/internal/metrictype"
 	"github.com/cardguard/cardguard/series"
 )
 
@@ -117,6 +118,10 @@ func (l *loader) readColumn1(rows []row) (c column1) {
 	part := series.PartOf(ls)
 	c.column = column{part: partKey(l.hasher, part), kind: part.Kind, bound: boundOf(part), total: l.Float(), shown: l.Byte() == 1}
 	c.spelling = spellingOf(c.bound, part.Bound)
+	if c.total > 0 && (part.Kind == series.Count || part.Kind == series.Sum) {
+		// It was merged as a counter, and has risen. A quiet scrape would now make it a gauge, whose sum is a spike.
+		l.types.LearnValues(ls.Metric(), metrictype.Changes)
+	}
 	c.setNatives(ReadHistogram(l.Reader), nil)
 	for n := range rows {
 		_, v, _, flags := l.Word(), l.Float(), l.Word(), l.Byte()
