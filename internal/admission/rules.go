@@ -205,7 +205,7 @@ func (r *limitReport) describe(planner *policy.Planner, totals map[uint64][]rule
 // MergedMetrics names, for each rule that changes labels or in a dry run would, up
 // to n of the metrics that it applies to, as they are forwarded.
 func (c *Controller) MergedMetrics(n int) map[string][]string {
-	metrics := map[string][]string{}
+	metrics, isListed := map[string][]string{}, map[[2]string]bool{}
 	const atOnce = 4096
 	for from, more := 0, true; more; from += atOnce {
 		c.mu.RLock()
@@ -213,8 +213,8 @@ func (c *Controller) MergedMetrics(n int) map[string][]string {
 		for slot := from; slot < min(from+atOnce, len(classes.bySlot)); slot++ {
 			if class := classes.bySlot[slot]; classes.series[slot] > 0 {
 				for _, e := range class.effects {
-					if rule, ok := e.ChangedBy(); ok && len(metrics[rule]) < n && !slices.Contains(metrics[rule], class.Metric()) {
-						metrics[rule] = append(metrics[rule], class.Metric())
+					if rule, ok := e.ChangedBy(); ok && len(metrics[rule]) < n && !isListed[[2]string{rule, class.Metric()}] {
+						metrics[rule], isListed[[2]string{rule, class.Metric()}] = append(metrics[rule], class.Metric()), true
 					}
 				}
 			}

@@ -8,7 +8,7 @@ import (
 )
 
 // MaxDoubted is how many of a rule's metrics are looked at.
-const MaxDoubted = 2000
+const MaxDoubted = 50_000
 
 // Doubts sorts out, among the metrics that a rule merges, those that a person should look at:
 // gauges that are added up on no one's word, and types that are guesses. Both lists are sorted.

@@ -1,6 +1,7 @@
 package timelines
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -203,4 +204,17 @@ func TestEditsOfOneRequestAreKeptApart(t *testing.T) {
 	})
 	r.wantBetween(`by_user{zone="a"}`, time.Minute, 3, 3)
 	r.wantBetween(`by_zone{user="a"}`, time.Minute, 5, 5)
+}
+
+func TestARuleOverThousandsOfMetricsNamesEveryGauge(t *testing.T) {
+	r := newRig(t, dropUser)
+	r.scrapes(0, 2, func(i float64) (points []point) {
+		for n := range 2200 {
+			points = append(points, r.users(fmt.Sprintf("hits_%d_total", n), i, i)...)
+		}
+		return append(points, r.users("sessions", 1, 1)...)
+	})
+	if got := r.report().Rules[0].SummedGauges; !slices.Equal(got, []string{"sessions"}) {
+		t.Errorf("it adds up %v", got)
+	}
 }
