@@ -179,7 +179,11 @@ func (k *closer) claimLabels(g *group, draining bool) bool {
 		plainIsTaken = other != nil && int64(int32(other.heard-g.born)) > max(g.width(c)/2, c.step())
 	}
 	number, replaced, decided := g.chooseNumber(least, plainIsTaken, c, draining)
-	if !decided || g.is(groupStarted) && number != 0 || replaced != nil && replaced.inFlight > 0 {
+	if !decided || g.is(groupStarted) && number != 0 {
+		return false
+	}
+	// Each sender has its own queue, so the other's last sample gets a head start.
+	if replaced != nil && (replaced.inFlight > 0 || !draining && c.since(replaced.emitted) == 0) {
 		return false
 	}
 	if g.is(groupStarted) {
@@ -188,7 +192,7 @@ func (k *closer) claimLabels(g *group, draining bool) bool {
 		g.output.floor = max(g.output.floor, g.cursor) // for the next sender to get its number
 	}
 	if replaced != nil {
-		g.cursor = max(g.cursor, replaced.cursor)
+		g.takeOver(replaced, c)
 		k.index.remove(replaced, c)
 	}
 	if p != nil && number == 0 {
