@@ -192,7 +192,8 @@ func (k *closer) claimLabels(g *group, draining bool) bool {
 		g.output.floor = max(g.output.floor, g.cursor) // for the next sender to get its number
 	}
 	if replaced != nil {
-		g.takeOver(replaced, c)
+		// Its counters start from 0. The other may be another tenant of the storage, so rising from its values could be a spike.
+		g.cursor = max(g.cursor, replaced.cursor)
 		k.index.remove(replaced, c)
 	}
 	if p != nil && number == 0 {

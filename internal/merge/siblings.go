@@ -110,39 +110,6 @@ func (g *group) chooseNumber(least uint16, plainIsTaken bool, c *clock, draining
 	return number, nil, true
 }
 
-// takeOver goes on from the group of a sender's former credentials, with its totals and its sources' last values.
-func (g *group) takeOver(old *group, c *clock) {
-	if g.cursor = max(g.cursor, old.cursor); g.rows.isDelta() || old.rows.isDelta() {
-		return
-	}
-	places := make([]int, len(g.columns.list))
-	for i := range g.columns.list {
-		col := &g.columns.list[i]
-		if places[i] = old.columns.find(col.part); places[i] < 0 {
-			continue
-		}
-		if was := &old.columns.list[places[i]]; was.isCounter() && col.isCounter() {
-			if col.total, col.owed = was.total, was.owed; was.extra != nil {
-				col.openExtra().total, col.extra.owed = was.extra.total, was.extra.owed
-			}
-		}
-	}
-	for n := range g.rows.list {
-		r := &g.rows.list[n]
-		was := old.rows.find(r.member)
-		if was == nil || !old.isLive(was, c) || r.last != 0 || r.first == 0 || g.rows.at(r.first).timestamp <= old.rows.at(was.last).timestamp {
-			continue
-		}
-		r.last, r.idle, r.owed = g.rows.newScrape(scrape{timestamp: old.rows.at(was.last).timestamp, arrived: c.now}), was.idle, was.owed
-		g.rows.setNative(r.last, old.rows.nativeOf(was.last))
-		for i, place := range places {
-			if place >= 0 {
-				g.rows.valuesOf(r.last)[i] = old.rows.valuesOf(was.last)[place]
-			}
-		}
-	}
-}
-
 // hasOtherSender reports whether a sibling with other credentials has been on time.
 func (g *group) hasOtherSender() bool {
 	for other := range g.output.all() {
