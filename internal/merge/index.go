@@ -91,7 +91,9 @@ func (x *index) remove(g *group, c *clock) {
 	}
 	*link, g.output.idleSince = g.sibling, c.ticks
 	if g.output.merged {
-		g.output.floor, g.output.slowest = max(g.output.floor, g.cursor), 0
+		if g.output.floor = max(g.output.floor, g.cursor); g.output.groups == nil {
+			g.output.slowest = 0 // else a sibling may go on with its sources, and must wait for the slowest
+		}
 	} else if g.output.groups == nil {
 		delete(x.outputs, g.key.output.Mixed())
 		x.memory.Give(outputBytes)

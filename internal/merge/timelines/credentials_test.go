@@ -72,3 +72,17 @@ func TestASenderThatFollowsAnotherTakesNoValuesFromIt(t *testing.T) {
 	}
 	r.wantIncrease("hits_total", 96, 96)
 }
+
+func TestAGaugeWaitsForItsSlowSourceAfterARenewal(t *testing.T) {
+	for renewal := 40; renewal < 48; renewal++ {
+		r := newRig(t, dropUser)
+		for i := range 70 {
+			r.from = token(fmt.Sprint(i >= renewal))
+			if r.write(r.users("sessions", 5, 5)...); i%8 == 0 {
+				r.write(r.at(5, `sessions{user="slow"}`))
+			}
+			r.wait(interval)
+		}
+		r.wantBetween("sum(sessions)", 5*time.Minute, 15, 15)
+	}
+}
