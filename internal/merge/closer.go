@@ -193,7 +193,8 @@ func (k *closer) claimLabels(g *group, draining bool) bool {
 	}
 	if replaced != nil {
 		// Its counters start from 0. The other may be another tenant of the storage, so rising from its values could be a spike.
-		g.cursor = max(g.cursor, replaced.cursor)
+		// What it has had may be sent again, and is below the floor.
+		g.cursor, g.floor = max(g.cursor, replaced.cursor), max(g.floor, replaced.cursor)
 		k.index.remove(replaced, c)
 	}
 	if p != nil && number == 0 {

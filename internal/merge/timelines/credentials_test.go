@@ -86,3 +86,22 @@ func TestAGaugeWaitsForItsSlowSourceAfterARenewal(t *testing.T) {
 		r.wantBetween("sum(sessions)", 5*time.Minute, 15, 15)
 	}
 }
+
+func TestScrapesThatAreReplayedUnderARenewedTokenDontCountTwice(t *testing.T) {
+	for _, replayed := range []int{1, 2, 8} {
+		r := newRig(t, dropUser)
+		var sent [][]point
+		for i := range 60 {
+			if r.from = token(fmt.Sprint(i >= 30)); i == 30 {
+				for _, points := range sent[i-replayed:] {
+					r.write(points...)
+				}
+			}
+			sent = append(sent, r.users("hits_total", 1e6+float64(i), float64(i)))
+			r.write(sent[i]...)
+			r.wait(interval)
+		}
+		r.wantIncrease("hits_total", 116, 118)
+		r.wantNoRefusals()
+	}
+}
