@@ -11,10 +11,10 @@ const (
 	// Up to maxSketchedFloods all keep their label sketches. Among more, updates would
 	// mostly miss the CPU's cache, so only those with one part in largeFlood do.
 	maxSketchedFloods, largeFlood = 128, 16
-	// Up to maxSampledFloods all keep a full sample of rows.
-	maxSampledFloods = 512
 	// Adding a row misses it too, so past leanLevel the level of the lean ones rises twice as fast.
 	leanLevel = 3
+	// Up to maxSampledFloods keep floodRows each: as many as still leave most of a flood unread.
+	maxSampledFloods, floodRows = 512, 850
 	// minTopSample is the fewest series of a flood from which its top values are told.
 	minTopSample = 4096
 )
@@ -36,12 +36,12 @@ func (b *workBudget) levelNeeded() uint8 {
 // startSlice begins at the level that the last slice needed, since a flood mostly goes on.
 func (b *workBudget) startSlice() { *b = workBudget{level: b.levelNeeded()} }
 
-// rowsPerFlood is enough to show a value with 2%, or among very many floods only that the metric grows.
+// rowsPerFlood nearly always shows a value with 2%, or among very many floods only that the metric grows.
 func (b *workBudget) rowsPerFlood() int {
 	if b.floods > maxSampledFloods {
 		return minFlood
 	}
-	return maxSampleRows * 3 / 4
+	return floodRows
 }
 
 // spend notes refused series that take work, and returns the level at which to sample them.

@@ -285,7 +285,7 @@ func TestALateValueWithTwoPercentIsListedAmongHundredsOfFloods(t *testing.T) {
 func TestManyFloodsAreCountedFromSamples(t *testing.T) {
 	const metrics, perTick, ticks = 40, 600, 12
 	tracker := spentTracker(3)
-	tracker.budget.scattered, tracker.budget.floods = workPerSlice, maxSampledFloods
+	tracker.budget.scattered, tracker.budget.floods = workPerSlice, maxSketchedFloods
 	steady := numbered(0, 20, "__name__", "steady", "pod", "#")
 	listed := 0
 	for tick := range ticks {
