@@ -20,6 +20,9 @@ func (k *closer) closeSlots(g *group, draining bool) {
 	// A merged sample must not overtake the last passthrough one.
 	if waited > 0 && (len(k.passing) == 0 || k.passing[0] > g.after) {
 		k.setTypes(g)
+		if g.hasSibling() {
+			k.endMovedSources(g)
+		}
 		most := math.MaxInt
 		if !draining && k.isBacklogTooLarge(g) {
 			draining, most = true, slotsAtOnce // it can't wait for the other shards'
@@ -66,7 +69,7 @@ func (k *closer) closeSlot(g *group, s *slot) {
 		k.doubtNewSources(g)
 	}
 	g.addSlot(s, c)
-	if g.key.replica != 0 && g.output.groups.sibling != nil {
+	if g.key.replica != 0 && g.hasSibling() {
 		g.followReplicas(s, isFirst, c)
 	}
 	if g.is(groupResumes) && s.lacksOldSource(g, isFirst, c) {
@@ -170,7 +173,7 @@ func (k *closer) claimLabels(g *group, draining bool) bool {
 	if !g.is(groupStarted) {
 		least = k.index.formerNumber(g)
 	}
-	if p == nil && g.number+least == 0 && g.output.groups.sibling == nil {
+	if p == nil && g.number+least == 0 && !g.hasSibling() {
 		return true
 	}
 	var plainIsTaken bool

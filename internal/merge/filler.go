@@ -29,7 +29,7 @@ func (f *filler) take(b *Batch, s *Source) Route {
 		}
 	}
 	r, col := g.rows.find(s.member), &g.columns.list[at]
-	hasComeOver := (r == nil || r.is(rowEnded)) && g.is(groupStarted) && f.leaveSiblings(s)
+	hasComeOver := g.hasSibling() && (r == nil || r.is(rowEnded)) && s.isLive() && f.leaveSiblings(g, s.member, s.last.Timestamp)
 	if r == nil {
 		if r = f.addRow(b, s, hasComeOver); r == nil {
 			return Drop
@@ -112,26 +112,6 @@ func (f *filler) takeSamples(b *Batch, s *Source, r *row, column int) (isTaken b
 		clear(f.exemplars)
 	}
 	return isTaken
-}
-
-// leaveSiblings ends a source in the groups of other senders, and reports whether one has had it. That
-// is a target which has moved to another shard of a Prometheus. If the other sender goes on, so does its row.
-func (f *filler) leaveSiblings(s *Source) (had bool) {
-	for other := range s.group.output.all() {
-		if other == s.group || other.key.replica != s.group.key.replica || other.is(groupLoaded) {
-			continue
-		}
-		r := other.rows.find(s.member)
-		if r == nil || r.interval == 0 || r.is(rowDelta) {
-			continue
-		}
-		if had = true; other.rows.newest(r)+int64(r.interval)/2 < s.last.Timestamp && !isStale(s.last.Value) && !r.is(rowEnded) {
-			for column := range other.columns.list {
-				f.endRow(other, r, column, s.last.Timestamp-1)
-			}
-		}
-	}
-	return had
 }
 
 // addRow returns nil if there is no memory for a source that has not been flowing.

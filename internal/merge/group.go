@@ -113,7 +113,7 @@ func (g *group) take(r *row, column int, s series.Sample, h *histogram.FloatHist
 	if isAbsent(s.Value) {
 		s.Value = math.NaN()
 	}
-	pending := g.rows.pending
+	pending, hadEnded := g.rows.pending, g.rows.hasEnded(r)
 	id, before := g.rows.scrapeAt(r, s.Timestamp, c.now)
 	if id == 0 {
 		return
@@ -121,8 +121,8 @@ func (g *group) take(r *row, column int, s series.Sample, h *histogram.FloatHist
 	if g.rows.pending > pending && id == r.tail {
 		if before == 0 {
 			r.leap = math.MaxUint8
-		} else {
-			r.learnInterval(g.rows.at(before).timestamp, s, c)
+		} else if from := g.rows.at(before).timestamp; !hadEnded || s.Timestamp-from >= int64(r.interval) {
+			r.learnInterval(from, s, c) // a stale marker may come at any time between two scrapes
 		}
 	}
 	v := &g.rows.valuesOf(id)[column]

@@ -379,6 +379,16 @@ func (t *rows) sharesSource(other *rows) bool {
 	return slices.ContainsFunc(few, func(r row) bool { return other.find(r.member) != nil })
 }
 
+// commonSources counts those of a few that have ended in neither group.
+func (t *rows) commonSources(other *rows) (n int) {
+	for i := range t.list[:min(len(t.list), fewRows)] {
+		if r := other.find(t.list[i].member); r != nil && !other.hasEnded(r) && !t.hasEnded(&t.list[i]) {
+			n++
+		}
+	}
+	return n
+}
+
 // lacksPartOf reports whether a scrape lacks a part that another has.
 func (t *rows) lacksPartOf(id, other scrapeID) bool {
 	values := t.valuesOf(id)

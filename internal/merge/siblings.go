@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 
@@ -14,6 +15,13 @@ import (
 // SenderLabel tells apart the merged series of senders that have different credentials. Such senders
 // may be different tenants of the storage, so they are never added together, or the same one.
 const SenderLabel = "cardguard_sender"
+
+func (g *group) hasSibling() bool { return g.output.groups.sibling != nil }
+
+// isBeside reports whether another group has been heard since this one began, so that this one is not its successor.
+func (g *group) isBeside(other *group, c *clock) bool {
+	return g.is(groupStarted) || int64(int32(other.heard-g.born)) > max(g.width(c)/2, c.step())
+}
 
 func (g *group) isReplicaOf(other *group) bool {
 	return g.is(groupStarted) && g.key.replica != other.key.replica && g.key.replica != 0 &&
@@ -87,13 +95,13 @@ func (g *group) chooseNumber(least uint16, plainIsTaken bool, c *clock, draining
 		taken = append(taken, 0)
 	}
 	for other := range g.output.all() {
-		switch heardSince := int64(int32(other.heard - g.born)); {
+		switch {
 		case other == g, other.key.replica != g.key.replica, !other.is(groupStarted):
-		case g.is(groupStarted) || heardSince > max(g.width(c)/2, c.step()) || !other.is(groupLoaded) && !g.rows.sharesSource(&other.rows):
+		case g.isBeside(other, c) || !other.is(groupLoaded) && !g.rows.sharesSource(&other.rows):
 			taken = append(taken, other.number)
 		case !draining && c.since(g.born) < g.grace(c):
 			return 0, nil, false
-		case replaced == nil || other.cursor > replaced.cursor:
+		case replaced == nil || cmp.Or(g.rows.commonSources(&other.rows)-g.rows.commonSources(&replaced.rows), cmp.Compare(other.cursor, replaced.cursor)) > 0:
 			replaced = other
 		}
 	}

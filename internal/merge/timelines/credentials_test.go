@@ -105,3 +105,57 @@ func TestScrapesThatAreReplayedUnderARenewedTokenDontCountTwice(t *testing.T) {
 		r.wantNoRefusals()
 	}
 }
+
+// resharding is two senders of five targets, of which the middle one moves. Times are in scrapes.
+type resharding struct {
+	to, movesAt, overlap int
+	renewsAt             [2]int
+}
+
+func (m resharding) play(t *testing.T) *rig {
+	r := newRig(t, dropUser)
+	for i := range 60 {
+		for sender, pause := range []time.Duration{3 * time.Second, 12 * time.Second} {
+			r.from = token(fmt.Sprint(sender, i >= m.renewsAt[sender]))
+			users := [][]int{{0, 1}, {3, 4}}[sender]
+			if sender == m.to && i >= m.movesAt || sender != m.to && i < m.movesAt+m.overlap {
+				users = append(users, 2)
+			}
+			var points []point
+			for _, user := range users {
+				points = append(points, r.at(5, `sessions{user="%d"}`, user), r.at(1e6+float64(i), `hits_total{user="%d"}`, user))
+			}
+			r.write(points...)
+			r.wait(pause)
+		}
+	}
+	return r
+}
+
+func TestATargetThatMovesAroundARenewalCountsOnce(t *testing.T) {
+	const never = 100
+	for _, renewsAt := range [][2]int{{never, never}, {25, never}, {never, 25}, {25, 25}, {25, 26}} {
+		for n := range 2 * 3 * 7 {
+			m := resharding{to: n % 2, overlap: n / 2 % 3, movesAt: 23 + n/6, renewsAt: renewsAt}
+			t.Run(fmt.Sprintf("%+v", m), func(t *testing.T) {
+				r := m.play(t)
+				// Nothing tells of the move while both scrape the target. And a token's last sample stands until the next one's first.
+				unknown := time.Duration(m.overlap+min(m.overlap, 1)) * interval
+				if after := renewsAt[1-m.to] - m.movesAt; after >= 0 && after <= 1+2*m.overlap && (m.overlap > 0 || renewsAt[m.to] <= m.movesAt) {
+					unknown = time.Duration(2+m.overlap) * interval
+				}
+				const from = 3 * time.Minute
+				for second, sum := range r.stored.Values(t, "sum(sessions)", epoch.Add(from), r.now.Add(-time.Minute), time.Second) {
+					since := from + time.Duration(second)*time.Second - time.Duration(m.movesAt)*interval
+					if sum != 25 && (since < 0 || since >= unknown) {
+						t.Fatalf("%v after the move the sum is %v", since, sum)
+					}
+				}
+				if got := increaseOf(r, &r.stored, "hits_total"); got < 5*59-15 || got > float64(5*59+m.overlap) {
+					t.Errorf("hits_total rose by %v", got)
+				}
+				r.wantNoRefusals()
+			})
+		}
+	}
+}
