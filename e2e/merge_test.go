@@ -222,3 +222,31 @@ limits:
 		})
 	}
 }
+
+func TestSeriesThatPrometheusRefusesCostTheOthersNoSample(t *testing.T) {
+	t.Parallel()
+	const queues, scrapes = 2000, 6
+	storage := harness.StartStorage(t)
+	guard := harness.StartGuard(t, harness.GuardOptions{Upstream: storage.WriteURL, Rules: `
+rewrites: [{name: no-pod, drop_labels: [pod]}]
+merges: [{match: queue_length, as: sum}]
+`})
+	began := time.Now().Add(-scrapes * time.Second)
+	var ahead []prompb.TimeSeries
+	for queue := 0; queue < queues; queue += 50 {
+		ahead = append(ahead, harness.Point(began.Add(5*time.Minute), 1, "queue_length", "queue", strconv.Itoa(queue)))
+	}
+	harness.Write(t, storage.WriteURL, nil, ahead...)
+	for scrape := range scrapes {
+		var points []prompb.TimeSeries
+		for n := range 2 * queues {
+			at := began.Add(time.Duration(scrape) * time.Second)
+			points = append(points, harness.Point(at, 1, "queue_length", "pod", strconv.Itoa(n%2), "queue", strconv.Itoa(n/2)))
+		}
+		harness.Write(t, guard.WriteURL, nil, points...)
+	}
+	harness.Eventually(t, "the others have every sample", func() error {
+		whole := fmt.Sprint("count(count_over_time(queue_length[1m]) == ", scrapes, ")")
+		return equal(whole, storage.Value(whole, began.Add(scrapes*time.Second)), float64(queues-len(ahead)))
+	})
+}

@@ -182,7 +182,7 @@ func (q *Queue) sendRound(ctx context.Context, s *senderQueue) (done int, underW
 		defer q.mu.Unlock()
 		return 0, s.round
 	}
-	r := round{storage: q.opts.Storage, from: s.from, refusals: s.refusals}
+	r := round{storage: q.opts.Storage, from: s.from, refusals: s.refusals, now: q.opts.Now, began: q.opts.Now()}
 	shards, samples := s.take()
 	s.round = make(chan struct{})
 	q.mu.Unlock()

@@ -21,8 +21,10 @@ const (
 )
 
 const (
-	// maxSpareRequests finds about three bad series in full batches, and one more is earned each second.
-	maxSpareRequests = 48
+	// maxSpareRequests finds about eight bad series in full batches, and one more is earned each second.
+	maxSpareRequests = 112
+	// rescuedPerRequest is how many rescued samples earn one too. A search then pays for itself while up to a twentieth are bad.
+	rescuedPerRequest = 2
 	// A series that has not been refused for this long is forgotten.
 	refusalLifetime  = 10 * time.Minute
 	maxRefusedSeries = 1 << 18
@@ -80,7 +82,7 @@ func (r *refusals) refill(now time.Time) {
 func (r *refusals) maySearch(in lastAnswer) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.spare >= [...]float64{accepted: 1, suspected: maxSpareRequests / 2, refused: maxSpareRequests}[in]
+	return r.spare >= [...]float64{accepted: 1, suspected: 24, refused: maxSpareRequests}[in]
 }
 
 // spend uses up a spare request, if there is one.
@@ -92,6 +94,13 @@ func (r *refusals) spend() bool {
 	}
 	r.spare--
 	return true
+}
+
+// noteRescued is for samples that the storage has taken, and would surely have lacked without the search.
+func (r *refusals) noteRescued(samples int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.spare = min(r.spare+float64(samples)/rescuedPerRequest, maxSpareRequests)
 }
 
 // classify cuts samples wherever the replica or the lastAnswer changes.

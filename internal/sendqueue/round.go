@@ -7,7 +7,9 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
+	"github.com/prometheus/prometheus/storage"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cardguard/cardguard/internal/merge"
@@ -29,6 +31,8 @@ type round struct {
 	storage  upstream.Storage
 	from     upstream.Sender
 	refusals *refusals
+	now      func() time.Time
+	began    time.Time
 
 	mu sync.Mutex
 	// failed holds the shards that have batches left, because of failure.
@@ -194,18 +198,32 @@ func (a *attempt) split(batch []merge.Sample, refusal remotewrite.Answer) {
 		a.giveUp(batch, refusal, true)
 		return
 	}
-	if answer, refused := a.post(left); refused {
+	if answer, refused := a.postPart(left, refusal); refused {
 		a.split(left, answer)
 		if !a.maySplit() {
 			a.giveUp(right, refusal, false)
-		} else if answer, refused = a.post(right); refused {
+		} else if answer, refused = a.postPart(right, refusal); refused {
 			a.split(right, answer)
 		}
 	} else if !isOneScrape(right) && a.unsent == nil {
 		a.split(right, refusal) // the bad one must be there
-	} else if answer, refused = a.post(right); refused {
+	} else if answer, refused = a.postPart(right, refusal); refused {
 		a.giveUp(right, answer, true)
 	}
+}
+
+// postPart posts some of a batch that has had a refusal.
+func (a *attempt) postPart(part []merge.Sample, refusal remotewrite.Answer) (answer remotewrite.Answer, refused bool) {
+	if answer, refused = a.post(part); answer.OK() && hasKeptNothing(refusal) {
+		a.refusals.noteRescued(len(part))
+	}
+	return answer, refused
+}
+
+// hasKeptNothing knows Prometheus, which takes a whole request back, by answers that begin with its bare errors.
+func hasKeptNothing(answer remotewrite.Answer) bool {
+	causes := []error{storage.ErrOutOfOrderSample, storage.ErrOutOfBounds, storage.ErrTooOldSample, storage.ErrDuplicateSampleForTimestamp}
+	return slices.ContainsFunc(causes, func(cause error) bool { return bytes.HasPrefix(answer.Body, []byte(cause.Error())) })
 }
 
 // halve cuts a batch near its middle, but not between the parts of a histogram's scrape. left is nil if it has only those.
@@ -226,8 +244,11 @@ func isOneScrape(batch []merge.Sample) bool {
 	})
 }
 
-// maySplit spends a spare request. After a failure none is needed, since post only keeps what it is given.
-func (a *attempt) maySplit() bool { return a.unsent != nil || a.refusals.spend() }
+// maySplit spends a spare request, unless the round has taken so long that senders would soon wait.
+// After a failure none is needed, since post only keeps what it is given.
+func (a *attempt) maySplit() bool {
+	return a.unsent != nil || a.now().Sub(a.began) < maxWait && a.refusals.spend()
+}
 
 // giveUp drops a batch, which with isBad is known to have a bad sample.
 func (a *attempt) giveUp(batch []merge.Sample, refusal remotewrite.Answer, isBad bool) {

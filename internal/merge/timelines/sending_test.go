@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -103,6 +104,51 @@ func TestAFewRefusedSeriesHoldUpNoOthers(t *testing.T) {
 			t.Errorf("%v series are fresh after %d requests, where the storage says %q", fresh, r.requests, says)
 		}
 		r.wantWarning("refuses merged samples")
+	}
+}
+
+// refuseWhole answers a request with any refused series as Prometheus does, or in other words.
+func (r *rig) refuseWhole(says string, isRefused func(n int) bool, takes time.Duration) {
+	r.fault = func(request *prompb.WriteRequest) (remotewrite.Answer, bool) {
+		r.now = r.now.Add(takes)
+		for _, ts := range request.Timeseries {
+			if n, _ := strconv.Atoi(labelOf(ts, "n")); isRefused(n) {
+				return remotewrite.Answer{Status: http.StatusBadRequest, Body: []byte(says)}, false
+			}
+		}
+		return remotewrite.Answer{Status: http.StatusNoContent}, true
+	}
+}
+
+func TestAStorageThatRefusesWholeRequestsGetsEverySampleOfTheOthers(t *testing.T) {
+	const outputs, scrapes = 4000, 10
+	for _, c := range []struct {
+		says    string
+		refused int
+	}{{"no", 8}, {"out of order sample\n", 10}, {"too old sample\n", 40}, {"out of bounds\n", 200}} {
+		r := newRig(t, dropUser)
+		r.scrapes(0, 5, func(i float64) []point { return r.outputs(outputs, i) })
+		r.refuseWhole(c.says, func(n int) bool { return n%(outputs/c.refused) == 0 }, 0)
+		r.scrapes(5, scrapes, func(i float64) []point { return r.outputs(outputs, i) })
+		if whole := r.stored.Value(t, fmt.Sprint("count(count_over_time(hits_total[1h]) == ", scrapes, ")"), r.now); int(whole) != outputs-c.refused {
+			t.Errorf("%v series have all their samples, where %d are refused with %q", whole, c.refused, c.says)
+		}
+	}
+}
+
+func TestTheSearchForRefusedSeriesNeitherFloodsNorHoldsUpTheQueue(t *testing.T) {
+	for name, c := range map[string]struct {
+		every, mostRequests int
+		takes               time.Duration
+	}{"all are refused": {1, 150, 0}, "a slow storage": {100, 70, 200 * time.Millisecond}} {
+		r := newRig(t, dropUser)
+		r.scrapes(0, 5, func(i float64) []point { return r.outputs(4000, i) })
+		r.refuseWhole("out of order sample\n", func(n int) bool { return n%c.every == 0 }, c.takes)
+		before := r.requests
+		r.scrapes(5, 6, func(i float64) []point { return r.outputs(4000, i) })
+		if n := r.requests - before; n > c.mostRequests {
+			t.Errorf("%s: one scrape took %d requests", name, n)
+		}
 	}
 }
 
