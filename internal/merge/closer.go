@@ -198,7 +198,10 @@ func (k *closer) claimLabels(g *group, draining bool) bool {
 		// Its counters start from 0. The other may be another tenant of the storage, so rising from its values could be a spike.
 		// What it has had may be sent again, and is below the floor.
 		g.cursor, g.floor = max(g.cursor, replaced.cursor), max(g.floor, replaced.cursor)
+		g.flags |= groupReplaces
 		k.index.remove(replaced, c)
+	} else if !g.is(groupStarted) && g.isNewShard(c) {
+		g.flags &^= groupResumes
 	}
 	if p != nil && number == 0 {
 		g.cursor = max(g.cursor, p.lastTimestamp(max(g.cursor, c.wall)))

@@ -3,6 +3,7 @@ package merge
 import (
 	"cmp"
 	"iter"
+	"slices"
 )
 
 // A target may move to another sender, as when a Prometheus gets one more shard. The old
@@ -27,7 +28,9 @@ func (t *tables) leaveSiblings(g *group, member uint64, timestamp int64) (had bo
 		if r == nil || r.interval == 0 || r.is(rowDelta) {
 			continue
 		}
-		if had = true; other.rows.newest(r)+int64(r.interval)/2 < timestamp && !other.rows.hasEnded(r) {
+		// Tenants of the storage that have the same series are no shards.
+		isShard := 2*other.rows.commonSources(&g.rows) <= min(len(other.rows.list), fewRows)
+		if had = true; isShard && other.rows.newest(r)+int64(r.interval)/2 < timestamp && !other.rows.hasEnded(r) {
 			t.move(r, other, g, timestamp)
 		}
 	}
@@ -35,28 +38,54 @@ func (t *tables) leaveSiblings(g *group, member uint64, timestamp int64) (had bo
 }
 
 // endMovedSources is for the moves that don't show as a source comes: both
-// senders scraped it for a while, or the credentials of either were new.
+// senders scraped it for a while, or one of them or its credentials were new.
 func (t *tables) endMovedSources(g *group) {
-	for other := range g.otherSenders(&t.clock) {
-		if g.interval == 0 || !other.isBeside(g, &t.clock) || g.scrapesSameSources(other) {
+	c := &t.clock
+	overdue := g.overdueRows(c)
+	if overdue == nil {
+		return
+	}
+	for other := range g.otherSenders(c) {
+		moved := slices.DeleteFunc(slices.Clone(overdue), func(r *row) bool {
+			theirs := other.rows.find(r.member)
+			return theirs == nil || g.rows.hasEnded(r) || other.rows.hasEnded(theirs) || other.rows.newest(theirs) <= g.rows.newest(r)+g.intervalOf(r)
+		})
+		if len(moved) == 0 || !other.isBeside(g, c) || g.scrapesSameSource(other, c) {
 			continue
 		}
-		var newest int64 = never
-		for i := range g.rows.list {
-			newest = max(newest, g.rows.newest(&g.rows.list[i]))
-		}
-		for i := range g.rows.list {
-			r := &g.rows.list[i]
-			interval := int64(cmp.Or(r.interval, g.interval))
-			last := g.rows.newest(r)
-			if last == never || last+interval*3/2 > newest || g.rows.hasEnded(r) || r.is(rowDelta) {
-				continue
-			}
-			if theirs := other.rows.find(r.member); theirs != nil && other.rows.newest(theirs) > last+interval && !other.rows.hasEnded(theirs) {
-				t.move(r, g, other, other.rows.firstAfter(theirs, last+1, interval))
-			}
+		for _, r := range moved {
+			t.move(r, g, other, other.rows.firstAfter(other.rows.find(r.member), g.rows.newest(r)+g.intervalOf(r)/2, g.intervalOf(r)))
 		}
 	}
+}
+
+func (g *group) intervalOf(r *row) int64 { return int64(cmp.Or(r.interval, g.interval)) }
+
+func (g *group) isHearing(r *row, c *clock) bool {
+	return !g.rows.hasEnded(r) && c.since(r.heard) < g.intervalOf(r)*3/2
+}
+
+// overdueRows returns the sources that have missed a scrape, both by the clock and by the others' timestamps.
+func (g *group) overdueRows(c *clock) (overdue []*row) {
+	var newest int64 = never
+	for i := range g.rows.list {
+		newest = max(newest, g.rows.newest(&g.rows.list[i]))
+	}
+	for i := 0; i < len(g.rows.list) && g.interval != 0; i++ {
+		r := &g.rows.list[i]
+		if r.newest() != 0 && g.rows.newest(r)+g.intervalOf(r)*3/2 <= newest && !g.rows.hasEnded(r) && !g.isHearing(r, c) && !r.is(rowDelta) {
+			overdue = append(overdue, r)
+		}
+	}
+	return overdue
+}
+
+// scrapesSameSource tells tenants of the storage from shards.
+func (g *group) scrapesSameSource(other *group, c *clock) bool {
+	return slices.ContainsFunc(g.rows.list, func(r row) bool {
+		theirs := other.rows.find(r.member)
+		return theirs != nil && g.isHearing(&r, c) && other.isHearing(theirs, c)
+	})
 }
 
 // firstAfter is the time of a row's first scrape after another. For those that are no longer kept it goes by the interval.
@@ -72,20 +101,13 @@ func (t *tables) move(r *row, from, to *group, timestamp int64) {
 	for column := range from.columns.list {
 		t.endRow(from, r, column, timestamp-1)
 	}
-	if !from.scrapesSameSources(to) {
-		from.movedAt, to.movedAt = max(from.movedAt, timestamp), max(to.movedAt, timestamp)
-	}
+	from.movedAt, to.movedAt = max(from.movedAt, timestamp), max(to.movedAt, timestamp)
 }
 
-// scrapesSameSources tells, by a few sources, tenants of the storage that have the same series from shards.
-func (g *group) scrapesSameSources(other *group) bool {
-	for i := range g.rows.list[:min(len(g.rows.list), fewRows)] {
-		r := &g.rows.list[i]
-		theirs := other.rows.find(r.member)
-		if theirs == nil || g.rows.hasEnded(r) || other.rows.hasEnded(theirs) {
-			continue
-		}
-		if lead := g.rows.newest(r) - other.rows.newest(theirs); max(lead, -lead) <= int64(max(r.interval, theirs.interval)) {
+// isNewShard reports whether a group begins beside one that has long been there, and so goes on from none that is lost.
+func (g *group) isNewShard(c *clock) bool {
+	for other := range g.otherSenders(c) {
+		if g.floor == never && other.is(groupStarted) && c.since(other.born)-c.since(g.born) >= c.slice {
 			return true
 		}
 	}

@@ -3,6 +3,8 @@ package metrictype
 import (
 	"slices"
 
+	"github.com/prometheus/common/model"
+
 	"github.com/cardguard/cardguard/policy"
 	"github.com/cardguard/cardguard/series"
 )
@@ -23,11 +25,11 @@ func (t *Table) Doubts(rules *policy.Rules, metrics []string) (summedGauges, gue
 		inFamily := has(part.Family+"_bucket") || has(part.Family+"_sum") && has(part.Family+"_count")
 		if part.Kind == series.Bucket {
 			ls = series.FromStrings(series.NameLabel, name, series.BucketLabel, "+Inf")
-		} else if part.Kind == series.NotAPart && inFamily {
-			continue // a summary's quantiles, or a native histogram
+		} else if part.Kind == series.NotAPart && inFamily && !has(name+"_bucket") && t.Declared(name) != model.MetricTypeGauge {
+			continue // a summary's quantiles
 		}
 		typ := t.Of(rules, ls)
-		if inFamily {
+		if inFamily && part.Kind != series.NotAPart {
 			typ = typ.InFamily()
 		}
 		if typ.AddsUpGauges() {

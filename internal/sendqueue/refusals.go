@@ -23,8 +23,6 @@ const (
 const (
 	// maxSpareRequests finds about eight bad series in full batches, and one more is earned each second.
 	maxSpareRequests = 112
-	// rescuedPerRequest is how many rescued samples earn one too. A search then pays for itself while up to a twentieth are bad.
-	rescuedPerRequest = 2
 	// A series that has not been refused for this long is forgotten.
 	refusalLifetime  = 10 * time.Minute
 	maxRefusedSeries = 1 << 18
@@ -94,13 +92,6 @@ func (r *refusals) spend() bool {
 	}
 	r.spare--
 	return true
-}
-
-// noteRescued is for samples that the storage has taken, and would surely have lacked without the search.
-func (r *refusals) noteRescued(samples int) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.spare = min(r.spare+float64(samples)/rescuedPerRequest, maxSpareRequests)
 }
 
 // classify cuts samples wherever the replica or the lastAnswer changes.

@@ -23,6 +23,9 @@ const (
 	batchSamples = 2000
 	maxShards    = 32
 	roundSamples = maxShards * batchSamples
+	// Where the storage keeps nothing of a refused request, a search may first make the requests that reach
+	// one series, and earns one more with each sample that it rescues. That lasts while up to a twentieth are bad.
+	requestsToOneSeries = 16
 )
 
 // round sends the oldest samples of one sender. It divides them into shards by series, so the
@@ -137,6 +140,8 @@ type attempt struct {
 	ctx        context.Context
 	lastAnswer lastAnswer
 	unsent     [][]merge.Sample
+	// earned is the requests that it may make before it needs spare ones.
+	earned int
 }
 
 func (a *attempt) send(batch []merge.Sample, isRetry bool) {
@@ -153,9 +158,12 @@ func (a *attempt) send(batch []merge.Sample, isRetry bool) {
 			answer, refused = a.post(newest)
 		}
 	}
+	if refused && a.lastAnswer == accepted && hasKeptNothing(answer) {
+		a.earned += requestsToOneSeries
+	}
 	switch {
 	case !refused:
-	case isAboutSeries(answer) && a.refusals.maySearch(a.lastAnswer):
+	case isAboutSeries(answer) && (a.earned > 0 || a.refusals.maySearch(a.lastAnswer)):
 		slices.SortStableFunc(batch, func(x, y merge.Sample) int { return cmp.Compare(x.Series.Family(), y.Series.Family()) })
 		a.split(batch, answer)
 	default:
@@ -215,7 +223,7 @@ func (a *attempt) split(batch []merge.Sample, refusal remotewrite.Answer) {
 // postPart posts some of a batch that has had a refusal.
 func (a *attempt) postPart(part []merge.Sample, refusal remotewrite.Answer) (answer remotewrite.Answer, refused bool) {
 	if answer, refused = a.post(part); answer.OK() && hasKeptNothing(refusal) {
-		a.refusals.noteRescued(len(part))
+		a.earned += len(part)
 	}
 	return answer, refused
 }
@@ -244,10 +252,19 @@ func isOneScrape(batch []merge.Sample) bool {
 	})
 }
 
-// maySplit spends a spare request, unless the round has taken so long that senders would soon wait.
+// maySplit spends a request, unless the round has taken so long that senders would soon wait.
 // After a failure none is needed, since post only keeps what it is given.
 func (a *attempt) maySplit() bool {
-	return a.unsent != nil || a.now().Sub(a.began) < maxWait && a.refusals.spend()
+	switch {
+	case a.unsent != nil:
+		return true
+	case a.now().Sub(a.began) >= maxWait:
+		return false
+	case a.earned > 0:
+		a.earned--
+		return true
+	}
+	return a.refusals.spend()
 }
 
 // giveUp drops a batch, which with isBad is known to have a bad sample.

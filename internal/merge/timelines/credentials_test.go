@@ -106,6 +106,25 @@ func TestScrapesThatAreReplayedUnderARenewedTokenDontCountTwice(t *testing.T) {
 	}
 }
 
+func TestASlowReplayUnderARenewedTokenDoesntCountTwice(t *testing.T) {
+	r := newRig(t, dropUser)
+	var sent [][]point
+	var seconds float64
+	for i := range 60 {
+		if r.from = token(fmt.Sprint(i >= 30)); i == 30 {
+			for _, points := range sent[i-8:] {
+				r.write(points...)
+				r.wait(3 * time.Second)
+			}
+		}
+		seconds = r.now.Sub(epoch).Seconds()
+		sent = append(sent, r.users("hits_total", 1e6+seconds, seconds))
+		r.write(sent[i]...)
+		r.wait(interval)
+	}
+	r.wantIncrease("hits_total", 2*seconds, 2*seconds)
+}
+
 // resharding is two senders of five targets, of which the middle one moves. Times are in scrapes.
 type resharding struct {
 	to, movesAt, overlap int

@@ -206,6 +206,16 @@ func TestEditsOfOneRequestAreKeptApart(t *testing.T) {
 	r.wantBetween(`by_zone{user="a"}`, time.Minute, 5, 5)
 }
 
+func TestAGaugeThatIsNamedLikeAHistogramIsNamedToo(t *testing.T) {
+	r := newRig(t, dropUser)
+	r.scrapes(0, 3, func(i float64) []point {
+		return slices.Concat(r.users("work", 1, 1), r.histogram("a", i, "1", "2", "3"), r.histogram("b", i, "1", "2", "3"))
+	})
+	if got := r.report().Rules[0].SummedGauges; !slices.Equal(got, []string{"work"}) {
+		t.Errorf("it adds up %v", got)
+	}
+}
+
 func TestARuleOverThousandsOfMetricsNamesEveryGauge(t *testing.T) {
 	r := newRig(t, dropUser)
 	r.scrapes(0, 2, func(i float64) (points []point) {
