@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/cardguard/cardguard/bench/fleet"
 	"github.com/cardguard/cardguard/series"
@@ -18,7 +19,7 @@ var (
 )
 
 func newTracker(memory Allowance) *Tracker {
-	return NewTracker(TrackerOptions{Hasher: hasher, Memory: memory})
+	return NewTracker(TrackerOptions{Hasher: hasher, Memory: memory, Now: func() time.Time { return time.Unix(0, 0) }})
 }
 
 // workload makes series i over buf.

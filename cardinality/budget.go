@@ -1,6 +1,9 @@
 package cardinality
 
-import "math/bits"
+import (
+	"math/bits"
+	"time"
+)
 
 const (
 	// workPerSlice is how many refused series a tenant has counted in full detail in a slice.
@@ -13,8 +16,10 @@ const (
 	maxSketchedFloods, largeFlood = 128, 16
 	// Adding a row misses it too, so past leanLevel the level of the lean ones rises twice as fast.
 	leanLevel = 3
-	// Up to maxSampledFloods keep floodRows each: as many as still leave most of a flood unread.
+	// Up to maxSampledFloods keep floodRows each from the start: as many as still leave most of a flood unread.
 	maxSampledFloods, floodRows = 512, 850
+	// Floods that go on share rowsPerSecond, about a hundredth of a core, until each has the sureRows that show any value with 2%.
+	rowsPerSecond, sureRows = 24_000, 1536
 	// minTopSample is the fewest series of a flood from which its top values are told.
 	minTopSample = 4096
 )
@@ -27,6 +32,10 @@ type workBudget struct {
 	refused, scattered, floods int
 	// One in 2^level series is in the sample. It rises by one each time that they double.
 	level uint8
+	// lastFloods is floods in the last slice. From manySince on they have been too many to be sketched, which is now manyFor.
+	lastFloods int
+	manySince  time.Time
+	manyFor    time.Duration
 }
 
 func (b *workBudget) levelNeeded() uint8 {
@@ -34,14 +43,30 @@ func (b *workBudget) levelNeeded() uint8 {
 }
 
 // startSlice begins at the level that the last slice needed, since a flood mostly goes on.
-func (b *workBudget) startSlice() { *b = workBudget{level: b.levelNeeded()} }
+func (b *workBudget) startSlice() {
+	*b = workBudget{level: b.levelNeeded(), lastFloods: b.floods, manySince: b.manySince}
+}
 
-// rowsPerFlood nearly always shows a value with 2%, or among very many floods only that the metric grows.
-func (b *workBudget) rowsPerFlood() int {
-	if b.floods > maxSampledFloods {
-		return minFlood
+func (b *workBudget) manyFloods() int { return max(b.floods, b.lastFloods) }
+
+func (b *workBudget) noteTime(now func() time.Time) {
+	switch {
+	case b.manyFloods() <= maxSketchedFloods:
+		b.manySince, b.manyFor = time.Time{}, 0
+	case b.manySince.IsZero():
+		b.manySince = now()
+	default:
+		b.manyFor = now().Sub(b.manySince)
 	}
-	return floodRows
+}
+
+// rowsPerFlood shows among very many floods at first only that the metric grows.
+func (b *workBudget) rowsPerFlood() int {
+	atFirst := floodRows
+	if b.manyFloods() > maxSampledFloods {
+		atFirst = minFlood
+	}
+	return max(atFirst, min(int(b.manyFor.Seconds()*rowsPerSecond)/max(b.manyFloods(), 1), sureRows))
 }
 
 // spend notes refused series that take work, and returns the level at which to sample them.
@@ -66,13 +91,24 @@ func (b *workBudget) spend(m *metric, series int) (level uint8) {
 	if level = b.level; m.isLean() && level > leanLevel {
 		level += level - leanLevel
 	}
-	if level > m.level && m.sketches != nil {
-		m.level = max(m.level, min(level, uint8(bits.Len(uint(flood/b.rowsPerFlood())))))
+	if m.sketches != nil {
+		b.fitLevel(m, flood, level)
 	}
 	if m.isLean() {
 		return level
 	}
 	return min(b.level, uint8(bits.Len(uint(flood/(2*minTopSample)))))
+}
+
+// fitLevel thins the sample of a flood as that grows, and makes it denser as the budget does.
+func (b *workBudget) fitLevel(m *metric, flood int, highest uint8) {
+	rows := b.rowsPerFlood()
+	levelFor := func(series int) uint8 { return min(highest, uint8(bits.Len(uint(series/rows)))) }
+	if b.manyFor > 0 && m.isLean() && len(m.table.rows) < m.maxRows/2 {
+		m.level = min(m.level, levelFor(max(flood, m.sketches.expected)))
+		m.lowestLevel = min(m.lowestLevel, m.level)
+	}
+	m.level = max(m.level, levelFor(flood))
 }
 
 // endSlice reports whether a metric flooded in the slice that has just ended. Series

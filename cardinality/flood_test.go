@@ -259,12 +259,7 @@ func TestALateValueWithTwoPercentIsListedAmongHundredsOfFloods(t *testing.T) {
 	listed := 0
 	flood := func(first, size int, path func(int) string) {
 		for m := range metrics {
-			name, w := fmt.Sprint("m", m), routes(first, size, path)
-			listed += workload{size, func(buf series.Labels, i int) series.Labels {
-				labels := w.series(buf, i)
-				labels[0].Value = name
-				return labels
-			}}.refuse(tracker)
+			listed += named(fmt.Sprint("m", m), routes(first, size, path)).refuse(tracker)
 		}
 	}
 	for tick := range ticks {

@@ -55,7 +55,9 @@ func (m *metric) renew(id uint32) (known bool) {
 	m.table.indexNewRows()
 	i := m.table.ids.find(id)
 	if i >= 0 {
-		m.table.rows[i].seen = uint8(m.tick / TicksPerSlice)
+		// If the level has fallen, the series that its row stood for are sampled by themselves now.
+		r := &m.table.rows[i]
+		r.seen, r.level = uint8(m.tick/TicksPerSlice), min(r.level, m.level)
 	}
 	return i >= 0
 }

@@ -69,6 +69,7 @@ func (o *observer) countAll(batch []Observation) {
 		return
 	}
 	o.started = cmp.Or(o.started, o.tick+1)
+	o.budget.noteTime(o.now)
 	var entries [seriesPerLock]uint32
 	for i := range batch {
 		entries[i] = entryOf(batch[i].ID.Mixed())

@@ -174,7 +174,9 @@ func (t *table) indexNewRows() {
 	}
 	repeats := false
 	t.ids.placeDistinct(len(t.rows)-t.unindexed, func(number, first int) {
-		t.rows[first].seen, t.rows[number].level, repeats = t.rows[number].seen, dropped, true
+		kept, again := &t.rows[first], &t.rows[number]
+		kept.seen, kept.level = again.seen, min(kept.level, again.level)
+		again.level, repeats = dropped, true
 	})
 	if t.unindexed = 0; repeats {
 		t.keep(func(r row) bool { return r.level != dropped })

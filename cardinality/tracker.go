@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 	"unicode/utf8"
 
 	"github.com/cardguard/cardguard/series"
@@ -60,6 +61,8 @@ type TrackerOptions struct {
 	Memory Allowance
 	// Yield, if set, is called between the steps of Advance and Drivers, with no lock held.
 	Yield func()
+	// Now paces the work when hundreds of metrics explode at once. If nil, it is [time.Now].
+	Now func() time.Time
 }
 
 // Tracker counts the series that one tenant offered within a window: in all, by
@@ -72,6 +75,7 @@ type Tracker struct {
 	hasher series.Hasher
 	memory allowance
 	yield  func()
+	now    func() time.Time
 
 	// mu guards all that follows, and every metric. It is held for one metric, or a few hundred series, at a time.
 	mu   sync.Mutex
@@ -97,12 +101,15 @@ type Tracker struct {
 
 // NewTracker returns an empty tracker at tick 0.
 func NewTracker(o TrackerOptions) *Tracker {
-	t := &Tracker{hasher: o.Hasher, memory: allowance{o.Memory}, yield: o.Yield, metrics: map[uint64]*metric{}}
+	t := &Tracker{hasher: o.Hasher, memory: allowance{o.Memory}, yield: o.Yield, now: o.Now, metrics: map[uint64]*metric{}}
 	if o.Memory == nil {
 		t.memory.Allowance = unlimited{}
 	}
 	if o.Yield == nil {
 		t.yield = func() {}
+	}
+	if o.Now == nil {
+		t.now = time.Now
 	}
 	t.drivers.seed = o.Hasher.Text("drivers")
 	t.total, t.unlisted = NewWindow(totalPrecision, 0), t.newMetric(Unlisted)
