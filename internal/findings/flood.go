@@ -150,6 +150,22 @@ func (n *nameFlood) forwarded(p Pipeline, names, members []cardinality.Name) int
 	return n.Before + p.ForwardedWhere(func(name string) bool { return !isOld[name] })
 }
 
+// firstAge returns the age of the flood's first name, which is above that of its growth if it began with a few.
+func (n *nameFlood) firstAge(members []cardinality.Name, onset int) int {
+	var newest []string
+	values := make([]value, len(members))
+	for i, m := range members {
+		if values[i].age = m.Age; m.Age <= onset {
+			newest = append(newest, m.Name)
+		}
+	}
+	form := formsOf(newest)
+	if form == nil || n.isShapeless() {
+		return onset
+	}
+	return firstAge(values, min(onset, cardinality.MaxAge-1), true, func(i int) bool { return form.fits(members[i].Name) })
+}
+
 // list notes a few of the newest names, and splits all at the flood's onset.
 func (n *nameFlood) list(members []cardinality.Name, onset int) (young, old []cardinality.Name) {
 	slices.SortFunc(members, func(a, b cardinality.Name) int { return cmp.Or(a.Age-b.Age, strings.Compare(a.Name, b.Name)) })
@@ -191,8 +207,8 @@ func (n *nameFlood) measure(young, old []cardinality.Name, tr *trend, inScope in
 			break
 		}
 	}
-	for _, m := range slices.Concat(old, young) {
-		isOld := m.Age > tr.onset() && !tr.sinceStart && spares == suggest.SparesAll
+	for i, m := range slices.Concat(old, young) {
+		isOld := i < len(old) && !tr.sinceStart && spares == suggest.SparesAll
 		switch {
 		case !isOld && (m.Age < first-scrapeGap || form.fits(m.Name)):
 			merged = append(merged, m)

@@ -115,7 +115,7 @@ func (d *Detector) openNameFinding(t *cardinality.Tracker, group []string, names
 	f.FirstMetric, f.FirstLabels = n.Stem+"*", f.Labels
 	n.shares = nil
 	members, _, inScope := n.divide(names, f.scope(at.teamLabel), at)
-	young, old := n.list(members, tr.onset())
+	young, old := n.list(members, max(tr.onset(), n.firstAge(members, tr.onset())))
 	if n.isShapeless() {
 		n.Began = at.tick - uint64(tr.onset())
 		n.measureShapeless(t, filter(names, func(name cardinality.Name) bool { return name.Age > tr.onset() }))

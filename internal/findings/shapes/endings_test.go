@@ -47,6 +47,17 @@ func TestARuleStaysForAFloodOfNamesThatWasDown(t *testing.T) {
 	tl.wantHeld()
 }
 
+func TestTheFirstFewNamesOfAFloodAreNotSpared(t *testing.T) {
+	tl := newTimeline(t, withDrops, func(s *scene) {
+		for i := range s.rising(-1, 0, 3) + s.rising(1, 14, 120) {
+			s.inside("run_"+num(i)+"_total", "job", "etl")
+		}
+	})
+	tl.until(25)
+	tl.want(`count({job="etl"})`, 1)
+	tl.wantHeld()
+}
+
 func TestARuleGoesOnceTheSourceSendsTemplates(t *testing.T) {
 	for name, c := range map[string]struct {
 		metric          string
