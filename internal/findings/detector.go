@@ -162,7 +162,7 @@ func (d *Detector) Step(t *cardinality.Tracker, p Pipeline, tick uint64, now tim
 		f.suggestion = &s
 		f.ChangedQueries = p.ChangedQueries(s.Rule)
 		offers[f.ID] = autopilot.Offer{}
-		if !f.mayBeTwoDeploys() {
+		if !f.mayBeRollouts() {
 			offers[f.ID] = autopilot.Offer{
 				Lossless: harmless(s.Merging), WithDrops: cmp.Or(harmless(s.Unattended), harmless(s.Merging)),
 				Unmergeable: s.Merging == "" && s.Unattended != "",

@@ -324,10 +324,24 @@ func (f *finding) before() (series int) {
 	return series
 }
 
-// mayBeTwoDeploys is true while the new targets are no more than a deploy and its rollback would bring.
+// mayBeRollouts is true while the new targets are no more than a few rollouts would bring.
 // Until then they look like a crash loop, and a limit would fold healthy pods.
-func (f *finding) mayBeTwoDeploys() bool {
-	return f.OfTargets && ratio(f.Peak, f.before()) <= beyondDeploy+1 && ticksSince(f.Began, min(f.LastGrowth, f.LastValue)) < window
+func (f *finding) mayBeRollouts() bool {
+	if !f.OfTargets {
+		return false
+	}
+	inWindow, lasted := ratio(f.Peak, f.before())-1, ticksSince(f.Began, min(f.LastGrowth, f.LastValue))
+	// Without instance or up, nothing but its name says that the label tells of targets. It gets a deploy and its rollback.
+	if !slices.Contains(f.Labels, "instance") && f.Members["up"] == nil {
+		return inWindow <= beyondDeploy && lasted < window
+	}
+	// A new release may have more series on each target.
+	var targets float64
+	for _, m := range f.Members {
+		targets = max(targets, ratio(m.Values, m.OldValues))
+	}
+	// The first rollouts may have expired. They came at the pace of the others.
+	return min(inWindow, targets-1)*max(ratio(lasted, window+slice), 1) < beyondRollouts
 }
 
 func (f *finding) noteGrowth(recent births, tick uint64) {

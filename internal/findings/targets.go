@@ -142,6 +142,9 @@ func (d *diagnosis) isReplacement() bool {
 	if target := d.culprits[0]; d.tellsTargetsApart(target) && (d.trend.isFewDeploys() || d.targetsCameInDeploys(target)) {
 		return true
 	}
+	if slices.ContainsFunc(d.culprits, d.showsReleases) {
+		return true
+	}
 	if d.share(d.hasEnded) >= 0.02 {
 		return false
 	}

@@ -1,8 +1,12 @@
 package shapes
 
 import (
+	"fmt"
+	"math"
 	"slices"
 	"testing"
+
+	"github.com/cardguard/cardguard/internal/report"
 )
 
 // rollouts replaces 40 pods at each of some minutes, which takes 5.
@@ -49,12 +53,102 @@ func TestGrowthIsLeftAlone(t *testing.T) {
 	}
 }
 
-// Without a pause between them, they can't be told from the beginning of a crash loop.
 func TestAutopilotFoldsNoPodsOfARollbackThatFollowsAtOnce(t *testing.T) {
 	tl := newTimeline(t, withDrops, rollouts(0, 5))
 	for _, minute := range []float64{11, 15, 30} {
 		tl.until(minute)
 		tl.wantHealthy(min(tl.alerts, 1))
+	}
+}
+
+// inTurn replaces 40 pods in turn, some times over and without a pause. Each time takes some minutes.
+func inTurn(times int, minutes float64, name func(turn, pod int) string) func(*scene) {
+	return func(s *scene) {
+		for pod := range 40 {
+			turn := min(max(int(math.Floor(s.minute()/minutes-float64(pod)/40))+1, 0), times)
+			target := []string{"namespace", "shop", "job", "api", "instance", "10.0." + num(turn) + "." + num(pod), "pod", name(turn, pod)}
+			s.outside("up", target...)
+			for i := range 30 {
+				s.outside("http_total", append(target, "path", word(i))...)
+			}
+		}
+	}
+}
+
+// ofReleases names pods as a Deployment does, which runs some releases one after another, and then stays at the last.
+func ofReleases(releases ...int) func(turn, pod int) string {
+	return func(turn, pod int) string {
+		return "api-" + hex(releases[min(turn, len(releases)-1)]) + "-" + hex(100+40*turn+pod)
+	}
+}
+
+func TestRolloutsWithoutAPauseAreLeftAlone(t *testing.T) {
+	for name, traffic := range map[string]func(*scene){
+		"two":                      rollouts(0, 5),
+		"three":                    rollouts(0, 5, 10),
+		"a rollback":               inTurn(2, 5, ofReleases(0, 1, 0)),
+		"a slow rollback":          inTurn(2, 12, ofReleases(0, 1, 0)),
+		"a rollback and a retry":   inTurn(3, 4, ofReleases(0, 1, 0, 1)),
+		"three that are very fast": inTurn(3, 2, ofReleases(0, 1, 2, 3)),
+		"three that are slow":      inTurn(3, 9, ofReleases(0, 1, 2, 3)),
+	} {
+		t.Run(name, func(t *testing.T) {
+			tl := newTimeline(t, withDrops, traffic)
+			for _, minute := range []float64{11, 16, 30, 45} {
+				tl.until(minute)
+				tl.wantHealthy(0)
+			}
+		})
+	}
+}
+
+func TestAutopilotFoldsNoPodsOfThreeRolloutsWhateverTheirNames(t *testing.T) {
+	for _, minutes := range []float64{3, 5, 9, 12} {
+		t.Run(fmt.Sprint(minutes, " minutes each"), func(t *testing.T) {
+			tl := newTimeline(t, withDrops, inTurn(3, minutes, func(turn, pod int) string { return "api-" + hex(40*turn+pod) }))
+			for _, minute := range []float64{3*minutes + 1, 3*minutes + 15} {
+				tl.until(minute)
+				tl.wantHealthy(min(tl.alerts, 1))
+			}
+		})
+	}
+}
+
+func TestAutopilotFoldsNoPodsOfThreeRolloutsThatAddSeries(t *testing.T) {
+	tl := newTimeline(t, withDrops, func(s *scene) {
+		for pod := range 40 {
+			at := float64(pod) / 8
+			release, routes := s.release(at, at+5, at+10), 15
+			if s.minute() >= at {
+				routes = 22
+			}
+			s.serve(service{job: "api", release: num(pod) + release, pods: 1, routes: routes})
+		}
+	})
+	for _, minute := range []float64{16, 30} {
+		tl.until(minute)
+		tl.wantHealthy(min(tl.alerts, 1))
+	}
+}
+
+func TestPodsOfOneReleaseThatKeepBeingReplacedAreFoundAndHeld(t *testing.T) {
+	for name, c := range map[string]struct {
+		traffic   func(*scene)
+		due, held float64
+	}{
+		"the old release": {inTurn(100, 5, ofReleases(0)), 11, 23},
+		"a new release":   {inTurn(100, 5, ofReleases(0, 1)), 11, 23},
+		"slowly":          {inTurn(100, 12, ofReleases(0)), 18, 55},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tl := newTimeline(t, withDrops, c.traffic)
+			if tl.until(c.due); tl.alerts != 1 {
+				t.Fatalf("%d alerts", tl.alerts)
+			}
+			if tl.until(c.held); tl.only().State != report.Contained || tl.alerts != 1 {
+				t.Errorf("%d alerts, and %+v", tl.alerts, tl.only())
+			}
+		})
 	}
 }
 

@@ -159,4 +159,6 @@ var quietShapes = []shape{
 			s.pods("new", "a", 0, 50)
 		}
 	}},
+	{name: "a rollback without a pause", traffic: inTurn(2, 7, ofReleases(0, 1, 0))},
+	{name: "three rollouts without a pause", traffic: inTurn(3, 5, ofReleases(0, 1, 2, 3))},
 }
