@@ -142,6 +142,10 @@ func (d *diagnosis) isReplacement() bool {
 	if target := d.culprits[0]; d.tellsTargetsApart(target) && (d.trend.isFewDeploys() || d.targetsCameInDeploys(target)) {
 		return true
 	}
+	// The wait for more growth counts from when every target has been replaced, since one deploy is still going on before that.
+	if d.tellsTargetsApart(d.culprits[0]) && d.trend.onset() < window && ratio(d.trend.earlier(), d.trend.before) < 1.95 {
+		return true
+	}
 	if slices.ContainsFunc(d.culprits, d.showsReleases) {
 		return true
 	}

@@ -3,6 +3,7 @@ package shapes
 import (
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"testing"
 
@@ -149,6 +150,18 @@ func TestPodsOfOneReleaseThatKeepBeingReplacedAreFoundAndHeld(t *testing.T) {
 				t.Errorf("%d alerts, and %+v", tl.alerts, tl.only())
 			}
 		})
+	}
+}
+
+// The finding must not open so early that autopilot, which waits out a rollback, leaves it open for long.
+func TestPodsReplacedInTurnAreHeldWithinTenMinutesOfTheAlert(t *testing.T) {
+	i := slices.IndexFunc(explodingShapes, func(s shape) bool { return s.name == "pods replaced over and over in turn" })
+	for seed := range uint64(24) {
+		tr := newTrial(t, explodingShapes[i], unattended, scene{random: rand.New(rand.NewPCG(1, seed)), perWindow: 12})
+		tr.awaitFindings()
+		if tr.watchFor(0.5); tr.only().State != report.Contained {
+			t.Errorf("seed %d: %+v", seed, tr.only())
+		}
 	}
 }
 
