@@ -49,6 +49,7 @@ func (f *finding) predictAgain(at moment) {
 			continue
 		}
 		d := at.look(metric)
+		f.checkForm(d)
 		if m.Shared && f.Team != nil {
 			isOwn := d.ofTeams(*f.Team)
 			d.sample = subset(d.sample, slices.DeleteFunc(rowsOf(d.selects()), func(i int) bool { return !isOwn(i) }))

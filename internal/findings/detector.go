@@ -342,7 +342,7 @@ func (d *Detector) Load(data []byte, rewrites *policy.Planner) error {
 
 // restore makes a decoded finding ready for use, and reports whether it is sound.
 func (f *finding) restore() bool {
-	if f == nil || f.Examples == nil || len(f.metrics()) == 0 || len(f.Established) > len(f.Labels) {
+	if f == nil || f.Examples == nil || len(f.metrics()) == 0 || len(f.Established) > len(f.Labels) || f.Form != "" && len(f.Labels) != 1 {
 		return false
 	}
 	if f.Names != nil {

@@ -22,9 +22,12 @@ func (f *finding) exploding(d *diagnosis) (rows, inScope []int) {
 	if slices.ContainsFunc(f.Scope, func(m matcher) bool { return len(m.Values) == 0 }) {
 		inScope = slices.DeleteFunc(inScope, func(i int) bool { return f.isShown(d, i) })
 	}
-	isEstablished := f.established(d)
+	isEstablished, lacksForm := f.established(d), f.lacksForm()
 	for _, i := range inScope {
-		isBlamed := func(name string) bool { text, ok := valueAt(d.label(name), i); return text != "" || !ok }
+		isBlamed := func(name string) bool {
+			text, ok := valueAt(d.label(name), i)
+			return text != "" && !lacksForm(text) || !ok
+		}
 		if !isEstablished[i] && d.sample.Series[i].Age <= ticksSince(f.Began, d.at.tick) && (len(f.Labels) == 0 || slices.ContainsFunc(f.Labels, isBlamed)) {
 			rows = append(rows, i)
 		}
@@ -61,9 +64,14 @@ func (f *finding) probes(d *diagnosis, rows []int) (probes []series.Labels) {
 func (f *finding) unseen(known series.Labels, suffix string) series.Labels {
 	unseen := slices.Clone(known)
 	for i, l := range unseen {
-		if slices.Contains(f.Labels, l.Name) || len(f.Labels) == 0 && i == len(unseen)-1 {
-			unseen[i].Value += suffix
+		if !slices.Contains(f.Labels, l.Name) && (len(f.Labels) > 0 || i < len(unseen)-1) {
+			continue
 		}
+		at := len(l.Value)
+		if id := number.FindStringIndex(l.Value); id != nil && f.Form != "" {
+			at = id[1] // where it keeps the form
+		}
+		unseen[i].Value = l.Value[:at] + suffix + l.Value[at:]
 	}
 	return unseen
 }

@@ -37,7 +37,9 @@ type finding struct {
 	Established []matcher
 	Spares      suggest.Sparing `json:",omitempty"`
 	Began       uint64
-	Examples    map[string][]string
+	// Form, if set, is an expression for the exploding values of the one label. Autopilot spares all others.
+	Form     string `json:",omitempty"`
+	Examples map[string][]string
 	// Probe holds the labels of one exploding series, with which to try rules.
 	Probe          map[string]string
 	ChangedQueries []string `json:",omitempty"`
@@ -137,6 +139,7 @@ func openLabelFinding(group []*diagnosis, t *trend, team *string, at moment) *fi
 		f.include(d)
 		f.describe(d)
 	}
+	f.learnForm(group)
 	f.noteOpening()
 	return f
 }
@@ -177,6 +180,7 @@ func (f *finding) update(whole, d *diagnosis) bool {
 		f.noteGrowth(d.trend.births, d.at.tick)
 	}
 	if isTelling {
+		f.checkForm(whole)
 		f.include(whole)
 		f.describe(d)
 	}

@@ -125,6 +125,10 @@ func (f *finding) hide(planner *policy.Planner, teamLabel string) (ruleChanged b
 			kept.Examples[label] = values
 		}
 	}
+	// A form holds parts of the values.
+	if f.Form != "" && len(kept.Examples[f.Labels[0]]) < max(len(f.Examples[f.Labels[0]]), 1) {
+		kept.Form, ruleChanged = "", true
+	}
 	for label, value := range f.Probe {
 		kept.Probe[label] = append(without(label, []string{value}), unknownValue)[0]
 	}

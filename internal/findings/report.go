@@ -56,7 +56,7 @@ func (f *finding) suggest(o Options) suggest.Suggestion {
 	}
 	e := suggest.Explosion{
 		Name: "finding-" + f.ID, Tenants: o.Tenants(), Scope: f.scope(o.TeamLabel),
-		Labels: f.Labels, OfTargets: f.OfTargets, Established: f.Established, Spares: f.Spares,
+		Labels: f.Labels, OfTargets: f.OfTargets, Established: f.Established, Spares: f.Spares, Form: f.Form,
 	}
 	ending, untouched := 0.0, 0
 	for _, name := range slices.Sorted(maps.Keys(f.Members)) {

@@ -85,7 +85,13 @@ func (f *finding) judge(now counts, p Pipeline, at moment) {
 		f.stoppedFor = 0
 	}
 	// The counts are those of whole metrics, so healthy series raise them too. Autopilot gets a step to follow a wider rule.
-	hasRisen := f.State == report.Contained && f.widened != at.tick && f.trail.hasEscaped(before, max(f.Ceiling, f.excused))
+	hasRisen := f.State == report.Contained && f.trail.hasEscaped(before, max(f.Ceiling, f.excused))
+	if hasRisen && f.Form != "" {
+		for metric := range f.Members {
+			f.checkForm(at.look(metric))
+		}
+	}
+	hasRisen = hasRisen && f.widened != at.tick
 	switch {
 	case hasRisen && f.isStopped(p, at, f.trail.keepsSaving()):
 		f.excused = now.forwarded

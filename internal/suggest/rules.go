@@ -127,18 +127,18 @@ func (e Explosion) isBound(label string) bool {
 	return slices.ContainsFunc(e.Metrics, func(m Metric) bool { return m.Bound == label })
 }
 
-// rewrite merges the exploding series of the mergeable metrics, and drops those of the others.
-func (e Explosion) rewrite() (d draft) {
+// rewrite merges the exploding series of the mergeable metrics, and drops those of the others. Further terms narrow it.
+func (e Explosion) rewrite(also ...string) (d draft) {
 	merged, dropped := e.ofType(Mergeable), e.ofType(Gauge, Unknown, Quantiles)
 	labels := slices.DeleteFunc(slices.Clone(e.Labels), e.isBound)
 	d.after = total(e.Metrics, func(m Metric) int { return m.Spared })
 	if len(labels) > 0 && len(merged) > 0 {
-		d.Rewrites = []rule{e.merge(e.newRule(&d, "", merged), labels)}
+		d.Rewrites = []rule{e.merge(e.newRule(&d, "", merged, also...), labels)}
 		d.merging, d.after = d.file, d.after+total(merged, func(m Metric) int { return m.Merged })
 		d.say("Merges the exploding series%s, and loses only the detail in %s.", e.of(merged), InWords(labels))
 	}
 	if len(labels) > 0 && len(dropped) > 0 {
-		r := e.newRule(&d, "drop", dropped)
+		r := e.newRule(&d, "drop", dropped, also...)
 		r.Drop, r.Except = true, e.except(labels, "")
 		d.Rewrites = append(d.Rewrites, r)
 		if len(e.ofType(Quantiles)) == len(dropped) {

@@ -71,6 +71,8 @@ type Explosion struct {
 	// before. It is empty if there are none, or too many to spell out.
 	Established []Matcher
 	Spares      Sparing
+	// Form, if set, is an expression for the exploding values of the only label. An unattended rule spares all others.
+	Form string
 	// OldValues is how many values of Labels, or how many names, there were before.
 	OldValues int
 	// Flowing counts the series of its metrics that are forwarded and still being sent.
@@ -137,15 +139,19 @@ func For(e Explosion) Suggestion {
 	}
 	rewrite, limit := e.rewrite(), e.limitValues()
 	s := rewrite.suggestion()
-	if e.Spares == SparesNone && rewrite.dropsData() {
+	switch {
+	case e.Spares == SparesNone && rewrite.dropsData():
 		s = limit.suggestion()
-	} else if e.Spares != SparesAll {
+	case e.Spares != SparesAll:
 		s.Effect += map[Sparing]string{
 			SparesSampled: " The values that it spares come from a sample, so it may include a rare one from before the explosion.",
 			SparesNone:    " That includes the series from before the explosion, which have too many values to spell out.",
 		}[e.Spares]
 		s.Unattended, s.Merging = limit.String(), limit.merging.String()
 		s.Alternatives = append(s.Alternatives, limit.alternative("limit"))
+	case e.Form != "":
+		narrow := e.rewrite(Term(e.Labels[0], "=~", e.Form))
+		s.Unattended, s.Merging = narrow.String(), narrow.merging.String()
 	}
 	for _, as := range e.waysToMerge() {
 		s.Alternatives = append(s.Alternatives, e.mergeAs(as).alternative(as))

@@ -1,6 +1,7 @@
 package shapes
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -342,5 +343,57 @@ func TestAutopilotSparesWhatFlowedBefore(t *testing.T) {
 				t.Errorf("%s is stored under\n%s", newest, listed[0].AutopilotRule)
 			}
 		})
+	}
+}
+
+func TestAutopilotSparesAValueThatWasSilentWhenTheExplosionBegan(t *testing.T) {
+	for _, metric := range []string{"inflight", "calls_total"} {
+		for _, silent := range []float64{15, 19, 35} {
+			t.Run(fmt.Sprint(metric, " after ", silent, " minutes"), func(t *testing.T) {
+				tl := newTimeline(t, withDrops, func(s *scene) {
+					pod := s.release(30)
+					for i := range 20 {
+						if i > 1 || s.minute() < -silent || s.minute() > 18 {
+							s.outside(metric, "job", "api", "pod", pod, "path", word(i))
+						}
+					}
+					for i := range s.rising(0, 14, 120) {
+						s.inside(metric, "job", "api", "pod", pod, "path", item(i)+"/edit")
+					}
+				})
+				for _, minute := range []float64{19, 45} {
+					tl.until(minute)
+					tl.want(`count(last_over_time({path=~"/item/.*"}[1m])) or vector(0)`, 0)
+					tl.wantHeld()
+				}
+			})
+		}
+	}
+}
+
+func TestAutopilotFollowsAnExplosionThatTakesAnotherForm(t *testing.T) {
+	for _, perMinute := range []float64{5, 120, 1200, 12000} {
+		t.Run(fmt.Sprint(perMinute, " a minute"), func(t *testing.T) {
+			tl := newTimeline(t, withDrops, func(s *scene) {
+				s.serve(service{job: "api", pods: 1, ids: s.rising(0, 16, 120)})
+				for i := range s.rising(20, 20+min(max(3000/perMinute, 2), 30), perMinute) {
+					s.inside("http_total", "namespace", "shop", "job", "api", "instance", "api-0:80", "pod", "api-0", "status", "200", "path", "/cart/"+hex(i))
+				}
+			})
+			tl.until(38)
+			tl.want(`count(last_over_time({path=~"/cart/.*"}[1m])) or vector(0)`, 0)
+			tl.wantHeld()
+		})
+	}
+}
+
+func TestTheFormOfRemovedValuesLeavesAutopilotsRule(t *testing.T) {
+	tl := newTimeline(t, withDrops, func(s *scene) { s.serve(service{job: "api", pods: 1, ids: s.rising(0, 30, 120)}) })
+	if tl.until(16); !strings.Contains(tl.only().AutopilotRule, "/item/") {
+		t.Fatalf("got %+v", tl.only())
+	}
+	tl.load("private", "rewrites: [{name: private, match: http_total, drop_labels: [path]}]")
+	if tl.until(17); strings.Contains(fmt.Sprint(tl.only()), "/item/") {
+		t.Errorf("got %+v", tl.only())
 	}
 }
