@@ -19,7 +19,7 @@ const (
 	// Up to maxSampledFloods keep floodRows each from the start: as many as still leave most of a flood unread.
 	maxSampledFloods, floodRows = 512, 850
 	// Floods that go on share rowsPerSecond, about a hundredth of a core, until each has the sureRows that show any value with 2%.
-	rowsPerSecond, sureRows = 24_000, 1536
+	rowsPerSecond, sureRows = 16_000, 1536
 	// minTopSample is the fewest series of a flood from which its top values are told.
 	minTopSample = 4096
 )

@@ -35,14 +35,36 @@ func (a *lookahead) take(b *Batch, from int, kind missKind) int {
 	return from
 }
 
+// findAlikeSlots asks once for each run of series that are alike. It reads what their classes lead to only to warm the CPU's cache.
+//
+//go:noinline
+func (a *lookahead) findAlikeSlots(x *index) (unused uint64) {
+	var keys [missesAhead]uint64
+	var slots [missesAhead]uint32
+	var runOf [missesAhead]uint8
+	terms, runs := a.terms[:len(a.misses)], 0
+	for i := range terms {
+		runs += int(bit(i == 0 || terms[i].alike != terms[i-1].alike, 1))
+		keys[runs-1], runOf[i] = terms[i].alike, uint8(runs-1)
+	}
+	x.alike.GetAll(keys[:runs], slots[:])
+	for i := range terms {
+		terms[i].alikeSlot = slots[runOf[i]]
+	}
+	for _, slot := range slots[:runs] {
+		if slot != 0 {
+			unused += x.classes.bySlot[slot].group.metric.term
+		}
+	}
+	return unused
+}
+
 func (a *lookahead) read(j *judge, kind missKind) {
 	x, count := &j.index, len(a.misses)
 	for i, at := range a.misses {
 		a.layouts.read(&a.terms[i], j, j.batch.Misses[at].Entry)
 	}
-	for i := range a.terms[:count] {
-		a.terms[i].alikeSlot = x.alike.Get(a.terms[i].alike)
-	}
+	a.findAlikeSlots(x)
 	// While all are refused, the index is not asked.
 	if kind != newSeries || x.added != j.batch.addedAtLookUp {
 		var ids [missesAhead]uint64
