@@ -161,6 +161,9 @@ func (a *Aggregator) Commit(b *Batch) (isDue bool) {
 	a.endBatch(b)
 	due := b.due[:0]
 	for i := range b.Sources {
+		if i%sourcesAhead == 0 {
+			prefetch(b.Sources[i:min(i+sourcesAhead, len(b.Sources))])
+		}
 		s := &b.Sources[i]
 		if g := s.group; g != nil {
 			s.Route = a.filler.take(b, s)

@@ -17,6 +17,33 @@ type filler struct {
 	exemplars  []series.Exemplar
 }
 
+const sourcesAhead = 32
+
+// prefetch reads what take will need of each source's group, so that the CPU waits for all of them at once.
+//
+//go:noinline
+func prefetch(sources []Source) (unused uint64) {
+	var rows [sourcesAhead]*row
+	for i := range sources {
+		if g := sources[i].group; g != nil && len(g.columns.list) > 0 && len(g.rows.list) > 0 {
+			rows[i] = &g.rows.list[int(g.rows.next)%len(g.rows.list)]
+			unused += g.columns.list[0].part + rows[i].member + uint64(g.heard)
+		}
+	}
+	for i, r := range rows[:len(sources)] {
+		if r == nil {
+			continue
+		}
+		t := &sources[i].group.rows
+		for _, id := range [...]scrapeID{r.newest(), t.free} {
+			if id != 0 {
+				unused += uint64(t.at(id).timestamp) + math.Float64bits(t.valuesOf(id)[0])
+			}
+		}
+	}
+	return unused
+}
+
 // take returns what has become of the source.
 func (f *filler) take(b *Batch, s *Source) Route {
 	g, c := s.group, &f.clock
