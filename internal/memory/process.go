@@ -21,11 +21,6 @@ const (
 	runtimePercent = 94
 	// programBytes stands for the binary's pages, where they can't be measured.
 	programBytes = 32 << 20
-	// usualPointerBytes is how much of the heap may hold pointers before collecting it is costly.
-	usualPointerBytes = 32 << 20
-	minGrowth         = 6 << 20
-	// smallHeap is about that of a million series.
-	smallHeap = 66 << 20
 )
 
 // Process measures the memory of this process, and steers the Go runtime by it.
@@ -36,8 +31,7 @@ type Process struct {
 	// ceiling is GOMEMLIMIT. gcPercent is the one in force, or 0 if GOGC has set it.
 	ceiling   int64
 	gcPercent int
-	// live is what the last collection left, and gained how much more that is than the one before.
-	live, gained int64
+	heap      heap
 	// last is the first measurement after the last collection, and accounts their sum then.
 	last     measurement
 	accounts int64
@@ -70,24 +64,11 @@ func (p *Process) Calibrate(b *Budget) { p.budget.Store(b) }
 
 func (p *Process) steer(m measurement) {
 	debug.SetMemoryLimit(min(p.ceiling, max(p.limit/100*runtimePercent-m.outside, p.limit/2)))
-	if m.live != p.live {
-		p.live, p.gained = m.live, m.live-p.live
-	}
-	if next := gcPercentFor(m.live, m.pointers, p.gained); p.gcPercent != 0 && next != p.gcPercent {
+	p.heap.note(m)
+	if next := p.heap.gcPercent(); p.gcPercent != 0 && next != p.gcPercent {
 		p.gcPercent = next
 		debug.SetGCPercent(next)
 	}
-}
-
-// gcPercentFor says how much the heap may grow between collections. It is mostly tables
-// that stay, so a fiftieth will do. But a small heap would then be collected all the
-// time, and one with many pointers, as that of a thousand tenants, takes long to collect.
-// A small one that is gaining fast, as in a first scrape, will soon need the room anyway.
-func gcPercentFor(liveBytes, pointerBytes, gainedBytes int64) int {
-	live := max(liveBytes, minGrowth)
-	forPointers := (min(pointerBytes, live) - usualPointerBytes) / 2
-	forGains := min(8*gainedBytes, smallHeap-live)
-	return int(max(2, 100*max(minGrowth, forPointers, forGains)/live))
 }
 
 // calibrate takes for in use what the last collection left, and what the accounts have
@@ -115,6 +96,8 @@ type measurement struct {
 	// outside is what the Go runtime doesn't count: mostly the pages of the binary.
 	outside  int64
 	resident int64
+	// collecting and working are the CPU seconds of the collector and of all else, up to the last collection.
+	collecting, working float64
 }
 
 func measure() measurement {
@@ -122,10 +105,12 @@ func measure() measurement {
 		{Name: "/gc/cycles/total:gc-cycles"}, {Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/heap:bytes"},
 		{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
 		{Name: "/memory/classes/heap/free:bytes"}, {Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/unused:bytes"},
+		{Name: "/cpu/classes/gc/total:cpu-seconds"}, {Name: "/cpu/classes/user:cpu-seconds"},
 	}
 	metrics.Read(samples)
 	value := func(i int) int64 { return int64(samples[i].Value.Uint64()) }
 	m := measurement{at: time.Now(), collections: value(0), live: value(1), pointers: value(2), gaps: value(7)}
+	m.collecting, m.working = samples[8].Value.Float64(), samples[9].Value.Float64()
 	mapped := value(3) - value(4)
 	m.resident, m.outside = mapped+programBytes, programBytes
 
