@@ -32,7 +32,7 @@ type rulesFile struct {
 
 func header(r report.Recommendations, hasOtherRewrites bool) string {
 	text := fmt.Sprintf("# Written by cardguard recommend. These rules save %d of %d series,\n"+
-		"# and change the answer of none of the %d queries that it was given.\n", r.SeriesSaved, r.Series, r.Queries)
+		"# and change the answer of no query that it was given (%d in all).\n", r.SeriesSaved, r.Series, r.Queries)
 	if hasOtherRewrites {
 		text += "# Load this file after your other rewrites: it is about series as those leave them.\n"
 	}

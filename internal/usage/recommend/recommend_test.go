@@ -124,7 +124,7 @@ func TestTheFileIsFitForReview(t *testing.T) {
 	f.add("gc_seconds_count", many("pod", 4))
 	queries := []string{`sum by (route) (rate(requests_total[5m]))`, `max(lag_seconds)`, `phase{phase="Pending"}`}
 	const want = `# Written by cardguard recommend. These rules save 29 of 40 series,
-# and change the answer of none of the 3 queries that it was given.
+# and change the answer of no query that it was given (3 in all).
 rewrites:
   # Saves 14 of 16 series. 1 query reads this metric, and can do without these labels: code, pod.
   #   sum by (route) (rate(requests_total[5m]))
