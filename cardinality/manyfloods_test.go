@@ -57,6 +57,21 @@ func TestAValueWithTwoPercentIsListedAmongThousandsOfFloods(t *testing.T) {
 	}
 }
 
+func TestAValueKeepsItsCountWhenItsFloodSubsides(t *testing.T) {
+	tracker := newTracker(nil)
+	for tick := range uint64(16) {
+		tracker.Advance(tick)
+		routes(0, 5000, always("/healthy")).offer(tracker)
+		if b := &tracker.budget; b.floods == 0 {
+			b.refused, b.level, b.scattered, b.floods = workPerSlice<<5, 6, workPerSlice, maxSampledFloods/2
+		}
+		if tick == 0 {
+			routes(1<<20, 32_000, always("/flood")).refuse(tracker)
+		}
+	}
+	wantAbout(t, "its series", labelNamed(t, tracker, "m", "path").seriesOf("/flood"), 32_000, 0.2)
+}
+
 func named(metric string, w workload) workload {
 	return workload{w.size, func(buf series.Labels, i int) series.Labels {
 		labels := w.series(buf, i)

@@ -108,9 +108,6 @@ func (m *metric) relax() {
 		return
 	}
 	m.formerLevel, m.level, m.lowestLevel = m.level, level, min(m.lowestLevel, level)
-	for i := range m.table.rows {
-		m.table.rows[i].level = min(m.table.rows[i].level, level)
-	}
 }
 
 // shed gives up the label sketches and half the sample. It reports false if there was nothing to give up.

@@ -20,7 +20,7 @@ func (k *closer) closeSlots(g *group, draining bool) {
 	// A merged sample must not overtake the last passthrough one.
 	if waited > 0 && (len(k.passing) == 0 || k.passing[0] > g.after) {
 		k.setTypes(g)
-		if g.hasSibling() {
+		if g.is(groupSharesSource) {
 			k.endMovedSources(g)
 		}
 		most := math.MaxInt
@@ -68,7 +68,9 @@ func (k *closer) closeSlot(g *group, s *slot) {
 	if s.hasNewSource {
 		k.doubtNewSources(g)
 	}
-	g.addSlot(s, c)
+	if g.addSlot(s, c); s.timestamp > g.floor+g.width(c) {
+		g.flags &^= groupReplays // what is older from now on has a clock that is behind
+	}
 	if g.key.replica != 0 && g.hasSibling() {
 		g.followReplicas(s, isFirst, c)
 	}
@@ -198,7 +200,9 @@ func (k *closer) claimLabels(g *group, draining bool) bool {
 		// Its counters start from 0. The other may be another tenant of the storage, so rising from its values could be a spike.
 		// What it has had may be sent again, and is below the floor.
 		g.cursor, g.floor = max(g.cursor, replaced.cursor), max(g.floor, replaced.cursor)
-		g.flags |= groupReplaces
+		if g.rows.repeats(&replaced.rows) {
+			g.flags |= groupReplays
+		}
 		k.index.remove(replaced, c)
 	} else if !g.is(groupStarted) && g.isNewShard(c) {
 		g.flags &^= groupResumes

@@ -61,14 +61,15 @@ type groupKey struct {
 type groupFlags uint16
 
 const (
-	groupStarted   groupFlags = 1 << iota // a slot has closed
-	groupWaiting                          // it is among the groups that are checked as time passes
-	groupHeld                             // its one source may yet turn out to be a passthrough series
-	groupLoaded                           // it was loaded, and no sender has taken it up
-	groupResumes                          // it may go on from a group that is lost
-	groupReplaces                         // it goes on from one of its sender's older credentials
-	groupUnsettled                        // it has a column whose spelling is not settled
-	groupHasOthers                        // other series than its sources so far may lead to its labels
+	groupStarted      groupFlags = 1 << iota // a slot has closed
+	groupWaiting                             // it is among the groups that are checked as time passes
+	groupHeld                                // its one source may yet turn out to be a passthrough series
+	groupLoaded                              // it was loaded, and no sender has taken it up
+	groupResumes                             // it may go on from a group that is lost
+	groupReplays                             // it gets scrapes again that came under its sender's older credentials
+	groupSharesSource                        // another sender's group has had one of its sources
+	groupUnsettled                           // it has a column whose spelling is not settled
+	groupHasOthers                           // other series than its sources so far may lead to its labels
 	groupGone
 	mixedRules   // its sources come under different rules, which may leave them different parts
 	mixedBuckets // its sources have different buckets
@@ -337,5 +338,5 @@ func (g *group) add(r *row, id scrapeID, s *slot, c *clock) {
 // mayHaveCounted reports whether a scrape may be the retry of a request that a lost group took in. Retries come first.
 func (g *group) mayHaveCounted(id scrapeID) bool {
 	scrape := g.rows.at(id)
-	return scrape.timestamp <= g.floor && (int32(scrape.arrived-g.born) <= sendDeadline || g.rows.isDelta() || g.is(groupReplaces))
+	return scrape.timestamp <= g.floor && (int32(scrape.arrived-g.born) <= sendDeadline || g.rows.isDelta() || g.is(groupReplays))
 }

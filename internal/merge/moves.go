@@ -23,9 +23,16 @@ func (g *group) otherSenders(c *clock) iter.Seq[*group] {
 // leaveSiblings ends a source that has just come to g in the groups of other senders, and
 // reports whether one has had it. If the other sender goes on, so does its row.
 func (t *tables) leaveSiblings(g *group, member uint64, timestamp int64) (had bool) {
-	for other := range g.otherSenders(&t.clock) {
+	for other := range g.output.all() {
+		if other == g || other.key.replica != g.key.replica {
+			continue
+		}
 		r := other.rows.find(member)
-		if r == nil || r.interval == 0 || r.is(rowDelta) {
+		if r == nil || r.is(rowDelta) {
+			continue
+		}
+		g.flags, other.flags = g.flags|groupSharesSource, other.flags|groupSharesSource
+		if !g.is(groupStarted) || other.is(groupLoaded) || r.interval == 0 {
 			continue
 		}
 		// Tenants of the storage that have the same series are no shards.
@@ -46,15 +53,17 @@ func (t *tables) endMovedSources(g *group) {
 		return
 	}
 	for other := range g.otherSenders(c) {
-		moved := slices.DeleteFunc(slices.Clone(overdue), func(r *row) bool {
+		hasMoved := func(r *row) bool {
 			theirs := other.rows.find(r.member)
-			return theirs == nil || g.rows.hasEnded(r) || other.rows.hasEnded(theirs) || other.rows.newest(theirs) <= g.rows.newest(r)+g.intervalOf(r)
-		})
-		if len(moved) == 0 || !other.isBeside(g, c) || g.scrapesSameSource(other, c) {
+			return theirs != nil && !g.rows.hasEnded(r) && !other.rows.hasEnded(theirs) && other.rows.newest(theirs) > g.rows.newest(r)+g.intervalOf(r)
+		}
+		if !other.is(groupSharesSource) || !other.isBeside(g, c) || !slices.ContainsFunc(overdue, hasMoved) || g.scrapesSameSource(other, c) {
 			continue
 		}
-		for _, r := range moved {
-			t.move(r, g, other, other.rows.firstAfter(other.rows.find(r.member), g.rows.newest(r)+g.intervalOf(r)/2, g.intervalOf(r)))
+		for _, r := range overdue {
+			if hasMoved(r) {
+				t.move(r, g, other, other.rows.firstAfter(other.rows.find(r.member), g.rows.newest(r)+g.intervalOf(r)/2, g.intervalOf(r)))
+			}
 		}
 	}
 }
@@ -73,7 +82,7 @@ func (g *group) overdueRows(c *clock) (overdue []*row) {
 	}
 	for i := 0; i < len(g.rows.list) && g.interval != 0; i++ {
 		r := &g.rows.list[i]
-		if r.newest() != 0 && g.rows.newest(r)+g.intervalOf(r)*3/2 <= newest && !g.rows.hasEnded(r) && !g.isHearing(r, c) && !r.is(rowDelta) {
+		if r.newest() != 0 && g.rows.newest(r)+g.intervalOf(r)*3/2 <= newest && !g.rows.hasEnded(r) && !g.isHearing(r, c) && !c.isSilent(r.heard) && !r.is(rowDelta) {
 			overdue = append(overdue, r)
 		}
 	}

@@ -389,6 +389,14 @@ func (t *rows) commonSources(other *rows) (n int) {
 	return n
 }
 
+// repeats reports whether a source's waiting scrapes begin before the newest that another group has had of it.
+func (t *rows) repeats(other *rows) bool {
+	return slices.ContainsFunc(t.list, func(r row) bool {
+		theirs := other.find(r.member)
+		return theirs != nil && r.first != 0 && t.at(r.first).timestamp < other.newest(theirs)
+	})
+}
+
 // lacksPartOf reports whether a scrape lacks a part that another has.
 func (t *rows) lacksPartOf(id, other scrapeID) bool {
 	values := t.valuesOf(id)

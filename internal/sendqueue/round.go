@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/prometheus/storage"
@@ -26,6 +27,8 @@ const (
 	// Where the storage keeps nothing of a refused request, a search may first make the requests that reach
 	// one series, and earns one more with each sample that it rescues. That lasts while up to a twentieth are bad.
 	requestsToOneSeries = 16
+	// splitsAtAnyPace find about three bad series, however slow the storage is.
+	splitsAtAnyPace = 48
 )
 
 // round sends the oldest samples of one sender. It divides them into shards by series, so the
@@ -36,6 +39,7 @@ type round struct {
 	refusals *refusals
 	now      func() time.Time
 	began    time.Time
+	splits   atomic.Int32
 
 	mu sync.Mutex
 	// failed holds the shards that have batches left, because of failure.
@@ -258,7 +262,7 @@ func (a *attempt) maySplit() bool {
 	switch {
 	case a.unsent != nil:
 		return true
-	case a.now().Sub(a.began) >= maxWait:
+	case a.splits.Add(1) > splitsAtAnyPace && a.now().Sub(a.began) >= maxWait:
 		return false
 	case a.earned > 0:
 		a.earned--

@@ -178,3 +178,20 @@ func TestATargetThatMovesAroundARenewalCountsOnce(t *testing.T) {
 		}
 	}
 }
+
+func TestAClockThatIsSetBackAfterAReplayedRenewalCostsLittle(t *testing.T) {
+	r := newRig(t, dropUser)
+	var sent [][]point
+	for i := range 100 {
+		if r.from = token(fmt.Sprint(i >= 30)); i == 30 {
+			r.write(slices.Concat(sent[i-3:]...)...)
+		}
+		points := r.users("hits_total", 1e6+float64(i), float64(i))
+		if sent = append(sent, points); i >= 40 {
+			points = shifted(-time.Hour, points...)
+		}
+		r.write(points...)
+		r.wait(interval)
+	}
+	r.wantIncrease("hits_total", 2*(99-5), 2*99)
+}

@@ -333,3 +333,14 @@ func TestValuesThatALaterRuleRemovesAreNotSaved(t *testing.T) {
 	r.restart()
 	r.wantNotOnDisk("jane-doe")
 }
+
+func TestAFewSeriesThatASlowStorageRefusesCostTheOthersNothing(t *testing.T) {
+	const outputs, scrapes = 1500, 12
+	r := newRig(t, dropUser)
+	r.scrapes(0, 5, func(i float64) []point { return r.outputs(outputs, i) })
+	r.refuseWhole("out of order sample\n", func(n int) bool { return n%500 == 7 }, time.Second)
+	r.scrapes(5, scrapes, func(i float64) []point { return r.outputs(outputs, i) })
+	if whole := r.stored.Value(t, fmt.Sprint("count(count_over_time(hits_total[1h]) == ", scrapes, ")"), r.now); whole != outputs-3 {
+		t.Errorf("%v series have all their samples", whole)
+	}
+}

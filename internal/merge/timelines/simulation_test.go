@@ -85,7 +85,7 @@ func TestSimulation(t *testing.T) {
 
 // These seeds draw faults that fall within seconds of each other, which few do.
 func TestFaultsThatFallTogether(t *testing.T) {
-	simulate(t, 363, 430, 483, 563, 921, 1114, 1442, 1721, 1746, 1807, 1949, 1989, 2259, 2684, 3039, 3044, 3330, 3435, 4615, 4786, 5152, 6722, 6997)
+	simulate(t, 160, 363, 430, 483, 563, 626, 921, 1114, 1442, 1721, 1746, 1807, 1949, 1989, 2259, 2684, 3039, 3044, 3330, 3435, 4615, 4786, 5152, 6722, 6997)
 }
 
 func simulate(t *testing.T, seeds ...uint64) {
