@@ -58,18 +58,20 @@ func TestAValueWithTwoPercentIsListedAmongThousandsOfFloods(t *testing.T) {
 }
 
 func TestAValueKeepsItsCountWhenItsFloodSubsides(t *testing.T) {
-	tracker := newTracker(nil)
-	for tick := range uint64(16) {
-		tracker.Advance(tick)
+	now := time.Unix(0, 0)
+	tracker, flooded := NewTracker(TrackerOptions{Hasher: hasher, Now: func() time.Time { return now }}), 0
+	for scrape := range 61 {
+		tracker.Advance(uint64(scrape / 4))
 		routes(0, 5000, always("/healthy")).offer(tracker)
 		if b := &tracker.budget; b.floods == 0 {
-			b.refused, b.level, b.scattered, b.floods = workPerSlice<<5, 6, workPerSlice, maxSampledFloods/2
+			b.refused, b.level, b.scattered, b.floods = workPerSlice<<5, 6, workPerSlice, 2000
 		}
-		if tick == 0 {
-			routes(1<<20, 32_000, always("/flood")).refuse(tracker)
+		if now = now.Add(15 * time.Second); scrape < 4 {
+			routes(1<<20+flooded, 8000, always("/flood")).refuse(tracker)
+			flooded += 8000
 		}
 	}
-	wantAbout(t, "its series", labelNamed(t, tracker, "m", "path").seriesOf("/flood"), 32_000, 0.2)
+	wantAbout(t, "its series", labelNamed(t, tracker, "m", "path").seriesOf("/flood"), flooded, 0.2)
 }
 
 func named(metric string, w workload) workload {
