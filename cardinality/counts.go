@@ -81,7 +81,7 @@ func (t *Tracker) Labels(name string, topValues int) (series int, labels []Label
 		l := LabelCount{Name: c.name, Hidden: c.hidden}
 		var top []ValueCount
 		if sketch != nil {
-			top = m.sketches.topValues(sketch, c)
+			top = m.sketches.topValues(sketch, c, m.tick < m.incompleteUntil)
 			l.Values, l.SeriesWithout, l.Hidden = sketch.values.Count(), sketch.without.Count(), c.hidden || sketch.hidden
 		} else {
 			l.Values, _ = c.values(0)
@@ -105,7 +105,16 @@ func (c *column) topValues(series int) (top []ValueCount) {
 	return top
 }
 
-func (s *sketches) topValues(l *labelSketch, sample *column) (top []ValueCount) {
+// topValues takes from the sample the heavy values that sketches which began late have never met.
+func (s *sketches) topValues(l *labelSketch, sample *column, beganLate bool) (top []ValueCount) {
+	if beganLate {
+		heaviest, _ := sample.heaviest()
+		for _, v := range heaviest {
+			if text := sample.texts[v.code]; text != "" && isHeavy(v.series, s.seriesCount()) && l.top.terms.find(sample.terms[v.code]) < 0 {
+				top = append(top, ValueCount{text, min(v.series, s.seriesCount())})
+			}
+		}
+	}
 	for i, count := range s.topCounts(l, sample) {
 		if text := l.top.values[i].text; text != "" {
 			top = append(top, ValueCount{text, count})

@@ -13,7 +13,7 @@ var floodSeeds = flag.Int("flood-seeds", 1, "runs of the test of a value among t
 
 // A few metrics stand for thousands, whose series are all new at each scrape.
 func TestAValueWithTwoPercentIsListedAmongThousandsOfFloods(t *testing.T) {
-	const floods, metrics, scrapesPerTick, paths = 2000, 6, 4, 200
+	const floods, metrics, scrapesPerTick, paths = 2000, 6, 2, 200
 	for _, c := range []struct{ perScrape, scrapes, hotAt int }{
 		{40, 12, 11}, {400, 12, 11}, {400, 12, 1}, {400, 12, 4}, {3000, 12, 11}, {3000, 12, 2}, {400, 44, 43}, {400, 44, 1}, {400, 130, 129},
 	} {
@@ -61,7 +61,7 @@ func TestAValueKeepsItsCountWhenItsFloodSubsides(t *testing.T) {
 	now := time.Unix(0, 0)
 	tracker, flooded := NewTracker(TrackerOptions{Hasher: hasher, Now: func() time.Time { return now }}), 0
 	for scrape := range 61 {
-		tracker.Advance(uint64(scrape / 4))
+		tracker.Advance(uint64(scrape / 2))
 		routes(0, 5000, always("/healthy")).offer(tracker)
 		if b := &tracker.budget; b.floods == 0 {
 			b.refused, b.level, b.scattered, b.floods = workPerSlice<<5, 6, workPerSlice, 2000
