@@ -21,7 +21,7 @@ const (
 )
 
 const (
-	// maxSpareRequests finds about eight bad series in full batches, and one more is earned each second.
+	// maxSpareRequests finds six or more bad series in full batches, and one more is earned each second.
 	maxSpareRequests = 112
 	// A series that has not been refused for this long is forgotten.
 	refusalLifetime  = 10 * time.Minute

@@ -28,7 +28,7 @@ const (
 	// one series, and earns one more with each sample that it rescues. That lasts while up to a twentieth are bad.
 	requestsToOneSeries = 16
 	// splitsAtAnyPace find about three bad series, however slow the storage is.
-	splitsAtAnyPace = 48
+	splitsAtAnyPace = 60
 )
 
 // round sends the oldest samples of one sender. It divides them into shards by series, so the
