@@ -373,30 +373,6 @@ func (t *rows) isDelta() bool {
 	return len(t.list) > 0 && t.list[len(t.list)-1].is(rowDelta)
 }
 
-// sharesSource reports whether two groups have a source in common, going by a few.
-func (t *rows) sharesSource(other *rows) bool {
-	few := t.list[:min(len(t.list), fewRows)]
-	return slices.ContainsFunc(few, func(r row) bool { return other.find(r.member) != nil })
-}
-
-// commonSources counts those of a few that have ended in neither group.
-func (t *rows) commonSources(other *rows) (n int) {
-	for i := range t.list[:min(len(t.list), fewRows)] {
-		if r := other.find(t.list[i].member); r != nil && !other.hasEnded(r) && !t.hasEnded(&t.list[i]) {
-			n++
-		}
-	}
-	return n
-}
-
-// repeats reports whether a source's waiting scrapes begin before the newest that another group has had of it.
-func (t *rows) repeats(other *rows) bool {
-	return slices.ContainsFunc(t.list, func(r row) bool {
-		theirs := other.find(r.member)
-		return theirs != nil && r.first != 0 && t.at(r.first).timestamp < other.newest(theirs)
-	})
-}
-
 // lacksPartOf reports whether a scrape lacks a part that another has.
 func (t *rows) lacksPartOf(id, other scrapeID) bool {
 	values := t.valuesOf(id)

@@ -23,6 +23,30 @@ func (g *group) isBeside(other *group, c *clock) bool {
 	return g.is(groupStarted) || int64(int32(other.heard-g.born)) > max(g.width(c)/2, c.step())
 }
 
+// sharesSource reports whether two groups have a source in common, going by a few.
+func (t *rows) sharesSource(other *rows) bool {
+	few := t.list[:min(len(t.list), fewRows)]
+	return slices.ContainsFunc(few, func(r row) bool { return other.find(r.member) != nil })
+}
+
+// commonSources counts those of a few that have ended in neither group.
+func (t *rows) commonSources(other *rows) (n int) {
+	for i := range t.list[:min(len(t.list), fewRows)] {
+		if r := other.find(t.list[i].member); r != nil && !other.hasEnded(r) && !t.hasEnded(&t.list[i]) {
+			n++
+		}
+	}
+	return n
+}
+
+// repeats reports whether a source's waiting scrapes begin before the newest that another group has had of it.
+func (t *rows) repeats(other *rows) bool {
+	return slices.ContainsFunc(t.list, func(r row) bool {
+		theirs := other.find(r.member)
+		return theirs != nil && r.first != 0 && t.at(r.first).timestamp < other.newest(theirs)
+	})
+}
+
 func (g *group) isReplicaOf(other *group) bool {
 	return g.is(groupStarted) && g.key.replica != other.key.replica && g.key.replica != 0 &&
 		(g.key.credentials == other.key.credentials || g.rows.sharesSource(&other.rows))
