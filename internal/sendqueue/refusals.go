@@ -21,8 +21,10 @@ const (
 )
 
 const (
-	// maxSpareRequests finds six or more bad series in full batches, and one more is earned each second.
+	// maxSpareRequests finds eight or more bad series in full batches, and one more is earned each second.
 	maxSpareRequests = 112
+	// requestsToTwoSeries are saved up before a search among suspected series, so that it gets somewhere.
+	requestsToTwoSeries = 24
 	// A series that has not been refused for this long is forgotten.
 	refusalLifetime  = 10 * time.Minute
 	maxRefusedSeries = 1 << 18
@@ -80,7 +82,7 @@ func (r *refusals) refill(now time.Time) {
 func (r *refusals) maySearch(in lastAnswer) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.spare >= [...]float64{accepted: 1, suspected: 24, refused: maxSpareRequests}[in]
+	return r.spare >= [...]float64{accepted: 1, suspected: requestsToTwoSeries, refused: maxSpareRequests}[in]
 }
 
 // spend uses up a spare request, if there is one.

@@ -1,7 +1,6 @@
 package sendqueue
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"net/http"
@@ -10,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/prometheus/prometheus/storage"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/cardguard/cardguard/internal/merge"
@@ -24,11 +22,6 @@ const (
 	batchSamples = 2000
 	maxShards    = 32
 	roundSamples = maxShards * batchSamples
-	// Where the storage keeps nothing of a refused request, a search may first make the requests that reach
-	// one series, and earns one more with each sample that it rescues. That lasts while up to a twentieth are bad.
-	requestsToOneSeries = 16
-	// splitsAtAnyPace find about three bad series, however slow the storage is.
-	splitsAtAnyPace = 60
 )
 
 // round sends the oldest samples of one sender. It divides them into shards by series, so the
@@ -169,7 +162,7 @@ func (a *attempt) send(batch []merge.Sample, isRetry bool) {
 	case !refused:
 	case isAboutSeries(answer) && (a.earned > 0 || a.refusals.maySearch(a.lastAnswer)):
 		slices.SortStableFunc(batch, func(x, y merge.Sample) int { return cmp.Compare(x.Series.Family(), y.Series.Family()) })
-		a.split(batch, answer)
+		a.search(batch, answer)
 	default:
 		a.giveUp(batch, answer, true)
 	}
@@ -195,53 +188,12 @@ func newestOfEach(batch []merge.Sample) (newest []merge.Sample) {
 	return newest
 }
 
-// isAboutSeries reports whether some of a refused request might be taken by itself. Mimir, and a
-// receiver of 2.0 that says so, has kept the good samples already.
-func isAboutSeries(answer remotewrite.Answer) bool {
-	statuses := []int{http.StatusBadRequest, http.StatusConflict, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity}
-	keptTheRest := answer.Status == http.StatusBadRequest && bytes.Contains(answer.Body, []byte("err-mimir-")) || answer.Written != remotewrite.Counts{}
-	return slices.Contains(statuses, answer.Status) && !keptTheRest
-}
+func halve(batch []merge.Sample) (left, right []merge.Sample) { return cutNear(batch, len(batch)/2) }
 
-// split looks for the bad samples of a batch that is known to have some, while there are spare requests.
-func (a *attempt) split(batch []merge.Sample, refusal remotewrite.Answer) {
-	left, right := halve(batch)
-	if left == nil || !a.maySplit() {
-		a.giveUp(batch, refusal, true)
-		return
-	}
-	if answer, refused := a.postPart(left, refusal); refused {
-		a.split(left, answer)
-		if !a.maySplit() {
-			a.giveUp(right, refusal, false)
-		} else if answer, refused = a.postPart(right, refusal); refused {
-			a.split(right, answer)
-		}
-	} else if !isOneScrape(right) && a.unsent == nil {
-		a.split(right, refusal) // the bad one must be there
-	} else if answer, refused = a.postPart(right, refusal); refused {
-		a.giveUp(right, answer, true)
-	}
-}
-
-// postPart posts some of a batch that has had a refusal.
-func (a *attempt) postPart(part []merge.Sample, refusal remotewrite.Answer) (answer remotewrite.Answer, refused bool) {
-	if answer, refused = a.post(part); answer.OK() && hasKeptNothing(refusal) {
-		a.earned += len(part)
-	}
-	return answer, refused
-}
-
-// hasKeptNothing knows Prometheus, which takes a whole request back, by answers that begin with its bare errors.
-func hasKeptNothing(answer remotewrite.Answer) bool {
-	causes := []error{storage.ErrOutOfOrderSample, storage.ErrOutOfBounds, storage.ErrTooOldSample, storage.ErrDuplicateSampleForTimestamp}
-	return slices.ContainsFunc(causes, func(cause error) bool { return bytes.HasPrefix(answer.Body, []byte(cause.Error())) })
-}
-
-// halve cuts a batch near its middle, but not between the parts of a histogram's scrape. left is nil if it has only those.
-func halve(batch []merge.Sample) (left, right []merge.Sample) {
-	for distance := range len(batch)/2 + 1 {
-		for _, at := range [...]int{len(batch)/2 - distance, len(batch)/2 + distance} {
+// cutNear never cuts between the parts of a histogram's scrape. left is nil if the batch has only those.
+func cutNear(batch []merge.Sample, place int) (left, right []merge.Sample) {
+	for distance := range max(place, len(batch)-place) + 1 {
+		for _, at := range [...]int{place - distance, place + distance} {
 			if at > 0 && at < len(batch) && !isOneScrape(batch[at-1:at+1]) {
 				return batch[:at], batch[at:]
 			}
@@ -254,21 +206,6 @@ func isOneScrape(batch []merge.Sample) bool {
 	return !slices.ContainsFunc(batch, func(s merge.Sample) bool {
 		return s.Series.Family() != batch[0].Series.Family() || s.Timestamp != batch[0].Timestamp
 	})
-}
-
-// maySplit spends a request, unless the round has taken so long that senders would soon wait.
-// After a failure none is needed, since post only keeps what it is given.
-func (a *attempt) maySplit() bool {
-	switch {
-	case a.unsent != nil:
-		return true
-	case a.splits.Add(1) > splitsAtAnyPace && a.now().Sub(a.began) >= maxWait:
-		return false
-	case a.earned > 0:
-		a.earned--
-		return true
-	}
-	return a.refusals.spend()
 }
 
 // giveUp drops a batch, which with isBad is known to have a bad sample.

@@ -125,10 +125,10 @@ func TestAStorageThatRefusesWholeRequestsGetsEverySampleOfTheOthers(t *testing.T
 	for _, c := range []struct {
 		says    string
 		refused int
-	}{{"no", 6}, {"out of order sample\n", 10}, {"too old sample\n", 40}, {"out of bounds\n", 200}} {
+	}{{"no", 8}, {"out of order sample\n", 10}, {"too old sample\n", 40}, {"out of bounds\n", 200}} {
 		r := newRig(t, dropUser)
 		r.scrapes(0, 5, func(i float64) []point { return r.outputs(outputs, i) })
-		r.refuseWhole(c.says, func(n int) bool { return n%(outputs/c.refused) == 0 && n/(outputs/c.refused) < c.refused }, 0)
+		r.refuseWhole(c.says, func(n int) bool { return n%(outputs/c.refused) == 0 }, 0)
 		r.scrapes(5, scrapes, func(i float64) []point { return r.outputs(outputs, i) })
 		if whole := r.stored.Value(t, fmt.Sprint("count(count_over_time(hits_total[1h]) == ", scrapes, ")"), r.now); int(whole) != outputs-c.refused {
 			t.Errorf("%v series have all their samples, where %d are refused with %q", whole, c.refused, c.says)
