@@ -241,7 +241,7 @@ func (a *Aggregator) flush(draining bool) {
 		if draining || a.clock.hasReached(w.due) {
 			work += len(w.rows.list)
 			a.closer.closeSlots(w.group, draining)
-			if w.rows.pending == 0 {
+			if !w.hasWork() {
 				w.flags &^= groupWaiting
 				return work
 			}

@@ -56,7 +56,7 @@ func (f *filler) take(b *Batch, s *Source) Route {
 		}
 	}
 	r, col := g.rows.find(s.member), &g.columns.list[at]
-	hasComeOver := r == nil && g.hasSibling() && s.isLive() && f.leaveSiblings(g, s.member, s.last.Timestamp)
+	hasComeOver := r == nil && g.hasSibling() && s.isLive() && f.noteShared(g, s.member, s.last.Timestamp)
 	if r == nil {
 		if r = f.addRow(b, s, hasComeOver); r == nil {
 			return Drop

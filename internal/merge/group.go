@@ -30,6 +30,8 @@ type group struct {
 	oldUntil int64
 	// movedAt is the newest timestamp at which a source came from other labels, or left for them.
 	movedAt int64
+	// leaving has the sources that have lately come to another sender, with the timestamp of their first scrape there.
+	leaving map[uint64]int64
 	// after is the last batch that may hold a passthrough sample with its labels.
 	after                uint64
 	born, heard, emitted instant
@@ -76,10 +78,12 @@ const (
 	mixedKinds   // or floats and different kinds of native histogram
 )
 
+func (g *group) hasWork() bool { return g.rows.pending > 0 || g.leaving != nil }
+
 func (g *group) is(flags groupFlags) bool { return g.flags&flags != 0 }
 
 // groupBytes is what a group costs without rows and columns, with its output and their places in the index.
-const groupBytes = 352 + 32 + 3*mapEntryBytes
+const groupBytes = 360 + 32 + 3*mapEntryBytes
 
 // newGroupBytes also has room for the first row and column, which can't be refused.
 const newGroupBytes = groupBytes + 512
@@ -88,7 +92,7 @@ func (g *group) size() int {
 	if len(g.columns.list) == 0 {
 		return newGroupBytes
 	}
-	return groupBytes + g.rows.size() + g.columns.size()
+	return groupBytes + g.rows.size() + g.columns.size() + len(g.leaving)*mapEntryBytes
 }
 
 // width is the scrape interval, or a tick while that is unknown.

@@ -20,7 +20,7 @@ type index struct {
 	byKey   map[uint64]*group
 	list    []*group
 	outputs map[uint64]*output
-	// waiting has the groups in which scrapes wait.
+	// waiting has the groups in which scrapes wait, or whose sources may be leaving.
 	waiting []waitingGroup
 }
 
@@ -126,7 +126,7 @@ func recheckAt(g *group, c *clock) instant {
 }
 
 func (x *index) wait(g *group, c *clock) {
-	if !g.is(groupWaiting) && g.rows.pending > 0 {
+	if !g.is(groupWaiting) && g.hasWork() {
 		g.flags |= groupWaiting
 		x.waiting = append(x.waiting, waitingGroup{g, recheckAt(g, c)})
 	}

@@ -8,6 +8,10 @@ import (
 
 // A target may move to another sender, as when a Prometheus gets one more shard. The old
 // sender has no stale marker for it if it was restarted, and a sum over both would count it twice.
+// But senders may also be tenants of the storage that have the same series, and either may be late.
+
+// stallScrapes is how long a move may take, and how long one of a sender's shards may be late.
+const stallScrapes = 4
 
 // otherSenders yields the groups that write beside g, and not before or after it.
 func (g *group) otherSenders(c *clock) iter.Seq[*group] {
@@ -20,9 +24,8 @@ func (g *group) otherSenders(c *clock) iter.Seq[*group] {
 	}
 }
 
-// leaveSiblings ends a source that has just come to g in the groups of other senders, and
-// reports whether one has had it. If the other sender goes on, so does its row.
-func (t *tables) leaveSiblings(g *group, member uint64, timestamp int64) (had bool) {
+// noteShared tells the groups of other senders that a source has just come to g, and reports whether one has had it.
+func (t *tables) noteShared(g *group, member uint64, timestamp int64) (had bool) {
 	for other := range g.output.all() {
 		if other == g || other.key.replica != g.key.replica {
 			continue
@@ -35,37 +38,67 @@ func (t *tables) leaveSiblings(g *group, member uint64, timestamp int64) (had bo
 		if !g.is(groupStarted) || other.is(groupLoaded) || r.interval == 0 {
 			continue
 		}
-		// Tenants of the storage that have the same series are no shards.
-		isShard := 2*other.rows.commonSources(&g.rows) <= min(len(other.rows.list), fewRows)
-		if had = true; isShard && other.rows.newest(r)+int64(r.interval)/2 < timestamp && !other.rows.hasEnded(r) {
-			t.move(r, other, g, timestamp)
+		if had = true; !other.rows.hasEnded(r) {
+			if other.leaving == nil {
+				other.leaving = map[uint64]int64{}
+			}
+			other.leaving[member], g.movedAt = timestamp, max(g.movedAt, timestamp)
+			t.index.wait(other, &t.clock)
 		}
 	}
 	return had
 }
 
-// endMovedSources is for the moves that don't show as a source comes: both
-// senders scraped it for a while, or one of them or its credentials were new.
-func (t *tables) endMovedSources(g *group) {
-	c := &t.clock
+// endLeavingSources ends those that have come to another sender and then missed a scrape here, and keeps those that go on.
+func (t *tables) endLeavingSources(g *group) {
+	for member, cameAt := range g.leaving {
+		switch r := g.rows.find(member); {
+		case r == nil, g.rows.hasEnded(r), g.rows.newest(r) > cameAt+stallScrapes*g.intervalOf(r):
+		case g.isHearing(r, &t.clock):
+			continue
+		default:
+			t.move(r, g, max(cameAt, nextScrape(cameAt, g.rows.newest(r)+g.intervalOf(r)/2, g.intervalOf(r))))
+		}
+		delete(g.leaving, member)
+	}
+	if len(g.leaving) == 0 {
+		g.leaving = nil
+	}
+}
+
+// endMovedSources is for the moves that don't show as a source comes: both senders scraped it for long, or one
+// of them or its credentials were new. It reports false while it can't tell, and the group's samples must wait.
+func (t *tables) endMovedSources(g *group) (isSettled bool) {
+	c, isSettled := &t.clock, true
 	overdue := g.overdueRows(c)
 	if overdue == nil {
-		return
+		return true
 	}
 	for other := range g.otherSenders(c) {
 		hasMoved := func(r *row) bool {
 			theirs := other.rows.find(r.member)
 			return theirs != nil && !g.rows.hasEnded(r) && !other.rows.hasEnded(theirs) && other.rows.newest(theirs) > g.rows.newest(r)+g.intervalOf(r)
 		}
-		if !other.is(groupSharesSource) || !other.isBeside(g, c) || !slices.ContainsFunc(overdue, hasMoved) || g.scrapesSameSource(other, c) {
+		if !other.is(groupSharesSource) || !other.isBeside(g, c) || !slices.ContainsFunc(overdue, hasMoved) {
 			continue
 		}
+		heard, byBoth := g.countHeard(other, c)
+		if byBoth > 2 && 2*byBoth > heard {
+			continue // they are tenants
+		}
 		for _, r := range overdue {
-			if hasMoved(r) {
-				t.move(r, g, other, other.rows.firstAfter(other.rows.find(r.member), g.rows.newest(r)+g.intervalOf(r)/2, g.intervalOf(r)))
+			switch {
+			case !hasMoved(r):
+			case byBoth > 0 && c.since(r.heard) < stallScrapes*g.intervalOf(r):
+				isSettled = false
+			default:
+				timestamp := other.rows.firstAfter(other.rows.find(r.member), g.rows.newest(r)+g.intervalOf(r)/2, g.intervalOf(r))
+				other.movedAt = max(other.movedAt, timestamp)
+				t.move(r, g, timestamp)
 			}
 		}
 	}
+	return isSettled
 }
 
 func (g *group) intervalOf(r *row) int64 { return int64(cmp.Or(r.interval, g.interval)) }
@@ -89,28 +122,38 @@ func (g *group) overdueRows(c *clock) (overdue []*row) {
 	return overdue
 }
 
-// scrapesSameSource tells tenants of the storage from shards.
-func (g *group) scrapesSameSource(other *group, c *clock) bool {
-	return slices.ContainsFunc(g.rows.list, func(r row) bool {
-		theirs := other.rows.find(r.member)
-		return theirs != nil && g.isHearing(&r, c) && other.isHearing(theirs, c)
-	})
+// countHeard counts the sources that g is hearing, and those of them that the other is hearing too.
+func (g *group) countHeard(other *group, c *clock) (heard, byBoth int) {
+	for i := range g.rows.list {
+		if r := &g.rows.list[i]; g.isHearing(r, c) {
+			heard++
+			if theirs := other.rows.find(r.member); theirs != nil && other.isHearing(theirs, c) {
+				byBoth++
+			}
+		}
+	}
+	return heard, byBoth
+}
+
+// nextScrape is the first time after another at which a target is scraped, given any of its scrapes.
+func nextScrape(scraped, after, interval int64) int64 {
+	return after + 1 + ((scraped-after-1)%interval+interval)%interval
 }
 
 // firstAfter is the time of a row's first scrape after another. For those that are no longer kept it goes by the interval.
 func (t *rows) firstAfter(r *row, after, interval int64) int64 {
-	first := after + 1 + (t.newest(r)-after-1)%interval
+	first := nextScrape(t.newest(r), after, interval)
 	if r.last == 0 {
 		return max(first, t.at(r.first).timestamp)
 	}
 	return first
 }
 
-func (t *tables) move(r *row, from, to *group, timestamp int64) {
+func (t *tables) move(r *row, from *group, timestamp int64) {
 	for column := range from.columns.list {
 		t.endRow(from, r, column, timestamp-1)
 	}
-	from.movedAt, to.movedAt = max(from.movedAt, timestamp), max(to.movedAt, timestamp)
+	from.movedAt = max(from.movedAt, timestamp)
 }
 
 // isNewShard reports whether a group begins beside one that has long been there, and so goes on from none that is lost.

@@ -127,3 +127,88 @@ func TestAThirdOfTheTargetsMoveToAnotherShard(t *testing.T) {
 		}
 	}
 }
+
+func TestTargetsMoveThoughBothShardsGoOnScrapingOne(t *testing.T) {
+	const targets = 30
+	for _, c := range []struct {
+		isNew   bool
+		overlap int
+	}{{false, 0}, {true, 0}, {false, 15}, {true, 15}} {
+		var jobs []job
+		for user, j := range slices.Collect(slices.Chunk(sameTargets(targets, 0), 2)) {
+			switch {
+			case user == 1:
+				jobs = append(jobs, j...)
+			case user%3 == 0:
+				j[0].until, j[1].from = eventAt+c.overlap, eventAt
+				jobs = append(jobs, j...)
+			case user%3 == 1 && !c.isNew:
+				jobs = append(jobs, j[1])
+			default:
+				jobs = append(jobs, j[0])
+			}
+		}
+		if off := (senders{jobs: jobs}).play(t).offFor("sum(sessions)", targets+1); off > 30+c.overlap {
+			t.Errorf("%+v: the sum is off for %d seconds", c, off)
+		}
+	}
+}
+
+func TestTenantsWithAFewOfTheSameSeriesAreNotTakenForShards(t *testing.T) {
+	const own, common = 20, 4
+	for name, c := range map[string]struct {
+		joining int
+		lag     func(j job, at int) int
+	}{
+		"one begins to scrape more of the other's targets": {joining: 6},
+		"one shard of one stalls": {lag: func(j job, at int) int {
+			if j.sender == 0 && j.user%2 == 0 && at >= eventAt {
+				return max(eventAt+28-at, 0)
+			}
+			return 0
+		}},
+	} {
+		var jobs []job
+		for user, j := range slices.Collect(slices.Chunk(sameTargets(own+common, 0), 2)) {
+			if jobs = append(jobs, j[0]); user >= own {
+				jobs = append(jobs, j[1])
+			} else if j[1].from = eventAt; user < c.joining {
+				jobs = append(jobs, j[1])
+			}
+		}
+		if off := (senders{jobs: jobs, lag: c.lag}).play(t).offFor("max(sessions)", own+common); off > 0 {
+			t.Errorf("%s: the first tenant's gauge is off for %d seconds", name, off)
+		}
+	}
+}
+
+func TestAShardLosesAllItsOwnTargets(t *testing.T) {
+	const targets = 30
+	for n := range 2 * 3 {
+		common, gap := n%2, []int{-15, 0, 60}[n/2]
+		var jobs []job
+		for user, j := range slices.Collect(slices.Chunk(sameTargets(targets, 0), 2)) {
+			switch {
+			case user < common:
+				jobs = append(jobs, j...)
+			case user%2 == 0:
+				j[0].until, j[1].from = eventAt-gap, eventAt
+				jobs = append(jobs, j...)
+			default:
+				jobs = append(jobs, j[1])
+			}
+		}
+		if off := (senders{jobs: jobs}).play(t).offFor("sum(sessions)", float64(targets+common)); off > 30+max(-gap, 0) {
+			t.Errorf("the sum is off for %d seconds, with %d common targets and a gap of %d seconds", off, common, gap)
+		}
+	}
+}
+
+func TestATenantBeginsToScrapeAnothersTargets(t *testing.T) {
+	const targets = 20
+	jobs := append(sameTargets(targets, eventAt), job{sender: 1, user: targets}, job{sender: 1, user: targets + 1})
+	r := senders{jobs: jobs}.play(t)
+	if off := r.offFor(fmt.Sprint("count(sessions == ", targets, ") > bool 0 or vector(0)"), 1); off > 0 {
+		t.Errorf("the first tenant's gauge is off for %d seconds", off)
+	}
+}
