@@ -16,14 +16,13 @@ type closer struct {
 
 // closeSlots closes every slot of a group that is ready. When draining, every one is.
 func (k *closer) closeSlots(g *group, draining bool) {
-	isSettled := true
 	if g.is(groupSharesSource) {
-		k.endLeavingSources(g)
-		isSettled = k.endMovedSources(g)
+		k.endLeavingSources(g, draining)
+		k.endMovedSources(g)
 	}
 	c, waited := &k.clock, g.rows.pending
 	// A merged sample must not overtake the last passthrough one.
-	if waited > 0 && (isSettled || draining) && (len(k.passing) == 0 || k.passing[0] > g.after) {
+	if waited > 0 && (len(k.passing) == 0 || k.passing[0] > g.after) {
 		k.setTypes(g)
 		most := math.MaxInt
 		if !draining && k.isBacklogTooLarge(g) {

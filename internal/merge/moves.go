@@ -10,8 +10,8 @@ import (
 // sender has no stale marker for it if it was restarted, and a sum over both would count it twice.
 // But senders may also be tenants of the storage that have the same series, and either may be late.
 
-// stallScrapes is how long a move may take, and how long one of a sender's shards may be late.
-const stallScrapes = 4
+// overlapScrapes is how long both senders usually scrape a target that moves, at most.
+const overlapScrapes = 4
 
 // otherSenders yields the groups that write beside g, and not before or after it.
 func (g *group) otherSenders(c *clock) iter.Seq[*group] {
@@ -38,23 +38,43 @@ func (t *tables) noteShared(g *group, member uint64, timestamp int64) (had bool)
 		if !g.is(groupStarted) || other.is(groupLoaded) || r.interval == 0 {
 			continue
 		}
-		if had = true; !other.rows.hasEnded(r) {
-			if other.leaving == nil {
-				other.leaving = map[uint64]int64{}
-			}
-			other.leaving[member], g.movedAt = timestamp, max(g.movedAt, timestamp)
-			t.index.wait(other, &t.clock)
+		if had = true; !other.rows.hasEnded(r) && !other.sharesMostSources(g) {
+			g.movedAt = max(g.movedAt, timestamp)
+			t.noteLeaving(other, r, timestamp)
 		}
 	}
 	return had
 }
 
+// sharesMostSources tells tenants of the storage from shards, going by a few.
+func (g *group) sharesMostSources(other *group) bool {
+	few, common := g.rows.list[:min(len(g.rows.list), fewRows)], 0
+	for i := range few {
+		_, isLeaving := g.leaving[few[i].member]
+		if theirs := other.rows.find(few[i].member); theirs != nil && !isLeaving && !other.rows.hasEnded(theirs) && !g.rows.hasEnded(&few[i]) {
+			common++
+		}
+	}
+	return 2*common > len(few)
+}
+
+func (t *tables) noteLeaving(g *group, r *row, timestamp int64) {
+	if g.leaving == nil {
+		g.leaving = map[uint64]int64{}
+	}
+	// The other sender's clock may be ahead.
+	now := max(t.clock.wall, g.rows.newest(r)+t.clock.since(r.heard))
+	g.leaving[r.member] = min(timestamp, now+g.intervalOf(r))
+	t.index.wait(g, &t.clock)
+}
+
 // endLeavingSources ends those that have come to another sender and then missed a scrape here, and keeps those that go on.
-func (t *tables) endLeavingSources(g *group) {
+// A stop can't wait for that, and ends those that the other has scraped last.
+func (t *tables) endLeavingSources(g *group, draining bool) {
 	for member, cameAt := range g.leaving {
 		switch r := g.rows.find(member); {
-		case r == nil, g.rows.hasEnded(r), g.rows.newest(r) > cameAt+stallScrapes*g.intervalOf(r):
-		case g.isHearing(r, &t.clock):
+		case r == nil, g.rows.hasEnded(r), g.rows.newest(r) > cameAt+overlapScrapes*g.intervalOf(r):
+		case g.isHearing(r, &t.clock) && (!draining || g.rows.newest(r)+g.intervalOf(r)/2 >= cameAt):
 			continue
 		default:
 			t.move(r, g, max(cameAt, nextScrape(cameAt, g.rows.newest(r)+g.intervalOf(r)/2, g.intervalOf(r))))
@@ -66,13 +86,13 @@ func (t *tables) endLeavingSources(g *group) {
 	}
 }
 
-// endMovedSources is for the moves that don't show as a source comes: both senders scraped it for long, or one
-// of them or its credentials were new. It reports false while it can't tell, and the group's samples must wait.
-func (t *tables) endMovedSources(g *group) (isSettled bool) {
-	c, isSettled := &t.clock, true
+// endMovedSources is for the moves that don't show as a source comes: both
+// senders scraped it for long, or one of them or its credentials were new.
+func (t *tables) endMovedSources(g *group) {
+	c := &t.clock
 	overdue := g.overdueRows(c)
 	if overdue == nil {
-		return true
+		return
 	}
 	for other := range g.otherSenders(c) {
 		hasMoved := func(r *row) bool {
@@ -82,23 +102,19 @@ func (t *tables) endMovedSources(g *group) (isSettled bool) {
 		if !other.is(groupSharesSource) || !other.isBeside(g, c) || !slices.ContainsFunc(overdue, hasMoved) {
 			continue
 		}
-		heard, byBoth := g.countHeard(other, c)
-		if byBoth > 2 && 2*byBoth > heard {
-			continue // they are tenants
+		// A source that two senders have long had may as well be late, if they go on having another.
+		hasJustCome := c.since(other.born) < 2*overlapScrapes*g.width(c) && other.isNewShard(c)
+		if heard, byBoth := g.countHeard(other, c); 2*byBoth > heard || byBoth > 0 && !hasJustCome {
+			continue
 		}
 		for _, r := range overdue {
-			switch {
-			case !hasMoved(r):
-			case byBoth > 0 && c.since(r.heard) < stallScrapes*g.intervalOf(r):
-				isSettled = false
-			default:
+			if hasMoved(r) {
 				timestamp := other.rows.firstAfter(other.rows.find(r.member), g.rows.newest(r)+g.intervalOf(r)/2, g.intervalOf(r))
 				other.movedAt = max(other.movedAt, timestamp)
 				t.move(r, g, timestamp)
 			}
 		}
 	}
-	return isSettled
 }
 
 func (g *group) intervalOf(r *row) int64 { return int64(cmp.Or(r.interval, g.interval)) }

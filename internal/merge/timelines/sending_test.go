@@ -344,3 +344,29 @@ func TestAFewSeriesThatASlowStorageRefusesCostTheOthersNothing(t *testing.T) {
 		t.Errorf("%v series have all their samples", whole)
 	}
 }
+
+func TestARefusedSeriesInABacklogCostsTheOthersNothing(t *testing.T) {
+	const outputs = 60
+	for _, c := range []struct {
+		says    string
+		backlog int
+		takes   time.Duration
+	}{{"no", 30, 0}, {"out of order sample\n", 15, 200 * time.Millisecond}} {
+		for bad := range 6 {
+			r := newRig(t, dropUser)
+			r.scrapes(0, 5, func(i float64) []point { return r.outputs(outputs, i) })
+			var points []point
+			for i := range c.backlog {
+				points = append(points, r.outputs(outputs, float64(5+i))...)
+				r.wait(interval)
+			}
+			r.refuseWhole(c.says, func(n int) bool { return n == bad }, c.takes)
+			r.write(points...)
+			r.wait(time.Minute)
+			got := r.stored.Value(t, fmt.Sprintf(`sum(count_over_time(hits_total{n!="%d"}[1h]))`, bad), r.now)
+			if want := (outputs - 1) * (5 + c.backlog); int(got) != want {
+				t.Errorf("%v of %d samples are stored, where the storage says %q", got, want, c.says)
+			}
+		}
+	}
+}
