@@ -57,6 +57,17 @@ func (s *keySet) find(key uint32) int {
 	return -1
 }
 
+// sizeWith returns how many keys two sets have together.
+func (s *keySet) sizeWith(other *keySet) int {
+	size := len(s.keys)
+	for _, key := range other.keys {
+		if s.find(key) < 0 {
+			size++
+		}
+	}
+	return size
+}
+
 func (s *keySet) numberBits() uint16 { return 1<<bits.Len(uint(len(s.slots))*3/4) - 1 }
 
 func (s *keySet) home(key uint32) int { return int(uint64(key) * uint64(len(s.slots)) >> 32) }

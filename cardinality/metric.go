@@ -2,10 +2,11 @@ package cardinality
 
 import "unsafe"
 
-// A metric is held whole, and counted exactly, up to these sizes.
 const (
-	maxExactRows   = 8192
-	maxExactValues = 32_768
+	// A metric is held whole, and counted exactly, up to these sizes.
+	maxExactRows, maxExactValues = 32_768, 32_768
+	// Beyond fewRows a table costs less than sketches only if its series combine fewValues, and are no flood.
+	fewRows, fewValues = 8192, 4096
 )
 
 // metric counts the series of one name. While they are few, table has them all.

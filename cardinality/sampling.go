@@ -15,15 +15,20 @@ func levelOf(id uint32) uint8 { return uint8(bits.TrailingZeros64(spread(id) | 1
 
 // fit starts sampling, or thins the sample, if the table has grown too large.
 func (m *metric) fit() {
-	if len(m.table.rows) > m.maxRows {
+	if m.hasTooManyRows() {
 		m.table.indexNewRows()
 	}
 	if len(m.table.values) > maxExactValues {
 		m.maxRows = max(min(m.maxRows, len(m.table.rows)), minSampleRows)
-	} else if len(m.table.rows) <= m.maxRows {
+	} else if !m.hasTooManyRows() {
 		return
 	}
 	m.startSampling(false)
+}
+
+func (m *metric) hasTooManyRows() bool {
+	rows := len(m.table.rows)
+	return rows > m.maxRows || rows > fewRows && (len(m.table.values) > fewValues || m.refused-m.steadilyRefused >= minFlood)
 }
 
 // sketch gives the metric sketches, if it has none, and makes them lean if asked to.
@@ -100,7 +105,7 @@ func (m *metric) relax() {
 		values += m.sketches.labels[i].counted
 	}
 	level := uint8(bits.Len(uint(2 * series / m.maxRows)))
-	if !m.sketches.lean && series < maxExactRows*3/4 && values < maxExactValues*3/4 {
+	if !m.sketches.lean && series < fewRows*3/4 && values < maxExactValues*3/4 {
 		if level, m.maxRows = 0, maxExactRows; m.wholeAt == 0 {
 			m.wholeAt = expiry(m.tick) - TicksPerSlice
 		}

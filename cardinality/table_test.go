@@ -35,7 +35,7 @@ func withAnyHint(rt *rapid.T, o Observation) Observation {
 }
 
 func TestSeriesThatAreWronglyCalledNewCountOnce(t *testing.T) {
-	for _, size := range []int{10, 300, maxExactRows - 1} {
+	for _, size := range []int{10, 300, fewRows - 1} {
 		tracker := newTracker(nil)
 		for range 3 {
 			numbered(0, size, "__name__", "m", "id", "#").batches(nil, func(batch []Observation) {

@@ -102,17 +102,6 @@ func (s *valueSet) copyValue(from *valueSet, theirs int) (number int) {
 	return number
 }
 
-// sizeWith returns how many values two sets have together.
-func (s *valueSet) sizeWith(other *valueSet) int {
-	size := len(s.values)
-	for _, term := range other.terms.keys {
-		if s.terms.find(term) < 0 {
-			size++
-		}
-	}
-	return size
-}
-
 func (s *valueSet) forgetText() {
 	s.texts, s.textBytes = nil, 0
 	for i := range s.names {
