@@ -332,6 +332,14 @@ func emptied[T any](list []T) []T {
 func (e *encoder) finish(now float64, emit func(*page)) {
 	if e.complete(now) && !e.off {
 		emit(e.page)
+		e.page = nil
 	}
-	e.page = nil
+	e.releasePage()
+}
+
+func (e *encoder) releasePage() {
+	if e.page != nil {
+		e.release()
+		e.page = nil
+	}
 }

@@ -113,6 +113,7 @@ func (s *snapshot) piece(fill func(cut func())) {
 // standAlone are larger, but may be mixed with those of other guards. emit must not keep the record.
 func (c *Controller) Save(standAlone bool, emit func(record []byte)) {
 	s, x, h := snapshot{Controller: c, standAlone: standAlone, emit: emit}, &c.index, &c.histograms
+	defer s.releasePage()
 	s.piece(func(cut func()) {
 		s.counted(c.budgets.countedLimits(&c.rules))
 		for _, hasher := range x.formerHashers {

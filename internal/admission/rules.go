@@ -39,10 +39,10 @@ func (r *limitReport) keepFirst(n int) {
 	r.budgets = r.budgets[:min(n, len(r.budgets))]
 }
 
-// limits returns, by definition, the first n budgets of each limit, or of one team within it.
+// limits returns, by definition, the first budgets of each limit that a query asks for.
 // refusing has the keys of budgets that refuse at other guards.
-func (c *Controller) limits(planner *policy.Planner, n int, team *string, refusing map[uint64][]rulestats.BudgetTotals) map[uint64]*limitReport {
-	limits := map[uint64]*limitReport{}
+func (c *Controller) limits(planner *policy.Planner, q report.Query, refusing map[uint64][]rulestats.BudgetTotals) map[uint64]*limitReport {
+	limits, n := map[uint64]*limitReport{}, q.Limit
 	for _, rule := range planner.Rules() {
 		if rule.Kind != policy.Rewrite {
 			limits[rulestats.Definition(c.env.Hasher, rule)] = &limitReport{rule: rule}
@@ -61,12 +61,15 @@ func (c *Controller) limits(planner *policy.Planner, n int, team *string, refusi
 			continue
 		}
 		one := budgetReport{budget: b, by: b.by, refuses: refuses}
-		if one.Team = r.rule.ValueIn(c.env.TeamLabel, b.by); team != nil && (one.Team == nil || *one.Team != *team) {
+		if one.Team = r.rule.ValueIn(c.env.TeamLabel, b.by); q.Team != nil && (one.Team == nil || *one.Team != *q.Team) {
 			continue
 		}
 		one.Used, one.Peak, one.Ended, one.RefusedSamples = b.used(), max(b.peak, b.used()), b.ended-b.lent, b.refused.Samples()
 		one.Starting = b.starting()
 		one.Max, _ = planner.Max(r.rule.Name, b.by)
+		if q.FullBudgets && one.Used < one.Max && !refuses {
+			continue
+		}
 		if r.rule.DryRun {
 			one.Refused = b.overSeries
 		}
@@ -110,7 +113,7 @@ func (c *Controller) totals(limits map[uint64]*limitReport) map[string]*rulestat
 // RuleTotals returns what the rules have counted here, for other guards or the next run.
 func (c *Controller) RuleTotals() []*rulestats.Totals {
 	const budgetsOfEach = 200
-	return slices.Collect(maps.Values(c.totals(c.limits(c.planner(), budgetsOfEach, nil, nil))))
+	return slices.Collect(maps.Values(c.totals(c.limits(c.planner(), report.Query{Limit: budgetsOfEach}, nil))))
 }
 
 // AddRuleTotals adds the totals of an earlier run to those of the rules that are still the same.
@@ -153,7 +156,7 @@ func (c *Controller) Rules(q report.Query, elsewhere []*rulestats.Totals, merged
 		index(t)
 	}
 	planner := c.planner()
-	limits := c.limits(planner, q.Limit, q.Team, ofBudget)
+	limits := c.limits(planner, q, ofBudget)
 	for _, t := range c.totals(limits) {
 		index(t)
 	}

@@ -40,7 +40,7 @@ func (s historyView) Findings() []report.Finding {
 func (s historyView) Details() history.Details {
 	teams := s.teams()
 	d := history.Details{Metrics: s.metrics(), Teams: teams.All()}
-	d.Rules, _ = s.rules(report.Query{Limit: recordedBudgets, BusyRules: true})
+	d.Rules, _ = s.rules(report.Query{Limit: recordedBudgets, BusyRules: true, FullBudgets: true})
 	d.TeamMetrics = teams.Metrics(head(d.Teams, teamsWithMetrics))
 	for team, metrics := range d.TeamMetrics {
 		d.TeamMetrics[team] = head(metrics, metricsOfATeam)

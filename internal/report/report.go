@@ -39,6 +39,8 @@ type Query struct {
 	// BusyRules lists every rule that has matched a series, however many, and no other.
 	// It is for metrics and alerts, so it leaves out the drivers and the doubts about types, which only people read.
 	BusyRules bool
+	// FullBudgets leaves out the budgets that have room and refuse nothing.
+	FullBudgets bool
 	// Team, if set, keeps only what is that team's.
 	Team *string
 	// Start and End bound a history or a list of events. Either may be zero.

@@ -119,9 +119,9 @@ func (t Tenant) Metrics(of []report.Team) map[string][]report.Metric {
 	}
 	usages, all := t.Admitted.TeamMetrics(names), map[string][]report.Metric{}
 	for _, team := range of {
-		byName := map[string]report.Metric{}
+		byName, withheld := make(map[string]report.Metric, len(usages[team.Team])), t.Withheld(team.Team)
 		for _, u := range usages[team.Team] {
-			forwarded := max(0, u.Forwarded-t.Withheld(team.Team)[u.Name])
+			forwarded := max(0, u.Forwarded-withheld[u.Name])
 			byName[u.Name] = report.Metric{OfferedSeries: max(u.Held, u.Forwarded), ForwardedSeries: forwarded, SamplesPerSecond: u.SamplesPerTick / t.Tick.Seconds()}
 		}
 		leftOut, _ := t.LeftOut.OfTeam(team.Team)
@@ -131,6 +131,7 @@ func (t Tenant) Metrics(of []report.Team) map[string][]report.Metric {
 			byName[name] = m
 		}
 		maps.DeleteFunc(byName, func(name string, m report.Metric) bool { return name == "" || m.OfferedSeries == 0 })
+		all[team.Team] = slices.Grow(all[team.Team], len(byName))
 		for name, m := range byName {
 			// Guards tell each other only the samples of whole teams.
 			if m.Name = name; len(t.Elsewhere) > 0 {

@@ -60,6 +60,8 @@ type dictionary struct {
 	texts  labelTexts
 }
 
+func (d *dictionary) size() int { return d.byTerm.Len()*idtable.BytesPerEntry + d.texts.size() }
+
 type numbered struct {
 	term   uint64
 	number uint32
@@ -166,10 +168,10 @@ func (v *Inventory) add(m *metric, hash uint64, source series.LabelReader, entry
 
 func (v *Inventory) addLabel(l *series.Label) (number uint32) {
 	d := &v.labels
-	before := d.texts.size()
+	before := d.size()
 	number = d.texts.add(l)
 	d.byTerm.Put(l.Term, number)
-	v.bytes += idtable.BytesPerEntry + d.texts.size() - before
+	v.bytes += d.size() - before
 	return number
 }
 

@@ -19,10 +19,14 @@ const (
 // rebuild sets the thresholds, and writes all rows anew without those, and the labels, that are no longer wanted.
 func (v *Inventory) rebuild(budget int) {
 	var newest newestRows
-	v.setThresholds(budget, v.census(&newest, v.bytes > budget))
-	old := v.labels.texts
-	v.labels, v.last, v.bytes = dictionary{}, v.last[:0], v.nameBytes
-	renumbered := make([]uint32, len(old.starts)+1)
+	c := v.census(&newest, v.bytes > budget)
+	v.setThresholds(budget, c)
+	// While no series leaves, every label is still wanted.
+	renumber := func(r row) row { return r }
+	if v.bytes > budget || c.live < c.rows {
+		renumber = v.startLabelsAnew()
+	}
+	v.bytes = v.nameBytes + v.labels.size()
 	for term, m := range v.metrics {
 		if v.slice-m.lastSeen > window.SlicesPerWindow {
 			delete(v.metrics, term)
@@ -34,22 +38,31 @@ func (v *Inventory) rebuild(budget int) {
 		m.rows = rowLog{}
 		m.rows.reserve(size)
 		for r := range rows {
-			if v.hasExpired(r) {
-				continue
+			if !v.hasExpired(r) {
+				m.rows.add(renumber(r))
 			}
-			v.row = v.row[:0]
-			for n := range r.labels() {
-				if renumbered[n] == 0 {
-					renumbered[n] = v.addLabel(new(old.get(n)))
-				}
-				v.row = binary.AppendUvarint(v.row, uint64(renumbered[n]))
-			}
-			m.rows.add(row{r.hash, r.slice, v.row})
 		}
 		v.bytes += m.rows.bytes
 	}
 	v.account.Force(v.bytes - v.claimed)
 	v.claimed = v.bytes
+}
+
+// startLabelsAnew empties the dictionary. The function that it returns puts back the labels of a row, which is valid until the next call.
+func (v *Inventory) startLabelsAnew() func(row) row {
+	old := v.labels.texts
+	v.labels, v.last = dictionary{}, v.last[:0]
+	renumbered := make([]uint32, len(old.starts)+1)
+	return func(r row) row {
+		v.row = v.row[:0]
+		for n := range r.labels() {
+			if renumbered[n] == 0 {
+				renumbered[n] = v.addLabel(new(old.get(n)))
+			}
+			v.row = binary.AppendUvarint(v.row, uint64(renumbered[n]))
+		}
+		return row{r.hash, r.slice, v.row}
+	}
 }
 
 func (v *Inventory) hasExpired(r row) bool { return uint8(v.slice)-r.slice > window.SlicesPerWindow }
@@ -60,6 +73,8 @@ type census struct {
 	sizes map[*metric]float64
 	// rows counts the sampled series, expired ones too, and bytes is what they take with their labels once each has come again.
 	rows, bytes int
+	// live counts those that are known not to have expired.
+	live int
 }
 
 func (v *Inventory) census(newest *newestRows, isFull bool) census {
@@ -76,7 +91,7 @@ func (v *Inventory) census(newest *newestRows, isFull bool) census {
 				}
 			}
 		}
-		if c.rows, c.bytes = c.rows+series, c.bytes+2*bytes-m.rows.bytes; complete > 0 {
+		if c.rows, c.live, c.bytes = c.rows+series, c.live+complete, c.bytes+2*bytes-m.rows.bytes; complete > 0 {
 			c.sizes[m] = float64(complete) / shareOf(m.complete)
 		}
 	}
