@@ -57,6 +57,14 @@ func (s *keySet) find(key uint32) int {
 	return -1
 }
 
+// findAfter is find for a key that is likely to follow the one with this number, which spares the CPU a wait for the slots.
+func (s *keySet) findAfter(key uint32, number int) int {
+	if next := number + 1; next < len(s.keys) && s.keys[next] == key {
+		return next
+	}
+	return s.find(key)
+}
+
 // sizeWith returns how many keys two sets have together.
 func (s *keySet) sizeWith(other *keySet) int {
 	size := len(s.keys)

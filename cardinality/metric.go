@@ -30,6 +30,8 @@ type metric struct {
 	// would have turned away is not known to be new.
 	formerLevel uint8
 	removed     bool
+	// renewed is the last row whose series came again. They mostly come in the same order.
+	renewed uint16
 	// describeUntil is the tick up to which known rows may lack their text.
 	describeUntil uint64
 	// incompleteUntil is the tick up to which some label figures leave something out.
@@ -54,8 +56,9 @@ func (m *metric) flush() {
 
 func (m *metric) renew(id uint32) (known bool) {
 	m.table.indexNewRows()
-	i := m.table.ids.find(id)
+	i := m.table.ids.findAfter(id, int(m.renewed))
 	if i >= 0 {
+		m.renewed = uint16(i)
 		// If the level has fallen, the series that its row stood for are sampled by themselves now.
 		r := &m.table.rows[i]
 		r.seen, r.level = uint8(m.tick/TicksPerSlice), min(r.level, m.level)
@@ -80,11 +83,6 @@ func (m *metric) addRow(id uint32, labels *labelList, pool *textPool, inFlood bo
 	m.noteWhole(m.table.add(id, r, labels, pool, withText))
 	m.untilMeasured--
 	m.fit()
-}
-
-func (m *metric) describe(labels *labelList, pool *textPool) {
-	m.table.describe(labels, pool)
-	m.untilMeasured--
 }
 
 // measureEvery is how many series add about an eighth to the metric's memory, or less.

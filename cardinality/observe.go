@@ -58,6 +58,8 @@ type observer struct {
 	labels labelList
 	block  block
 	texts  textPool
+	// described has the terms of the last series in this run of one metric whose text was restored.
+	described []uint64
 }
 
 var observers = sync.Pool{New: func() any { return new(observer) }}
@@ -99,6 +101,7 @@ func (o *observer) countAll(batch []Observation) {
 			m = o.findOrList(batch[i].Metric)
 		}
 		o.catchUp(m)
+		o.described = o.described[:0]
 		end := i + 1
 		for end < len(batch) && metrics[end] == m && batch[end].Refused == batch[i].Refused {
 			end++
@@ -146,7 +149,7 @@ func (o *observer) countExactly(m *metric, s *Observation) {
 			o.budget.spend(m, 1)
 		}
 	} else if m.tick < m.describeUntil {
-		m.describe(o.labelsOf(m, s).checked(), &o.texts)
+		o.describe(m, s)
 	}
 }
 
@@ -218,10 +221,21 @@ func (o *observer) sample(m *metric, s *Observation) {
 	switch id := uint32(s.ID); {
 	case (!m.sketches.isFlooded || m.table.hadRepeats) && m.renew(id):
 		if m.tick < m.describeUntil {
-			m.describe(o.labelsOf(m, s).checked(), &o.texts)
+			o.describe(m, s)
 		}
 	case levelOf(id) >= m.level:
 		m.addRow(id, o.labelsOf(m, s).checked(), &o.texts, true)
+	}
+}
+
+func (o *observer) describe(m *metric, s *Observation) {
+	labels := o.labelsOf(m, s).checked()
+	if labels.isListed {
+		o.described = o.described[:0] // some of its values may be hidden
+	}
+	m.table.describe(labels, o.described, &o.texts)
+	if m.untilMeasured--; !labels.isListed {
+		o.described = append(o.described[:0], labels.terms...)
 	}
 }
 

@@ -212,9 +212,12 @@ func (t *table) numbers() iter.Seq2[int, []uint16] {
 	}
 }
 
-// describe restores the text of a known series' values.
-func (t *table) describe(labels *labelList, pool *textPool) {
+// describe restores the text of a known series' values, apart from those that it shares with the one described before.
+func (t *table) describe(labels *labelList, before []uint64, pool *textPool) {
 	for i, term := range labels.terms {
+		if i < len(before) && before[i] == term {
+			continue
+		}
 		if number := t.terms.find(termOf(term)); number >= 0 {
 			t.valueSet.describe(number, labels.get(i).Value, pool)
 		}
