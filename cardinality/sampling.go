@@ -95,7 +95,7 @@ func (m *metric) halveLargestCohort() (gone int) {
 }
 
 // relax samples more densely once a metric has shrunk, and in the end holds it whole again.
-func (m *metric) relax() {
+func (m *metric) relax(maxRows int) {
 	if m.wholeAt != 0 && m.tick >= m.wholeAt {
 		m.sketches, m.wholeAt = nil, 0
 		return
@@ -105,8 +105,8 @@ func (m *metric) relax() {
 		values += m.sketches.labels[i].counted
 	}
 	level := uint8(bits.Len(uint(2 * series / m.maxRows)))
-	if !m.sketches.lean && series < fewRows*3/4 && values < maxExactValues*3/4 {
-		if level, m.maxRows = 0, maxExactRows; m.wholeAt == 0 {
+	if !m.sketches.lean && series < min(fewRows, maxRows)*3/4 && values < maxExactValues*3/4 {
+		if level, m.maxRows = 0, maxRows; m.wholeAt == 0 {
 			m.wholeAt = expiry(m.tick) - TicksPerSlice
 		}
 	} else if level+1 >= m.level {

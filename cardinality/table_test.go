@@ -122,3 +122,42 @@ func TestOnlyLabelsThatGainAreCandidatesForBlame(t *testing.T) {
 		}
 	})
 }
+
+// combined has series whose two labels take few values.
+func combined(first, size int) workload {
+	return workload{size, func(_ series.Labels, i int) series.Labels {
+		return series.FromStrings("__name__", "m", "le", strconv.Itoa((first+i)%64), "pod", strconv.Itoa((first+i)/64))
+	}}
+}
+
+func TestALargeMetricOfFewValuesIsExactUnlessItFloods(t *testing.T) {
+	for _, refused := range []bool{false, true} {
+		tracker := newTracker(nil)
+		combined(0, maxExactRows).batches(nil, func(batch []Observation) {
+			for i := range batch {
+				batch[i].Refused = refused
+			}
+			tracker.Observe(batch)
+		})
+		if rows := len(tracker.Sample("m").Series); refused && rows > maxSampleRows || !refused && rows != maxExactRows {
+			t.Errorf("%d series are held; they are refused: %v", rows, refused)
+		}
+		if !refused {
+			wantAbout(t, "series without le", labelNamed(t, tracker, "m", "le").SeriesWithout, maxExactRows/64, 0)
+		}
+	}
+}
+
+func TestTwoLargeTablesMerge(t *testing.T) {
+	const size = 30_000
+	for shift, bound := range map[int]float64{0: 0, 2000: 0, 10_000: 0.04, size: 0.04} {
+		one, other := newTracker(nil), newTracker(nil)
+		combined(0, size).offer(one)
+		combined(shift, size).offer(other)
+		if err := one.Merge(other); err != nil {
+			t.Fatal(err)
+		}
+		wantAbout(t, "series", one.Series("m"), size+shift, bound)
+		wantAbout(t, "values of le", labelNamed(t, one, "m", "le").Values, 64, bound)
+	}
+}

@@ -1,6 +1,7 @@
 package cardinality
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -59,6 +60,8 @@ type TrackerOptions struct {
 	// Memory bounds the tracker; nil is no bound. The total, and a small sample of
 	// what found no room, are kept even if it refuses: about 150 KiB under a flood.
 	Memory Allowance
+	// MaxExactSeries lowers the size up to which a metric is counted exactly, from 32,768. 0 leaves that.
+	MaxExactSeries int
 	// Yield, if set, is called between the steps of Advance and Drivers, with no lock held.
 	Yield func()
 	// Now paces the work when hundreds of metrics explode at once. If nil, it is [time.Now].
@@ -76,6 +79,8 @@ type Tracker struct {
 	memory allowance
 	yield  func()
 	now    func() time.Time
+	// maxRows is the most that a metric which is held whole may have.
+	maxRows int
 
 	// mu guards all that follows, and every metric. It is held for one metric, or a few hundred series, at a time.
 	mu   sync.Mutex
@@ -111,6 +116,7 @@ func NewTracker(o TrackerOptions) *Tracker {
 	if o.Now == nil {
 		t.now = time.Now
 	}
+	t.maxRows = min(max(cmp.Or(o.MaxExactSeries, maxExactRows), minSampleRows), maxExactRows)
 	t.drivers.seed = o.Hasher.Text("drivers")
 	t.total, t.unlisted = NewWindow(totalPrecision, 0), t.newMetric(Unlisted)
 	return t
@@ -119,7 +125,7 @@ func NewTracker(o TrackerOptions) *Tracker {
 func (t *Tracker) termOf(name string) uint64 { return t.hasher.Term(series.NameLabel, name) }
 
 func (t *Tracker) newMetric(name string) *metric {
-	m := &metric{name: strings.Clone(name), nameTerm: t.termOf(name), tick: t.tick, met: t.tick, lastBirth: t.tick, maxRows: maxExactRows}
+	m := &metric{name: strings.Clone(name), nameTerm: t.termOf(name), tick: t.tick, met: t.tick, lastBirth: t.tick, maxRows: t.maxRows}
 	if name == Unlisted {
 		m.maxRows = unlistedRows
 	}
@@ -156,7 +162,7 @@ func (t *Tracker) catchUp(m *metric) {
 		if m.sketches.lean && m != t.unlisted && t.memory.hasRoom(roomToRestore) {
 			m.restore()
 		}
-		m.relax()
+		m.relax(t.maxRows)
 	}
 }
 

@@ -177,6 +177,11 @@ func TestScenarios(t *testing.T) {
 				s.build(w)
 				w.addBackground(t)
 				v := w.judge(w.play(w.newGuard()))
+				// What holds for a metric that is held whole must also hold for a sample of it.
+				if w.maxExactSeries = 8192; v.blame == nil && v.other == nil && len(w.lives) > w.maxExactSeries {
+					sampled := w.judge(w.play(w.newGuard()))
+					v.blame, v.other = sampled.blame, sampled.other
+				}
 				if delays = append(delays, v.delays...); v.blame == nil {
 					right++
 				}

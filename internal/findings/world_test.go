@@ -52,6 +52,8 @@ type world struct {
 	length     int
 	lives      []*life
 	incidents  []*incident
+	// maxExactSeries, unless 0, makes the tracker sample smaller metrics than it would.
+	maxExactSeries int
 }
 
 // incident is an explosion, and the right finding for it.
@@ -230,7 +232,7 @@ type guard struct {
 }
 
 func (w *world) newTracker() *cardinality.Tracker {
-	return cardinality.NewTracker(cardinality.TrackerOptions{Hasher: w.hasher})
+	return cardinality.NewTracker(cardinality.TrackerOptions{Hasher: w.hasher, MaxExactSeries: w.maxExactSeries})
 }
 
 func (w *world) newGuard() *guard {
