@@ -19,7 +19,11 @@ var (
 )
 
 func newTracker(memory Allowance) *Tracker {
-	return NewTracker(TrackerOptions{Hasher: hasher, Memory: memory, Now: func() time.Time { return time.Unix(0, 0) }})
+	o := TrackerOptions{Hasher: hasher, Memory: memory, Now: func() time.Time { return time.Unix(0, 0) }}
+	if b, ok := memory.(*budget); ok {
+		o.HasSpareRoom = func() bool { return b.used.Load() < b.size/4 }
+	}
+	return NewTracker(o)
 }
 
 // workload makes series i over buf.

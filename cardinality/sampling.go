@@ -95,7 +95,7 @@ func (m *metric) halveLargestCohort() (gone int) {
 }
 
 // relax samples more densely once a metric has shrunk, and in the end holds it whole again.
-func (m *metric) relax(maxRows int) {
+func (m *metric) relax() {
 	if m.wholeAt != 0 && m.tick >= m.wholeAt {
 		m.sketches, m.wholeAt = nil, 0
 		return
@@ -105,8 +105,8 @@ func (m *metric) relax(maxRows int) {
 		values += m.sketches.labels[i].counted
 	}
 	level := uint8(bits.Len(uint(2 * series / m.maxRows)))
-	if !m.sketches.lean && series < min(fewRows, maxRows)*3/4 && values < maxExactValues*3/4 {
-		if level, m.maxRows = 0, maxRows; m.wholeAt == 0 {
+	if !m.sketches.lean && series < fewRows*3/4 && values < maxExactValues*3/4 {
+		if level, m.maxRows = 0, maxExactRows; m.wholeAt == 0 {
 			m.wholeAt = expiry(m.tick) - TicksPerSlice
 		}
 	} else if level+1 >= m.level {
@@ -115,8 +115,14 @@ func (m *metric) relax(maxRows int) {
 	m.formerLevel, m.level, m.lowestLevel = m.level, level, min(m.lowestLevel, level)
 }
 
-// shed gives up the label sketches and half the sample. It reports false if there was nothing to give up.
+func (m *metric) isLargeAndWhole() bool { return m.sketches == nil && len(m.table.rows) > fewRows }
+
+// shed gives up a large table, or else the label sketches and half the sample. It reports false if there was nothing to give up.
 func (m *metric) shed() bool {
+	if m.isLargeAndWhole() {
+		m.startSampling(false)
+		return true
+	}
 	if len(m.table.rows) <= minSampleRows && (m.sketches == nil || m.sketches.lean) {
 		return false
 	}

@@ -124,16 +124,16 @@ func TestOnlyLabelsThatGainAreCandidatesForBlame(t *testing.T) {
 }
 
 // combined has series whose two labels take few values.
-func combined(first, size int) workload {
+func combined(name string, first, size int) workload {
 	return workload{size, func(_ series.Labels, i int) series.Labels {
-		return series.FromStrings("__name__", "m", "le", strconv.Itoa((first+i)%64), "pod", strconv.Itoa((first+i)/64))
+		return series.FromStrings("__name__", name, "le", strconv.Itoa((first+i)%64), "pod", strconv.Itoa((first+i)/64))
 	}}
 }
 
 func TestALargeMetricOfFewValuesIsExactUnlessItFloods(t *testing.T) {
 	for _, refused := range []bool{false, true} {
 		tracker := newTracker(nil)
-		combined(0, maxExactRows).batches(nil, func(batch []Observation) {
+		combined("m", 0, maxExactRows).batches(nil, func(batch []Observation) {
 			for i := range batch {
 				batch[i].Refused = refused
 			}
@@ -152,12 +152,37 @@ func TestTwoLargeTablesMerge(t *testing.T) {
 	const size = 30_000
 	for shift, bound := range map[int]float64{0: 0, 2000: 0, 10_000: 0.04, size: 0.04} {
 		one, other := newTracker(nil), newTracker(nil)
-		combined(0, size).offer(one)
-		combined(shift, size).offer(other)
+		combined("m", 0, size).offer(one)
+		combined("m", shift, size).offer(other)
 		if err := one.Merge(other); err != nil {
 			t.Fatal(err)
 		}
 		wantAbout(t, "series", one.Series("m"), size+shift, bound)
 		wantAbout(t, "values of le", labelNamed(t, one, "m", "le").Values, 64, bound)
+	}
+}
+
+func TestLargeTablesCostNoOtherMetricItsLabelFigures(t *testing.T) {
+	const metrics, size = 10, 32_000
+	tracker := newTracker(&budget{size: 2 << 20})
+	for slice := range uint64(3) {
+		tracker.Advance(slice * TicksPerSlice)
+		for m := range metrics {
+			combined(strconv.Itoa(m), 0, size).offer(tracker)
+		}
+	}
+	if !tracker.Complete() {
+		t.Error("some label figures are given up")
+	}
+}
+
+func TestAMetricThatStaysLeanIsNeverComplete(t *testing.T) {
+	tracker := newTracker(&budget{size: 100 << 10})
+	for slice := range uint64(2 * liveSlices) {
+		tracker.Advance(slice * TicksPerSlice)
+		combined("m", 0, 20_000).offer(tracker)
+		if m := tracker.named("m"); m == nil || !m.isLean() || tracker.Complete() {
+			t.Fatalf("in slice %d the metric is listed: %v, and the tracker complete: %v", slice, m != nil, tracker.Complete())
+		}
 	}
 }

@@ -1,7 +1,6 @@
 package cardinality
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -60,8 +59,9 @@ type TrackerOptions struct {
 	// Memory bounds the tracker; nil is no bound. The total, and a small sample of
 	// what found no room, are kept even if it refuses: about 150 KiB under a flood.
 	Memory Allowance
-	// MaxExactSeries lowers the size up to which a metric is counted exactly, from 32,768. 0 leaves that.
-	MaxExactSeries int
+	// HasSpareRoom says whether a metric may take more memory than its sketches would, to be exact
+	// at up to 32,768 series instead of 8,192. If nil, it may where Memory is nil.
+	HasSpareRoom func() bool
 	// Yield, if set, is called between the steps of Advance and Drivers, with no lock held.
 	Yield func()
 	// Now paces the work when hundreds of metrics explode at once. If nil, it is [time.Now].
@@ -75,12 +75,11 @@ type TrackerOptions struct {
 // metrics lose their label figures and new names go unlisted, but the total stays
 // right. It is safe for concurrent use.
 type Tracker struct {
-	hasher series.Hasher
-	memory allowance
-	yield  func()
-	now    func() time.Time
-	// maxRows is the most that a metric which is held whole may have.
-	maxRows int
+	hasher       series.Hasher
+	memory       allowance
+	yield        func()
+	now          func() time.Time
+	hasSpareRoom func() bool
 
 	// mu guards all that follows, and every metric. It is held for one metric, or a few hundred series, at a time.
 	mu   sync.Mutex
@@ -116,7 +115,9 @@ func NewTracker(o TrackerOptions) *Tracker {
 	if o.Now == nil {
 		t.now = time.Now
 	}
-	t.maxRows = min(max(cmp.Or(o.MaxExactSeries, maxExactRows), minSampleRows), maxExactRows)
+	if t.hasSpareRoom = o.HasSpareRoom; o.HasSpareRoom == nil {
+		t.hasSpareRoom = func() bool { return o.Memory == nil }
+	}
 	t.drivers.seed = o.Hasher.Text("drivers")
 	t.total, t.unlisted = NewWindow(totalPrecision, 0), t.newMetric(Unlisted)
 	return t
@@ -125,7 +126,7 @@ func NewTracker(o TrackerOptions) *Tracker {
 func (t *Tracker) termOf(name string) uint64 { return t.hasher.Term(series.NameLabel, name) }
 
 func (t *Tracker) newMetric(name string) *metric {
-	m := &metric{name: strings.Clone(name), nameTerm: t.termOf(name), tick: t.tick, met: t.tick, lastBirth: t.tick, maxRows: t.maxRows}
+	m := &metric{name: strings.Clone(name), nameTerm: t.termOf(name), tick: t.tick, met: t.tick, lastBirth: t.tick, maxRows: maxExactRows}
 	if name == Unlisted {
 		m.maxRows = unlistedRows
 	}
@@ -162,7 +163,10 @@ func (t *Tracker) catchUp(m *metric) {
 		if m.sketches.lean && m != t.unlisted && t.memory.hasRoom(roomToRestore) {
 			m.restore()
 		}
-		m.relax(t.maxRows)
+		m.relax()
+	}
+	if m.isLean() && m != t.unlisted && !m.isEmpty() {
+		m.incompleteUntil = max(m.incompleteUntil, m.tick-m.tick%TicksPerSlice+TicksPerSlice)
 	}
 }
 
@@ -170,6 +174,9 @@ func (t *Tracker) catchUp(m *metric) {
 // If the allowance refuses, the metric gives up detail and, failing that, its place.
 func (t *Tracker) settle(m *metric) {
 	if m.untilMeasured <= 0 {
+		if m.isLargeAndWhole() && !t.hasSpareRoom() {
+			m.shed()
+		}
 		m.untilMeasured = m.measureEvery()
 		fits := false
 		for more := !m.isEmpty(); more; more = !fits && m.shed() {

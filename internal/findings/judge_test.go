@@ -178,7 +178,7 @@ func TestScenarios(t *testing.T) {
 				w.addBackground(t)
 				v := w.judge(w.play(w.newGuard()))
 				// What holds for a metric that is held whole must also hold for a sample of it.
-				if w.maxExactSeries = 8192; v.blame == nil && v.other == nil && len(w.lives) > w.maxExactSeries {
+				if w.lacksSpareRoom = true; v.blame == nil && v.other == nil && len(w.lives) > 8192 {
 					sampled := w.judge(w.play(w.newGuard()))
 					v.blame, v.other = sampled.blame, sampled.other
 				}

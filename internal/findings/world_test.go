@@ -52,8 +52,8 @@ type world struct {
 	length     int
 	lives      []*life
 	incidents  []*incident
-	// maxExactSeries, unless 0, makes the tracker sample smaller metrics than it would.
-	maxExactSeries int
+	// lacksSpareRoom makes the tracker sample metrics from 8,192 series.
+	lacksSpareRoom bool
 }
 
 // incident is an explosion, and the right finding for it.
@@ -232,7 +232,7 @@ type guard struct {
 }
 
 func (w *world) newTracker() *cardinality.Tracker {
-	return cardinality.NewTracker(cardinality.TrackerOptions{Hasher: w.hasher, MaxExactSeries: w.maxExactSeries})
+	return cardinality.NewTracker(cardinality.TrackerOptions{Hasher: w.hasher, HasSpareRoom: func() bool { return !w.lacksSpareRoom }})
 }
 
 func (w *world) newGuard() *guard {

@@ -73,7 +73,10 @@ func (g *Guard) newTenant(name string) *tenant {
 	cache, logger := t.newAccount(memory.Cache), g.opts.Logger.With("tenant", t.name)
 
 	t.counts.account = t.newAccount(memory.Sketches)
-	t.counts.tracker = cardinality.NewTracker(cardinality.TrackerOptions{Hasher: g.hasher, Memory: t.counts.account, Yield: pace.Yield, Now: g.opts.Now})
+	t.counts.tracker = cardinality.NewTracker(cardinality.TrackerOptions{
+		Hasher: g.hasher, Memory: t.counts.account, Yield: pace.Yield, Now: g.opts.Now,
+		HasSpareRoom: func() bool { return t.counts.account.HasSpareRoom(0) },
+	})
 	t.leftOut = teams.NewLeftOut(t.newAccount(memory.Sketches))
 	t.inventory = t.newInventory()
 	t.detection = newDetection(t, logger)

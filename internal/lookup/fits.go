@@ -108,11 +108,13 @@ func (t Tenant) donors() (rows []map[string]string) {
 
 // rowsOf gives "" for a value that is there but whose text is not kept.
 func rowsOf(sample cardinality.Sample) []map[string]string {
-	rows := make([]map[string]string, len(sample.Series))
+	const most = 8192
+	step := max((len(sample.Series)+most-1)/most, 1)
+	rows := make([]map[string]string, len(sample.Series)/step)
 	for i := range rows {
 		rows[i] = map[string]string{}
 		for _, l := range sample.Labels {
-			if code := l.Codes[i]; code != 0 && l.Name != series.NameLabel {
+			if code := l.Codes[i*step]; code != 0 && l.Name != series.NameLabel {
 				rows[i][l.Name] = l.Texts[code]
 			}
 		}

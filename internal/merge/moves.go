@@ -73,17 +73,27 @@ func (t *tables) noteLeaving(g *group, r *row, timestamp int64) {
 func (t *tables) endLeavingSources(g *group, draining bool) {
 	for member, cameAt := range g.leaving {
 		switch r := g.rows.find(member); {
-		case r == nil, g.rows.hasEnded(r), g.rows.newest(r) > cameAt+overlapScrapes*g.intervalOf(r):
-		case g.isHearing(r, &t.clock) && (!draining || g.rows.newest(r)+g.intervalOf(r)/2 >= cameAt):
-			continue
-		default:
+		case r == nil, g.rows.hasEnded(r), t.clock.isSilent(r.heard), g.rows.newest(r) > cameAt+overlapScrapes*g.intervalOf(r):
+		case g.hasGoneOnElsewhere(r, &t.clock), draining && g.rows.newest(r)+g.intervalOf(r)/2 < cameAt:
 			t.move(r, g, max(cameAt, nextScrape(cameAt, g.rows.newest(r)+g.intervalOf(r)/2, g.intervalOf(r))))
+		default:
+			continue
 		}
 		delete(g.leaving, member)
 	}
 	if len(g.leaving) == 0 {
 		g.leaving = nil
 	}
+}
+
+// hasGoneOnElsewhere is false while all senders are held up.
+func (g *group) hasGoneOnElsewhere(r *row, c *clock) bool {
+	for other := range g.output.all() {
+		if theirs := other.rows.find(r.member); theirs != nil && other.key.replica == g.key.replica && c.since(r.heard)-c.since(theirs.heard) > g.intervalOf(r) {
+			return !g.isHearing(r, c)
+		}
+	}
+	return false
 }
 
 // endMovedSources is for the moves that don't show as a source comes: both

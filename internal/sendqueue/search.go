@@ -30,20 +30,23 @@ func isAboutSeries(answer remotewrite.Answer) bool {
 // search gets the good samples of a refused batch in, from its start. After each bad series it tries
 // as many samples as there have been for each so far, which takes few requests whether they are rare or common.
 func (a *attempt) search(batch []merge.Sample, refusal remotewrite.Answer) {
-	// The later samples of a bad series may be good, but must not use up the requests.
-	var doubtful []merge.Sample
 	done, found := 0, 0
 	passBad := func(part []merge.Sample, answer remotewrite.Answer) {
 		done, found = done+a.bisect(part, answer), found+1
-		for ; done < len(batch) && batch[done].Series.Family() == batch[done-1].Series.Family(); done++ {
-			doubtful = append(doubtful, batch[done])
+		// The later samples of a bad series are mostly all good or all bad, and say nothing of the others.
+		from := done
+		for done < len(batch) && batch[done].Series.Family() == batch[from-1].Series.Family() {
+			done++
+		}
+		if done > from {
+			a.searchSeries(batch[from:done], answer)
 		}
 	}
 	for passBad(batch, refusal); done < len(batch); {
 		part := batch[done:]
 		if !a.maySplit() {
 			a.giveUp(part, refusal, false)
-			break
+			return
 		}
 		if usual := done/found + 1; 2*usual < len(part) && !isOneScrape(part) {
 			part, _ = cutNear(part, usual)
@@ -54,23 +57,19 @@ func (a *attempt) search(batch []merge.Sample, refusal remotewrite.Answer) {
 			done += len(part)
 		}
 	}
-	a.postOneByOne(doubtful, refusal)
 }
 
-func (a *attempt) postOneByOne(batch []merge.Sample, refusal remotewrite.Answer) {
-	for len(batch) > 0 {
-		if !a.maySplit() {
-			a.giveUp(batch, refusal, false)
-			return
+// searchSeries posts samples of one series, and then each half of what is refused.
+func (a *attempt) searchSeries(batch []merge.Sample, refusal remotewrite.Answer) {
+	if !a.maySplit() {
+		a.giveUp(batch, refusal, false)
+	} else if answer, refused := a.postPart(batch, refusal); refused {
+		if left, right := halve(batch); left == nil {
+			a.giveUp(batch, answer, true)
+		} else {
+			a.searchSeries(left, answer)
+			a.searchSeries(right, answer)
 		}
-		scrape, rest := cutNear(batch, 0)
-		if scrape == nil {
-			scrape, rest = batch, nil
-		}
-		if answer, refused := a.postPart(scrape, refusal); refused {
-			a.giveUp(scrape, answer, true)
-		}
-		batch = rest
 	}
 }
 

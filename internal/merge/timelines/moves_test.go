@@ -174,3 +174,19 @@ func TestAFastClockThatGainsAnothersTargetsDoesItNoHarm(t *testing.T) {
 		}
 	}
 }
+
+func TestTenantsThatAreHeldUpTogetherLoseNothing(t *testing.T) {
+	const targets = 20
+	jobs := sameTargets(targets, eventAt)
+	jobs[1].from, jobs[3].from = 0, 0
+	stall := func(_ job, at int) int {
+		if at < eventAt+30 {
+			return 0
+		}
+		return max(eventAt+150-at, 0)
+	}
+	calm, r := senders{jobs: jobs}.play(t), senders{jobs: jobs, lag: stall}.play(t)
+	if lost := increaseOf(t, &calm.stored, "hits_total") - increaseOf(t, &r.stored, "hits_total"); lost != 0 {
+		t.Errorf("a rise of %v is lost", lost)
+	}
+}

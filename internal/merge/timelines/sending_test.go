@@ -370,3 +370,34 @@ func TestARefusedSeriesInABacklogCostsTheOthersNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestABacklogLosesOnlyItsSamplesThatAreTooOld(t *testing.T) {
+	const outputs, backlog = 60, 30
+	for _, c := range []struct {
+		says            string
+		series, samples int
+	}{{"no", 4, 1}, {"no", 2, 5}, {"too old sample\n", outputs, 1}, {"too old sample\n", outputs, 5}} {
+		r := newRig(t, dropUser)
+		r.scrapes(0, 5, func(i float64) []point { return r.outputs(outputs, i) })
+		from := r.now.Add(-interval / 2).UnixMilli()
+		until := from + int64(c.samples)*interval.Milliseconds()
+		var points []point
+		for i := range backlog {
+			points = append(points, r.outputs(outputs, float64(5+i))...)
+			r.wait(interval)
+		}
+		r.fault = func(request *prompb.WriteRequest) (remotewrite.Answer, bool) {
+			for _, ts := range request.Timeseries {
+				if n, _ := strconv.Atoi(labelOf(ts, "n")); n < c.series && ts.Samples[0].Timestamp > from && ts.Samples[0].Timestamp <= until {
+					return remotewrite.Answer{Status: http.StatusBadRequest, Body: []byte(c.says)}, false
+				}
+			}
+			return remotewrite.Answer{Status: http.StatusNoContent}, true
+		}
+		r.write(points...)
+		r.wait(time.Minute)
+		if got, want := r.stored.Value(t, "sum(count_over_time(hits_total[1h]))", r.now), outputs*(5+backlog)-c.series*c.samples; int(got) != want {
+			t.Errorf("%+v: %v of %d samples are stored", c, got, want)
+		}
+	}
+}
