@@ -83,7 +83,7 @@ func (g *group) hasWork() bool { return g.rows.pending > 0 || g.leaving != nil }
 func (g *group) is(flags groupFlags) bool { return g.flags&flags != 0 }
 
 // groupBytes is what a group costs without rows and columns, with its output and their places in the index.
-const groupBytes = 360 + 32 + 3*mapEntryBytes
+const groupBytes = 352 + 32 + 3*mapEntryBytes
 
 // newGroupBytes also has room for the first row and column, which can't be refused.
 const newGroupBytes = groupBytes + 512
