@@ -166,6 +166,16 @@ func (w *world) checkRule(in *incident, f report.Finding, byName bool, tick int)
 	return nil
 }
 
+// largestMetric returns the most series that one has in the whole run.
+func (w *world) largestMetric() (most int) {
+	sizes := map[string]int{}
+	for _, l := range w.lives {
+		sizes[l.Metric]++
+		most = max(most, sizes[l.Metric])
+	}
+	return most
+}
+
 // TestScenarios logs the rows of the table in docs/findings.md.
 func TestScenarios(t *testing.T) {
 	for first, s := range slices.Concat(explosions, quietCases) {
@@ -178,7 +188,7 @@ func TestScenarios(t *testing.T) {
 				w.addBackground(t)
 				v := w.judge(w.play(w.newGuard()))
 				// What holds for a metric that is held whole must also hold for a sample of it.
-				if w.lacksSpareRoom = true; v.blame == nil && v.other == nil && len(w.lives) > 8192 {
+				if w.lacksSpareRoom = true; v.blame == nil && v.other == nil && w.largestMetric() > 8192 {
 					sampled := w.judge(w.play(w.newGuard()))
 					v.blame, v.other = sampled.blame, sampled.other
 				}

@@ -48,7 +48,7 @@ func (a *attempt) search(batch []merge.Sample, refusal remotewrite.Answer) {
 			a.giveUp(part, refusal, false)
 			return
 		}
-		if usual := done/found + 1; 2*usual < len(part) && !isOneScrape(part) {
+		if usual := done/found + 1; 2*usual < len(part) && !isOneScrape(part) && a.unsent == nil {
 			part, _ = cutNear(part, usual)
 		}
 		if answer, refused := a.postPart(part, refusal); refused {
