@@ -65,15 +65,18 @@ func (s *keySet) findAfter(key uint32, number int) int {
 	return s.find(key)
 }
 
-// sizeWith returns how many keys two sets have together.
-func (s *keySet) sizeWith(other *keySet) int {
+// exceedsWith reports whether two sets together have more than so many keys.
+func (s *keySet) exceedsWith(other *keySet, most int) bool {
 	size := len(s.keys)
+	if size+len(other.keys) <= most {
+		return false
+	}
 	for _, key := range other.keys {
 		if s.find(key) < 0 {
 			size++
 		}
 	}
-	return size
+	return size > most
 }
 
 func (s *keySet) numberBits() uint16 { return 1<<bits.Len(uint(len(s.slots))*3/4) - 1 }

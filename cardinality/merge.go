@@ -66,8 +66,8 @@ func (m *metric) merge(other *metric) {
 		*m = *other
 		return
 	}
-	if m.table.ids.sizeWith(&other.table.ids) > maxKeys ||
-		m.sketches == nil && other.sketches == nil && m.table.terms.sizeWith(&other.table.terms) > maxExactValues {
+	if m.table.ids.exceedsWith(&other.table.ids, maxKeys) ||
+		m.sketches == nil && other.sketches == nil && m.table.terms.exceedsWith(&other.table.terms, maxExactValues) {
 		m.startSampling(false)
 		other.startSampling(false)
 	}

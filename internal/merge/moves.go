@@ -38,24 +38,14 @@ func (t *tables) noteShared(g *group, member uint64, timestamp int64) (had bool)
 		if !g.is(groupStarted) || other.is(groupLoaded) || r.interval == 0 {
 			continue
 		}
-		if had = true; !other.rows.hasEnded(r) && !other.sharesMostSources(g) {
+		// Tenants of the storage that have the same series are no shards.
+		isShard := 2*other.rows.commonSources(&g.rows, other.leaving) <= min(len(other.rows.list), fewRows)
+		if had = true; isShard && !other.rows.hasEnded(r) {
 			g.movedAt = max(g.movedAt, timestamp)
 			t.noteLeaving(other, r, timestamp)
 		}
 	}
 	return had
-}
-
-// sharesMostSources tells tenants of the storage from shards, going by a few.
-func (g *group) sharesMostSources(other *group) bool {
-	few, common := g.rows.list[:min(len(g.rows.list), fewRows)], 0
-	for i := range few {
-		_, isLeaving := g.leaving[few[i].member]
-		if theirs := other.rows.find(few[i].member); theirs != nil && !isLeaving && !other.rows.hasEnded(theirs) && !g.rows.hasEnded(&few[i]) {
-			common++
-		}
-	}
-	return 2*common > len(few)
 }
 
 func (t *tables) noteLeaving(g *group, r *row, timestamp int64) {

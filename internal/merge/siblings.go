@@ -29,10 +29,11 @@ func (t *rows) sharesSource(other *rows) bool {
 	return slices.ContainsFunc(few, func(r row) bool { return other.find(r.member) != nil })
 }
 
-// commonSources counts those of a few that have ended in neither group.
-func (t *rows) commonSources(other *rows) (n int) {
+// commonSources counts those of a few that have ended in neither group, and are not among the leaving.
+func (t *rows) commonSources(other *rows, leaving map[uint64]int64) (n int) {
 	for i := range t.list[:min(len(t.list), fewRows)] {
-		if r := other.find(t.list[i].member); r != nil && !other.hasEnded(r) && !t.hasEnded(&t.list[i]) {
+		_, isLeaving := leaving[t.list[i].member]
+		if r := other.find(t.list[i].member); r != nil && !isLeaving && !other.hasEnded(r) && !t.hasEnded(&t.list[i]) {
 			n++
 		}
 	}
@@ -125,7 +126,7 @@ func (g *group) chooseNumber(least uint16, plainIsTaken bool, c *clock, draining
 			taken = append(taken, other.number)
 		case !draining && c.since(g.born) < g.grace(c):
 			return 0, nil, false
-		case replaced == nil || cmp.Or(g.rows.commonSources(&other.rows)-g.rows.commonSources(&replaced.rows), cmp.Compare(other.cursor, replaced.cursor)) > 0:
+		case replaced == nil || cmp.Or(g.rows.commonSources(&other.rows, nil)-g.rows.commonSources(&replaced.rows, nil), cmp.Compare(other.cursor, replaced.cursor)) > 0:
 			replaced = other
 		}
 	}
